@@ -1,0 +1,1 @@
+"""tpuvm: a Cloud TPU VM or pod as a ready, reproducible machine."""

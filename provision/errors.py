@@ -1,0 +1,50 @@
+"""The failures we expect, each with its exit code and what to do next."""
+
+import difflib
+from collections.abc import Iterable, Sequence
+
+
+class TpuvmError(Exception):
+    """What failed, what is `left` behind, and a `hint` at what to type next."""
+
+    exit_code = 1
+
+    def __init__(self, message: str, *, hint: str = "", left: str = "") -> None:
+        super().__init__(message)
+        self.message = message
+        self.hint = hint
+        self.left = left
+
+
+class BadInput(TpuvmError):
+    """Flags or files are wrong. Nothing was changed."""
+
+    exit_code = 2
+
+
+class NoCapacity(TpuvmError):
+    """No zone had capacity or quota."""
+
+    exit_code = 3
+
+
+class Interrupted(TpuvmError):
+    exit_code = 130
+
+
+def refuse(faults: Sequence[str]) -> None:
+    """Raise one error for all the faults, if there are any."""
+    if len(faults) == 1:
+        raise BadInput(faults[0])
+    if faults:
+        raise BadInput("\n  - ".join([f"{len(faults)} problems:", *faults]))
+
+
+def nearest(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str | None:
+    return next(iter(difflib.get_close_matches(word, list(choices), n=1, cutoff=cutoff)), None)
+
+
+def shown(value: object) -> str:
+    """A user's value, quoted and short enough for a message."""
+    text = repr(value)
+    return text if len(text) <= 80 else text[:77] + "..."

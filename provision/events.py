@@ -1,0 +1,54 @@
+"""Progress, as events. The library reports them and only the command line draws them."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+
+class Events:
+    """Hears what the library is doing. This one ignores it all; methods may be called from any thread."""
+
+    @contextmanager
+    def phase(self, title: str) -> Iterator[None]:
+        yield
+
+    def status(self, subject: str, text: str) -> None:
+        """The latest state of one thing (a zone, a request) within the current phase."""
+
+    def worker(self, index: int, text: str) -> None:
+        """What one worker is doing within the current phase."""
+
+    def notice(self, text: str) -> None:
+        pass
+
+    def warning(self, text: str) -> None:
+        pass
+
+    def detail(self, text: str) -> None:
+        """Of interest only to someone who asked for verbose output."""
+
+    def confirm(self, question: str) -> bool:
+        return False
+
+
+def name_workers(indexes: Iterable[int]) -> str:
+    """`worker 3`, or `workers 0-2,5`, in the form that --worker takes."""
+    ordered = sorted(indexes)
+    runs: list[list[int]] = []
+    for index in ordered:
+        if runs and index == runs[-1][1] + 1:
+            runs[-1][1] = index
+        else:
+            runs.append([index, index])
+    ranges = ",".join(str(low) if low == high else f"{low}-{high}" for low, high in runs)
+    return f"worker {ranges}" if len(ordered) == 1 else f"workers {ranges}"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}" if number == 1 else f"{number} {noun}{'es' if noun.endswith('s') else 's'}"
+
+
+def name_duration(seconds: float) -> str:
+    for unit, size in (("d", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:.0f} {unit}"
+    return f"{seconds:.0f} s"

@@ -1,0 +1,150 @@
+"""Compute Engine's calls: the project, networks, disks and firewall rules."""
+
+import ipaddress
+import re
+import secrets
+from collections.abc import Callable
+
+from . import refusals
+from .refusals import Json, Refusal
+from .server import Call, Route
+from .world import COMPUTE, INTERNAL_RANGE
+
+_PROJECT = r"/compute/v1/projects/([^/]+)"
+_RULE_FIELDS = {
+    "name", "network", "direction", "priority", "allowed", "denied", "sourceRanges", "sourceTags", "targetTags",
+    "disabled", "description", "destinationRanges", "targetServiceAccounts", "sourceServiceAccounts",
+}  # fmt: skip
+
+
+def get_project(call: Call, project: str) -> Json:
+    call.world.require("compute.projects.get", f"projects/{project}")
+    items = [{"key": key, "value": value} for key, value in call.world.project(project).metadata.items()]
+    return {"kind": "compute#project", "name": project, "commonInstanceMetadata": {"items": items} if items else {}}
+
+
+def get_network(call: Call, project: str, network: str) -> Json:
+    name = f"projects/{project}/global/networks/{network}"
+    call.world.require("compute.networks.get", name)
+    if network not in call.world.project(project).networks:
+        raise refusals.not_found(name)
+    return {"kind": "compute#network", "name": network, "selfLink": COMPUTE + name}
+
+
+def list_subnetworks(call: Call, project: str, region: str) -> Json:
+    call.world.require("compute.subnetworks.list", f"projects/{project}")
+    subnetworks = [
+        {
+            "name": network,
+            "network": f"{COMPUTE}projects/{project}/global/networks/{network}",
+            "selfLink": f"{COMPUTE}projects/{project}/regions/{region}/subnetworks/{network}",
+            "ipCidrRange": str(INTERNAL_RANGE),
+            "privateIpGoogleAccess": True,
+            "purpose": "PRIVATE",
+        }
+        for network in sorted(call.world.project(project).networks)
+    ]
+    return call.page("items", subnetworks, "maxResults")
+
+
+def get_disk(call: Call, project: str, zone: str, disk: str) -> Json:
+    name = f"projects/{project}/zones/{zone}/disks/{disk}"
+    call.world.require("compute.disks.get", name)
+    if found := call.world.project(project).disks.get(f"{zone}/{disk}"):
+        return found
+    raise refusals.not_found(name)
+
+
+def list_rules(call: Call, project: str) -> Json:
+    call.world.require("compute.firewalls.list", f"projects/{project}")
+    if "filter" in call.query:
+        raise refusals.not_modelled("filters")
+    return call.page("items", list(call.world.project(project).firewalls.values()), "maxResults")
+
+
+def get_rule(call: Call, project: str, rule: str) -> Json:
+    if found := call.world.project(project).firewalls.get(rule):
+        return found
+    raise refusals.not_found(f"projects/{project}/global/firewalls/{rule}")
+
+
+def _checked(call: Call, project: str) -> tuple[Json, str]:
+    rule = call.body
+    refusals.only_fields(rule, _RULE_FIELDS, "a firewall rule")
+    network = rule.get("network", "default").rpartition("/")[2]
+    if network not in call.world.project(project).networks:
+        raise refusals.not_found(f"projects/{project}/global/networks/{network}")
+    for name in (rule["name"], *rule.get("targetTags", []), *rule.get("sourceTags", [])):
+        if not re.fullmatch(r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?", name):
+            raise Refusal("INVALID_ARGUMENT", f"Invalid value for a name or tag: {name!r}")
+    if ("allowed" in rule) == ("denied" in rule) or not 0 <= rule.get("priority", 0) <= 65535:
+        raise Refusal("INVALID_ARGUMENT", "A rule needs exactly one of allowed and denied, and a priority to 65535")
+    if len({ipaddress.ip_network(source, strict=False).version for source in rule.get("sourceRanges", [])}) > 1:
+        raise Refusal("INVALID_ARGUMENT", "A rule cannot mix IPv4 and IPv6 ranges")
+    return rule, network
+
+
+def _begin(call: Call, project: str, rule: str, verb: str, change: Callable[[], object]) -> Json:
+    name = f"operation-{secrets.token_hex(12)}"
+    base = f"{COMPUTE}projects/{project}/global"
+    operation = call.world.operations[name] = {
+        "kind": "compute#operation",
+        "name": name,
+        "operationType": verb,
+        "status": "RUNNING",
+        "targetLink": f"{base}/firewalls/{rule}",
+        "selfLink": f"{base}/operations/{name}",
+    }
+
+    async def finish() -> None:
+        await call.world.step()
+        change()
+        operation["status"] = "DONE"
+
+    call.world.spawn(finish())
+    return operation
+
+
+def insert_rule(call: Call, project: str) -> Json:
+    call.world.require("compute.firewalls.create", f"projects/{project}")
+    rule, network = _checked(call, project)
+    if rule["name"] in call.world.project(project).firewalls:
+        raise refusals.already_exists(f"projects/{project}/global/firewalls/{rule['name']}")
+    call.world.project(project).add_rule(rule, network, call.world.conditions.clock_offset)
+    return _begin(call, project, rule["name"], "insert", lambda: None)
+
+
+def update_rule(call: Call, project: str, name: str) -> Json:
+    call.world.require("compute.firewalls.update", f"projects/{project}")
+    rule, network = _checked(call, project)
+    if not get_rule(call, project, name)["network"].endswith(f"/{network}"):
+        raise Refusal("INVALID_ARGUMENT", "A rule's network cannot be changed")
+    call.world.project(project).add_rule(rule, network, call.world.conditions.clock_offset)
+    return _begin(call, project, name, "update", lambda: None)
+
+
+def delete_rule(call: Call, project: str, name: str) -> Json:
+    call.world.require("compute.firewalls.delete", f"projects/{project}")
+    rule, rules = get_rule(call, project, name), call.world.project(project).firewalls
+    return _begin(call, project, name, "delete", lambda: rules.get(name) is rule and rules.pop(name))
+
+
+def get_operation(call: Call, project: str, name: str) -> Json:
+    if name not in call.world.operations:
+        raise refusals.not_found(f"projects/{project}/global/operations/{name}")
+    return call.world.operations[name]
+
+
+ROUTES: list[Route] = [
+    ("GET", _PROJECT, get_project),
+    ("GET", _PROJECT + r"/global/networks/([^/]+)", get_network),
+    ("GET", _PROJECT + r"/regions/([^/]+)/subnetworks", list_subnetworks),
+    ("GET", _PROJECT + r"/zones/([^/]+)/disks/([^/]+)", get_disk),
+    ("GET", _PROJECT + "/global/firewalls", list_rules),
+    ("POST", _PROJECT + "/global/firewalls", insert_rule),
+    ("GET", _PROJECT + r"/global/firewalls/([^/]+)", get_rule),
+    ("PUT", _PROJECT + r"/global/firewalls/([^/]+)", update_rule),
+    ("DELETE", _PROJECT + r"/global/firewalls/([^/]+)", delete_rule),
+    ("GET", _PROJECT + r"/global/operations/([^/]+)", get_operation),
+    ("POST", _PROJECT + r"/global/operations/([^/]+)/wait", get_operation),
+]

@@ -1,0 +1,149 @@
+"""One local worker: its files, its variables and its processes."""
+
+import asyncio
+import contextlib
+import os
+import re
+import shlex
+import shutil
+import signal
+import sys
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import asyncssh
+
+_SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
+_INHERITED = re.compile(
+    r"SSL_CERT_(FILE|DIR)|(REQUESTS|CURL)_CA_BUNDLE|GIT_SSL_CAINFO|(?i:(https?|all|no)_proxy)"
+    r"|PIP_(CERT|INDEX_URL|EXTRA_INDEX_URL|TRUSTED_HOST)"
+    r"|UV_(INDEX|INDEX_URL|DEFAULT_INDEX|EXTRA_INDEX_URL|NATIVE_TLS|SYSTEM_CERTS|INSECURE_HOST)"
+    r"|UV_PYTHON_(SEARCH_PATH|INSTALL_MIRROR|DOWNLOADS_JSON_URL)"
+)
+# These keep frameworks on the CPU, away from the metadata address, and out of this machine's /tmp.
+_NO_TPU = {
+    "TPUVM_PLATFORM": "cpu",
+    "JAX_PLATFORMS": "cpu",
+    "PJRT_DEVICE": "CPU",
+    "TPU_SKIP_MDS_QUERY": "1",
+    "ALLOW_MULTIPLE_LIBTPU_LOAD": "1",
+    "NO_GCE_CHECK": "true",
+    "AWS_EC2_METADATA_DISABLED": "true",
+}
+_PROFILE = """\
+for profile in "$HOME/.bash_profile" "$HOME/.bash_login" "$HOME/.profile"; do
+    if [ -f "$profile" ]; then . "$profile"; break; fi
+done
+"""
+
+
+def _python_search_path() -> str:
+    """Where this machine keeps Pythons. A virtual environment or a shim is no use under another home."""
+    folders = [Path(folder) for folder in os.environ.get("PATH", "").split(os.pathsep) if folder]
+    plain = [f for f in folders if f.name != "shims" and not os.path.exists(f.parent / "pyvenv.cfg")]
+    pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv")).glob("versions/3.*/bin")
+    managed = Path.home().glob(".local/share/uv/python/cpython-*/bin")
+    return os.pathsep.join(map(str, [Path(sys.base_prefix, "bin"), *plain, *sorted(pyenv), *sorted(managed)]))
+
+
+@dataclass
+class Machine:
+    root: Path
+    hostname: str
+    internal_ip: str
+    ssh_port: int
+    device_files: list[str]
+    declared: dict[str, str]
+    overrides: dict[str, str]  # an empty value removes the variable
+    external_ip: str | None = None
+    published_key: str | None = None
+    services: "asyncio.Task[None] | None" = None
+    process_groups: set[int] = field(default_factory=set)
+    connections: set[asyncssh.SSHServerConnection] = field(default_factory=set)
+    logins: int = 0
+    host_key: asyncssh.SSHKey = field(init=False)
+    _variables: dict[str, str] = field(init=False)
+
+    def install(self) -> None:
+        """A fresh boot disk."""
+        self.replace_host_key()
+        self.published_key = None
+        for folder in ("bin", "etc", "home", "tmp", "dev/vfio"):
+            (self.root / folder).mkdir(parents=True, exist_ok=True)
+        for device in self.device_files:
+            (self.root / device).touch()
+        (self.root / "etc/profile").write_text(_PROFILE)
+        self._tool("sudo", "echo 'sudo: a password is required' >&2; exit 1")
+        self._tool("hostname", f"echo {self.hostname}")
+        # OpenSSH looks for its files under the account's home, whatever HOME says.
+        self._tool(
+            "ssh",
+            '[ -f "$HOME/.ssh/config" ] && config="$HOME/.ssh/config" || config=/dev/null\n'
+            f'exec {shlex.quote(shutil.which("ssh") or "/usr/bin/ssh")} -F "$config" -b {self.internal_ip} '
+            f'-o Port={self.ssh_port} -o IdentitiesOnly=yes -o "IdentityFile=\\"$HOME/.ssh/id_ed25519\\"" '
+            '-o "UserKnownHostsFile=\\"$HOME/.ssh/known_hosts\\"" "$@"',
+        )
+        self._variables = self._machine_variables()
+        search_path = self._variables["UV_PYTHON_SEARCH_PATH"]
+        (self.root / "bin/python3").symlink_to(shutil.which("python3", path=search_path) or sys.executable)
+
+    def _machine_variables(self) -> dict[str, str]:
+        fixed = {
+            **_NO_TPU,
+            **self.declared,
+            "TPUVM_SYSTEM_ROOT": str(self.root),
+            "TPU_LOG_DIR": str(self.root / "tmp/tpu_logs"),
+            "JAX_COORDINATOR_BIND_ADDRESS": f"{self.internal_ip}:{self.declared['TPUVM_COORDINATOR_PORT']}",
+        }
+        variables = {
+            "UV_PYTHON_SEARCH_PATH": _python_search_path(),
+            **{name: value for name, value in os.environ.items() if _INHERITED.fullmatch(name)},
+            **fixed,
+            "TPUVM_FIXED_VARIABLES": " ".join(fixed),
+            "PATH": f"{self.root / 'bin'}:{_SYSTEM_PATH}",
+            "TMPDIR": str(self.root / "tmp"),
+            "LANG": "C.UTF-8",
+            "SHELL": "/bin/bash",
+            **self.overrides,
+        }
+        return {name: value for name, value in variables.items() if value}
+
+    def _tool(self, name: str, script: str) -> None:
+        path = self.root / "bin" / name
+        path.write_text(f"#!/bin/sh\n{script}\n")
+        path.chmod(0o755)
+
+    def replace_host_key(self) -> None:
+        self.host_key = asyncssh.generate_private_key("ssh-ed25519")
+
+    def public_host_key(self) -> str:
+        return self.host_key.export_public_key().decode().split()[1]
+
+    def home(self, login: str) -> Path:
+        home = self.root / "home" / login
+        if not home.exists():
+            home.mkdir()
+            if os.path.isdir("/etc/skel"):
+                shutil.copytree("/etc/skel", home, symlinks=True, dirs_exist_ok=True)
+        return home
+
+    def variables(self, login: str) -> dict[str, str]:
+        return {**self._variables, "HOME": str(self.home(login)), "USER": login, "LOGNAME": login}
+
+
+def end_processes(root: Path, groups: Iterable[int] = ()) -> None:
+    """Kill the recorded groups, and whatever left them: it still carries its worker's root in its variables."""
+    for group in groups:
+        with contextlib.suppress(OSError):
+            os.killpg(group, signal.SIGKILL)
+    marker = re.compile(rb"(^|\0)TPUVM_SYSTEM_ROOT=" + re.escape(bytes(root)) + rb"[/\0]")
+    for _ in range(20):  # a process can fork between the look and the kill
+        found = False
+        for process in filter(str.isdigit, os.listdir("/proc")):
+            with contextlib.suppress(OSError):
+                if marker.search(Path("/proc", process, "environ").read_bytes()):
+                    os.kill(int(process), signal.SIGKILL)
+                    found = True
+        if not found:
+            return

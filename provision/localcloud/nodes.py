@@ -1,0 +1,159 @@
+"""The TPU API's calls on nodes."""
+
+import re
+from collections.abc import Coroutine
+from typing import Any
+
+from . import admission, power, refusals
+from .locations import EMPTY, LOCATION, admit, begin, enter, get_operation, listing
+from .refusals import Json, Refusal
+from .server import Call, Route
+from .world import Node, World
+
+_NODE = LOCATION + r"/nodes/([^/:]+)"
+
+
+def _find(call: Call, project: str, zone: str, node_id: str, verb: str) -> Node:
+    name = f"{enter(call, project, zone, f'tpu.nodes.{verb}')}/nodes/{node_id}"
+    if name not in call.world.nodes:
+        raise refusals.not_found(name)
+    return call.world.nodes[name]
+
+
+def _operate(call: Call, node: Node, verb: str, state: str, work: Coroutine[Any, Any, None]) -> Json:
+    """One operation at a time on a node, which stands in `state` meanwhile."""
+    if node.busy:
+        work.close()
+        raise refusals.busy()
+    node.busy = True
+    node.body["state"] = state
+
+    async def run() -> Json:
+        try:
+            await call.world.step()
+            await work
+        finally:
+            node.busy = False
+        return EMPTY if verb == "delete" else {"@type": "type.googleapis.com/google.cloud.tpu.v2.Node", **node.body}
+
+    return begin(call, node.name, verb, run())
+
+
+def create(call: Call, project: str, zone: str) -> Json:
+    world = call.world
+    enter(call, project, zone, "tpu.nodes.create")
+    if "requestId" in call.query:
+        raise refusals.invalid("v2 has no requestId on this call")
+    node = admission.new_node(world, project, zone, call.query.get("nodeId", ""), call.body)
+    if node.name in world.nodes:
+        raise refusals.already_exists(node.name)
+    spot = bool({"spot", "preemptible"} & set(node.body["schedulingConfig"]))
+    admit(world, project, zone, node.hardware, 1, spot)
+    world.nodes[node.name] = node
+
+    async def provision() -> None:
+        condition = world.conditions.zones.get(zone, "normal")
+        if refusal := refusals.later(condition, zone):
+            if leftover := {"internal": "TERMINATED", "preempting": "PREEMPTED"}.get(condition):
+                node.body["state"] = leftover
+            else:
+                world.nodes.pop(node.name, None)
+            raise refusal
+        await power.boot(world, node)
+
+    return _operate(call, node, "create", "CREATING", provision())
+
+
+def list_nodes(call: Call, project: str, zone: str) -> Json:
+    return listing(call, project, zone, "nodes", call.world.nodes.values())
+
+
+async def remove(world: World, node: Node) -> None:
+    await power.destroy(node)
+    world.nodes.pop(node.name, None)
+
+
+def delete(call: Call, project: str, zone: str, node_id: str) -> Json:
+    node = _find(call, project, zone, node_id, "delete")
+    return _operate(call, node, "delete", "DELETING", remove(call.world, node))
+
+
+def update(call: Call, project: str, zone: str, node_id: str) -> Json:
+    node = _find(call, project, zone, node_id, "update")
+    fields = [re.sub(r"_(\w)", lambda m: m[1].upper(), name) for name in call.query["updateMask"].split(",")]
+    refusals.only_fields(dict.fromkeys(fields), {"description", "tags", "labels", "metadata", "dataDisks"}, "an update")
+    state = node.body["state"]
+    if state not in ("READY", "STOPPED") and not node.busy:
+        raise refusals.invalid(f"update is not supported while in state {state}")
+    changes = {name: call.body.get(name) for name in fields}
+    admission.check_labels(changes.get("labels") or {})
+    if disks := changes.get("dataDisks"):
+        changes["dataDisks"] = [admission.check_disk(call.world, zone, node.hardware, disk) for disk in disks]
+
+    async def replace() -> None:
+        for name, value in changes.items():
+            node.body.pop(name, None)
+            if value:
+                node.body[name] = value
+
+    return _operate(call, node, "update", state, replace())
+
+
+def stop(call: Call, project: str, zone: str, node_id: str) -> Json:
+    node = _find(call, project, zone, node_id, "stop")
+    if node.hardware.workers > 1:
+        raise refusals.invalid('"StopNode" is not supported on pod nodes')
+    if "queuedResource" in node.body:
+        raise refusals.invalid('"StopNode" is not supported on nodes of a queued resource')
+    _require_state(node, "READY", "StopNode")
+
+    async def halt() -> None:
+        await power.halt(node.machines)
+        node.body["state"] = "STOPPED"
+
+    return _operate(call, node, "stop", "STOPPING", halt())
+
+
+def start(call: Call, project: str, zone: str, node_id: str) -> Json:
+    node = _find(call, project, zone, node_id, "start")
+    if {"spot", "preemptible"} & set(node.body["schedulingConfig"]):
+        raise refusals.invalid("spot and preemptible nodes cannot be restarted")
+    _require_state(node, "STOPPED", "StartNode")
+    return _operate(call, node, "start", "STARTING", power.boot(call.world, node))
+
+
+def _require_state(node: Node, state: str, verb: str) -> None:
+    if node.body["state"] != state and not node.busy:
+        raise Refusal("FAILED_PRECONDITION", f"{verb} is not supported while in state {node.body['state']}")
+
+
+def guest_attributes(call: Call, project: str, zone: str, node_id: str) -> Json:
+    node = _find(call, project, zone, node_id, "get")
+    mode = call.world.conditions.guest_attributes
+    if mode == "blocked":
+        raise Refusal("FAILED_PRECONDITION", "Constraint constraints/compute.disableGuestAttributesAccess violated.")
+    wanted = [int(index) for index in call.body.get("workerIds", []) if index] or range(len(node.machines))
+    if any(index >= len(node.machines) for index in wanted):
+        raise refusals.invalid("no such worker")
+    path = call.body.get("queryPath", "")
+    entries = []
+    for machine in (node.machines[index] for index in wanted):
+        items = [{"namespace": "deviceInfo", "key": "hostname", "value": machine.hostname}]
+        if machine.published_key and mode != "never":
+            items.append({"namespace": "hostkeys", "key": "ssh-ed25519", "value": machine.published_key})
+        items = [item for item in items if f"{item['namespace']}/{item['key']}".startswith(path)]
+        entries.append({"queryPath": path, "queryValue": {"items": items}})
+    return {"guestAttributes": entries}
+
+
+ROUTES: list[Route] = [
+    ("POST", LOCATION + "/nodes", create),
+    ("GET", LOCATION + "/nodes", list_nodes),
+    ("GET", _NODE, lambda call, project, zone, node_id: _find(call, project, zone, node_id, "get").body),
+    ("DELETE", _NODE, delete),
+    ("PATCH", _NODE, update),
+    ("POST", _NODE + ":stop", stop),
+    ("POST", _NODE + ":start", start),
+    ("POST", _NODE + ":getGuestAttributes", guest_attributes),
+    ("GET", LOCATION + r"/operations/([^/:]+)", get_operation),
+]

@@ -1,0 +1,82 @@
+"""Boot, halt and wipe a node's workers."""
+
+import asyncio
+import shutil
+
+from .machines import Machine, end_processes
+from .refusals import Json
+from .sshd import listen
+from .world import Node, World, free_port
+
+
+async def boot(world: World, node: Node, coordinator_port: int = 0) -> None:
+    """Make the node READY. As on Google, that says nothing about sshd or the host keys: they come later."""
+    if not node.machines:
+        _build(world, node, coordinator_port or free_port())
+    endpoints: list[Json] = []
+    for machine in node.machines:
+        endpoints.append({"ipAddress": machine.internal_ip, "port": 8470})
+        if node.body["networkConfig"].get("enableExternalIps"):
+            machine.external_ip = world.next_addresses()[1]  # an ephemeral address does not outlast a stop
+            endpoints[-1]["accessConfig"] = {"externalIp": machine.external_ip}
+    node.body.update(state="READY", networkEndpoints=endpoints)
+    for machine in node.machines:
+        start_services(world, node, machine)
+
+
+def _build(world: World, node: Node, coordinator_port: int) -> None:
+    variables = {
+        "JAX_NUM_CPU_DEVICES": str(node.hardware.devices_per_worker),
+        "CPU_NUM_DEVICES": str(node.hardware.devices_per_worker),
+        "TPUVM_COORDINATOR_PORT": str(coordinator_port),
+        **{f"GCE_METADATA_{part}": f"127.0.0.1:{world.port}" for part in ("HOST", "IP", "ROOT")},
+        "UV_CACHE_DIR": str(world.folder / "cache"),
+    }
+    node_id = f"{int(node.body['id']):016x}"[-8:]
+    for index in range(node.hardware.workers):
+        machine = Machine(
+            root=world.folder / "vm" / node_id / str(index),
+            hostname=f"t1v-n-{node_id}-w-{index}",
+            internal_ip=world.next_addresses()[0],
+            ssh_port=world.ssh_port,
+            device_files=node.hardware.device_files(node.body["runtimeVersion"]),
+            declared=variables,
+            overrides=dict(world.conditions.worker_variables),
+        )
+        machine.install()
+        node.machines.append(machine)
+
+
+def start_services(world: World, node: Node, machine: Machine) -> None:
+    async def services() -> None:
+        await world.step()
+        async with listen(world, node, machine):
+            await world.step()
+            machine.published_key = machine.public_host_key()
+            await asyncio.Event().wait()
+
+    machine.services = world.spawn(services())
+
+
+async def halt(machines: list[Machine]) -> None:
+    running = [machine.services for machine in machines if machine.services]
+    for services in running:
+        services.cancel()
+    await asyncio.gather(*running, return_exceptions=True)
+    for machine in machines:
+        await asyncio.to_thread(end_processes, machine.root, set(machine.process_groups))
+
+
+async def destroy(node: Node) -> None:
+    machines, node.machines = node.machines, []
+    await halt(machines)
+    if machines:
+        await asyncio.to_thread(shutil.rmtree, machines[0].root.parent, ignore_errors=True)
+
+
+async def wipe(world: World, node: Node, machine: Machine) -> None:
+    """What maintenance can do: a fresh boot disk, and with it a new host key."""
+    await halt([machine])
+    await asyncio.to_thread(shutil.rmtree, machine.root)
+    machine.install()
+    start_services(world, node, machine)

@@ -1,0 +1,149 @@
+"""The TPU API's calls on queued resources, and the life of one."""
+
+import asyncio
+import math
+import time
+
+from . import admission, nodes, power, refusals
+from .locations import EMPTY, LOCATION, admit, begin, enter, listing
+from .refusals import Json, Refusal
+from .server import Call, Route
+from .world import Node, QueuedRequest, World, free_port, now
+
+_REQUEST = LOCATION + r"/queuedResources/([^/:]+)"
+_DELETABLE = ("ACCEPTED", "WAITING_FOR_RESOURCES", "SUSPENDED", "FAILED")
+
+
+def _find(call: Call, project: str, zone: str, request_id: str, verb: str) -> QueuedRequest:
+    name = f"{enter(call, project, zone, f'tpu.nodes.{verb}')}/queuedResources/{request_id}"
+    if name not in call.world.requests:
+        raise refusals.not_found(name)
+    return call.world.requests[name]
+
+
+def _node_ids(spec: Json, request_id: str) -> list[str]:
+    if "multisliceParams" not in spec:
+        return [spec["nodeId"]]
+    parameters = spec["multisliceParams"]
+    if "nodeId" in spec or parameters["nodeCount"] < 2:
+        raise refusals.invalid("multislice takes a node count above 1 and no node id")
+    return [f"{parameters.get('nodeIdPrefix') or request_id}-{index}" for index in range(parameters["nodeCount"])]
+
+
+def create(call: Call, project: str, zone: str) -> Json:
+    world, body = call.world, call.body
+    location = enter(call, project, zone, "tpu.nodes.create")
+    if repeated := world.answered.get(call.query.get("requestId", "")):
+        return repeated
+    refusals.only_fields(body, {"name", "tpu", "spot", "guaranteed", "reservationName", "queueingPolicy"}, "a request")
+    refusals.only_fields(body.get("queueingPolicy", {}), {"validUntilDuration"}, "queueingPolicy")
+    name = f"{location}/queuedResources/{call.query['queuedResourceId']}"
+    if name in world.requests:
+        raise refusals.already_exists(name)
+    (spec,) = body["tpu"]["nodeSpec"]
+    if spec["parent"] != location:
+        raise refusals.invalid("a node's parent must be the location of its queued resource")
+    if any(spec["node"].get("schedulingConfig", {}).values()):
+        raise refusals.invalid("the tier goes on the queued resource, not on its node")
+    node_ids = _node_ids(spec, call.query["queuedResourceId"])
+    planned = [admission.new_node(world, project, zone, node_id, spec["node"]) for node_id in node_ids]
+    if len(planned) > 1 and planned[0].hardware.family in ("v2", "v3"):
+        raise refusals.invalid("multislice needs v4 or later")
+    admit(world, project, zone, planned[0].hardware, len(planned), "spot" in body)
+    for node in planned:
+        if node.name in world.nodes:
+            raise refusals.already_exists(node.name)
+        node.body.update(queuedResource=name, schedulingConfig={"spot": True} if "spot" in body else {})
+        if len(planned) > 1:
+            node.body["multisliceNode"] = True
+    specs = [{"parent": location, "nodeId": node_id, "node": spec["node"]} for node_id in node_ids]
+    created = now(world.conditions.clock_offset)
+    stored = {**body, "name": name, "createTime": created, "tpu": {"nodeSpec": specs}, "state": {"state": "CREATING"}}
+    request = world.requests[name] = QueuedRequest(project, zone, planned[0].hardware, stored)
+
+    async def accept() -> Json:
+        await world.step()
+        request.body["state"] = {"state": "ACCEPTED"}
+        request.life = world.spawn(_live(world, request, planned))
+        return {"@type": "type.googleapis.com/google.cloud.tpu.v2.QueuedResource", **request.body}
+
+    return begin(call, name, "create", accept())
+
+
+async def _live(world: World, request: QueuedRequest, planned: list[Node]) -> None:
+    async def advance(state: str) -> None:
+        request.body["state"] = {"state": state}
+        await world.step()
+
+    def fail(refusal: Refusal) -> None:
+        failure = {"error": refusal.in_operation()}
+        request.body["state"] = {"state": "FAILED", "stateInitiator": "SERVICE", "failedData": failure}
+
+    duration = request.body.get("queueingPolicy", {}).get("validUntilDuration")
+    expiry = time.monotonic() + float(duration.removesuffix("s")) if duration else math.inf
+    await world.step()
+    await advance("WAITING_FOR_RESOURCES")
+    while world.conditions.zones.get(request.zone) == "none":
+        if time.monotonic() > expiry:
+            return fail(Refusal("DEADLINE_EXCEEDED", "The queued resource expired before capacity was found"))
+        await asyncio.sleep(0.05)
+    world.nodes.update({node.name: node for node in planned})
+    for node in planned:
+        node.busy = True
+    await advance("PROVISIONING")
+    if refusal := refusals.later(world.conditions.zones.get(request.zone, "normal"), request.zone):
+        await advance("SUSPENDING")
+        await _remove_nodes(world, request)
+        return fail(refusal)
+    coordinator_port = free_port()
+    for node in planned:
+        await power.boot(world, node, coordinator_port)
+        node.busy = False
+    request.body["state"] = {"state": "ACTIVE"}
+    while all(node.name in world.nodes and node.body["state"] != "PREEMPTED" for node in planned):
+        await asyncio.sleep(0.05)
+    initiator = "SERVICE" if any(node.body["state"] == "PREEMPTED" for node in planned) else "USER"
+    await advance("SUSPENDING")
+    await _remove_nodes(world, request)
+    request.body["state"] = {"state": "SUSPENDED", "stateInitiator": initiator}
+
+
+async def _remove_nodes(world: World, request: QueuedRequest) -> None:
+    for name in request.node_names():
+        node = world.nodes.get(name)
+        if node and node.body.get("queuedResource") == request.body["name"]:
+            await nodes.remove(world, node)
+
+
+def delete(call: Call, project: str, zone: str, request_id: str) -> Json:
+    world = call.world
+    if repeated := world.answered.get(call.query.get("requestId", "")):
+        return repeated
+    request = _find(call, project, zone, request_id, "delete")
+    forced = call.query.get("force", "").lower() == "true" and request.state == "ACTIVE"
+    if request.state not in _DELETABLE and not forced:
+        message = f"DeleteQueuedResource is not supported when state is {request.state}"
+        raise Refusal("FAILED_PRECONDITION", f"{message} (must be one of [{' '.join(_DELETABLE)}])")
+    if request.life:
+        request.life.cancel()
+    request.body["state"] = {"state": "DELETING"}
+
+    async def remove() -> Json:
+        await world.step()
+        await _remove_nodes(world, request)
+        world.requests.pop(request.body["name"], None)
+        return EMPTY
+
+    return begin(call, request.body["name"], "delete", remove())
+
+
+def list_requests(call: Call, project: str, zone: str) -> Json:
+    return listing(call, project, zone, "queuedResources", call.world.requests.values())
+
+
+ROUTES: list[Route] = [
+    ("POST", LOCATION + "/queuedResources", create),
+    ("GET", LOCATION + "/queuedResources", list_requests),
+    ("GET", _REQUEST, lambda call, project, zone, request_id: _find(call, project, zone, request_id, "get").body),
+    ("DELETE", _REQUEST, delete),
+]

@@ -1,0 +1,141 @@
+"""HTTP: the token, routing, pages, the record of calls, and staged faults."""
+
+import asyncio
+import json
+import re
+import secrets
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from typing import Any
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+from .refusals import Json, Refusal, not_modelled
+from .world import World
+
+_STALL_SECONDS = 20
+
+
+@dataclass(frozen=True)
+class Call:
+    world: World
+    query: dict[str, str]
+    body: Json
+
+    def page(self, field: str, items: list[Json], size_parameter: str = "pageSize") -> Json:
+        conditions = self.world.conditions
+        token = self.query.get("pageToken") or "at-0"
+        start = int(token.partition("-")[2])
+        if conditions.empty_pages and token.startswith("at-"):
+            return {"nextPageToken": f"after-{start}"}
+        end = start + min(int(self.query.get(size_parameter) or conditions.page_size), conditions.page_size)
+        reply: Json = {field: items[start:end]} if items[start:end] else {}
+        return {**reply, "nextPageToken": f"at-{end}"} if end < len(items) else reply
+
+
+# (method, path pattern, handler); the handler gets the call and the pattern's groups.
+Route = tuple[str, str, Callable[..., Json]]
+
+
+class _Listener(ThreadingHTTPServer):
+    request_queue_size = 256
+
+
+class Server:
+    def __init__(self, world: World, routes: list[Route]) -> None:
+        self._world = world
+        self._routes = routes
+
+    def start(self) -> int:
+        loop, answer = asyncio.get_running_loop(), self._answer
+
+        class Handler(BaseHTTPRequestHandler):
+            protocol_version = "HTTP/1.1"
+            disable_nagle_algorithm = True
+
+            def respond(self) -> None:
+                payload = self.rfile.read(int(self.headers.get("Content-Length") or 0))
+                work = answer(self.command, self.path, self.headers.get("Authorization", ""), payload)
+                outcome = asyncio.run_coroutine_threadsafe(work, loop).result()
+                if outcome is None:
+                    self.close_connection = True
+                    return
+                content = json.dumps(outcome[1]).encode()
+                self.send_response(outcome[0])
+                self.send_header("Content-Type", "application/json; charset=UTF-8")
+                self.send_header("Content-Length", str(len(content)))
+                self.end_headers()
+                self.wfile.write(content)
+
+            do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = respond
+
+            def log_message(self, format: str, *args: Any) -> None:
+                pass  # a path can hold the token
+
+        listener = _Listener(("127.0.0.1", 0), Handler)
+        threading.Thread(target=listener.serve_forever, daemon=True).start()
+        return listener.server_port
+
+    async def _answer(self, method: str, target: str, authorization: str, payload: bytes) -> tuple[int, Json] | None:
+        """The status and the reply, or None to hang up without one."""
+        url = urlsplit(target)
+        path, query = unquote(url.path), dict(parse_qsl(url.query))
+        try:
+            if path.startswith("/token/"):  # an OAuth client knows only an address, so the token goes in that
+                path, authorization, payload = "/token", f"Bearer {path.removeprefix('/token/')}", b""
+            self._authenticate(authorization.removeprefix("Bearer "))
+            call = Call(self._world, query, _parse(payload))
+            if path.startswith(("/local/", "/token")):
+                return 200, self._route(method, path, call)
+            return await self._play(method, path, call)
+        except Refusal as refusal:
+            return refusal.http_code, refusal.as_reply()
+
+    async def _play(self, method: str, path: str, call: Call) -> tuple[int, Json] | None:
+        mutating = method != "GET" and not path.endswith((":getGuestAttributes", "/wait"))
+        record = {"method": method, "path": path, "query": call.query, "body": call.body, "mutating": mutating}
+        self._world.calls.append(record)
+        fault = self._take_fault(f"{method} {path}", mutating)
+        if fault is None:
+            return 200, self._route(method, path, call)
+        record["fault"] = fault["action"]
+        if fault.get("after"):
+            self._route(method, path, call)
+        if fault["action"] == "refuse":
+            raise Refusal(fault["status"], fault.get("message", "The service is currently unavailable."))
+        if fault["action"] == "stall":
+            await asyncio.sleep(_STALL_SECONDS)
+        return None
+
+    def _take_fault(self, line: str, mutating: bool) -> Json | None:
+        for fault in self._world.faults:
+            if re.search(fault["match"], line) and (mutating or not fault.get("mutating")) and fault["times"] > 0:
+                if fault["skip"] == 0:
+                    fault["times"] -= 1
+                    return fault
+                fault["skip"] -= 1
+        return None
+
+    def _authenticate(self, token: str) -> None:
+        ours = secrets.compare_digest(token.encode(), self._world.token.encode())
+        if not ours and self._world.issued_tokens.get(token, 0) < time.time():
+            raise Refusal("UNAUTHENTICATED", "Request had invalid authentication credentials.")
+
+    def _route(self, method: str, path: str, call: Call) -> Json:
+        for route_method, pattern, handler in self._routes:
+            if route_method == method and (match := re.fullmatch(pattern, path)):
+                try:
+                    # A copy, since the reply is written out later, on another thread.
+                    return dict(json.loads(json.dumps(handler(call, *match.groups()))))
+                except (KeyError, TypeError, ValueError) as error:
+                    raise Refusal("INVALID_ARGUMENT", f"Malformed request: {error!r}") from error
+        raise not_modelled(f"{method} {path}")
+
+
+def _parse(payload: bytes) -> Json:
+    try:
+        return dict(json.loads(payload or b"{}"))
+    except (ValueError, TypeError) as error:
+        raise Refusal("INVALID_ARGUMENT", f"Invalid JSON payload received. {error}") from error

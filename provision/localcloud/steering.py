@@ -1,0 +1,139 @@
+"""Calls that Google does not have: they stage trouble, and show what was asked."""
+
+import dataclasses
+
+from . import power, refusals
+from .refusals import Json, Refusal
+from .server import Call, Route
+from .world import COMPUTE, Conditions, Node
+
+
+def _nodes(call: Call) -> list[Node]:
+    """The nodes with this id, or of the queued resource with this id."""
+    name = call.body["name"]
+    found = [
+        node
+        for node in call.world.nodes.values()
+        if name in (node.name.rpartition("/")[2], node.body.get("queuedResource", "").rpartition("/")[2])
+    ]
+    if not found:
+        raise Refusal("NOT_FOUND", f"the local cloud has no slice named {name!r}")
+    return found
+
+
+def set_conditions(call: Call) -> Json:
+    refusals.only_fields(call.body, {field.name for field in dataclasses.fields(Conditions)}, "the conditions")
+    call.world.conditions = dataclasses.replace(call.world.conditions, **call.body)
+    return dataclasses.asdict(call.world.conditions)
+
+
+def set_capacity(call: Call) -> Json:
+    if call.body["condition"] not in refusals.CONDITIONS:
+        raise refusals.not_modelled(f"the condition {call.body['condition']!r}")
+    call.world.conditions.zones[call.body["zone"]] = call.body["condition"]
+    return {}
+
+
+def add_network(call: Call) -> Json:
+    call.world.project(call.body["project"]).networks.add(call.body["name"])
+    return {}
+
+
+def add_disk(call: Call) -> Json:
+    project, zone, name = call.body["project"], call.body["zone"], call.body["name"]
+    disk_type = f"{COMPUTE}projects/{project}/zones/{zone}/diskTypes/{call.body['type']}"
+    call.world.project(project).disks[f"{zone}/{name}"] = {"name": name, "type": disk_type, "status": "READY"}
+    return {}
+
+
+def set_project_metadata(call: Call) -> Json:
+    call.world.project(call.body["project"]).metadata = call.body["metadata"]
+    return {}
+
+
+def preempt(call: Call) -> Json:
+    nodes = _nodes(call)
+    if any(node.busy for node in nodes):
+        raise Refusal("ABORTED", f"an operation is running on {call.body['name']!r}; try again in a moment")
+    for node in nodes:
+        node.body["state"] = call.body.get("state", "PREEMPTED")
+        call.world.spawn(power.destroy(node))
+    return {}
+
+
+def set_fields(call: Call) -> Json:
+    """Overwrite what GET shows of a node: a state or a field that only the service can set."""
+    for node in _nodes(call):
+        node.body.update(call.body["fields"])
+    return {}
+
+
+def wipe(call: Call) -> Json:
+    node = _nodes(call)[0]
+    call.world.spawn(power.wipe(call.world, node, node.machines[call.body["worker"]]))
+    return {}
+
+
+def drop_links(call: Call) -> Json:
+    """Break a worker's connections and leave its processes. With `impostor`, it then shows an unpublished key."""
+    node = _nodes(call)[0]
+    machine = node.machines[call.body["worker"]]
+    if call.body.get("impostor"):
+        machine.replace_host_key()
+    for connection in list(machine.connections):
+        connection.abort()
+    return {}
+
+
+def add_fault(call: Call) -> Json:
+    """Answer calls that `match` with an `action` (refuse, hang-up or stall), before or `after` carrying them out."""
+    call.world.faults.append({"match": "", "skip": 0, "times": 1, **call.body})
+    return {}
+
+
+def clear_faults(call: Call) -> Json:
+    call.world.faults.clear()
+    return {}
+
+
+def inspect(call: Call) -> Json:
+    world = call.world
+    return {
+        "calls": world.calls,
+        "nodes": [node.body for node in world.nodes.values()],
+        "requests": [request.body for request in world.requests.values()],
+        "rules": [rule for project in world.projects.values() for rule in project.firewalls.values()],
+        "tokens_issued": len(world.issued_tokens),
+        "workers": {
+            node.name.rpartition("/")[2]: [
+                {"root": str(m.root), "hostname": m.hostname, "internal_ip": m.internal_ip, "logins": m.logins}
+                for m in node.machines
+            ]
+            for node in world.nodes.values()
+        },
+    }
+
+
+def stop(call: Call) -> Json:
+    call.world.stopping.set()
+    return {}
+
+
+ROUTES: list[Route] = [
+    ("POST", f"/local/{action}", handler)
+    for action, handler in {
+        "conditions": set_conditions,
+        "capacity": set_capacity,
+        "network": add_network,
+        "disk": add_disk,
+        "project-metadata": set_project_metadata,
+        "preempt": preempt,
+        "fields": set_fields,
+        "wipe": wipe,
+        "drop-links": drop_links,
+        "fault": add_fault,
+        "clear-faults": clear_faults,
+        "inspect": inspect,
+        "stop": stop,
+    }.items()
+]
