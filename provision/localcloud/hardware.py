@@ -67,7 +67,7 @@ def requested(node: Json, zone: str) -> Hardware:
     if ("acceleratorType" in node) == ("acceleratorConfig" in node):
         raise invalid("exactly one of accelerator_type and accelerator_config must be set")
     if config := node.get("acceleratorConfig"):
-        families = {**_FAMILIES, **{name: family for family, name in _ENUM_NAMES.items()}}
+        families: dict[object, str] = dict([*_FAMILIES.items(), *((v, k) for k, v in _ENUM_NAMES.items())])
         family, topology = families.get(config.get("type")), config.get("topology", "")
         if family and re.fullmatch(r"\d{1,4}(x\d{1,4}){1,2}", topology):
             chips = math.prod(map(int, topology.split("x")))

@@ -42,7 +42,9 @@ class _Server(asyncssh.SSHServer):
         self, host: str, port: int, reader: asyncssh.SSHReader[bytes], writer: asyncssh.SSHWriter[bytes]
     ) -> None:
         with contextlib.suppress(OSError), contextlib.closing(writer):
-            far_reader, far_writer = await asyncio.open_connection(host, port, local_addr=(self._machine.internal_ip, 0))
+            far_reader, far_writer = await asyncio.open_connection(
+                host, port, local_addr=(self._machine.internal_ip, 0)
+            )
             with contextlib.closing(far_writer):
                 sending = asyncio.ensure_future(copy(reader, far_writer, then_eof=True))
                 await copy(far_reader, writer)

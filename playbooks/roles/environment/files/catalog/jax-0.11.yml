@@ -1,0 +1,12 @@
+---
+framework: jax
+python: "3.12"
+glibc: "2.31"
+chips: [v2, v3, v4, v5e, v5p, v6e]
+pins:
+  - jax[tpu]==0.11.2
+  - jaxlib==0.11.2
+  - libtpu==0.0.48.1
+variables:
+  JAX_PLATFORMS: tpu,cpu # named, so that a TPU that fails to start is an error and not a slow run on the CPU
+  TPU_LIBRARY_PATH: ${SITE_PACKAGES}/libtpu/libtpu.so

@@ -1,0 +1,14 @@
+---
+framework: tensorflow
+python: "3.11"
+glibc: "2.31"
+hosts: pod
+chips: [v2, v3, v4, v5e, v5p, v6e]
+runtime_version: tpu-vm-tf-2.18.0-pod-pjrt
+pins:
+  - tensorflow-tpu==2.18.0
+omit: # the runtime's container on each worker drives the chips
+  - libtpu
+client_variables:
+  TPU_NAME: ${NODE_ID}
+  TPU_LOAD_LIBRARY: "0"

@@ -1,0 +1,146 @@
+"""Accelerator types: what each is made of, what it costs, and how people spell it."""
+
+import functools
+import math
+import re
+import tomllib
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from provision.errors import BadInput, shown
+
+_CHIPS_PER_WORKER = 4
+_CUBE = 64  # chips in a 4x4x4 cube
+
+
+@functools.cache
+def hardware_data() -> dict[str, Any]:
+    return tomllib.loads(Path(__file__).with_name("hardware.toml").read_text())
+
+
+@dataclass(frozen=True, eq=False)
+class Chip:
+    name: str
+    family: str
+    api_enum: str
+    cores_per_chip: int
+    devices_per_chip: int
+    hbm_gib: int
+    runtime: str
+    disk_types: list[str]
+    zones: list[str]
+    sizes: dict[str, str]
+    pod_zones: list[str] = field(default_factory=list)
+    grant_zones: list[str] = field(default_factory=list)
+    multislice: bool = False
+    cubes_up_to: int = 0
+    most_chips_on_one_host: int = _CHIPS_PER_WORKER
+    price: dict[str, float] = field(default_factory=dict)
+    spot_price: dict[str, float] = field(default_factory=dict)
+
+    def types(self) -> list["AcceleratorType"]:
+        cube = _CUBE * self.cores_per_chip
+        sizes = [*map(int, self.sizes), *range(cube, self.cubes_up_to + 1, cube)]
+        return [AcceleratorType(self, size) for size in sizes]
+
+
+@dataclass(frozen=True)
+class AcceleratorType:
+    chip: Chip
+    size: int
+
+    @property
+    def name(self) -> str:
+        """As the API spells it."""
+        return f"{self.chip.family}-{self.size}"
+
+    @property
+    def chips(self) -> int:
+        return self.size // self.chip.cores_per_chip
+
+    @property
+    def workers(self) -> int:
+        return 1 if self.chips <= self.chip.most_chips_on_one_host else self.chips // _CHIPS_PER_WORKER
+
+    @property
+    def is_pod(self) -> bool:
+        return self.workers > 1
+
+    @property
+    def devices(self) -> int:
+        return self.chips * self.chip.devices_per_chip
+
+    @property
+    def zones(self) -> list[str]:
+        return self.chip.pod_zones if self.is_pod and self.chip.pod_zones else self.chip.zones
+
+    def topologies(self) -> list[str]:
+        """The shapes that this many chips can take, the most compact first."""
+        if listed := self.chip.sizes.get(str(self.size)):
+            return [listed]
+        shapes = [
+            (x, y, self.chips // (x * y))
+            for x in range(4, 17, 4)
+            for y in range(x, math.isqrt(self.chips // x) + 1, 4)
+            if self.chips % (x * y * 4) == 0
+        ]
+        return ["x".join(map(str, shape)) for shape in sorted(shapes, key=sum)]
+
+    def hourly_price(self, zone: str, tier: str) -> float | None:
+        """USD for the whole slice, or None where no price is known. A reservation is paid for apart."""
+        prices = {"on-demand": self.chip.price, "reserved": {}}.get(tier, self.chip.spot_price)
+        price = prices.get(zone.rpartition("-")[0], prices.get("*"))
+        return None if price is None else round(price * self.chips, 2)
+
+
+@functools.cache
+def chips() -> dict[str, Chip]:
+    return {name: Chip(name, **values) for name, values in hardware_data()["chips"].items()}
+
+
+@functools.cache
+def all_types() -> dict[str, AcceleratorType]:
+    return {accelerator.name: accelerator for chip in chips().values() for accelerator in chip.types()}
+
+
+def find_type(text: str) -> AcceleratorType:
+    """The type that `text` spells. A guess is only ever suggested, since the wrong one costs money."""
+    spelled = re.sub(r"^tpu[-_ ]?", "", text.strip().lower())
+    if re.match(r"v?7x?\b|ironwood", spelled):
+        raise BadInput(
+            f"{shown(text)}: TPU7x exists only in Compute Engine and GKE, and tpuvm drives the Cloud TPU API, "
+            "which ends at v6e (try v6e-8)"
+        )
+    match = re.fullmatch(r"v?(\d)(e|p|lite(?:pod)?)?[-_. ](\d{1,6})", spelled)
+    if match and (chip := chips().get(_chip_name(match[1], match[2]))):
+        if found := all_types().get(f"{chip.family}-{int(match[3])}"):
+            return found
+        sizes = ", ".join(chip.sizes)
+        if chip.cubes_up_to:
+            sizes += f", and multiples of {_CUBE * chip.cores_per_chip} up to {chip.cubes_up_to}"
+        nearest = _nearest_size(chip, int(match[3]))
+        raise BadInput(f"there is no {shown(text)}: {chip.name} comes in sizes {sizes} (try {nearest})")
+    raise BadInput(f"{shown(text)} is not an accelerator type (try {_guess(spelled)}; `tpuvm types` lists them)")
+
+
+def _chip_name(generation: str, suffix: str | None) -> str:
+    return f"v{generation}{'e' if suffix and suffix.startswith('l') else suffix or ''}"
+
+
+def _nearest_size(chip: Chip, size: int) -> str:
+    """The smallest that is large enough."""
+    types = chip.types()
+    return f"{chip.name}-{next((t for t in types if t.size >= size), types[-1]).size}"
+
+
+def _guess(spelled: str) -> str:
+    machine_type = re.match(r"ct(\d)(e|p|lp|l)?-\w+-(\d)t", spelled)  # Compute Engine's names count chips
+    match = machine_type or re.search(r"(\d)(e|p|l[a-z]*)?\D*(\d{0,6})", spelled)
+    if match is None:
+        return "v6e-8"
+    name = _chip_name(match[1], match[2])
+    candidates = [chips()[name]] if name in chips() else [c for c in chips().values() if c.name[1] == match[1]]
+    size = int(match[3] or 8)
+    guesses = [_nearest_size(chip, size * chip.cores_per_chip if machine_type else size) for chip in candidates]
+    return " or ".join(guesses) or "v6e-8"

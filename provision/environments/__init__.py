@@ -1,0 +1,1 @@
+"""Resolving an environment and the user's requirements into a lock."""

@@ -1,0 +1,107 @@
+"""tpuvm.lock: exactly what goes on a worker."""
+
+import dataclasses
+import hashlib
+import json
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from provision.catalog.environments import Environment, read_yaml
+from provision.errors import BadInput
+from provision.state.home import write_atomically
+
+FORMAT = 1
+_HEADER = "# Written by `tpuvm lock`. Commit it; do not edit it.\n---\n"
+
+
+def digest_of(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def _filled(value: Any) -> dict[str, Any]:
+    """Without empty fields, so that a field added in a later release changes no digest."""
+    return {key: item for key, item in dataclasses.asdict(value).items() if item}
+
+
+@dataclass(frozen=True)
+class Package:
+    name: str
+    version: str = ""
+    url: str = ""  # a direct download
+    git: str = ""  # or a repository, with the ref asked for and the commit that it named
+    ref: str = ""
+    commit: str = ""
+    path: str = ""  # or a file or folder, relative to the workdir
+    editable: bool = False
+    subdirectory: str = ""
+    hashes: list[str] = field(default_factory=list)
+
+    def describe(self) -> str:
+        return self.commit[:12] or self.version or self.path
+
+
+@dataclass(frozen=True)
+class Lock:
+    requested: str  # `env` as the user gave it: pt-2.x, say
+    inputs: str  # a digest of what was resolved, to tell when the lock is stale
+    environment: Environment
+    packages: list[Package]
+    indexes: list[str] = field(default_factory=list)  # option lines that the user wrote
+
+    def _contents(self) -> dict[str, Any]:
+        packages = [_filled(package) for package in self.packages]
+        return {"environment": _filled(self.environment), "indexes": self.indexes, "packages": packages}
+
+    @property
+    def digest(self) -> str:
+        return digest_of(self._contents())
+
+    @property
+    def needs_workdir(self) -> bool:
+        return any(package.path for package in self.packages)
+
+    def as_data(self) -> dict[str, Any]:
+        head = {"format": FORMAT, "digest": self.digest, "requested": self.requested, "inputs": self.inputs}
+        return {**head, **self._contents()}
+
+    @classmethod
+    def from_data(cls, data: Any, source: str) -> "Lock":
+        try:
+            if data["format"] > FORMAT:
+                raise BadInput(f"{source} has format {data['format']}, from a newer tpuvm", hint="upgrade tpuvm")
+            packages = [Package(**package) for package in data["packages"]]
+            lock = cls(data["requested"], data["inputs"], Environment(**data["environment"]), packages, data["indexes"])
+            if lock.digest == data["digest"]:
+                return lock
+        except (KeyError, TypeError):
+            pass
+        raise _damaged(source)
+
+
+def _damaged(source: str) -> BadInput:
+    return BadInput(
+        f"{source} was edited or damaged: it does not match its own digest",
+        hint="restore it from git, or write it anew with `tpuvm lock --upgrade`",
+    )
+
+
+def read_lock(path: Path) -> Lock | None:
+    try:
+        content = path.read_bytes()
+    except FileNotFoundError:
+        return None
+    # A lock has no aliases or flow lists, and a file with runaway ones must not reach the parser.
+    if len(content) > 20_000_000 or re.search(rb"(?m)(^|[:?-] ) *(&\w|\[[^]]|\{[^}])", content):
+        raise _damaged(str(path))
+    try:
+        return Lock.from_data(read_yaml(content.decode("utf-8-sig")), str(path))
+    except (yaml.YAMLError, UnicodeDecodeError) as error:
+        raise _damaged(str(path)) from error
+
+
+def write_lock(path: Path, lock: Lock) -> None:
+    write_atomically(path, _HEADER + yaml.safe_dump(lock.as_data(), sort_keys=False, width=10_000), mode=0o644)

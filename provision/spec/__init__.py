@@ -1,0 +1,1 @@
+"""Flags and files, turned into one frozen, validated value."""

@@ -1,0 +1,65 @@
+"""Faults that lie between settings, or between a setting and the laptop's files."""
+
+from pathlib import Path
+
+from provision.catalog.accelerators import AcceleratorType
+from provision.catalog.environments import Environment, newest_suiting
+from provision.catalog.runtimes import choose_runtime, runtime_misfit
+from provision.errors import BadInput
+from provision.spec.definitions import find_environment
+from provision.spec.model import Spec
+from provision.spec.secrets import secret_faults
+
+
+def faults_for_up(spec: Spec, force: bool) -> list[str]:
+    faults = [*_file_faults(spec), *secret_faults(spec)]
+    if spec.tunnel_through_iap and spec.jump_host:
+        faults.append("tunnel_through_iap and jump_host exclude each other; keep one")
+    if spec.preemptible and spec.uses_queue:
+        faults.append("a queued resource cannot be preemptible (try --spot)")
+    if accelerator := spec.accelerator:
+        faults += type_faults(spec, accelerator)
+    try:
+        environment = find_environment(spec.env, accelerator)
+    except BadInput as fault:
+        return [*faults, fault.message]
+    if accelerator and not force and not spec.image:
+        faults += fit_faults(accelerator, environment, spec.runtime_version)
+    return faults
+
+
+def fit_faults(accelerator: AcceleratorType, environment: Environment, runtime: str | None) -> list[str]:
+    if misfit := environment.misfit(accelerator):
+        other = newest_suiting(environment.name, accelerator)
+        return [f"{misfit} (try {f'--env {other.name}' if other else 'another type'}; --force overrides)"]
+    if runtime and (misfit := runtime_misfit(runtime, accelerator, environment)):
+        return [f"{misfit} (try --runtime-version {choose_runtime(accelerator, environment)}; --force overrides)"]
+    return []
+
+
+def type_faults(spec: Spec, accelerator: AcceleratorType) -> list[str]:
+    faults = []
+    if spec.topology and spec.topology not in accelerator.topologies():
+        faults.append(f"{accelerator.name} has no topology {spec.topology} (try {', '.join(accelerator.topologies())})")
+    if spec.slices > 1 and not accelerator.chip.multislice:
+        faults.append(f"multislice needs v4 or later, not {accelerator.name} (try one larger slice)")
+    for disk in spec.disks:
+        if disk.format and (disk.read_only or accelerator.is_pod or spec.slices > 1):
+            faults.append(f"the disk {disk.name} is read-only here, so it cannot be formatted (use a one-host slice)")
+    return faults
+
+
+def _file_faults(spec: Spec) -> list[str]:
+    files = [("playbooks", path) for path in spec.playbooks]
+    if isinstance(spec.requirements, Path):
+        files.append(("requirements", spec.requirements))
+    faults = [f"{key}: there is no file {path}" for key, path in files if not path.is_file()]
+    if spec.workdir and not spec.workdir.is_dir():
+        faults.append(f"workdir: there is no folder {spec.workdir}")
+    folders = [repo.name for repo in spec.repos] + ([spec.workdir.name] if spec.workdir else [])
+    for twice in sorted({name for name in folders if folders.count(name) > 1}):
+        faults.append(f"repos: two things would land in ~/{twice}; give a repository another `name`")
+    for what, values in (("name", [disk.name for disk in spec.disks]), ("mount", [disk.mount for disk in spec.disks])):
+        if len(set(values)) < len(values):
+            faults.append(f"disks: two have the same {what}")
+    return faults

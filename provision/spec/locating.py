@@ -1,0 +1,52 @@
+"""Which config, name and cloud a command means, settled without the schema."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from provision.errors import BadInput
+from provision.spec import names
+from provision.spec.documents import read_mapping
+
+CONFIG_NAMES = ("tpuvm.yaml", "tpuvm.yml")
+
+
+@dataclass(frozen=True)
+class Config:
+    path: Path
+    values: dict[str, Any]
+
+    @classmethod
+    def read(cls, path: Path) -> "Config":
+        return cls(Path(os.path.abspath(path)), read_mapping(path))
+
+
+def git_root(folder: Path) -> Path | None:
+    """The repository that `folder` is in. A home that keeps its dotfiles in git is not a project."""
+    root = next((parent for parent in (folder, *folder.parents) if (parent / ".git").exists()), None)
+    return None if root == Path.home() else root
+
+
+def find_config(given: Path | None) -> Config | None:
+    """The file named, else the nearest one from here up to the root of the repository."""
+    if given := given or (Path(named) if (named := os.environ.get("TPUVM_CONFIG")) else None):
+        return Config.read(given)
+    here = Path.cwd()
+    top = git_root(here) or here
+    for folder in (here, *here.parents[: len(here.parts) - len(top.parts)]):
+        found = [folder / name for name in CONFIG_NAMES if (folder / name).exists()]
+        if len(found) > 1:
+            raise BadInput(f"{folder} has both {' and '.join(CONFIG_NAMES)}", hint="keep one, or choose with --config")
+        if found:
+            return Config.read(found[0])
+    return None
+
+
+def choose_name(given: str | None, config: Config | None) -> str:
+    """The name as written; it may yet prove bad."""
+    if given is not None:
+        return given
+    written = os.environ.get("TPUVM_NAME") or (config.values.get("name") if config else None)
+    folder = config.path.parent if config else git_root(Path.cwd()) or Path.cwd()
+    return str(written) if written else names.default_name(folder)

@@ -1,0 +1,164 @@
+"""Every setting, with its meaning. Each is a key of tpuvm.yaml, and all are optional."""
+
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+
+from provision.catalog.accelerators import AcceleratorType, chips, find_type
+from provision.spec import values as v
+from provision.spec.values import matching
+
+TIERS = ("spot", "preemptible", "reserved")
+_NETWORK = r"(projects/[\w.:-]+/global/networks/)?[a-z][-a-z0-9]*"
+_SUBNETWORK = r"(projects/[\w.:-]+/regions/[\w-]+/subnetworks/)?[a-z][-a-z0-9]*"
+
+
+class Frozen(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class Repo(Frozen):
+    url: Annotated[str, matching(r"[^-\s]\S*", "a git address")]
+    ref: Annotated[str, matching(r"[^-\s]\S*", "a branch, tag or commit")] = "HEAD"
+    name: Annotated[str, matching(r"\w[\w.-]*", "a folder's name")]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _named_after_url(cls, value: Any) -> Any:
+        value = {"url": value} if isinstance(value, str) else value
+        if not isinstance(value, dict) or not isinstance(value.get("url"), str):
+            return value
+        if re.match(r"https?://[^/]*@", value["url"]):
+            raise ValueError("take the credentials out of the address: they would be stored in every clone")
+        return {"name": re.split(r"[/:]", value["url"].rstrip("/"))[-1].removesuffix(".git"), **value}
+
+
+class Disk(Frozen):
+    name: v.ResourceName
+    mount: Annotated[str, matching(r"(/\w[\w.-]*)+", "an absolute path of letters, digits, _ . -")]
+    read_only: bool = Field(False, description="Always so on a pod or a multislice.")
+    format: bool = Field(False, description="Make an ext4 file system, if the disk is blank.")
+
+
+class Grant(Frozen):
+    zone: Annotated[list[v.Zone], v.Several] = []
+    type: Annotated[list[str], v.Several] = []
+    tier: Annotated[list[Literal["on-demand", "spot", "preemptible", "reserved"]], v.Several] = []
+
+    @field_validator("type")
+    @classmethod
+    def _chips_or_types(cls, names: list[str]) -> list[str]:
+        return [name.lower() if name.lower() in chips() else v.type_name(name) for name in names]
+
+    def covers(self, zone: str, accelerator: AcceleratorType, tier: str) -> bool:
+        return (
+            (not self.zone or zone in self.zone)
+            and (not self.type or accelerator.name in self.type or accelerator.chip.name in self.type)
+            and (not self.tier or tier in self.tier)
+        )
+
+
+class Spec(Frozen):
+    name: v.Name = Field("", description="The slice's name. Default: your login and the folder's name.")
+    type: v.TypeName | None = Field(None, description="Accelerator type, such as `v5e-64`. Needed to create a slice.")
+    topology: Annotated[str, matching(r"\d{1,3}(x\d{1,3}){1,2}", "a topology, such as 4x4x8", True)] | None = Field(
+        None, description="The shape of the chips, where the type has several."
+    )
+    env: v.EnvironmentName = Field("base", description="A name from `tpuvm envs`, or the path of your own definition.")
+    runtime_version: Annotated[str, matching(r"[\w.-]{1,100}", "a runtime version", True)] | None = Field(
+        None, description="Google's system image. Default: chosen from the chip, the environment and the size."
+    )
+    project: v.Project | None = Field(None, description="Google Cloud project. Default: gcloud's.")
+    zones: Annotated[list[v.Zone], v.Several] = Field(
+        [], description="Tried in order (`zone` for one). Default: gcloud's, else the catalog's, once you confirm."
+    )
+    spot: bool = Field(False, description="Spot capacity.")
+    preemptible: bool = Field(False, description="Preemptible capacity, which lasts 24 hours at most.")
+    reserved: bool = Field(False, description="Capacity from a reservation.")
+    queued: bool = Field(False, description="Ask through a queued resource.")
+    slices: int = Field(1, ge=1, le=256, description="Slices in a multislice group. Above 1 it implies `queued`.")
+    wait: v.Seconds = Field(0, ge=0, description="How long to keep trying for capacity, such as `6h`.")
+    allow: Annotated[list[Grant], v.OneOrMore] | None = Field(
+        None, description="The `zone`, `type` and `tier` combinations that may be created. User's config only."
+    )
+    owner: str | None = Field(None, description="The owner label. Default: your Google account, else your login.")
+
+    network: Annotated[str, matching(_NETWORK, "a network's name, or projects/HOST/global/networks/NAME")] = Field(
+        "default", description="A name, or `projects/HOST/global/networks/NAME` for a Shared VPC."
+    )
+    subnetwork: Annotated[str, matching(_SUBNETWORK, "a subnetwork's name or path")] | None = Field(
+        None, description="Default: the network's subnet in the zone's region."
+    )
+    internal_ips: bool = Field(False, description="Create without external addresses, and connect to internal ones.")
+    tunnel_through_iap: bool = Field(False, description="Connect through Identity-Aware Proxy. Needs gcloud.")
+    jump_host: Annotated[str, matching(r"(\w[\w.-]*@)?\w[\w.-]*(:\d{1,5})?", "[USER@]HOST[:PORT]")] | None = Field(
+        None, description="`[USER@]HOST[:PORT]`, reached with your own SSH settings, to connect through."
+    )
+    ssh_sources: Annotated[list[v.AddressRange], v.Several] = Field(
+        [], description="Address ranges that our SSH rule admits. Default: everywhere."
+    )
+    ssh_user: Annotated[str, matching(r"(?!root$)[a-z_][a-z0-9_-]{0,31}", "a login other than root")] | None = Field(
+        None, description="Your login on workers. Default: your login here, or the one that OS Login gives you."
+    )
+    boot_timeout: v.Seconds = Field(
+        600, gt=0, description="How long `up` waits for SSH (10m). It waits a fifth of that for host keys."
+    )
+    service_account: Annotated[str, matching(r"[^@\s]+@[^@\s]+", "an account's e-mail address")] | None = Field(
+        None, description="The workers' service account."
+    )
+    scopes: Annotated[list[str], v.Several] = Field([], description="Its OAuth scopes, as URLs or their last part.")
+    labels: dict[
+        Annotated[str, matching(r"(?!managed-by$|tpuvm-)[a-z][a-z0-9_-]{0,62}", "a label's key that is free to use")],
+        Annotated[v.Text, matching(r"[a-z0-9_-]{0,63}", "a label's value: use lower case, digits, _ and -")],
+    ] = Field({}, description="Labels for a new slice.")
+    tags: Annotated[list[v.ResourceName], v.Several] = Field([], description="Network tags for a new slice.")
+    metadata: dict[str, v.Text] = Field({}, description="Metadata for a new slice.")
+    disks: Annotated[list[Disk], v.OneOrMore] = Field(
+        [], description="Existing disks to attach: `name`, `mount`, and optionally `read_only` and `format`."
+    )
+
+    requirements: v.Requirements = Field([], description="A requirements file, a pyproject.toml, or a list.")
+    torch_build: Literal["pypi", "cpu"] = Field("pypi", description="`cpu` takes torch from PyTorch's CPU index.")
+    python_mirror: Annotated[str, matching(r"(https?|file)://\S+", "a URL")] | None = Field(
+        None, description="Where workers download Python, in place of uv's default."
+    )
+    apt: Annotated[
+        list[Annotated[str, matching(r"[a-z0-9][a-z0-9+.:-]*[a-z0-9+](=[\w.+:~-]+)?", "a Debian package's name")]],
+        v.Several,
+    ] = Field([], description="System packages.")
+    variables: dict[v.VariableName, v.Text] = Field({}, description="Variables for jobs and shells.")
+    workdir: v.LocalPath | None = Field(
+        None, description="The folder to sync; it lands in `~/<its name>`. Default: the git repository you stand in."
+    )
+    repos: Annotated[list[Repo], v.OneOrMore] = Field(
+        [], description="Repositories to clone into `~/<name>`: `url`, and optionally `ref` and `name`."
+    )
+    secrets: Annotated[list[v.VariableName], v.Several] = Field(
+        [], description="Names only: the values come from your environment or `env_file`."
+    )
+    env_file: v.LocalPath | None = Field(None, description="A dotenv file with the secrets' values. Never synced.")
+    setup: v.Text = Field("", description="Shell, run on each worker when it or the environment changes.")
+    playbooks: Annotated[list[v.LocalPath], v.OneOrMore] = Field([], description="Your own Ansible, run after ours.")
+    image: v.ImageName | None = Field(None, description="Restore this image in place of installing.")
+    image_store: v.Store | None = Field(
+        None, description="`gs://...`, `s3://...` or a folder. When set, `up` saves and reuses images by itself."
+    )
+    image_paths: Annotated[list[v.HomePath], v.OneOrMore] = Field(
+        [], description="Paths in the worker's home that `image save` packs too."
+    )
+
+    @property
+    def accelerator(self) -> AcceleratorType | None:
+        return find_type(self.type) if self.type else None
+
+    @property
+    def tier(self) -> str:
+        return next((tier for tier in TIERS if getattr(self, tier)), "on-demand")
+
+    @property
+    def uses_queue(self) -> bool:
+        return self.queued or self.slices > 1
+
+    def replace(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)

@@ -1,0 +1,120 @@
+"""The kinds of value that settings take, each with the spellings it accepts."""
+
+import ipaddress
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BeforeValidator, ValidationInfo
+
+from provision.catalog.accelerators import find_type
+from provision.catalog.environments import spell_environment
+from provision.catalog.zones import find_zone
+from provision.errors import BadInput, shown
+from provision.spec.names import check_name, check_variable_name
+
+
+def _for_schema(check: Callable[[str], str]) -> Callable[[str], str]:
+    def validate(text: str) -> str:
+        try:
+            return check(text)
+        except BadInput as fault:
+            raise ValueError(fault.message) from None
+
+    return validate
+
+
+type_name = _for_schema(lambda text: find_type(text).name)
+
+
+def matching(pattern: str, expected: str, lower: bool = False) -> AfterValidator:
+    def validate(text: str) -> str:
+        text = text.strip().lower() if lower else text.strip()
+        if not re.fullmatch(pattern, text, re.ASCII):
+            raise ValueError(f"{shown(text)} is not {expected}")
+        return text
+
+    return AfterValidator(validate)
+
+
+def _listed(value: Any) -> Any:
+    """One value or several, in a list or between commas or spaces."""
+    items = [value] if isinstance(value, str) else value
+    if not isinstance(items, list | tuple) or not all(isinstance(item, str) for item in items):
+        return items
+    return list(dict.fromkeys(word for item in items for word in re.split(r"[,\s]+", item) if word))
+
+
+def _path(value: Any, info: ValidationInfo) -> Path:
+    if not isinstance(value, str | Path) or "\0" in str(value):
+        raise ValueError("expected a path")
+    return Path(os.path.abspath(Path((info.context or {}).get("base", ""), os.path.expanduser(value))))
+
+
+def _environment(text: str, info: ValidationInfo) -> str:
+    if "=" not in text and text.lower().endswith((".yml", ".yaml")):
+        return str(_path(text, info))
+    return _for_schema(spell_environment)(text)
+
+
+def _requirements(value: Any, info: ValidationInfo) -> Any:
+    return _path(value, info) if isinstance(value, str | Path) else value
+
+
+def _store(text: str, info: ValidationInfo) -> str:
+    if "://" not in text:
+        return str(_path(text, info))
+    if not re.fullmatch(r"(gs|s3)://[a-z0-9][\w.-]+(/\S*)?", text):
+        raise ValueError(f"{shown(text)} is not gs://BUCKET/PATH, s3://BUCKET/PATH or a folder")
+    return text.rstrip("/")
+
+
+def _seconds(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    text = value.strip().lower().replace(" ", "")
+    if text != "0" and not re.fullmatch(r"(\d{1,7}(\.\d+)?[smhd])+", text):
+        raise ValueError(f"{shown(value)} is not a duration: give its unit, as in 90s, 30m, 6h or 2d")
+    units = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+    return sum(float(number) * units[unit] for number, unit in re.findall(r"([\d.]+)([smhd])", text))
+
+
+def _address_range(text: str) -> str:
+    try:
+        return str(ipaddress.IPv4Network(text, strict=False))
+    except ValueError:
+        raise ValueError(f"{shown(text)} is not an IPv4 address or range, such as 203.0.113.0/24") from None
+
+
+def _text(value: Any) -> Any:
+    if isinstance(value, str) and "\0" in value:
+        raise ValueError("a value cannot hold a NUL character")
+    return "" if value is None else value
+
+
+def _home_path(text: str) -> str:
+    relative = os.path.normpath(text.removeprefix("~/"))
+    if relative.split("/")[0] in ("", ".", "..", "~", ".tpuvm", ".ssh"):
+        raise ValueError(f"{shown(text)} must be a path inside the worker's home, outside .tpuvm and .ssh")
+    return relative
+
+
+Several = BeforeValidator(_listed)
+OneOrMore = BeforeValidator(lambda value: [value] if isinstance(value, str | dict) else value)
+Name = Annotated[str, AfterValidator(_for_schema(check_name))]
+TypeName = Annotated[str, AfterValidator(type_name)]
+Zone = Annotated[str, AfterValidator(_for_schema(find_zone))]
+VariableName = Annotated[str, AfterValidator(_for_schema(check_variable_name))]
+EnvironmentName = Annotated[str, AfterValidator(_environment)]
+LocalPath = Annotated[Path, BeforeValidator(_path)]
+HomePath = Annotated[str, AfterValidator(_home_path)]
+Requirements = Annotated[Path | list[str], BeforeValidator(_requirements)]
+Store = Annotated[str, AfterValidator(_store)]
+Seconds = Annotated[float, BeforeValidator(_seconds)]
+AddressRange = Annotated[str, AfterValidator(_address_range)]
+Text = Annotated[str, BeforeValidator(_text)]
+ImageName = Annotated[str, matching(r"[a-z0-9][a-z0-9_.-]{0,99}", "an image name: use letters, digits, _ . -", True)]
+Project = Annotated[str, matching(r"([a-z0-9.-]+:)?[a-z0-9][a-z0-9-]{0,62}", "a project id, such as my-project", True)]
+ResourceName = Annotated[str, matching(r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?", "a name of letters, digits and hyphens")]

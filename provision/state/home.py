@@ -1,0 +1,41 @@
+"""Where our files go. TPUVM_HOME moves all of them."""
+
+import os
+import tempfile
+from pathlib import Path
+
+import platformdirs
+
+
+def _root(default: str) -> Path:
+    return Path(os.environ.get("TPUVM_HOME") or default).expanduser().absolute()
+
+
+def folder(*parts: str) -> Path:
+    """One of our folders, made if need be. Only the owner can enter it."""
+    path = _root(platformdirs.user_data_dir("tpuvm"))
+    path.mkdir(parents=True, exist_ok=True, mode=0o700)
+    for part in parts:
+        path /= part
+        path.mkdir(exist_ok=True, mode=0o700)
+    return path
+
+
+def path(*parts: str) -> Path:
+    """Where something of ours would be; nothing is made."""
+    return _root(platformdirs.user_data_dir("tpuvm")).joinpath(*parts)
+
+
+def user_config() -> Path:
+    return _root(platformdirs.user_config_dir("tpuvm")) / "config.yaml"
+
+
+def write_atomically(target: Path, text: str, mode: int = 0o600) -> None:
+    descriptor, draft = tempfile.mkstemp(dir=target.parent, prefix=f".{target.name}.")
+    try:
+        with open(descriptor, "w", encoding="utf-8") as file:
+            os.fchmod(descriptor, mode)
+            file.write(text)
+        os.replace(draft, target)
+    finally:
+        Path(draft).unlink(missing_ok=True)
