@@ -1,0 +1,155 @@
+"""Pack the environment as it stands into an archive, and hand that over."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+import shlex
+import tarfile
+import urllib.request
+from collections.abc import Iterator
+from typing import IO, Any
+
+from . import state
+from .files import exclusive, glibc, home, ours, read_json
+from .wire import DATA, Channel, Failure
+from .zstd import Compressor
+
+_SHORTEST_SECRET = 8  # anything shorter turns up by chance in gigabytes of libraries
+_HOLDS_ADDRESSES = re.compile(r".*/(direct_url\.json|pip\.conf|uv\.toml|\.git/config|\.git-credentials|\.pypirc)")
+_CREDENTIAL = re.compile(rb"https?://(?![^/@\s\"]*\$\{)[^/@\s\"]+@")
+_GLIBC_SYMBOL = re.compile(rb"GLIBC_2\.(\d+)")
+
+
+class _Inspector:
+    """Reads each file on its way into the archive, for secrets and for the glibc that it needs."""
+
+    def __init__(self, secrets: dict[str, str]) -> None:
+        encoded = {name: os.fsencode(value) for name, value in secrets.items()}
+        self._secrets = {name: value for name, value in encoded.items() if len(value) >= _SHORTEST_SECRET}
+        self._overlap = max([256, *map(len, self._secrets.values())])
+        self.glibc_minor = 17
+
+    def start(self, file: IO[bytes]) -> None:
+        self._file, self._tail = file, b""
+        self._is_elf = os.pread(file.fileno(), 4, 0) == b"\x7fELF"
+
+    def read(self, size: int = -1) -> bytes:
+        chunk = self._file.read(size)
+        text, self._tail = self._tail + chunk, chunk[-self._overlap :]
+        for name, value in self._secrets.items():
+            if value in text:
+                raise Failure(f"{self._file.name} holds the value of the secret {name}; remove it, and save again")
+        if _HOLDS_ADDRESSES.fullmatch(self._file.name) and _CREDENTIAL.search(text):
+            raise Failure(f"{self._file.name} holds a credential in a URL; remove it, and save again")
+        if self._is_elf and b"GLIBC_2." in text:
+            self.glibc_minor = max([self.glibc_minor, *map(int, _GLIBC_SYMBOL.findall(text))])
+        return chunk
+
+
+def _stored_secrets() -> dict[str, str]:
+    if not os.path.exists(ours("secrets.sh")):
+        return {}
+    with open(ours("secrets.sh"), "rb") as file:
+        words = shlex.split(os.fsdecode(file.read()))
+    return dict(zip(words[1::3], words[2::3]))
+
+
+def _walk(path: str, name: str) -> Iterator[tuple[str, str]]:
+    yield path, name
+    if os.path.isdir(path) and not os.path.islink(path):
+        for entry in sorted(os.listdir(path)):
+            if f"{name}/{entry}" != "env/shells":
+                yield from _walk(os.path.join(path, entry), f"{name}/{entry}")
+
+
+def _add(archive: tarfile.TarFile, path: str, name: str, inspector: _Inspector) -> None:
+    status = os.lstat(path)
+    member = tarfile.TarInfo(name)
+    member.mode, member.mtime = status.st_mode & 0o777, int(status.st_mtime)  # bytecode is tied to the second
+    if os.path.islink(path):
+        member.type, member.linkname = tarfile.SYMTYPE, os.readlink(path)
+        archive.addfile(member)
+    elif os.path.isdir(path):
+        member.type = tarfile.DIRTYPE
+        archive.addfile(member)
+    elif os.path.isfile(path):
+        member.size = status.st_size
+        with open(path, "rb") as file:
+            inspector.start(file)
+            archive.addfile(member, inspector)
+
+
+def _outgoing(name: str) -> str:
+    return ours("images", f"outgoing-{name}")
+
+
+def pack(channel: Channel, name: str, paths: list[str], secrets: dict[str, str]) -> dict[str, Any]:
+    with exclusive("environment"):
+        installed = state.environment()
+        if installed is None:
+            raise Failure("it has no environment; run `tpuvm up`")
+        for path in paths:
+            if not os.path.lexists(home(path)):
+                raise Failure(f"image_paths: there is no ~/{path}")
+        folder, top = os.path.realpath(ours("env")), os.path.realpath(ours())
+        interpreter = os.path.relpath(os.path.realpath(ours("env", "bin", "python")), top)
+        parts = {"env": folder, "bin/uv": ours("bin", "uv"), **{f"home/{path}": home(path) for path in paths}}
+        if interpreter.startswith("python/"):
+            prefix = "/".join(interpreter.split("/")[:2])
+            parts[prefix] = ours(prefix)
+        inspector = _Inspector({**{f"{key} (as last synced)": v for key, v in _stored_secrets().items()}, **secrets})
+        try:
+            archive = _write(_outgoing(name), parts, inspector)
+        except BaseException:
+            discard(channel, name)
+            raise
+        origin = {
+            "home": home(),
+            "folder": folder,
+            "interpreter": interpreter if interpreter.startswith("python/") else "",
+        }
+        return {
+            "archive": archive,
+            "origin": origin,
+            "glibc": f"2.{min(inspector.glibc_minor, glibc()[1])}",
+            "lock": read_json(ours("env", "tpuvm.json"))["lock"],
+            "added": installed["added"],
+            "removed": installed["removed"],
+        }
+
+
+def _write(target: str, parts: dict[str, str], inspector: _Inspector) -> dict[str, Any]:
+    os.makedirs(os.path.dirname(target), exist_ok=True)
+    digest = hashlib.sha256()
+    with open(target, "wb") as file:
+
+        def sink(chunk: bytes) -> None:
+            digest.update(chunk)
+            file.write(chunk)
+
+        stream: Any = Compressor(sink, threads=min(os.cpu_count() or 1, 16))
+        with tarfile.TarFile(fileobj=stream, mode="w", format=tarfile.GNU_FORMAT, copybufsize=1 << 20) as archive:
+            for name, path in parts.items():
+                for entry in _walk(path, name):
+                    _add(archive, *entry, inspector)
+        stream.finish()
+        return {"sha256": digest.hexdigest(), "bytes": file.tell(), "unpacked_bytes": stream.tell()}
+
+
+def upload(channel: Channel, name: str, url: str) -> None:
+    with open(_outgoing(name), "rb") as file:
+        headers = {"Content-Length": str(os.path.getsize(file.name)), "Content-Type": "application/octet-stream"}
+        urllib.request.urlopen(urllib.request.Request(url, file, headers, method="PUT"), timeout=120).close()
+
+
+def download(channel: Channel, name: str) -> None:
+    with open(_outgoing(name), "rb") as file:
+        for chunk in iter(lambda: file.read(1 << 18), b""):
+            channel.send(DATA, chunk)
+
+
+def discard(channel: Channel, name: str) -> None:
+    if os.path.exists(_outgoing(name)):
+        os.remove(_outgoing(name))

@@ -1,0 +1,121 @@
+"""Unpack an image beside the environment in use, which the environment role then switches from."""
+
+from __future__ import annotations
+
+import errno
+import glob
+import hashlib
+import io
+import json
+import os
+import shutil
+import tarfile
+import urllib.request
+from http.client import HTTPException
+from typing import IO, Any
+
+from .files import exclusive, glibc, ours, write_private
+from .wire import Channel, Failure
+from .zstd import Decompressor
+
+_CHUNK = 1 << 20
+
+
+def unpack(channel: Channel, manifest: dict[str, Any], ticket: dict[str, Any] | None) -> str | None:
+    """The folder it is in. The archive comes from the ticket's URL, else the channel; None if that URL is no use."""
+    if tuple(map(int, manifest["glibc"].split("."))) > glibc():
+        raise Failure("the image needs glibc {}, and this worker has {}.{}".format(manifest["glibc"], *glibc()))
+    staging = ours("images", "incoming")
+    with exclusive("environment"):
+        shutil.rmtree(staging, ignore_errors=True)
+        os.makedirs(staging)
+        needed, free = manifest["archive"]["unpacked_bytes"], shutil.disk_usage(staging).free
+        if needed > free:
+            raise Failure(f"the image needs {needed / 1e9:.1f} GB of disk, and {free / 1e9:.1f} GB is free")
+        try:
+            _extract(_open(ticket) if ticket else channel.incoming, staging, manifest["archive"])
+        except (Failure, OSError, HTTPException) as error:
+            shutil.rmtree(staging, ignore_errors=True)
+            if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+                raise Failure("the disk filled up while the image was being unpacked") from error
+            if ticket and not isinstance(error, Failure):
+                return None
+            raise
+        for tool in glob.glob(f"{glob.escape(staging)}/bin/uv") + glob.glob(f"{glob.escape(staging)}/python/*"):
+            target = ours(os.path.relpath(tool, staging))
+            if not os.path.exists(target):
+                os.makedirs(os.path.dirname(target), exist_ok=True)
+                os.rename(tool, target)
+        write_private(os.path.join(staging, "manifest.json"), json.dumps(manifest))
+    return staging
+
+
+def _open(ticket: dict[str, Any]) -> Any:
+    headers = {}
+    if ticket.get("service_account"):
+        host = os.environ.get("GCE_METADATA_HOST", "metadata.google.internal")
+        url = f"http://{host}/computeMetadata/v1/instance/service-accounts/default/token"
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with direct.open(urllib.request.Request(url, headers={"Metadata-Flavor": "Google"}), timeout=10) as reply:
+            headers["Authorization"] = f"Bearer {json.load(reply)['access_token']}"
+    return urllib.request.urlopen(urllib.request.Request(ticket["url"], headers=headers), timeout=60)
+
+
+def _extract(source: IO[bytes], staging: str, expected: dict[str, Any]) -> None:
+    digest, received = hashlib.sha256(), 0
+
+    def next_chunk() -> bytes:
+        nonlocal received
+        chunk = source.read(_CHUNK)
+        digest.update(chunk)
+        received += len(chunk)
+        return chunk
+
+    readable = True
+    try:
+        _write_members(io.BufferedReader(Decompressor(next_chunk), _CHUNK), staging, expected["unpacked_bytes"])
+    except (ValueError, EOFError, tarfile.TarError):
+        readable = False
+    while next_chunk():
+        pass
+    if received < expected["bytes"]:
+        raise Failure(f"the image is truncated: {received:,} of its {expected['bytes']:,} bytes are there")
+    if digest.hexdigest() != expected["sha256"] or not readable:
+        raise Failure("the image was altered or damaged: it does not match its checksum")
+
+
+def _write_members(stream: io.BufferedReader, staging: str, most_bytes: int) -> None:
+    """Entries go only into folders that this archive made, so none can be reached through a link."""
+    folders = {""}
+    archive = tarfile.TarFile(fileobj=stream)
+    for member in iter(archive.next, None):
+        parts = member.name.split("/")
+        if {"", ".", ".."} & set(parts) or parts[0] not in ("env", "bin", "python", "home"):
+            raise Failure(f"the image has an entry that escapes its folder: {member.name!r}")
+        if member.offset_data + member.size > most_bytes:
+            raise ValueError("larger than its manifest says")
+        try:
+            for depth in range(1, len(parts) + member.isdir()):
+                if (folder := "/".join(parts[:depth])) not in folders:
+                    os.mkdir(os.path.join(staging, folder))
+                    folders.add(folder)
+            if member.issym():
+                os.symlink(member.linkname, os.path.join(staging, member.name))
+            elif member.isfile():
+                _write_file(stream, os.path.join(staging, member.name), member)
+            elif not member.isdir():
+                raise FileExistsError  # a hard link or a device
+        except FileExistsError:
+            raise Failure(f"the image has an entry that escapes its folder: {member.name!r}") from None
+
+
+def _write_file(stream: io.BufferedReader, path: str, member: tarfile.TarInfo) -> None:
+    with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, member.mode & 0o777), "wb") as file:
+        remaining = member.size
+        while remaining:
+            chunk = stream.read(min(remaining, _CHUNK))
+            if not chunk:
+                raise EOFError
+            remaining -= file.write(chunk)
+    stream.read(-member.size % tarfile.BLOCKSIZE)  # the padding, so that tarfile has no need to seek
+    os.utime(path, (member.mtime, member.mtime))

@@ -1,0 +1,1 @@
+"""Google's APIs, with their types and errors turned into ours."""

@@ -1,0 +1,146 @@
+"""The Cloud TPU API. Reads are retried here. Changes are not: after a lost reply, look before trying again."""
+
+import re
+import uuid
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import google.auth.exceptions
+import google.cloud.common  # an operation's metadata may be of this package's type, which must be known to parse it
+import requests
+from google.api_core import exceptions
+from google.auth.transport.requests import AuthorizedSession
+from google.cloud import tpu_v2
+from google.cloud.tpu_v2.services.tpu.transports import TpuRestTransport
+from google.protobuf.json_format import ParseError
+
+from provision.cloud import failures, tpu_messages
+from provision.cloud.failures import CALL_SECONDS, CloudError, Kind, patiently, unless_missing
+from provision.cloud.model import Attachment, GuestFacts, Inventory, Order, QueuedRequest, Slice
+from provision.errors import TpuvmError
+from provision.waiting import polls
+
+T = TypeVar("T")
+_OPERATION_SECONDS = 3600
+_MOST_PAGES = 10_000
+
+
+class TpuApi:
+    def __init__(self, project: str, credentials: Any, endpoint: str | None) -> None:
+        self._project = project
+        self._endpoint = (endpoint or "https://tpu.googleapis.com").rstrip("/")
+        self._client = tpu_v2.TpuClient(transport=TpuRestTransport(host=self._endpoint, credentials=credentials))
+        self._session = AuthorizedSession(credentials)
+
+    def _parent(self, zone: str) -> str:
+        return f"projects/{self._project}/locations/{zone}"
+
+    def _node(self, zone: str, name: str) -> str:
+        return f"{self._parent(zone)}/nodes/{name}"
+
+    def _call(self, method: Callable[..., T], request: object) -> T:
+        try:
+            return method(request, timeout=CALL_SECONDS)
+        except exceptions.GoogleAPICallError as error:
+            # The library puts the method and the address in front of what Google said.
+            message = re.sub(r"^[A-Z]+ https?://\S+ ", "", str(error.message))
+            raise failures.from_reply(error.code or 500, message, str(error.details), self._project) from error
+        except google.auth.exceptions.RefreshError as error:
+            raise failures.signed_out(error) from error
+        except (requests.RequestException, google.auth.exceptions.TransportError, ParseError) as error:
+            raise failures.no_answer(error) from error
+
+    def _list(self, method: Callable[..., Any], field: str, zone: str) -> tuple[list[Any], list[str]]:
+        items: list[Any] = []
+        unreachable: list[str] = []
+        request = {"parent": self._parent(zone), "page_token": ""}
+        for _ in range(_MOST_PAGES):
+            page = patiently(lambda: self._call(method, request))
+            items += getattr(page, field)
+            unreachable += [location.rpartition("/")[2] for location in page.unreachable]
+            if not page.next_page_token:
+                return items, unreachable
+            request["page_token"] = page.next_page_token
+        raise TpuvmError(f"Google's list of {field} did not end after {_MOST_PAGES} pages")
+
+    def inventory(self, zone: str = "-") -> Inventory:
+        # Requests first: a request that vanishes between the two lists then still shows, with or without its nodes.
+        queued, missed = self._list(self._client.list_queued_resources, "queued_resources", zone)
+        nodes, unreachable = self._list(self._client.list_nodes, "nodes", zone)
+        return Inventory(
+            [tpu_messages.slice_from(node) for node in nodes],
+            [tpu_messages.request_from(request) for request in queued],
+            sorted({*missed, *unreachable}),
+        )
+
+    def get(self, zone: str, name: str) -> Slice | None:
+        node = unless_missing(lambda: self._call(self._client.get_node, {"name": self._node(zone, name)}))
+        return None if node is None else tpu_messages.slice_from(node)
+
+    def guest_facts(self, of: Slice) -> list[GuestFacts] | None:
+        """One for each worker, or None where a policy blocks guest attributes."""
+        request = {"name": self._node(of.zone, of.name)}
+        try:
+            reply = patiently(lambda: self._call(self._client.get_guest_attributes, request))
+        except CloudError as error:
+            if error.kind in (Kind.FORBIDDEN, Kind.REFUSED):
+                return None
+            raise
+        facts = [tpu_messages.guest_facts_from(attributes) for attributes in reply.guest_attributes]
+        # Entries carry no worker id, so a short list cannot be matched to workers.
+        return facts if len(facts) == len(of.workers) else [GuestFacts(None, None)] * len(of.workers)
+
+    def create(self, order: Order) -> None:
+        node = tpu_messages.node_for(order)
+        self._operate(
+            self._client.create_node, {"parent": self._parent(order.zone), "node_id": order.name, "node": node}
+        )
+
+    def enqueue(self, order: Order, valid_seconds: float | None) -> None:
+        """Returns once the request is queued, long before any slice exists."""
+        parent = self._parent(order.zone)
+        request = {
+            "parent": parent,
+            "queued_resource_id": order.name,
+            "queued_resource": tpu_messages.request_for(order, parent, valid_seconds),
+            "request_id": str(uuid.uuid4()),
+        }
+        self._operate(self._client.create_queued_resource, request)
+
+    def delete(self, doomed: Slice) -> None:
+        self._operate(self._client.delete_node, {"name": self._node(doomed.zone, doomed.name)})
+
+    def withdraw(self, request: QueuedRequest) -> None:
+        """Delete a request, and its slices with it."""
+        name = f"{self._parent(request.zone)}/queuedResources/{request.name}"
+        self._operate(self._client.delete_queued_resource, {"name": name, "force": True})
+
+    def stop(self, running: Slice) -> None:
+        self._operate(self._client.stop_node, {"name": self._node(running.zone, running.name)})
+
+    def start(self, stopped: Slice) -> None:
+        self._operate(self._client.start_node, {"name": self._node(stopped.zone, stopped.name)})
+
+    def update(self, of: Slice, disks: list[Attachment] | None = None, **fields: object) -> None:
+        """Replace `labels`, `tags`, `metadata` or `disks` whole."""
+        if disks is not None:
+            fields["data_disks"] = tpu_messages.disks(disks)
+        node = tpu_v2.Node({"name": self._node(of.zone, of.name), **fields})
+        self._operate(self._client.update_node, {"node": node, "update_mask": {"paths": list(fields)}})
+
+    def _operate(self, method: Callable[..., Any], request: object) -> None:
+        """The library's own polling fails on any field newer than itself, so operations are read as plain JSON."""
+        url = f"{self._endpoint}/v2/{self._call(method, request).operation.name}"
+        for _ in polls(_OPERATION_SECONDS):
+            operation = patiently(lambda: self._call(self._get_json, url))
+            if error := operation.get("error"):
+                raise failures.from_operation(error.get("code", 0), error.get("message", ""), self._project)
+            if operation.get("done"):
+                return
+        raise TpuvmError(f"Google's operation still runs after {_OPERATION_SECONDS // 60} min", hint="tpuvm ls")
+
+    def _get_json(self, url: str, timeout: float) -> Any:
+        response = self._session.get(url, timeout=timeout)
+        if response.status_code != 200:
+            raise exceptions.from_http_response(response)
+        return response.json()

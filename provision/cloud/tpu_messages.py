@@ -1,0 +1,137 @@
+"""Between the TPU API's messages and our model."""
+
+import math
+import re
+from typing import Any
+
+from google.cloud import tpu_v2
+
+from provision.catalog.accelerators import chips
+from provision.catalog.environments import version_key
+from provision.cloud.model import (
+    UNRECOGNISED,
+    Attachment,
+    GuestFacts,
+    Order,
+    QueuedRequest,
+    Slice,
+    Worker,
+    network_path,
+)
+
+_TIERS = ("spot", "preemptible", "reserved")
+_READ_ONLY, _READ_WRITE = tpu_v2.AttachedDisk.DiskMode.READ_ONLY, tpu_v2.AttachedDisk.DiskMode.READ_WRITE
+
+
+def _state(names: Any, number: int) -> str:
+    return next((str(state.name) for state in names if state == number != 0), UNRECOGNISED)
+
+
+def disks(attachments: list[Attachment]) -> list[tpu_v2.AttachedDisk]:
+    return [
+        tpu_v2.AttachedDisk(source_disk=disk.source, mode=_READ_ONLY if disk.read_only else _READ_WRITE)
+        for disk in attachments
+    ]
+
+
+def node_for(order: Order) -> tpu_v2.Node:
+    node = tpu_v2.Node(
+        runtime_version=order.runtime_version,
+        # External addresses are off unless asked for; it is gcloud that turns them on by default.
+        network_config={
+            "network": order.network,
+            "subnetwork": order.subnetwork,
+            "enable_external_ips": order.external_ips,
+        },
+        labels=order.labels,
+        tags=order.tags,
+        metadata=order.metadata,
+        data_disks=disks(order.disks),
+    )
+    if order.topology:
+        chip = order.accelerator.chip.api_enum
+        node.accelerator_config = tpu_v2.AcceleratorConfig(type_=chip, topology=order.topology)
+    else:
+        node.accelerator_type = order.accelerator.name
+    if order.tier in _TIERS:
+        node.scheduling_config = tpu_v2.SchedulingConfig({order.tier: True})
+    if order.service_account or order.scopes:
+        scopes = [scope if "://" in scope else f"https://www.googleapis.com/auth/{scope}" for scope in order.scopes]
+        node.service_account = tpu_v2.ServiceAccount(email=order.service_account, scope=scopes)
+    return node
+
+
+def request_for(order: Order, parent: str, valid_seconds: float | None) -> tpu_v2.QueuedResource:
+    node = node_for(order)
+    del node.scheduling_config  # the tier goes on the request
+    naming = {"multislice_params": {"node_count": order.count}} if order.count > 1 else {"node_id": order.name}
+    request: dict[str, Any] = {"tpu": {"node_spec": [{"parent": parent, "node": node, **naming}]}}
+    if order.tier == "spot":
+        request["spot"] = {}
+    if order.tier == "reserved":
+        request["reservation_name"] = f"{parent}/reservations/-"
+    if valid_seconds:
+        request["queueing_policy"] = {"valid_until_duration": {"seconds": max(1, round(valid_seconds))}}
+    return tpu_v2.QueuedResource(request)
+
+
+def slice_from(node: tpu_v2.Node, full_name: str = "", tier: str = "") -> Slice:
+    parts = (full_name or node.name).split("/")
+    network = node.network_configs[0] if node.network_configs else node.network_config
+    network_name = network.network or "default"
+    return Slice(
+        name=parts[5],
+        zone=parts[3],
+        id=str(node.id),
+        type=node.accelerator_type or _type_name(node.accelerator_config),
+        topology=node.accelerator_config.topology,
+        state=_state(tpu_v2.Node.State, tpu_v2.Node.pb(node).state),
+        runtime_version=node.runtime_version,
+        tier=tier or next((name for name in _TIERS if getattr(node.scheduling_config, name)), "on-demand"),
+        # With several interfaces, each worker has that many endpoints in a row.
+        workers=[
+            Worker(endpoint.ip_address, endpoint.access_config.external_ip or None)
+            for endpoint in list(node.network_endpoints)[:: len(node.network_configs) or 1]
+        ],
+        labels=dict(node.labels),
+        tags=list(node.tags),
+        metadata=dict(node.metadata),
+        network=network_path(network_name, parts[1]),
+        external_ips=network.enable_external_ips,
+        service_account=node.service_account.email,
+        disks=[Attachment(disk.source_disk, disk.mode == _READ_ONLY) for disk in node.data_disks],
+        request=node.queued_resource.rpartition("/")[2] or None,
+        created=node.create_time,
+        in_maintenance=tpu_v2.Node.pb(node).health == tpu_v2.Node.Health.UNHEALTHY_MAINTENANCE,
+    )
+
+
+def _type_name(config: tpu_v2.AcceleratorConfig) -> str:
+    name = _state(tpu_v2.AcceleratorConfig.Type, tpu_v2.AcceleratorConfig.pb(config).type_)
+    for chip in chips().values():
+        if chip.api_enum == name:
+            return f"{chip.family}-{math.prod(version_key(config.topology)) * chip.cores_per_chip}"
+    return "unknown"
+
+
+def request_from(request: tpu_v2.QueuedResource) -> QueuedRequest:
+    parts = request.name.split("/")
+    tier = "spot" if "spot" in request else "reserved" if request.reservation_name else "on-demand"
+    slices = []
+    for spec in request.tpu.node_spec:
+        prefix = spec.multislice_params.node_id_prefix or parts[5]
+        names = [f"{prefix}-{index}" for index in range(spec.multislice_params.node_count)] or [spec.node_id or prefix]
+        slices += [slice_from(spec.node, "/".join([*parts[:4], "nodes", name]), tier) for name in names]
+    error = request.state.failed_data.error
+    state = _state(tpu_v2.QueuedResourceState.State, tpu_v2.QueuedResourceState.pb(request.state).state)
+    return QueuedRequest(parts[5], parts[3], state, slices, error.message, error.code, request.create_time)
+
+
+def guest_facts_from(attributes: tpu_v2.GuestAttributes) -> GuestFacts:
+    values = {item.key: item.value.split()[-1] for item in attributes.query_value.items if item.value.strip()}
+    # Anything on the worker can write these, and they go into our SSH files.
+    key, hostname = values.get("ssh-ed25519", ""), values.get("hostname", "")
+    return GuestFacts(
+        host_key=f"ssh-ed25519 {key}" if re.fullmatch(r"[A-Za-z0-9+/=]{40,}", key) else None,
+        hostname=hostname if re.fullmatch(r"[a-z][-a-z0-9]*", hostname) else None,
+    )

@@ -1,0 +1,1 @@
+"""Start, follow and end commands on workers."""

@@ -1,0 +1,147 @@
+"""A job that lives as long as this process: started on all workers together, and at most once."""
+
+import contextlib
+import json
+import os
+import queue
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from provision.agent import wire
+from provision.ssh.failures import Unreachable, WorkerError
+from provision.ssh.fleet import Fleet
+from provision.ssh.session import Session
+
+LINK_LOST = 255  # as ssh has it
+_ENDING_SECONDS = 20
+
+# Takes the worker, "stdout" or "stderr", and what it wrote: nothing, once the stream has ended.
+# It is called from one thread for each worker.
+Output = Callable[[int, str, bytes], None]
+
+
+@dataclass(frozen=True)
+class Job:
+    argv: list[str]
+    variables: dict[str, str] = field(default_factory=dict)
+    script: str | None = None
+    keep_going: bool = False
+    timeout: float | None = None
+
+
+@dataclass
+class Outcome:
+    exit_codes: dict[int, int] = field(default_factory=dict)
+    first_failure: int | None = None
+    ended: list[int] = field(default_factory=list)  # by us, while they still ran
+    lost: list[int] = field(default_factory=list)
+    unconfirmed: list[int] = field(default_factory=list)  # lost, and not reached again to end the command
+    timed_out: bool = False
+
+    @property
+    def exit_code(self) -> int:
+        return 0 if self.first_failure is None else self.exit_codes[self.first_failure]
+
+
+def command_argv(words: list[str]) -> list[str]:
+    """One word is a shell line; several are an argument list."""
+    return ["bash", "--norc", "-c", words[0]] if len(words) == 1 else words
+
+
+class Launch:
+    """Making one readies every worker and starts nothing, so it is safe to try again. `follow` starts the job."""
+
+    def __init__(self, fleet: Fleet, indexes: list[int], job: Job) -> None:
+        self._fleet, self.indexes, self._job = fleet, indexes, job
+        self._id = f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(4).hex()}"
+        self._stack = contextlib.ExitStack()
+        self._exits: queue.SimpleQueue[tuple[int, int | BaseException]] = queue.SimpleQueue()
+        try:
+            self._sessions = fleet.each(lambda index: fleet.with_agent(index, lambda: self._ready(index)), indexes)
+        except BaseException:
+            self._stack.close()
+            raise
+
+    def _ready(self, index: int) -> Session:
+        arguments = {"job": self._id, "argv": self._job.argv, "variables": self._job.variables}
+        session = self._fleet.begin(index, "job.run", {**arguments, "script": self._job.script})
+        self._stack.enter_context(session)
+        next(session.frames())
+        session.limit(None)
+        return session
+
+    def follow(self, output: Output) -> Outcome:
+        outcome = Outcome()
+        readers = [
+            threading.Thread(target=self._read, args=(session, output), daemon=True)
+            for session in self._sessions.values()
+        ]
+        with self._stack:
+            clean = False
+            try:
+                for reader in readers:
+                    reader.start()
+                for session in self._sessions.values():
+                    session.send([b"go\n"])
+                self._collect(outcome)
+                clean = not outcome.timed_out and (outcome.first_failure is None or self._job.keep_going)
+            finally:
+                for index, session in self._sessions.items():
+                    if clean and outcome.exit_codes[index] == 0:
+                        session.send([b"keep\n"])
+                self._end_all()
+                for reader in readers:
+                    if reader.is_alive():
+                        reader.join()
+        for index in outcome.lost:
+            try:
+                self._fleet.call(index, "job.cancel", timeout=_ENDING_SECONDS, job=self._id)
+            except WorkerError:
+                outcome.unconfirmed.append(index)
+        return outcome
+
+    def _end_all(self) -> None:
+        for session in self._sessions.values():
+            session.hang_up()
+            session.limit(_ENDING_SECONDS)
+
+    def _collect(self, outcome: Outcome) -> None:
+        deadline = self._job.timeout and time.monotonic() + self._job.timeout
+        ending = False
+        while len(outcome.exit_codes) < len(self._sessions):
+            try:
+                index, code = self._exits.get(
+                    timeout=None if ending or not deadline else max(0, deadline - time.monotonic())
+                )
+            except queue.Empty:
+                outcome.timed_out = True
+            else:
+                if isinstance(code, Unreachable):
+                    outcome.lost.append(index)
+                    code = LINK_LOST
+                if isinstance(code, BaseException):
+                    raise code
+                outcome.exit_codes[index] = code
+                if code and outcome.first_failure is None:
+                    outcome.first_failure = index
+            if not ending and (outcome.timed_out or (outcome.first_failure is not None and not self._job.keep_going)):
+                ending = True
+                outcome.ended = [index for index in self._sessions if index not in outcome.exit_codes]
+                self._end_all()
+
+    def _read(self, session: Session, output: Output) -> None:
+        exited = False
+        try:
+            for kind, content in session.frames():
+                if kind == wire.EXIT:
+                    for stream in ("stdout", "stderr"):
+                        output(session.index, stream, b"")
+                    exited = True
+                    self._exits.put((session.index, json.loads(content)))
+                elif kind in (wire.STDOUT, wire.STDERR):
+                    output(session.index, "stdout" if kind == wire.STDOUT else "stderr", content)
+        except Exception as error:
+            if not exited:
+                self._exits.put((session.index, error))

@@ -1,0 +1,1 @@
+"""Code and secrets, from the laptop to every worker."""
