@@ -1,0 +1,139 @@
+#!/usr/bin/python
+from __future__ import annotations
+
+DOCUMENTATION = """
+module: locked_environment
+short_description: Build a locked environment and switch to it
+description: It is built in a new folder. A link moves to it last, so a failure leaves the old one working.
+options:
+  lock: {description: The contents of a lock file., type: dict, required: true}
+  workdir: {description: Where in the home its local paths start., type: str, default: ""}
+  image: {description: A folder with an unpacked image to take instead., type: str, default: ""}
+  identity: {description: What tells this environment from another., type: str, default: ""}
+  rebuild: {description: Build even if it is in place., type: bool, default: false}
+"""
+
+import contextlib
+import glob
+import json
+import os
+import shlex
+import shutil
+from typing import Any
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils import packages, relocation
+from ..module_utils.worker import Failure, answer, exclusive, find_python, home, ours, read, run, uv_variables, write
+
+_FIND_LIBPYTHON = "import sys, sysconfig; print(sys.base_prefix); print(sysconfig.get_config_var('LIBDIR'))"
+
+
+def site_packages(folder: str) -> str:
+    return glob.glob(os.path.join(glob.escape(folder), "lib/python*/site-packages"))[0]
+
+
+def link_libpython(folder: str) -> None:
+    """torch_xla needs a shared libpython, and looks for it in its own `lib` but not beside the interpreter."""
+    torch_xla = os.path.join(site_packages(folder), "torch_xla")
+    if not os.path.isdir(torch_xla):
+        return
+    prefix, built_in = run([os.path.join(folder, "bin", "python"), "-I", "-c", _FIND_LIBPYTHON]).splitlines()
+    name = f"lib{os.path.basename(os.path.dirname(site_packages(folder)))}.so.1.0"
+    library = next(filter(os.path.exists, (os.path.join(prefix, "lib", name), os.path.join(built_in, name))), None)
+    if library is None:
+        raise Failure(f"torch_xla needs {name}, and the Python in {prefix} has none; install it with `apt`")
+    link = os.path.join(torch_xla, "lib", name)
+    os.makedirs(os.path.dirname(link), exist_ok=True)
+    with contextlib.suppress(FileNotFoundError):
+        os.remove(link)
+    os.symlink(library, link)
+
+
+def describe(folder: str, lock: dict[str, Any], identity: str) -> None:
+    """The environment's own variables live inside it, so they switch with it."""
+    site = '"$VIRTUAL_ENV"/' + shlex.quote(os.path.relpath(site_packages(folder), folder))
+    lines = [
+        f"tpuvm_set {name} {site.join(map(shlex.quote, value.split('${SITE_PACKAGES}')))}\n"
+        for name, value in lock["environment"].get("variables", {}).items()
+    ]
+    write(os.path.join(folder, "tpuvm.sh"), "".join(["# This environment's variables.\n", *lines]))
+    found = sorted(name.rpartition(".")[0] for name in os.listdir(site_packages(folder)) if name.endswith(".dist-info"))
+    write(os.path.join(folder, "tpuvm.json"), json.dumps({"identity": identity, "lock": lock, "distributions": found}))
+
+
+def build(folder: str, wanted: dict[str, Any], identity: str) -> None:
+    lock, workdir = wanted["lock"], home(wanted["workdir"])
+    python = find_python(lock["environment"]["python"])
+    if python is None:
+        raise Failure(f"there is no Python {lock['environment']['python']}; the python role installs it")
+    if image := wanted["image"]:
+        manifest = json.loads(read(os.path.join(image, "manifest.json")))
+        os.rename(os.path.join(image, "env"), folder)
+        packed = manifest["origin"]["interpreter"]
+        relocation.relocate(folder, manifest["origin"], ours(packed) if packed else python)
+        if identity == lock["digest"]:  # standing in for an install, so today's code belongs in it
+            packages.install_local(folder, lock, workdir)
+    else:
+        command = [ours("bin", "uv"), "venv", "--quiet", "--relocatable", "--no-project", "--python", python, folder]
+        run(command, ours(), **uv_variables())
+        packages.install_all(folder, lock, workdir)
+    link_libpython(folder)
+    describe(folder, lock, identity)
+    if image:
+        relocation.place_extras(image, manifest["paths"])
+
+
+def switch(folder: str) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        os.remove(ours("env.next"))
+    os.symlink(os.path.relpath(folder, ours()), ours("env.next"))
+    os.replace(ours("env.next"), ours("env"))
+
+
+def prune() -> None:
+    """Remove every environment but the current one and those that a process still uses."""
+    in_use = os.path.realpath(ours("env"))
+    for process in filter(str.isdigit, os.listdir("/proc")):
+        with contextlib.suppress(OSError):
+            in_use += read(f"/proc/{process}/environ") + read(f"/proc/{process}/maps")
+    for name in os.listdir(ours("envs")):
+        # A shell that was activated after it started shows nothing in /proc, so it leaves its id.
+        shells = glob.glob(os.path.join(glob.escape(ours("envs", name)), "shells", "*"))
+        if f"/envs/{name}" not in in_use and not any(os.path.exists(f"/proc/{os.path.basename(s)}") for s in shells):
+            shutil.rmtree(ours("envs", name), ignore_errors=True)
+
+
+def is_in_place(identity: str) -> bool:
+    record = json.loads(read(ours("env", "tpuvm.json")) or "{}")
+    return record.get("identity") == identity and os.path.exists(ours("env", "bin", "python"))
+
+
+def install(module: AnsibleModule) -> dict[str, Any]:
+    wanted = module.params
+    identity = wanted["identity"] or wanted["lock"]["digest"]
+    if module.check_mode:
+        return {"changed": wanted["rebuild"] or not is_in_place(identity)}
+    with exclusive("environment"):
+        os.makedirs(ours("envs"), exist_ok=True)
+        try:
+            if is_in_place(identity) and not wanted["rebuild"]:
+                return {"changed": False}
+            prune()  # what a killed install left may be filling the disk
+            folder = os.path.realpath(ours("envs", f"{identity[:12]}-{os.urandom(3).hex()}"))
+            build(folder, wanted, identity)
+            switch(folder)
+        finally:
+            prune()
+            if wanted["image"]:
+                shutil.rmtree(wanted["image"], ignore_errors=True)
+    return {"changed": True}
+
+
+if __name__ == "__main__":
+    ARGUMENTS = {
+        "lock": {"type": "dict", "required": True},
+        **{name: {"type": "str", "default": ""} for name in ("workdir", "image", "identity")},
+        "rebuild": {"type": "bool", "default": False},
+    }
+    answer(AnsibleModule(ARGUMENTS, supports_check_mode=True), install)

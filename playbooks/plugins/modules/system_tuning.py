@@ -1,0 +1,82 @@
+#!/usr/bin/python
+from __future__ import annotations
+
+DOCUMENTATION = """
+module: system_tuning
+short_description: Tune a TPU worker's system
+description: Quiets apt's timers, caps system logs, turns on hugepages and shares libtpu's log folder, across reboots.
+options:
+  root: {description: Where the system paths start., type: path, default: /}
+"""
+
+import os
+import shutil
+import stat
+from typing import Any
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils.worker import answer, attempt, read, run, write
+
+_HUGEPAGES = "sys/kernel/mm/transparent_hugepage/enabled"
+_APT_TIMERS = ("apt-daily.timer", "apt-daily-upgrade.timer")
+_JOURNAL = "etc/systemd/journald.conf.d/tpuvm.conf"
+_FILES = {
+    "etc/tmpfiles.d/tpuvm.conf": f"d /tmp/tpu_logs 1777 root root -\nw /{_HUGEPAGES} - - - - always\n",
+    _JOURNAL: "[Journal]\nSystemMaxUse=1G\n",
+    # Google's health agent has filled boot disks through syslog. The system's own rotation is weekly.
+    "etc/tpuvm/logrotate.conf": (
+        "/var/log/syslog /var/log/kern.log {\n    su root root\n    size 500M\n    rotate 1\n    missingok\n"
+        "    copytruncate\n}\n"
+    ),
+    "etc/cron.d/tpuvm": (
+        "*/10 * * * * root [ ! -x /usr/sbin/logrotate ] || "
+        "/usr/sbin/logrotate --state /var/lib/tpuvm-logrotate /etc/tpuvm/logrotate.conf\n"
+    ),
+}
+
+
+def share_log_folder(path: str, check_mode: bool) -> bool:
+    """libtpu makes it for the first user alone, and then fails to log for everyone else."""
+    if os.path.islink(path) or (os.path.isdir(path) and stat.S_IMODE(os.stat(path).st_mode) == 0o1777):
+        return False
+    if not check_mode:
+        os.makedirs(path, exist_ok=True)
+        os.chmod(path, 0o1777)
+    return True
+
+
+def enable_hugepages(path: str, check_mode: bool) -> bool:
+    if not os.path.exists(path) or "[always]" in read(path):
+        return False
+    if not check_mode:
+        with open(path, "w") as setting:
+            setting.write("always")
+    return True
+
+
+def quiet_timers(check_mode: bool) -> bool:
+    """Masked, since stopped timers come back and take dpkg's lock again. An upgrade under way is left to finish."""
+    live = [unit for unit in _APT_TIMERS if attempt(["systemctl", "is-enabled", unit]).stdout.strip() != "masked"]
+    if live and not check_mode:
+        run(["systemctl", "mask", "--now", *live])
+    return bool(live)
+
+
+def tune(module: AnsibleModule) -> dict[str, Any]:
+    root, check_mode = module.params["root"], module.check_mode
+    written = [name for name, text in _FILES.items() if write(os.path.join(root, name), text, check_mode=check_mode)]
+    changes = [
+        bool(written),
+        share_log_folder(os.path.join(root, "tmp/tpu_logs"), check_mode),
+        enable_hugepages(os.path.join(root, _HUGEPAGES), check_mode),
+    ]
+    if os.path.isdir(os.path.join(root, "run/systemd/system")) and shutil.which("systemctl"):
+        changes.append(quiet_timers(check_mode))
+        if _JOURNAL in written and not check_mode:
+            run(["systemctl", "restart", "systemd-journald"])
+    return {"changed": any(changes)}
+
+
+if __name__ == "__main__":
+    answer(AnsibleModule({"root": {"type": "path", "default": "/"}}, supports_check_mode=True), tune)

@@ -1,0 +1,129 @@
+"""Prove that this worker's environment drives its chips. Runs on all workers together, with the environment's Python.
+
+Its one argument is JSON: `framework`, the whole slice's `devices`, this worker's `local_devices`, and
+`client` if it drives a TensorFlow pod. It prints a line of JSON for each finding and exits 1, or exits 0.
+"""
+
+from __future__ import annotations
+
+import importlib.util
+import json
+import os
+import sys
+from typing import Any, NoReturn
+
+PLATFORM = os.environ.get("TPUVM_PLATFORM", "tpu")
+
+
+def report(**fields: str) -> None:
+    print("tpuvm-check " + json.dumps(fields), flush=True)
+
+
+def fail(kind: str, message: str) -> NoReturn:
+    report(id=kind, message=message)
+    sys.exit(1)
+
+
+def expect_devices(platform: str, found: int, wanted: int) -> None:
+    if platform != PLATFORM:
+        fail("tpu-device-missing", f"the framework fell back to the {platform.upper()} on a {PLATFORM.upper()} worker")
+    if found != wanted:
+        fail("tpu-device-missing", f"the framework sees {found} devices, not {wanted}")
+
+
+def expect_result(what: str, correct: bool, value: object) -> None:
+    if not correct:
+        fail("check-failed", f"{what} gave a wrong result: {value}")
+
+
+def require_libtpu() -> None:
+    package = importlib.util.find_spec("libtpu")
+    packaged = os.path.join(os.path.dirname(package.origin), "libtpu.so") if package and package.origin else ""
+    path = os.environ.get("TPU_LIBRARY_PATH") or packaged
+    if not os.path.isfile(path):
+        fail("libtpu-missing", f"there is no {path or 'libtpu.so in the environment'}")
+
+
+def check_jax(wanted: dict[str, Any]) -> str:
+    import jax
+    import numpy as np
+
+    workers = int(os.environ["TPUVM_WORKER_COUNT"])
+    if workers > 1:
+        jax.distributed.initialize(os.environ["TPUVM_COORDINATOR"], workers, int(os.environ["TPUVM_WORKER"]))
+    expect_devices(jax.default_backend(), jax.device_count(), wanted["devices"])
+    mine = np.array([device.id for device in jax.local_devices()], dtype=np.int32) % 1000 + 1
+    total = int(np.asarray(jax.pmap(lambda x: jax.lax.psum(x, "i"), axis_name="i")(mine).addressable_data(0)).flat[0])
+    expect_result("a sum across all devices", total == sum(device.id % 1000 + 1 for device in jax.devices()), total)
+    return f"JAX {jax.__version__} summed across {jax.device_count()} {PLATFORM.upper()} devices"
+
+
+def torch_step(index: int, world_size: int, local_devices: int) -> None:
+    import torch
+    import torch_xla
+    import torch_xla.core.xla_model as xm
+    import torch_xla.runtime as xr
+
+    found, wanted = (xr.world_size(), world_size) if world_size else (xr.addressable_device_count(), local_devices)
+    expect_devices(str(xr.device_type()).lower(), found, wanted)
+    weight = torch.nn.Parameter(torch.ones(4).to(torch_xla.device()))
+    optimizer = torch.optim.SGD([weight], lr=0.25)
+    (weight * weight).sum().backward()
+    xm.optimizer_step(optimizer, barrier=True)
+    stepped = weight.detach().cpu()
+    expect_result("an optimizer step", bool(torch.allclose(stepped, torch.full((4,), 0.5))), stepped.tolist())
+
+
+def check_torch_xla(wanted: dict[str, Any]) -> str:
+    import torch_xla
+
+    if PLATFORM == "tpu":
+        torch_xla.launch(torch_step, args=(wanted["devices"], 0))
+        return f"torch_xla {torch_xla.__version__} took an optimizer step on {wanted['devices']} TPU devices"
+    torch_step(0, 0, wanted["local_devices"])  # its collectives abort across CPU replicas
+    return f"torch_xla {torch_xla.__version__} took an optimizer step on one of {wanted['local_devices']} CPU devices"
+
+
+def check_tensorflow(wanted: dict[str, Any]) -> str:
+    import tensorflow as tf
+
+    if PLATFORM == "tpu":
+        resolver = tf.distribute.cluster_resolver.TPUClusterResolver(os.environ.get("TPU_NAME", "local"))
+        if wanted["client"]:
+            tf.config.experimental_connect_to_cluster(resolver)
+        elif not tf.config.list_physical_devices("TPU"):  # it lists a TPU_SYSTEM device even with no TPU
+            expect_devices("cpu", 0, 0)
+        tf.tpu.experimental.initialize_tpu_system(resolver)
+    else:
+        parts = [tf.config.LogicalDeviceConfiguration()] * wanted["local_devices"]
+        tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], parts)
+    devices = tf.config.list_logical_devices(PLATFORM.upper())
+    expect_devices(
+        PLATFORM if devices else "cpu", len(devices), wanted["devices" if PLATFORM == "tpu" else "local_devices"]
+    )
+    tf.config.set_soft_device_placement(False)
+    with tf.device(devices[-1].name):
+        product = tf.matmul(tf.ones((2, 2)), tf.ones((2, 2))).numpy().tolist()
+    expect_result("a matrix product", product == [[2, 2], [2, 2]], product)
+    return f"TensorFlow {tf.__version__} multiplied matrices on one of {len(devices)} {PLATFORM.upper()} devices"
+
+
+def check_python(wanted: dict[str, Any]) -> str:
+    if os.path.realpath(sys.prefix) != os.path.realpath(os.environ.get("VIRTUAL_ENV", "")):
+        fail("check-failed", f"`python` is {sys.executable}, which is not the environment's")
+    return f"Python {sys.version.split()[0]} runs"
+
+
+def main() -> None:
+    wanted = json.loads(sys.argv[1])
+    summary = check_python(wanted)
+    check = {"jax": check_jax, "torch_xla": check_torch_xla, "tensorflow": check_tensorflow}.get(wanted["framework"])
+    if check:
+        if not wanted["client"]:  # a pod's client loads no libtpu; the runtime's containers do
+            require_libtpu()
+        summary = check(wanted)
+    report(summary=summary)
+
+
+if __name__ == "__main__":
+    main()

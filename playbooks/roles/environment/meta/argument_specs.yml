@@ -1,0 +1,21 @@
+---
+argument_specs:
+  main:
+    short_description: Build a locked environment in a new folder, and switch to it only on success.
+    options:
+      environment_lock:
+        type: dict
+        required: true
+        description: The contents of a C(tpuvm.lock).
+      environment_workdir:
+        type: str
+        description: The folder, inside the home, that the lock's local paths start from.
+      environment_image:
+        type: str
+        description: A folder on the worker with an unpacked image, to take in place of installing.
+      environment_identity:
+        type: str
+        description: What tells this environment from another. By default, the lock's digest.
+      environment_rebuild:
+        type: bool
+        description: Build anew even if this environment is in place, which drops what was added by hand.

@@ -1,0 +1,2 @@
+---
+repos_wanted: []

@@ -1,0 +1,3 @@
+---
+setup_command: ""
+setup_workdir: ""

@@ -1,0 +1,5 @@
+---
+- name: Tune the system
+  become: true
+  tpuvm.workers.system_tuning:
+    root: "{{ system_admin.root }}"

@@ -1,0 +1,1 @@
+"""Layers, their digests, and the Ansible runs that apply them."""

@@ -1,0 +1,90 @@
+"""What each worker should have, layer by layer, and which layers it lacks. Nothing here touches a worker."""
+
+import functools
+import hashlib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from provision.environments.lockfile import Lock, digest_of
+from provision.resources import COLLECTION
+from provision.spec.locating import CONFIG_NAMES
+
+ORDER = ("system", "variables", "repos", "environment", "setup", "playbooks")
+_BESIDE_A_PLAYBOOK = ("roles", "tasks", "handlers", "templates", "files", "vars", "group_vars", "host_vars", "library")
+
+
+def _digest_files(paths: Iterable[Path]) -> str:
+    files = sorted(path for path in paths if path.is_file() and "__pycache__" not in path.parts)
+    return digest_of([hashlib.sha256(path.read_bytes()).hexdigest() for path in files])
+
+
+@functools.cache
+def _module_digest(module: str) -> str:
+    """So that a release of ours that changes what a layer writes gets to write it."""
+    return _digest_files([COLLECTION / "plugins/modules" / f"{module}.py"])
+
+
+def _playbook_digest(playbook: Path) -> str:
+    siblings = [path for path in playbook.parent.glob("*.y*ml") if path.name not in CONFIG_NAMES]
+    nested = [path for folder in _BESIDE_A_PLAYBOOK for path in (playbook.parent / folder).rglob("*")]
+    return digest_of([playbook.name, _digest_files({playbook, *siblings, *nested})])
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    lock: Lock
+    identity: str  # of the environment: the lock's digest, or a named image's
+    addresses: list[str] = field(default_factory=list)
+    slice_count: int = 1
+    folder: str = ""  # the synced folder, inside the home
+    apt: list[str] = field(default_factory=list)
+    disks: list[dict[str, Any]] = field(default_factory=list)
+    variables: dict[str, str] = field(default_factory=dict)
+    repos: list[dict[str, str]] = field(default_factory=list)
+    python_mirror: str = ""
+    setup: str = ""
+    playbooks: list[Path] = field(default_factory=list)
+    rebuild: bool = False
+
+    def role_variables(self) -> dict[str, Any]:
+        return {
+            "system_apt": self.apt,
+            "system_disks": self.disks,
+            "variables_values": self.variables,
+            "variables_addresses": self.addresses,
+            "repos_wanted": self.repos,
+            "python_version": self.lock.environment.python,
+            "python_mirror": self.python_mirror,
+            "environment_lock": self.lock.as_data(),
+            "environment_identity": self.identity,
+            "environment_workdir": self.folder,
+            "environment_rebuild": self.rebuild,
+            "setup_command": self.setup,
+            "setup_workdir": self.folder,
+        }
+
+    def worker_variables(self, index: int) -> dict[str, Any]:
+        return {"variables_worker": index, "variables_slice": index * self.slice_count // len(self.addresses)}
+
+    @functools.cached_property
+    def digests(self) -> dict[str, str]:
+        """Of each layer that has anything to do. The addresses fix a worker's index too."""
+        contents: dict[str, Any] = {
+            "system": [self.apt, self.disks, _module_digest("system_tuning")],
+            "variables": [self.variables, self.addresses, self.slice_count, _module_digest("login_variables")],
+            "repos": self.repos,
+            "environment": self.identity,
+            "setup": self.setup and [self.setup, self.identity],
+            "playbooks": [_playbook_digest(playbook) for playbook in self.playbooks],
+        }
+        return {layer: digest_of(contents[layer]) for layer in ORDER if contents[layer]}
+
+    def stale_layers(self, seen: Mapping[str, Any]) -> list[str]:
+        """For a worker as the agent saw it. A new worker is an empty mapping."""
+        stale = {layer for layer, digest in self.digests.items() if seen.get("layers", {}).get(layer) != digest}
+        stale.discard("environment")  # it carries its own record, which cannot outlive it as a stamp could
+        if self.rebuild or (seen.get("environment") or {}).get("identity") != self.identity:
+            stale |= {"environment", "setup", "playbooks"}
+        return [layer for layer in self.digests if layer in stale]

@@ -1,0 +1,1 @@
+"""Prove that a slice works, or say why it does not."""

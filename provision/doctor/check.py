@@ -1,0 +1,88 @@
+"""`check`: import the framework on every worker together, count its devices, and compute."""
+
+import json
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from provision.catalog.accelerators import AcceleratorType
+from provision.doctor.findings import Finding, Report
+from provision.jobs.attached import Job, Launch, Outcome
+from provision.jobs.capture import Capture
+from provision.resources import CHECK_SCRIPT
+from provision.secret import Secret, redact
+from provision.ssh.failures import Unreachable
+from provision.ssh.fleet import Fleet
+
+DEADLINE_SECONDS = 600
+_FIXES = {
+    "libtpu-missing": "tpuvm up {name} --rebuild",
+    "tpu-device-missing": "check the runtime version and `variables`, or recreate the slice",
+    "check-failed": "tpuvm up {name} --rebuild, if packages were changed by hand",
+}
+
+
+def client_variables(definition: Mapping[str, Any], node: str) -> dict[str, str]:
+    return {name: value.replace("${NODE_ID}", node) for name, value in definition.get("client_variables", {}).items()}
+
+
+def _obstacles(name: str, seen: Mapping[int, Mapping[str, Any]], client: bool) -> list[Finding]:
+    findings = []
+    for index, worker in seen.items():
+        if worker["environment"] is None:
+            findings.append(Finding("not-set-up", "error", index, "it has no environment", f"tpuvm up {name}"))
+        # On a TensorFlow pod the runtime's own server always holds the chips.
+        elif holder := next((h for h in worker["holders"] if not (client and h["user"] == "root")), None):
+            who = f"process {holder['pid']} ({holder['command']}, of {holder['user']})"
+            findings.append(Finding("tpu-busy", "warning", index, f"busy, not checked: {who} holds the chips"))
+    return findings
+
+
+def check(
+    fleet: Fleet, accelerator: AcceleratorType, seen: Mapping[int, Mapping[str, Any]], secrets: list[Secret],
+    deadline: float = DEADLINE_SECONDS,
+) -> Report:  # fmt: skip
+    definition = (seen[0]["environment"] or {}).get("definition", {})
+    client = client_variables(definition, fleet.route.hosts[0].node)
+    if obstacles := _obstacles(fleet.name, seen, bool(client)):
+        return Report(obstacles)
+    local_devices = accelerator.devices // accelerator.workers
+    wanted = {
+        "framework": definition["framework"],
+        "devices": local_devices * len(fleet.indexes),
+        "local_devices": local_devices,
+        "client": bool(client),
+    }
+    job = Job(["python", json.dumps(wanted)], client, CHECK_SCRIPT.read_text(), timeout=deadline)
+    capture = Capture()
+    outcome = Launch(fleet, [0] if client else fleet.indexes, job).follow(capture)
+    if outcome.lost:
+        raise Unreachable(dict.fromkeys(outcome.lost, ""))
+    findings = [
+        finding
+        for index in sorted(outcome.exit_codes)
+        if (finding := _judge(fleet.name, index, outcome, capture, secrets))
+    ]
+    if outcome.timed_out:
+        message = f"the check did not finish in {deadline:.0f} s; workers may be unable to reach one another"
+        findings += [
+            Finding("check-timeout", "error", index, message, f"tpuvm up {fleet.name}") for index in outcome.ended
+        ]
+    return Report(findings, "" if findings else _reported(capture, 0)["summary"])
+
+
+def _reported(capture: Capture, index: int) -> dict[str, str]:
+    lines = re.findall(r"tpuvm-check (\{.*\})", capture.text(index, "stdout"))
+    return dict(json.loads(lines[0])) if lines else {}
+
+
+def _judge(name: str, index: int, outcome: Outcome, capture: Capture, secrets: list[Secret]) -> Finding | None:
+    said, code = _reported(capture, index), outcome.exit_codes[index]
+    if "id" in said:
+        return Finding(said["id"], "error", index, said["message"], _FIXES[said["id"]].format(name=name))
+    if (code == 0 and "summary" in said) or index in outcome.ended:
+        return None
+    lines = redact(capture.text(index, "stderr"), secrets).strip().splitlines()
+    cause = next((line for line in reversed(lines) if re.match(r"[\w.]*(Error|Exception)\b|F\d", line)), None)
+    message = f"the check exited with {code}: {(cause or (lines or ['it printed nothing'])[-1])[:500]}"
+    return Finding("check-failed", "error", index, message, _FIXES["check-failed"].format(name=name))

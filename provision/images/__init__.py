@@ -1,0 +1,1 @@
+"""Images: packed, built environments, and the stores that hold them."""

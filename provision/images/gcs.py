@@ -1,0 +1,83 @@
+"""Images in a Cloud Storage bucket."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import google.auth.exceptions
+import requests
+from google.api_core import exceptions
+from google.cloud.storage import Client
+from google.cloud.storage.exceptions import DataCorruption, InvalidResponse
+
+from provision.images.store import CHUNK, StoreError
+from provision.spec import gcloud
+
+_FAILURES = (
+    exceptions.GoogleAPIError, google.auth.exceptions.GoogleAuthError, requests.RequestException, InvalidResponse,
+    DataCorruption,
+)  # fmt: skip
+_PIECE = 16 * CHUNK
+
+
+class GcsStore:
+    def __init__(self, location: str, credentials: Any) -> None:
+        self.location = location
+        bucket, _, prefix = location.removeprefix("gs://").partition("/")
+        self._prefix = f"{prefix}/" if prefix else ""
+        endpoint = os.environ.get("STORAGE_EMULATOR_HOST") or gcloud.setting("api_endpoint_overrides", "storage")
+        self._endpoint = (endpoint or "https://storage.googleapis.com").rstrip("/").removesuffix("/storage/v1")
+        client = Client(project=None, credentials=credentials, client_options={"api_endpoint": self._endpoint})
+        self._bucket = client.bucket(bucket)
+
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except _FAILURES as error:
+            hint = "check that the bucket exists, and that you have roles/storage.objectUser on it"
+            raise StoreError(f"the image store {self.location} cannot be used: {error}", hint=hint) from error
+
+    def _blob(self, key: str) -> Any:
+        return self._bucket.blob(self._prefix + key, chunk_size=_PIECE)
+
+    def exists(self, key: str) -> bool:
+        with self._explained():
+            return bool(self._blob(key).exists())
+
+    def chunks(self, key: str) -> Iterator[bytes]:
+        with self._explained():
+            blob = self._blob(key)
+            blob.reload()
+            blob.chunk_size = None
+            for start in range(0, blob.size, _PIECE):
+                yield blob.download_as_bytes(start=start, end=min(start + _PIECE, blob.size) - 1, checksum=None)
+
+    def put(self, key: str, source: Path, overwrite: bool = False) -> bool:
+        with self._explained():
+            try:
+                self._blob(key).upload_from_filename(source, if_generation_match=None if overwrite else 0)
+            except exceptions.PreconditionFailed:
+                return False
+        return True
+
+    def keys(self, folder: str) -> list[str]:
+        with self._explained():
+            blobs = self._bucket.list_blobs(prefix=f"{self._prefix}{folder}/")
+            return sorted(blob.name.removeprefix(self._prefix) for blob in blobs)
+
+    def delete(self, key: str) -> None:
+        with self._explained(), contextlib.suppress(exceptions.NotFound):
+            self._blob(key).delete()
+
+    def read_ticket(self, key: str) -> dict[str, Any]:
+        name = quote(self._prefix + key, safe="")
+        url = f"{self._endpoint}/download/storage/v1/b/{self._bucket.name}/o/{name}?alt=media"
+        return {"url": url, "service_account": True}
+
+    def upload_url(self, key: str, size: int) -> str:
+        with self._explained():
+            return str(self._blob(key).create_resumable_upload_session(size=size))

@@ -1,0 +1,80 @@
+"""Images in an S3 bucket."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import boto3
+from boto3.exceptions import Boto3Error
+from botocore.config import Config
+from botocore.exceptions import BotoCoreError, ClientError
+
+from provision.images.store import CHUNK, StoreError
+
+_LARGEST_PUT = 5 * 10**9
+_URL_SECONDS = 6 * 3600
+
+
+class S3Store:
+    def __init__(self, location: str) -> None:
+        self.location = location
+        self._bucket, _, prefix = location.removeprefix("s3://").partition("/")
+        self._prefix = f"{prefix}/" if prefix else ""
+        with self._explained():
+            self._client = boto3.client("s3", config=Config(signature_version="s3v4"))
+
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (BotoCoreError, ClientError, Boto3Error) as error:
+            hint = "check the bucket's name and your AWS credentials"
+            raise StoreError(f"the image store {self.location} cannot be used: {error}", hint=hint) from error
+
+    def _at(self, key: str) -> dict[str, str]:
+        return {"Bucket": self._bucket, "Key": self._prefix + key}
+
+    def exists(self, key: str) -> bool:
+        with self._explained():
+            found = self._client.list_objects_v2(Bucket=self._bucket, Prefix=self._prefix + key, MaxKeys=1)
+            return any(entry["Key"] == self._prefix + key for entry in found.get("Contents", []))
+
+    def chunks(self, key: str) -> Iterator[bytes]:
+        with self._explained():
+            yield from self._client.get_object(**self._at(key))["Body"].iter_chunks(CHUNK)
+
+    def put(self, key: str, source: Path, overwrite: bool = False) -> bool:
+        with self._explained(), open(source, "rb") as file:
+            if overwrite:
+                self._client.upload_file(str(source), **self._at(key))
+                return True
+            try:
+                self._client.put_object(Body=file, IfNoneMatch="*", **self._at(key))
+            except ClientError as error:
+                if error.response["Error"]["Code"] in ("PreconditionFailed", "ConditionalRequestConflict"):
+                    return False
+                raise
+        return True
+
+    def keys(self, folder: str) -> list[str]:
+        with self._explained():
+            lister = self._client.get_paginator("list_objects_v2")
+            pages = lister.paginate(Bucket=self._bucket, Prefix=f"{self._prefix}{folder}/")
+            return sorted(
+                entry["Key"].removeprefix(self._prefix) for page in pages for entry in page.get("Contents", [])
+            )
+
+    def delete(self, key: str) -> None:
+        with self._explained():
+            self._client.delete_object(**self._at(key))
+
+    def _presigned(self, operation: str, key: str) -> str:
+        with self._explained():
+            return str(self._client.generate_presigned_url(operation, self._at(key), ExpiresIn=_URL_SECONDS))
+
+    def read_ticket(self, key: str) -> dict[str, Any]:
+        return {"url": self._presigned("get_object", key)}
+
+    def upload_url(self, key: str, size: int) -> str | None:
+        return self._presigned("put_object", key) if size <= _LARGEST_PUT else None

@@ -1,0 +1,94 @@
+"""Move an image between a worker and a store: directly where the worker can, else through the laptop."""
+
+import hashlib
+import os
+import tempfile
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from provision.agent import wire
+from provision.errors import BadInput, TpuvmError
+from provision.events import Events, name_workers
+from provision.images.library import Image, Library, blob_key
+from provision.images.store import Store, StoreError
+from provision.secret import Secret
+from provision.ssh.failures import Unreachable, WorkerError
+from provision.ssh.fleet import Fleet
+from provision.state import home
+
+_SECONDS = 6 * 3600
+
+
+def save(
+    fleet: Fleet, index: int, library: Library, name: str, notes: dict[str, Any], secrets: Mapping[str, Secret],
+    events: Events, force: bool = False,
+) -> Image:  # fmt: skip
+    """`notes` go into the manifest: `paths` to pack besides the environment, `variables` and `apt`."""
+    values = {key: secret.reveal() for key, secret in secrets.items()}
+    for variable, text in notes["variables"].items():
+        if leaked := next((key for key, value in values.items() if len(value) >= 8 and value in text), None):
+            raise BadInput(f"the variable {variable} holds the value of the secret {leaked}", hint="remove it")
+    events.worker(index, "packing")
+    outgoing = os.urandom(6).hex()
+    packed = fleet.call(index, "pack.pack", timeout=_SECONDS, name=outgoing, paths=notes["paths"], secrets=values)
+    try:
+        events.worker(index, f"storing {packed['archive']['bytes'] / 1e6:,.0f} MB")
+        _store_archive(fleet, index, outgoing, library.store, packed["archive"], events)
+    finally:
+        fleet.call(index, "pack.discard", name=outgoing)
+    created = datetime.now(UTC).isoformat(timespec="seconds")
+    return library.publish(name, {**packed, **notes, "created": created}, force)
+
+
+def _store_archive(
+    fleet: Fleet, index: int, outgoing: str, store: Store, archive: dict[str, Any], events: Events
+) -> None:
+    """Written even if it is there: the content is the same, so that is harmless, and it mends a damaged copy."""
+    key = blob_key(archive["sha256"])
+    if url := store.upload_url(key, archive["bytes"]):
+        try:
+            fleet.call(index, "pack.upload", timeout=_SECONDS, name=outgoing, url=url)
+            return
+        except Unreachable:
+            raise
+        except WorkerError as error:
+            events.notice(f"The image goes through this machine, as {store.location} failed from {error.message}.")
+    digest = hashlib.sha256()
+    with (
+        tempfile.NamedTemporaryFile(dir=home.folder("cache")) as file,
+        fleet.begin(index, "pack.download", {"name": outgoing}, _SECONDS) as session,
+    ):
+        for kind, content in session.frames():
+            if kind == wire.DATA:
+                digest.update(content)
+                file.write(content)
+        file.flush()
+        if digest.hexdigest() != archive["sha256"]:
+            raise TpuvmError("the image was damaged on its way from the worker", hint="save it again")
+        store.put(key, Path(file.name), overwrite=True)
+
+
+def unpack(fleet: Fleet, indexes: list[int], store: Store, image: Image, events: Events) -> dict[int, str]:
+    """Each worker's folder with the unpacked image. The environment in use is not touched."""
+    if not store.exists(image.archive_key):
+        raise StoreError(
+            f"the archive of the image {image.name!r} is missing from {store.location}", hint="save it again"
+        )
+    ticket = store.read_ticket(image.archive_key)
+
+    def receive(index: int, ticket: dict[str, Any] | None) -> str | None:
+        events.worker(index, f"unpacking {image.manifest['archive']['bytes'] / 1e6:,.0f} MB")
+        payload = tuple if ticket else lambda: store.chunks(image.archive_key)
+        folder = fleet.call(index, "unpack.unpack", payload, _SECONDS, manifest=image.manifest, ticket=ticket)
+        events.worker(index, "done" if folder else "waiting")
+        return None if folder is None else str(folder)
+
+    folders = fleet.each(lambda index: receive(index, ticket), indexes) if ticket else {}
+    relayed = [index for index in indexes if not folders.get(index)]
+    if ticket and relayed:
+        events.notice(f"The image goes through this machine, as {name_workers(relayed)} cannot read {store.location}.")
+    for start in range(0, len(relayed), 4):  # they share one uplink, and each holds a piece in memory
+        folders.update(fleet.each(lambda index: receive(index, None), relayed[start : start + 4]))
+    return {index: str(folder) for index, folder in folders.items()}
