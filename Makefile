@@ -1,0 +1,43 @@
+PYTHON ?= python3
+BIN := $(CURDIR)/.venv/bin
+# The demo keeps its state apart from yours, and inside this folder.
+DEMO := cd examples/jax_training && TPUVM_HOME="$${TPUVM_HOME:-$(CURDIR)/.cache/demo}" "$(BIN)/tpuvm"
+INSTALL := UV_CACHE_DIR="$${UV_CACHE_DIR:-$(CURDIR)/.cache/uv}" "$(BIN)/uv" pip install --quiet --compile-bytecode --python .venv
+
+.PHONY: demo test test-frameworks lint bench docs
+
+.venv/installed: pyproject.toml
+	test -x "$(BIN)/uv" || { $(PYTHON) -m venv .venv && "$(BIN)/python" -m pip install --quiet --no-cache-dir uv; }
+	$(INSTALL) --editable .
+	touch $@
+
+.venv/installed-dev: .venv/installed
+	$(INSTALL) --group dev
+	touch $@
+
+demo: .venv/installed
+	$(DEMO) up demo --local
+	$(DEMO) sync demo
+	$(DEMO) run demo --show 0 -- python train.py
+	$(DEMO) down demo --yes
+	test -n "$$TPUVM_HOME" || { $(DEMO) local stop; }
+
+test: .venv/installed-dev
+	"$(BIN)/pytest" -n auto --dist loadgroup
+
+test-frameworks: .venv/installed-dev
+	"$(BIN)/pytest" -m frameworks -v $(if $(ENV),-k "$(ENV)") tests/frameworks
+
+lint: .venv/installed-dev
+	"$(BIN)/ruff" check .
+	"$(BIN)/ruff" format --check .
+	"$(BIN)/mypy" provision scripts benchmarks
+	"$(BIN)/mypy" --explicit-package-bases playbooks/plugins
+	"$(BIN)/lint-imports"
+	cd playbooks && PATH="$(BIN):$$PATH" ANSIBLE_HOME="$(CURDIR)/.cache/ansible" ansible-lint --offline --profile production
+
+bench: .venv/installed-dev
+	"$(BIN)/python" benchmarks/environments.py $(if $(TORCH),--torch)
+
+docs: .venv/installed
+	"$(BIN)/python" scripts/config_reference.py

@@ -1,0 +1,77 @@
+"""The command line. One verb to a file, each loaded only when it is run: parse, call, print."""
+
+import importlib
+import os
+import signal
+import sys
+
+import click
+
+VERBS = {
+    "init": "Write a commented tpuvm.yaml",
+    "up": "Create a slice, or bring it in line with the config",
+    "sync": "Send code and secrets to every worker",
+    "run": "Run a command on all workers",
+    "ssh": "Open a shell or a tunnel on one worker",
+    "check": "Prove that the framework drives the chips",
+    "ls": "List the slices in every zone",
+    "status": "Show one slice in detail",
+    "stop": "Stop a slice and keep its disk",
+    "start": "Start a stopped slice",
+    "down": "Delete a slice and all that came with it",
+    "gc": "Remove our dead slices, dead requests and orphaned rules",
+    "types": "List accelerator types, or describe one",
+    "envs": "List environments",
+    "lock": "Write tpuvm.lock",
+    "image": "Save, list and remove images",
+    "local": "Start, stop and steer the local cloud",
+}
+
+
+class _Verbs(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(VERBS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
+        if cmd_name not in VERBS:
+            from provision.errors import nearest
+
+            guess = {"create": "up", "delete": "down", "list": "ls"}.get(cmd_name) or nearest(cmd_name, VERBS)
+            ctx.fail(f"No such command {cmd_name!r}." + (f" Did you mean {guess!r}?" if guess else ""))
+        command: click.Command = importlib.import_module(f"{__name__}.{cmd_name}").command
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(VERBS.items()))
+
+
+@click.group(cls=_Verbs, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="tpuvm", prog_name="tpuvm")
+def tpuvm() -> None:
+    """Turn a Cloud TPU VM or pod into a ready, reproducible machine.
+
+    Try it with no Google account: tpuvm up demo --local --type v3-8
+    """
+
+
+def main() -> None:
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) is not signal.SIG_IGN:  # under nohup it stays ignored
+            signal.signal(number, signal.default_int_handler)
+    try:
+        code = tpuvm.main(prog_name="tpuvm", standalone_mode=False) or 0
+        sys.stdout.flush()
+    except click.ClickException as error:
+        error.show()
+        code = error.exit_code
+    except click.Abort:
+        code = 130
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        code = 141
+    except Exception as error:
+        from provision.cli.failures import report
+
+        code = report(error)
+    sys.exit(code)

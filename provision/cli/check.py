@@ -1,0 +1,24 @@
+import click
+
+from provision.cli.options import json_option, name_argument, with_target
+from provision.cli.printing import show, show_json
+from provision.doctor.check import DEADLINE_SECONDS
+from provision.lifecycle import working
+from provision.lifecycle.target import Target
+
+
+@click.command("check", epilog="Example: tpuvm check lab --json")
+@name_argument
+@click.option(
+    "--timeout", type=click.IntRange(1), default=DEADLINE_SECONDS, metavar="SECONDS", help="Give up after this."
+)
+@json_option
+@with_target()
+def command(target: Target, timeout: int, as_json: bool) -> int:
+    """Import the framework on every worker, count its devices, and compute something."""
+    report = working.check(target, timeout)
+    if as_json:
+        show_json(report.as_data())
+    else:
+        show("\n".join(report.lines()) or f"{target.title} works: {report.summary}.")
+    return 0 if report.ok else 1

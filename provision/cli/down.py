@@ -1,0 +1,30 @@
+import click
+
+from provision.cli.options import json_option, name_argument, shared_option, with_target, yes_option
+from provision.cli.printing import show, show_json
+from provision.errors import BadInput
+from provision.lifecycle.down import Doomed, down
+from provision.lifecycle.target import Target
+
+
+@click.command("down", epilog="Example: tpuvm down lab --yes")
+@name_argument
+@shared_option
+@yes_option
+@json_option
+@with_target()
+def command(target: Target, shared: bool, yes: bool, as_json: bool) -> None:
+    """Delete the slice with its disk, its queued request and our firewall rules."""
+
+    def approve(doomed: Doomed) -> None:
+        listed = ", ".join(doomed.words())
+        if not (yes or target.events.confirm(f"Delete {listed}?")):
+            raise BadInput(f"nothing was deleted; `down` would delete {listed}", hint="add --yes")
+
+    deleted = down(target, shared, approve).words()
+    if as_json:
+        show_json({"name": target.name, "local": target.local, "deleted": deleted})
+    elif deleted:
+        show(f"{target.title} is gone. Deleted {', '.join(deleted)}.")
+    else:
+        show(f"There is no slice {target.title} in {target.cloud.project}; nothing to delete.")

@@ -1,0 +1,25 @@
+import click
+
+from provision.cli.options import json_option, with_target
+from provision.cli.printing import show, show_json
+from provision.lifecycle.down import collect, garbage
+from provision.lifecycle.target import Target
+
+
+@click.command("gc", epilog="Example: tpuvm gc --yes")
+@click.option("--shared", is_flag=True, help="Take in what colleagues left too.")
+@click.option("-y", "--yes", is_flag=True, help="Remove it all. Without this it is only listed.")
+@json_option
+@with_target()
+def command(target: Target, shared: bool, yes: bool, as_json: bool) -> None:
+    """List our dead slices, our dead requests, and our rules that have had no slice for an hour."""
+    doomed = garbage(target, shared)
+    found = doomed.words()
+    if found and yes:
+        collect(target, doomed)
+    if as_json:
+        show_json({"found": found, "deleted": found if yes else []})
+    elif found:
+        show("\n  ".join(["Deleted:" if yes else "`tpuvm gc --yes` would delete:", *found]))
+    else:
+        show("There is nothing to collect.")

@@ -1,0 +1,85 @@
+from typing import Any
+
+import click
+
+from provision.cli.options import json_option, setting, with_target, yes_option
+from provision.cli.printing import show, show_json, show_table
+from provision.errors import BadInput, TpuvmError
+from provision.images.library import Image
+from provision.lifecycle import imaging
+from provision.lifecycle.target import Target
+
+_store_option = setting("--store", key="image_store", metavar="PLACE", help="gs://..., s3://... or a folder.")
+_image_argument = click.argument("setting_image", metavar="IMAGE")
+
+
+@click.group("image", epilog="Example: tpuvm image save ready --from lab; tpuvm up lab2 --type v4-8 --image ready")
+def command() -> None:
+    """Save, list and remove images: built environments that restore with no package index."""
+
+
+def _as_data(image: Image) -> dict[str, Any]:
+    manifest = image.manifest
+    return {
+        "name": image.name,
+        "digest": image.digest,
+        "env": manifest["lock"]["environment"]["name"],
+        "bytes": manifest["archive"]["bytes"],
+        "glibc": manifest["glibc"],
+        "created": manifest["created"],
+    }
+
+
+@command.command("save")
+@_image_argument
+@click.option("--from", "name", metavar="NAME", help="The slice to take it from.")
+@click.option("--worker", default="0", metavar="W", help="The worker to take it from. Default: 0.")
+@click.option("--force", is_flag=True, help="Move the name if it is taken.")
+@_store_option
+@yes_option
+@json_option
+@with_target()
+def save(target: Target, worker: str, force: bool, yes: bool, as_json: bool) -> None:
+    """Pack a worker's environment as it stands."""
+    data = _as_data(imaging.save(target, str(target.spec.image), worker, force))
+    if as_json:
+        return show_json(data)
+    show(f"Saved {data['name']}: {data['env']}, {data['bytes'] / 1e6:,.0f} MB.")
+    show(f"Restore it with: tpuvm up NAME --type TYPE --image {data['name']}")
+
+
+@command.command("ls")
+@_store_option
+@json_option
+@with_target()
+def list_images(target: Target, as_json: bool) -> None:
+    """List the images in the store."""
+    library, images = imaging.library_of(target), []
+    for name in library.names():
+        try:
+            images.append(_as_data(library.get(name)))
+        except TpuvmError as error:
+            target.events.warning(error.message)
+    if as_json:
+        return show_json(images)
+    if not images:
+        return show(f"There are no images in {library.store.location}.")
+    rows = [(one["name"], one["env"], f"{one['bytes'] / 1e6:,.0f} MB", one["created"][:16]) for one in images]
+    show_table([("IMAGE", "ENV", "SIZE", "SAVED (UTC)"), *rows])
+
+
+@command.command("rm")
+@_image_argument
+@_store_option
+@yes_option
+@json_option
+@with_target()
+def remove(target: Target, yes: bool, as_json: bool) -> None:
+    """Remove an image, and its archive unless another name needs it."""
+    library, name = imaging.library_of(target), str(target.spec.image)
+    if library.has(name) and not (yes or target.events.confirm(f"Remove {name} from {library.store.location}?")):
+        raise BadInput(f"the image {name} was not removed", hint="add --yes")
+    library.remove(name)
+    if as_json:
+        return show_json({"name": name, "removed": True})
+    show(f"Removed {name}.")

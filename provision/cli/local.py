@@ -1,0 +1,92 @@
+import os
+import shlex
+
+import click
+
+from provision.catalog.zones import find_zone
+from provision.cli.options import json_option, local_cloud, yes_option
+from provision.cli.printing import show, show_json
+from provision.errors import BadInput, TpuvmError
+from provision.localcloud import control
+from provision.localcloud.refusals import CONDITIONS
+from provision.spec.names import check_name
+from provision.state import bindings, home
+
+
+@click.group("local", epilog="Example: tpuvm local preempt demo")
+def command() -> None:
+    """The local cloud: a stand-in for Google on this machine, to try things and rehearse trouble."""
+
+
+def _steer(action: str, **arguments: object) -> None:
+    try:
+        local_cloud().steer(action, **arguments)
+    except control.LocalCloudError as error:
+        raise BadInput(str(error), hint="`tpuvm ls --local` shows what there is") from error
+
+
+@command.command()
+def start() -> None:
+    """Start it, if it is not running."""
+    show(f"The local cloud is running at {local_cloud().url}")
+
+
+@command.command()
+@yes_option
+def stop(yes: bool) -> None:
+    """Stop it. Its slices and their files go with it."""
+    from provision.ssh.fleet import disconnect
+
+    for folder in home.path("slices").glob("*/"):
+        if (binding := bindings.load(folder.name)) and binding.local:
+            disconnect(folder.name)
+    try:
+        show("The local cloud has stopped." if control.stop(home.path("local")) else "The local cloud is not running.")
+    except control.LocalCloudError as error:
+        raise TpuvmError(str(error)) from error
+
+
+@command.command()
+@json_option
+def env(as_json: bool) -> None:
+    """Print `export` lines that point tpuvm and gcloud at it: eval "$(tpuvm local env)"."""
+    cloud = local_cloud()
+    if as_json:
+        return show_json(cloud.settings())
+    for name, value in cloud.settings().items():
+        show(f"export {name}={shlex.quote(value)}")
+    show(f"# For gcloud's ssh add --ssh-flag=-p{cloud.ssh_port}, and for its scp --scp-flag=-P{cloud.ssh_port}.")
+    show("# Workers refuse root: as root, write tpuvm@NAME.")
+
+
+@command.command()
+@click.argument("name")
+def preempt(name: str) -> None:
+    """Preempt a slice."""
+    _steer("preempt", name=name)
+    show(f"Preempted {name}.")
+
+
+@command.command()
+@click.argument("zone")
+@click.argument("condition", type=click.Choice(CONDITIONS), metavar="CONDITION")
+def capacity(zone: str, condition: str) -> None:
+    """Set how a zone answers: `none` is a stockout, and `normal` ends it.
+
+    The other conditions are internal, small-reservation, preempting, rate-limit, no-type, no-tier and closed.
+    """
+    _steer("capacity", zone=find_zone(zone), condition=condition)
+    show(f"Capacity in {find_zone(zone)}: {condition}.")
+
+
+@command.command()
+@click.argument("name")
+@click.option("--project", metavar="ID", help="The project to make it in.")
+def network(name: str, project: str | None) -> None:
+    """Make a custom network with no firewall rules."""
+    from provision.spec.locating import find_config
+
+    config = find_config(None)
+    chosen = project or os.environ.get("TPUVM_PROJECT") or (config and config.values.get("project")) or control.PROJECT
+    _steer("network", project=str(chosen), name=check_name(name))
+    show(f"Made the network {name}, with no rules.")

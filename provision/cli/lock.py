@@ -1,0 +1,46 @@
+import click
+
+from provision.cli.options import json_option, name_argument, setting, with_target
+from provision.cli.printing import show, show_json
+from provision.environments.locking import differences
+from provision.errors import BadInput, TpuvmError, refuse
+from provision.events import count
+from provision.lifecycle import locking
+from provision.lifecycle.target import Target
+from provision.spec.coherence import fit_faults
+
+
+@click.command("lock", epilog="Example: tpuvm lock --upgrade")
+@name_argument
+@setting("--type", "--accelerator-type", metavar="TYPE", help="The type that the environment has to suit.")
+@setting("--env", metavar="ENV", help="Environment, such as pt-2.x.")
+@setting("--requirements", metavar="FILE", help="Your own requirements.txt or pyproject.toml.")
+@click.option("--upgrade", is_flag=True, help="Forget the old lock, and take the newest that fits.")
+@click.option("--check", is_flag=True, help="Write nothing, and exit 1 if the lock is missing or stale.")
+@json_option
+@with_target(start_local=False)
+def command(target: Target, upgrade: bool, check: bool, as_json: bool) -> None:
+    """Resolve the environment and your requirements for the workers, and write tpuvm.lock."""
+    if upgrade and check:
+        raise BadInput("--upgrade and --check exclude each other")
+    if check:
+        if (fresh := locking.fresh_lock(target)) is None:
+            state = (
+                "stale: the environment or the requirements have changed" if target.lock_path.exists() else "missing"
+            )
+            raise TpuvmError(f"{target.lock_path} is {state}", hint="run `tpuvm lock`, and commit it")
+        settled = locking.Settled(target.lock_path, fresh, fresh)
+    else:
+        settled = locking.settle(target, target.spec.accelerator, upgrade)
+    lock = settled.lock
+    if accelerator := target.spec.accelerator:
+        refuse(fit_faults(accelerator, lock.environment, None))
+    settled.write()
+    moved = differences(settled.old, lock)
+    if as_json:
+        data = {"path": str(settled.path), "env": lock.environment.name, "digest": lock.digest}
+        return show_json({**data, "packages": len(lock.packages), "changes": moved})
+    contents = f"{lock.environment.name} with {count(len(lock.packages), 'package')}"
+    show(f"Wrote {settled.path}: {contents}." if settled.changed else f"{settled.path} is up to date: {contents}.")
+    for line in moved if settled.old else ():
+        show(f"  {line}")

@@ -1,0 +1,33 @@
+import click
+
+from provision.cli.options import json_option, with_target
+from provision.cli.printing import dollars, show, show_json, show_table
+from provision.events import name_duration
+from provision.lifecycle.target import Target
+
+
+@click.command("ls", epilog="Example: tpuvm ls --project my-project")
+@json_option
+@with_target()
+def command(target: Target, as_json: bool) -> None:
+    """List every slice and queued request in the project, ours or not."""
+    from provision.catalog.accelerators import hardware_data
+    from provision.lifecycle.status import list_slices
+
+    slices = list_slices(target)
+    where = "the local cloud" if target.local else target.cloud.project
+    if as_json:
+        return show_json(slices)
+    if not slices:
+        return show(f"There are no slices in {where}.")
+    rows = [
+        (
+            one["name"], one["zone"], f"{one['slices']}x" * (one["slices"] > 1) + one["type"], one["tier"],
+            one["state"], one["owner"] if one["managed"] else "(not tpuvm's)", name_duration(one["age_seconds"]),
+            dollars(one["hourly_price"]), dollars(one["cost_so_far"]),
+        )
+        for one in slices
+    ]  # fmt: skip
+    show_table([("NAME", "ZONE", "TYPE", "TIER", "STATE", "OWNER", "AGE", "AN HOUR", "SO FAR"), *rows])
+    free = " These slices are local, and free." if target.local else ""
+    target.events.notice(f"Costs are estimates from list prices of {hardware_data()['prices_dated']}.{free}")

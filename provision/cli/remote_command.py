@@ -1,0 +1,73 @@
+"""What `run` and `ssh` share: a command after `--`, and handing the terminal to ssh."""
+
+import os
+import shlex
+import sys
+from typing import NoReturn
+
+import click
+
+from provision.errors import BadInput
+from provision.jobs.attached import command_argv
+from provision.lifecycle.target import Target
+from provision.lifecycle.working import on_workers, place_job
+from provision.spec.names import check_variable_name, parse_assignments
+from provision.ssh.fleet import Fleet
+
+
+class WithRemoteCommand(click.Command):
+    """What follows `--` goes to the callback as `words`, so that it is never taken for NAME."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        cut = args.index("--") if "--" in args else len(args)
+        try:
+            rest = super().parse_args(ctx, args[:cut])
+        except click.UsageError as error:
+            if cut < len(args):
+                raise
+            advice = f"a command goes after `--`: {ctx.command_path} NAME -- python train.py"
+            raise click.UsageError(f"{error.format_message()} ({advice})", ctx) from error
+        ctx.params["words"] = args[cut + 1 :]
+        return rest
+
+    def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
+        return [*super().collect_usage_pieces(ctx), "-- COMMAND..." if self.name == "run" else "[-- COMMAND...]"]
+
+
+def parse_variables(pairs: tuple[str, ...]) -> dict[str, str]:
+    return {check_variable_name(name): value for name, value in parse_assignments(pairs, "--var").items()}
+
+
+def one_worker(target: Target, worker: str) -> tuple[Fleet, int, dict[str, str]]:
+    """Connected, so that a changed address or host key has been dealt with before ssh takes over."""
+
+    def connect(fleet: Fleet) -> tuple[int, dict[str, str]]:
+        indexes, client = place_job(target, fleet, worker)
+        if len(indexes) != 1:
+            raise BadInput("a terminal is on one worker", hint="give one number to --worker, or use `tpuvm run`")
+        fleet.call(indexes[0], "state.ping")
+        return indexes[0], client
+
+    fleet, (index, client) = on_workers(target, connect)
+    return fleet, index, client
+
+
+def as_shell_line(words: list[str]) -> str:
+    return words[0] if len(words) == 1 else shlex.join(words)
+
+
+def in_workdir(words: list[str], variables: dict[str, str], folder: str) -> str:
+    """A shell line that runs the command as a job is run."""
+    settings = [f"tpuvm_set {name} {shlex.quote(value)}" for name, value in variables.items()]
+    steps = [
+        '. "$HOME/.tpuvm/activate.sh"',
+        *settings,
+        'ulimit -n "$(ulimit -Hn)"',
+        f'cd "$HOME"/{shlex.quote(folder)}',
+    ]
+    return " && ".join([*steps, f"exec -- {shlex.join(command_argv(words))}"])
+
+
+def become(argv: list[str]) -> NoReturn:
+    sys.stdout.flush()
+    os.execvp(argv[0], argv)

@@ -1,0 +1,56 @@
+from typing import Any
+
+import click
+
+from provision.cli.options import json_option, name_argument, next_command, with_target
+from provision.cli.printing import dollars, show, show_json, show_table
+from provision.events import name_duration
+from provision.lifecycle.target import Target
+
+
+@click.command("status", epilog="Example: tpuvm status lab")
+@name_argument
+@json_option
+@with_target()
+def command(target: Target, as_json: bool) -> None:
+    """Show one slice, its workers, and how their packages have drifted from what was installed."""
+    from provision.lifecycle.billing import name_price
+    from provision.lifecycle.status import status
+
+    one = status(target)
+    if as_json:
+        return show_json(one)
+    show(f"{target.title} is {one['state']}.")
+    so_far = f"; {dollars(one['cost_so_far'])} so far" if one["cost_so_far"] and not target.local else ""
+    rows = [
+        ("slice", f"{one['slices']} x " * (one["slices"] > 1) + f"{one['type']} ({one['tier']}) in {one['zone']}"),
+        ("runtime", one["runtime_version"]),
+        ("environment", one["env"]),
+        ("owner", one["owner"] if one["managed"] else "not made by tpuvm"),
+        ("age", name_duration(one["age_seconds"])),
+        ("cost", "free here; on Google " * target.local + name_price(one["hourly_price"]) + so_far),
+    ]
+    show_table(rows, indent="  ")
+    if one["workers"]:
+        show()
+        workers = [(w["index"], w["internal_ip"], w["external_ip"], _chips(w), _drift(w)) for w in one["workers"]]
+        show_table([("WORKER", "INTERNAL", "EXTERNAL", "CHIPS", "DRIFT"), *workers], indent="  ")
+    if any(any(worker.get("drift", {}).values()) for worker in one["workers"]):
+        show(f"\n`{next_command(target, 'up')} --rebuild` undoes the drift; `tpuvm image save` keeps it.")
+
+
+def _chips(worker: dict[str, Any]) -> str | None:
+    if "holders" not in worker:
+        return None
+    return ", ".join(f"{holder['command']} ({holder['pid']})" for holder in worker["holders"][:2]) or "free"
+
+
+def _drift(worker: dict[str, Any]) -> str | None:
+    if "drift" not in worker:
+        return None
+    if worker["env"] is None:
+        return "not set up"
+    return (
+        " ".join([*(f"+{p}" for p in worker["drift"]["added"]), *(f"-{p}" for p in worker["drift"]["removed"])])
+        or "none"
+    )

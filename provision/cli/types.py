@@ -1,0 +1,77 @@
+from typing import Any
+
+import click
+
+from provision.catalog.accelerators import AcceleratorType, all_types, chips, find_type, hardware_data
+from provision.catalog.environments import Environment, choose_environment, spell_environment
+from provision.catalog.runtimes import choose_runtime
+from provision.cli.options import json_option
+from provision.cli.printing import dollars, show, show_json, show_table
+from provision.errors import BadInput
+from provision.events import count
+
+
+@click.command("types", epilog="Example: tpuvm types v3-8")
+@click.argument("name", required=False, metavar="[TYPE]")
+@click.option("--env", default="base", metavar="ENV", help="Choose the runtime version for this environment.")
+@json_option
+def command(name: str | None, env: str, as_json: bool) -> None:
+    """List accelerator types, or say what to expect of one."""
+    env = spell_environment(env)
+    if name is None or name.lower() in chips():
+        listed = [t for t in all_types().values() if name is None or t.chip.name == name.lower()]
+        if as_json:
+            return show_json([_as_data(t, choose_environment(env, t)) for t in listed])
+        return _show_list(listed, everything=name is not None)
+    accelerator = find_type(name)
+    environment = choose_environment(env, accelerator)
+    if misfit := environment.misfit(accelerator):
+        raise BadInput(misfit, hint=f"--env {environment.name.partition('-')[0]} chooses one that suits")
+    if as_json:
+        return show_json(_as_data(accelerator, environment))
+    _show_one(accelerator, environment)
+
+
+def _as_data(accelerator: AcceleratorType, environment: Environment) -> dict[str, Any]:
+    return {
+        "type": accelerator.name,
+        "chips": accelerator.chips,
+        "workers": accelerator.workers,
+        "devices": accelerator.devices,
+        "runtime_version": choose_runtime(accelerator, environment),
+        "env": environment.name,
+        "topologies": accelerator.topologies(),
+        "zones": accelerator.zones,
+    }
+
+
+def _price(accelerator: AcceleratorType, tier: str) -> str | None:
+    return dollars(accelerator.hourly_price(accelerator.zones[0], tier))
+
+
+def _show_list(listed: list[AcceleratorType], everything: bool) -> None:
+    usual = [t for t in listed if everything or t.size.bit_count() == 1]
+    rows = [
+        (t.name, t.chips, t.workers, t.devices, t.topologies()[0], _price(t, "on-demand"), _price(t, "spot"))
+        for t in usual
+    ]
+    show_table([("TYPE", "CHIPS", "WORKERS", "DEVICES", "TOPOLOGY", "AN HOUR", "SPOT"), *rows])
+    more = " `tpuvm types v4` and `tpuvm types v5p` add the sizes in between." if usual != listed else ""
+    show(f"\nPrices are estimates, {hardware_data()['prices_dated']}.{more}")
+
+
+def _show_one(one: AcceleratorType, environment: Environment) -> None:
+    devices, each = count(one.devices, "device"), one.devices // one.workers
+    show(f"{one.name}: {count(one.chips, 'chip')} ({one.topologies()[0]}) on {count(one.workers, 'worker')}")
+    prices = f"{_price(one, 'on-demand') or 'unknown'} on demand, {_price(one, 'spot') or 'unknown'} spot"
+    rows = [
+        ("JAX", f"{devices}; {count(one.workers, 'process')}" + (f", one per worker with {each} each" * one.is_pod)),
+        ("torch_xla", f"world size {one.devices}; {count(one.chips, 'process')}, one per chip"
+         + (", each driving 2 devices" * (one.chip.devices_per_chip == 2))),
+        ("TensorFlow", f"{devices}; 1 process" + (" on worker 0, which drives the pod" * one.is_pod)),
+        ("memory", f"{one.chip.hbm_gib} GiB per device"),
+        ("runtime", f"{choose_runtime(one, environment)} (for {environment.name})"),
+        ("zones", ", ".join(one.zones)),
+        ("an hour", f"{prices} (estimate, {hardware_data()['prices_dated']})"),
+    ]  # fmt: skip
+    show_table(rows, indent="  ")

@@ -1,0 +1,135 @@
+from typing import TYPE_CHECKING
+
+import click
+
+from provision.cli.options import (
+    json_option,
+    name_argument,
+    next_command,
+    setting,
+    shared_option,
+    with_target,
+    yes_option,
+)
+from provision.cli.printing import say, show, show_json, show_table
+from provision.events import count
+from provision.lifecycle.target import Target
+from provision.spec.names import parse_assignments
+
+if TYPE_CHECKING:
+    from provision.lifecycle.up import Outcome
+
+
+def _pairs(context: click.Context, flag: click.Parameter, values: tuple[str, ...]) -> dict[str, str] | None:
+    pairs = [pair for value in values for pair in (value.split(",") if flag.opts == ["--labels"] else [value])]
+    return parse_assignments(pairs, flag.opts[0]) or None
+
+
+@click.command("up", epilog="Example: tpuvm up lab --type v5e-8 --env jax --spot --zone europe-west4-b")
+@name_argument
+@setting("--type", "--accelerator-type", metavar="TYPE", help="Accelerator type, such as v3-8.")
+@setting("--env", metavar="ENV", help="Environment, such as pt-2.x, jax or tf-2.x.")
+@setting("--image", metavar="IMAGE", help="Restore this image in place of installing.")
+@setting("--requirements", metavar="FILE", help="Your own requirements.txt or pyproject.toml.")
+@setting("--runtime-version", "--version", metavar="NAME", help="Google's system image.")
+@setting("--topology", metavar="SHAPE", help="The shape of the chips, such as 4x4x8.")
+@setting("--spot/--no-spot", help="Spot capacity.")
+@setting("--preemptible/--no-preemptible", help="Preemptible capacity.")
+@setting("--reserved/--no-reserved", help="Capacity from a reservation.")
+@setting("--queued/--no-queued", help="Ask through a queued resource.")
+@setting("--slices", metavar="N", help="Make a multislice group of N.")
+@setting("--wait", metavar="TIME", help="Keep trying for capacity this long, such as 6h.")
+@setting("--network", metavar="NAME", help="Network.")
+@setting("--subnetwork", metavar="NAME", help="Subnetwork.")
+@setting("--internal-ips/--no-internal-ips", help="No external addresses.")
+@setting("--tunnel-through-iap/--no-tunnel-through-iap", help="Connect through Identity-Aware Proxy.")
+@setting("--jump-host", metavar="HOST", help="Connect through this host.")
+@setting("--ssh-sources", multiple=True, metavar="RANGES", help="Who may connect with SSH.")
+@setting("--service-account", metavar="EMAIL", help="The workers' service account.")
+@setting("--scopes", multiple=True, metavar="SCOPES", help="Its OAuth scopes.")
+@setting("--labels", multiple=True, callback=_pairs, metavar="K=V,...", help="Labels for a new slice.")
+@setting("--tags", multiple=True, metavar="TAGS", help="Network tags for a new slice.")
+@setting(
+    "--var", key="variables", multiple=True, callback=_pairs, metavar="K=V", help="A variable for jobs and shells."
+)
+@setting("--workdir", metavar="FOLDER", help="The folder to sync.")
+@click.option("--dry-run", is_flag=True, help="Print what would change, and change nothing.")
+@click.option("--adopt", is_flag=True, help="Take over a slice that tpuvm did not make.")
+@click.option("--rebuild", is_flag=True, help="Install the environment afresh, dropping what was added by hand.")
+@click.option("--force", is_flag=True, help="Go on with a runtime version or environment that does not suit.")
+@shared_option
+@yes_option
+@json_option
+@with_target()
+def command(target: Target, as_json: bool, **options: bool) -> None:
+    """Create the slice, or bring it in line with the config, and prove that it works."""
+    from provision.lifecycle.intent import Options
+    from provision.lifecycle.up import up
+
+    outcome = up(target, Options(**options))
+    for line in outcome.report.lines() if outcome.report else ():
+        say(line, "Warning:", "yellow")
+    if as_json:
+        show_json(_as_data(target, outcome, options["dry_run"]))
+    elif options["dry_run"]:
+        _show_plan(target, outcome)
+    else:
+        _show_result(target, outcome)
+
+
+def _as_data(target: Target, outcome: "Outcome", dry_run: bool) -> dict[str, object]:
+    from provision.lifecycle.status import detail
+
+    intent, env = outcome.intent, outcome.intent.blueprint.lock.environment.name
+    planned = {
+        "name": target.name, "zone": outcome.zone, "type": intent.accelerator.name, "state": "MISSING",
+        "local": target.local, "runtime_version": intent.runtime_version, "env": env, "workers": [],
+    }  # fmt: skip
+    data = {**(detail(outcome.group, target.local, env) if outcome.group else planned), "changes": outcome.changes}
+    if dry_run:
+        return {**data, "variables": intent.job_variables()}
+    return {**data, "check": outcome.report.as_data() if outcome.report else None}
+
+
+def _show_plan(target: Target, outcome: "Outcome") -> None:
+    from provision.lifecycle.billing import name_price
+
+    intent = outcome.intent
+    show(f"For {target.title}, `up` would:" if outcome.changes else f"For {target.title}, `up` would change nothing.")
+    for change in outcome.changes:
+        show(f"  {change}")
+    if outcome.group is None:
+        price = intent.accelerator.hourly_price(outcome.zone, intent.spec.tier)
+        show(f"It would run {intent.runtime_version}, {name_price(price and price * intent.spec.slices)}.")
+
+
+def _show_result(target: Target, outcome: "Outcome") -> None:
+    from provision.lifecycle.billing import name_price
+
+    group, intent = outcome.group, outcome.intent
+    assert group
+    environment, devices = intent.blueprint.lock.environment, intent.accelerator.devices * group.count
+    hardware = f"{group.count} x " * (group.count > 1) + f"{group.first.type} ({group.first.tier}) in {group.zone}"
+    rows = [
+        ("slice", f"{hardware}: {count(len(group.workers), 'worker')}, {count(devices, 'device')}"),
+        ("environment", f"{environment.name}, Python {environment.python}, on {group.first.runtime_version}"),
+        (
+            "code",
+            f"~/{intent.tree.folder}" if intent.tree else "none: this is no git repository, and no workdir is set",
+        ),
+    ]
+    if outcome.report:
+        rows.append(("check", outcome.report.summary or "busy, not checked"))
+    if outcome.platform != "tpu":
+        rows.append(("devices", f"{outcome.platform.upper()} devices stand in for the TPU's"))
+    rows.append(("cost", "free here; on Google " * target.local + name_price(group.hourly_price)))
+    show(f"\n{target.title} is ready." + ("" if outcome.changes else " No changes."))
+    show_table(rows, indent="  ")
+    show("\nNext:")
+    steps = [
+        (f"{next_command(target, 'run')} -- python train.py", "run your code"),
+        (next_command(target, "sync"), "send your edits"),
+        (next_command(target, "ssh"), "open a shell"),
+        (next_command(target, "down"), "delete it" if target.local else "delete it, and end the bill"),
+    ]
+    show_table(steps, indent="  ")

@@ -1,0 +1,1 @@
+"""`up`, `down` and the rest of a slice's life: observe, plan, act."""

@@ -1,0 +1,98 @@
+"""The workers' half of `up`: code, layers and the check, each only where it is lacking."""
+
+from dataclasses import dataclass, field
+
+from provision.configure.applying import Applier, Stale, only
+from provision.configure.layers import ORDER, Blueprint
+from provision.doctor.check import check
+from provision.doctor.findings import Report
+from provision.errors import TpuvmError
+from provision.events import name_workers
+from provision.images import transfer as images
+from provision.lifecycle import imaging
+from provision.lifecycle.intent import Intent
+from provision.lifecycle.target import Target
+from provision.lifecycle.working import Seen, observe
+from provision.ssh.fleet import Fleet
+from provision.sync import transfer
+
+_WORDS = {
+    "system": "prepare the system",
+    "variables": "set variables",
+    "repos": "clone repos",
+    "setup": "run setup",
+    "playbooks": "run playbooks",
+}
+
+
+def planned_changes(intent: Intent, blueprint: Blueprint, seen: Seen) -> list[str]:
+    stale = {index: blueprint.stale_layers(worker) for index, worker in seen.items()}
+    environment = (
+        f"restore the image {intent.image.name}" if intent.image else f"install {blueprint.lock.environment.name}"
+    )
+    layers = [
+        f"{_WORDS.get(layer, environment)} on {name_workers(on)}" for layer in ORDER if (on := only(stale, layer))
+    ]
+    return [*transfer.plan(intent.tree, intent.secrets, seen).changes(), *layers]
+
+
+@dataclass
+class Furnisher:
+    target: Target
+    intent: Intent
+    blueprint: Blueprint
+    fleet: Fleet
+    changes: list[str] = field(default_factory=list)
+
+    def furnish(self, seen: Seen) -> Report | None:
+        """The check's report, or None if nothing called for one."""
+        intent, events = self.intent, self.target.events
+        self.changes += planned_changes(intent, self.blueprint, seen)
+        stale = only({index: self.blueprint.stale_layers(worker) for index, worker in seen.items()}, *ORDER)
+        homes = {index: worker["home"] for index, worker in seen.items()}
+        applier = Applier(self.fleet, self.blueprint, homes, list(intent.secrets.values()), events)
+        unchecked = self.changes or not all(worker["layers"].get("check") for worker in seen.values())
+        if not unchecked:
+            return None
+        applier.forget({index: stale.get(index, []) for index in seen})
+        if transfer.plan(intent.tree, intent.secrets, seen).changes():
+            with events.phase("Sync"):
+                transfer.send(self.fleet, intent.tree, intent.secrets, seen, events)
+        self._apply_roles(applier, only(stale, *ORDER[:-1]))
+        if lacking := only(stale, "playbooks"):
+            with events.phase("Playbooks"):
+                applier.apply_playbooks(list(lacking))
+        return self._check()
+
+    def _apply_roles(self, applier: Applier, stale: Stale) -> None:
+        intent, events = self.intent, self.target.events
+        building = list(only(stale, "environment"))
+        if building and intent.image:
+            with events.phase("Image"):
+                store = imaging.library_of(self.target).store
+                applier.images = images.unpack(self.fleet, building, store, intent.image, events)
+        elif building and intent.spec.image_store and not self.blueprint.rebuild:
+            cache = imaging.ImageCache(self.target, self.fleet, self.blueprint.lock)
+            unpacked = cache.unpack(building)
+            if unpacked:
+                applier.images = unpacked
+                self.changes.append("take the environment from its stored image")
+            elif unpacked is None:
+                # Saved before `setup` can add to it, so that the image is the lock and nothing else.
+                with events.phase("Configure"):
+                    applier.apply_roles(only(stale, *ORDER[: ORDER.index("setup")]))
+                if cache.save(building[0]):
+                    self.changes.append("save the environment as an image")
+                stale = only(stale, "setup")
+        if stale:
+            with events.phase("Configure"):
+                applier.apply_roles(stale)
+
+    def _check(self) -> Report:
+        with self.target.events.phase("Check"):
+            report = check(self.fleet, self.intent.accelerator, observe(self.fleet), list(self.intent.secrets.values()))
+            if not report.ok:
+                raise TpuvmError("\n".join(["the check failed:", *report.lines()]))
+        if report.summary:
+            self.fleet.each(lambda index: self.fleet.call(index, "state.stamp", layers={"check": "passed"}))
+        return report

@@ -1,0 +1,69 @@
+"""Which zone to try next, and when. Only what can succeed is tried again."""
+
+import random
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from provision.cloud.failures import CloudError, Kind
+from provision.events import Events, count, name_duration
+
+# How often a zone is tried within one round, by how it last failed. Other kinds end the hunt at once.
+_TRIES_IN_A_ROUND = {
+    Kind.STOCKOUT: 1, Kind.PREEMPTED: 2, Kind.INTERNAL: 3, Kind.RATE_LIMIT: 8, Kind.UNCERTAIN: 6, Kind.BUSY: 6,
+    Kind.EXISTS: 6, Kind.NOT_FOUND: 2,
+}  # fmt: skip
+_FINAL = (Kind.QUOTA, Kind.RESERVATION, Kind.CLOSED_ZONE, Kind.NO_TYPE, Kind.NO_TIER)
+_FIRST_REST, _LONGEST_REST = 2.0, 120.0
+
+
+@dataclass
+class Hunt:
+    zones: list[str]
+    seconds: float
+    events: Events
+    clock: Callable[[], float] = time.monotonic
+    sleep: Callable[[float], None] = time.sleep
+    failures: dict[str, CloudError] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self._deadline = self.clock() + self.seconds
+        self._round = list(self.zones)
+        self._tries = 0
+        self._rest = _FIRST_REST
+        self._attempts = dict.fromkeys(self.zones, 0)
+
+    @property
+    def remaining(self) -> float:
+        return max(0.0, self._deadline - self.clock())
+
+    def queue_share(self) -> float | None:
+        """How long a request may wait in this zone, so that the later zones get their turn."""
+        return max(1.0, self.remaining / len(self._round)) if self.seconds else None
+
+    def next_zone(self) -> str | None:
+        """None once nothing is left to try."""
+        if not self._round:
+            self._round = [zone for zone in self.zones if self.failures[zone].kind not in _FINAL]
+            if not self._round or not self.remaining:
+                return None
+            rest = min(self._rest * random.uniform(0.8, 1.2), self.remaining)
+            self.events.status("next round", f"in {name_duration(rest)}; giving up in {name_duration(self.remaining)}")
+            self.sleep(rest)
+            self._rest = min(self._rest * 2, _LONGEST_REST)
+        elif self._tries:
+            self.sleep(0.5 * 2 ** (self._tries - 1))  # eight tries outlast a limit by the minute
+        zone = self._round[0]
+        self._attempts[zone] += 1
+        self.events.status(zone, f"asking (try {self._attempts[zone]})")
+        return zone
+
+    def failed(self, zone: str, error: CloudError) -> None:
+        if error.kind not in (*_TRIES_IN_A_ROUND, *_FINAL):
+            raise error
+        self.failures[zone] = error
+        self.events.status(zone, f"{error.kind.value}, after {count(self._attempts[zone], 'attempt')}")
+        self._tries += 1
+        if self._tries >= _TRIES_IN_A_ROUND.get(error.kind, 1):
+            self._round.remove(zone)
+            self._tries = 0

@@ -1,0 +1,72 @@
+"""Images as `up` and `image` use them."""
+
+from dataclasses import dataclass
+
+from provision.cloud.credentials import find_caller
+from provision.environments.lockfile import Lock
+from provision.errors import BadInput, TpuvmError
+from provision.images import transfer
+from provision.images.library import AUTOMATIC, Image, Library, name_taken, open_store
+from provision.lifecycle.target import Target
+from provision.lifecycle.working import on_workers
+from provision.spec.names import parse_workers
+from provision.spec.secrets import available_secrets
+from provision.ssh.failures import Unreachable
+from provision.ssh.fleet import Fleet
+
+
+def library_of(target: Target) -> Library:
+    return Library(open_store(target.spec.image_store, lambda: find_caller().credentials))
+
+
+def save(target: Target, name: str, worker: str, force: bool) -> Image:
+    spec, library = target.spec, library_of(target)
+    if name.startswith(AUTOMATIC):
+        raise BadInput(f"names that start with {AUTOMATIC} are kept for environments fresh from their lock")
+    if library.has(name) and not force:
+        raise name_taken(name, library.store)
+    fleet, _ = on_workers(target, lambda fleet: fleet.call(parse_workers(worker, len(fleet.indexes))[0], "state.ping"))
+    notes = {"paths": spec.image_paths, "variables": spec.variables, "apt": spec.apt}
+    with target.events.phase("Image"):
+        index = parse_workers(worker, len(fleet.indexes))[0]
+        return transfer.save(fleet, index, library, name, notes, available_secrets(spec), target.events, force)
+
+
+@dataclass(frozen=True)
+class ImageCache:
+    """Images by their lock's digest. It only saves time, so when it fails `up` goes on without it."""
+
+    target: Target
+    fleet: Fleet
+    lock: Lock
+
+    @property
+    def _name(self) -> str:
+        return AUTOMATIC + self.lock.digest
+
+    def unpack(self, indexes: list[int]) -> dict[int, str] | None:
+        """Each worker's folder; nothing if the store failed; None if it works and has no such image."""
+        try:
+            library = library_of(self.target)
+            if not library.has(self._name):
+                return None
+            with self.target.events.phase("Image"):
+                return transfer.unpack(self.fleet, indexes, library.store, library.get(self._name), self.target.events)
+        except Unreachable:
+            raise
+        except TpuvmError as error:
+            self.target.events.warning(f"Installing from the lock, as its image cannot be used: {error.message}")
+            return {}
+
+    def save(self, index: int) -> bool:
+        notes: dict[str, object] = {"paths": [], "variables": {}, "apt": []}
+        secrets, events = available_secrets(self.target.spec), self.target.events
+        try:
+            with events.phase("Image"):
+                transfer.save(self.fleet, index, library_of(self.target), self._name, notes, secrets, events)
+        except Unreachable:
+            raise
+        except TpuvmError as error:
+            events.warning(f"No image was saved: {error.message}")
+            return False
+        return True

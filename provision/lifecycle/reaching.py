@@ -1,0 +1,111 @@
+"""Get through to a slice's workers. When SSH fails, ask the cloud why instead of just trying again."""
+
+import shlex
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from provision.errors import TpuvmError
+from provision.events import name_workers
+from provision.lifecycle import groups
+from provision.lifecycle.addressing import find_login, require_tunnel_tools, route_to
+from provision.lifecycle.groups import Group
+from provision.lifecycle.networking import Firewall
+from provision.lifecycle.orders import with_key
+from provision.lifecycle.target import Target
+from provision.ssh import routes
+from provision.ssh.failures import Cause, Unreachable
+from provision.ssh.fleet import Fleet
+from provision.waiting import polls
+
+T = TypeVar("T")
+
+
+class SliceLost(TpuvmError):
+    """The slice is no longer READY."""
+
+
+def require_ready(target: Target, group: Group | None) -> Group:
+    if group is None or group.state != "READY":
+        state = "is gone" if group is None else "was preempted" if group.state == "PREEMPTED" else f"is {group.state}"
+        raise SliceLost(f"{target.title} {state}", hint=f"`tpuvm up {target.name}` brings it back")
+    return group
+
+
+def reach(target: Target, group: Group, login: str, work: Callable[[Fleet], T], patience: float) -> tuple[Fleet, T]:
+    """Do `work`, which must be safe to repeat, waiting up to `patience` seconds for workers to boot."""
+    route, started = routes.load(target.name), time.monotonic()
+    failure: Unreachable | None = None
+    for _ in polls(patience, first=0.3):
+        fresh = route_to(target, group, login, route, ask=failure is not None)
+        if fresh != route or not routes.config_path(target.name).exists():
+            if route:
+                Fleet(target.name, route).close([i for i, host in enumerate(route.hosts) if host not in fresh.hosts])
+            routes.save(target.name, fresh)
+        elif failure:
+            _raise_if_hopeless(target, group, fresh, failure, time.monotonic() - started)
+        route = fresh
+        fleet = Fleet(target.name, route)
+        try:
+            return fleet, work(fleet)
+        except Unreachable as error:
+            failure = error
+            fleet.close(error.causes)
+            for index, cause in error.causes.items():
+                target.events.worker(index, f"waiting: it {cause.value}")
+            group = require_ready(target, groups.refresh(target, group))
+    assert failure and route
+    _raise_if_hopeless(target, group, route, failure, float("inf"))
+    raise _explain(target, group, login, failure)
+
+
+def _raise_if_hopeless(target: Target, group: Group, route: routes.Route, failure: Unreachable, waited: float) -> None:
+    changed = [index for index, cause in failure.causes.items() if cause is Cause.HOST_KEY]
+    if changed and waited > min(30, target.spec.boot_timeout / 5):  # a wiped worker publishes its new key late
+        host = route.hosts[changed[0]]
+        forget = shlex.join(["ssh-keygen", "-R", host.machine, "-f", str(routes.known_hosts_path(target.name))])
+        raise TpuvmError(
+            f"{name_workers(changed)} of {target.title} showed a host key that Google does not confirm, "
+            "so nothing was sent to it",
+            hint="someone may be in between; try from another network, or recreate the slice"
+            + ("" if host.key else f". If you know that the worker was wiped: {forget}"),
+        )
+    stuck = {Cause.SILENT, Cause.DROPPED} & set(failure.causes.values())
+    if stuck and (error := Firewall(target).shut_out(group)):
+        raise error
+    # From inside the network, a worker that is still booting is silent too.
+    if stuck and not group.first.external_ips and not route.tunnel and waited > target.spec.boot_timeout / 5:
+        raise TpuvmError(
+            f"{target.title} has no external address, and its internal ones cannot be reached from here",
+            hint=f"tpuvm up {target.name} --tunnel-through-iap, or --jump-host HOST",
+        )
+
+
+def _explain(target: Target, group: Group, login: str, failure: Unreachable) -> TpuvmError:
+    causes = set(failure.causes.values())
+    if Cause.KEY_REFUSED in causes:
+        has_key = with_key(group.first.metadata, login) == group.first.metadata
+        hint = (
+            "if your organisation enforces OS Login, set `metadata: {enable-oslogin: TRUE}` and ask for "
+            "roles/compute.osAdminLogin"
+            if has_key
+            else f"`tpuvm up {target.name}` adds your key"
+        )
+        return TpuvmError(f"{failure.message} (login {login})", hint=hint)
+    said = (next(iter(failure.complaints.values())).splitlines() or ["nothing"])[0]
+    if any(one.in_maintenance for one in group.slices):
+        return TpuvmError(f"{failure.message}: Google is doing maintenance on it", hint="try again in a few minutes")
+    sources = ", ".join(target.spec.ssh_sources)
+    hint = (
+        f"check that your address is within ssh_sources ({sources})"
+        if sources
+        else "check that your network lets SSH out"
+    )
+    return TpuvmError(f"{failure.message}, though the slice is READY. ssh said: {said}", hint=hint)
+
+
+def reach_again(target: Target, work: Callable[[Fleet], T]) -> tuple[Fleet, T]:
+    require_tunnel_tools(target)
+    group = require_ready(target, groups.require(target))
+    login = find_login(target, group.first.metadata, register=False).name
+    return reach(target, group, login, work, min(10.0, target.spec.boot_timeout))

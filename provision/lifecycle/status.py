@@ -1,0 +1,74 @@
+"""`ls` and `status`: slices as plain data."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+from provision.errors import TpuvmError
+from provision.lifecycle import groups
+from provision.lifecycle.groups import Group
+from provision.lifecycle.target import Target
+from provision.lifecycle.working import Seen, observe, on_workers
+
+
+def summary(group: Group, local: bool) -> dict[str, Any]:
+    """The cost so far takes the slice to have run since it was made; Google does not say when it was stopped."""
+    now, price = datetime.now(UTC), group.hourly_price
+    hours = (now - (group.first.created or now)).total_seconds() / 3600
+    return {
+        "name": group.name,
+        "zone": group.zone,
+        "type": group.first.type,
+        "state": group.state,
+        "managed": group.managed,
+        "local": local,
+        "owner": group.owner,
+        "tier": group.first.tier,
+        "slices": group.count,
+        "queued": group.request is not None,
+        "age_seconds": max(0, round((now - group.created).total_seconds())),
+        "hourly_price": price,
+        "cost_so_far": round(price * max(hours, 0), 2) if price and group.billed else None,
+    }
+
+
+def detail(group: Group, local: bool, env: str | None) -> dict[str, Any]:
+    workers = [(number, worker) for number, one in enumerate(group.slices) for worker in one.workers]
+    return {
+        **summary(group, local),
+        "runtime_version": group.first.runtime_version,
+        "env": env,
+        "workers": [
+            {"index": index, "slice": number, "internal_ip": worker.internal_ip, "external_ip": worker.external_ip}
+            for index, (number, worker) in enumerate(workers)
+        ],
+    }
+
+
+def list_slices(target: Target) -> list[dict[str, Any]]:
+    inventory = target.cloud.tpu.inventory()
+    if inventory.unreachable:
+        target.events.warning(
+            f"Google cannot list {', '.join(inventory.unreachable)} just now; slices there are missing."
+        )
+    found = [group for group in groups.groups_in(inventory) if group.zone in (target.given_zones or [group.zone])]
+    return [summary(group, target.local) for group in found]
+
+
+def status(target: Target) -> dict[str, Any]:
+    """What only the workers know is left out if they cannot be reached."""
+    group = groups.require(target)
+    seen: Seen = {}
+    if group.state == "READY" and target.binding and target.binding.zone == group.zone:
+        try:
+            seen = on_workers(target, observe)[1]
+        except TpuvmError as error:
+            target.events.warning(f"The workers cannot be asked what they have: {error.message}")
+    names = [worker["environment"]["definition"]["name"] for worker in seen.values() if worker["environment"]]
+    data = detail(group, target.local, next(iter(names), None))
+    for worker in data["workers"]:
+        if facts := seen.get(worker["index"]):
+            installed = facts["environment"]
+            worker["env"] = installed and installed["definition"]["name"]
+            worker["drift"] = {key: installed[key] if installed else [] for key in ("added", "removed")}
+            worker["holders"] = facts["holders"]
+    return data

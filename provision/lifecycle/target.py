@@ -1,0 +1,121 @@
+"""What a command is about: a name, its config, and the cloud and project that it is bound to."""
+
+import contextlib
+import dataclasses
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from provision.cloud.client import Cloud
+from provision.errors import BadInput
+from provision.events import Events
+from provision.spec import locating, names
+from provision.spec.locating import Config
+from provision.state import bindings, home
+from provision.state.bindings import Binding
+
+if TYPE_CHECKING:
+    from provision.spec.model import Spec
+
+_NEVER_REMEMBERED = ("name", "project", "wait", "workdir")
+
+
+@dataclass
+class Target:
+    name: str
+    local: bool
+    named: bool = True  # the name was on the command line
+    flags: dict[str, Any] = field(default_factory=dict)
+    config: Config | None = None
+    binding: Binding | None = None  # only one that is for this cloud and project
+    displaced: Binding | None = None  # one that is not
+    events: Events = field(default_factory=Events)
+
+    @classmethod
+    def locate(
+        cls, name: str | None, config: Path | None, flags: dict[str, Any], local: bool, events: Events
+    ) -> "Target":
+        found = locating.find_config(config)
+        chosen = locating.choose_name(name, found)
+        binding = None
+        with contextlib.suppress(BadInput):  # reported later, with the other faults
+            binding = bindings.load(names.check_name(chosen))
+        project = flags.get("project", "").lower()
+        if binding is None or (local and not binding.local) or project not in ("", binding.project):
+            return cls(chosen, local, name is not None, flags, found, None, binding, events)
+        if found is None and binding.config and Path(binding.config).exists():
+            found = Config.read(Path(binding.config))
+        return cls(chosen, binding.local, name is not None, flags, found, binding, None, events)
+
+    def _remembered(self) -> dict[str, Any]:
+        remembered = dict(self.binding.flags) if self.binding else {}
+        if "env" in self.flags or "requirements" in self.flags:
+            remembered.pop("image", None)
+        if "type" in self.flags:
+            remembered = {key: value for key, value in remembered.items() if key not in ("topology", "runtime_version")}
+        return remembered
+
+    def load_spec(self, cross_check: "Callable[[Spec], list[str]]" = lambda spec: []) -> "Spec":
+        from provision.spec.loading import Sources, load
+
+        sources = Sources({**self.flags, "name": self.name}, self.config, home.user_config(), self._remembered())
+        spec = load(sources, lambda spec: cross_check(self._completed(spec)))
+        self.__dict__["spec"] = self._completed(spec)
+        return self.spec
+
+    def _completed(self, spec: "Spec") -> "Spec":
+        workdir = spec.workdir or locating.git_root(self.config.path.parent if self.config else Path.cwd())
+        if workdir is None and self.binding and self.binding.workdir:
+            workdir = Path(self.binding.workdir)
+        return spec.replace(workdir=workdir, project=self.binding.project if self.binding else spec.project)
+
+    @functools.cached_property
+    def spec(self) -> "Spec":
+        return self.load_spec()
+
+    @functools.cached_property
+    def cloud(self) -> Cloud:
+        return Cloud(self.spec.project)
+
+    @property
+    def title(self) -> str:
+        return f"{self.name!r} (local)" if self.local else repr(self.name)
+
+    @property
+    def lock_path(self) -> Path:
+        return self.config.path.with_name("tpuvm.lock") if self.config else home.path("slices", self.name, "tpuvm.lock")
+
+    @property
+    def given_zones(self) -> list[str]:
+        """Those on this command line."""
+        return self.spec.zones if "zones" in self.flags else []
+
+    def bind(self, zone: str, **changes: Any) -> None:
+        """Remember where to look. Done before a slice is asked for, since we may die during the call."""
+        from provision.spec.loading import storable
+        from provision.spec.model import TIERS
+
+        keys = {*self._remembered(), *self.flags}
+        keys |= set(TIERS) if keys & set(TIERS) else set()
+        flags = {
+            **self._remembered(),
+            **storable(self.spec, [key for key in keys if key in self.flags or key in TIERS]),
+        }
+        if "variables" in self.flags:  # without those that came from the config
+            flags["variables"] = {**self._remembered().get("variables", {}), **self.flags["variables"]}
+        if "labels" in self.flags:
+            flags["labels"] = self.flags["labels"]
+        binding = Binding(
+            name=self.name,
+            local=self.local,
+            project=self.cloud.project,
+            zone=zone,
+            config=str(self.config.path) if self.config else None,
+            workdir=str(self.spec.workdir) if self.spec.workdir else None,
+            flags={key: value for key, value in flags.items() if key not in _NEVER_REMEMBERED},
+            client_variables=self.binding.client_variables if self.binding else None,
+        )
+        self.binding = dataclasses.replace(binding, **changes)
+        bindings.save(self.binding)

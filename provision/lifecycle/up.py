@@ -1,0 +1,218 @@
+"""`up`: make the slice what the spec says, from any state."""
+
+import dataclasses
+import functools
+from dataclasses import dataclass
+
+from provision.cloud.model import Order
+from provision.doctor.findings import Report
+from provision.errors import BadInput, Interrupted, TpuvmError
+from provision.lifecycle import addressing, billing, groups, intent, orders, plan
+from provision.lifecycle.acquiring import Acquirer
+from provision.lifecycle.furnishing import Furnisher, planned_changes
+from provision.lifecycle.groups import Group
+from provision.lifecycle.identity import Identity, owner_of
+from provision.lifecycle.intent import Intent, Options
+from provision.lifecycle.networking import Firewall, needs_of
+from provision.lifecycle.orders import Wanted
+from provision.lifecycle.plan import Step
+from provision.lifecycle.reaching import SliceLost, reach, require_ready
+from provision.lifecycle.rules import Needs
+from provision.lifecycle.target import Target
+from provision.lifecycle.working import Seen, observe
+from provision.ssh.failures import Unreachable
+from provision.ssh.fleet import Fleet
+from provision.state import keys, locks
+from provision.sync.tree import scan
+
+_MOST_LOSSES = 3
+
+
+@dataclass(frozen=True)
+class Outcome:
+    intent: Intent
+    zone: str
+    group: Group | None  # none only in a dry run
+    changes: list[str]
+    report: Report | None = None
+    platform: str = "tpu"
+
+
+def up(target: Target, options: Options) -> Outcome:
+    spec = intent.load_spec(target, options)
+    keys.require_openssh()
+    addressing.require_tunnel_tools(target)
+    addressing.ssh_port()
+    project = target.cloud.project
+    if (old := target.displaced) and not old.local and not options.dry_run:
+        target.events.warning(
+            f"{target.name!r} was bound to the project {old.project}. If it still runs there, it is billed until "
+            f"`tpuvm down {target.name} --project {old.project}`."
+        )
+    with locks.holding(target.name, "up", target.events):
+        settled = intent.settle(target, spec, options) if spec.type else None  # all that needs no cloud comes first
+        if not target.local:
+            caller = target.cloud.caller
+            target.events.notice(f"Project {project}, as {caller.account or 'an unnamed account'} ({caller.source}).")
+        zones = [*spec.zones, *([target.binding.zone] if target.binding else [])]
+        group = groups.choose(target, groups.namesakes(target, target.cloud.tpu.inventory(), zones or None))
+        run = _Up(target, options, settled or intent.settle(target, intent.inherit(spec, group), options), group)
+        run.prepare()
+        return run.rehearse() if options.dry_run else run.perform()
+
+
+class _Up:
+    def __init__(self, target: Target, options: Options, settled: Intent, group: Group | None) -> None:
+        self.target, self.options, self.intent, self.group = target, options, settled, group
+        self.firewall = Firewall(target, may_outrank=options.yes)
+        self.changes: list[str] = []
+        self._metadata = group.first.metadata if group and plan.will_last(group) else settled.spec.metadata
+        self.login = addressing.find_login(target, self._metadata, register=False)
+
+    @property
+    def wanted(self) -> Wanted:
+        return Wanted(self.intent.spec, self.intent.accelerator, self.intent.runtime_version, self.login.name)
+
+    @functools.cached_property
+    def _prepared(self) -> list[tuple[Order, Needs]]:
+        return orders.prepare(self.target, self.wanted)
+
+    def _vet(self, group: Group) -> None:
+        target, options = self.target, self.options
+        if group.managed or not options.adopt:
+            groups.claim(target, group, "up", options.shared)
+        if not plan.will_last(group):
+            return
+        if target.given_zones and group.zone not in target.given_zones:
+            reasons = [f"it is in {group.zone}, not in {', '.join(target.given_zones)}"]
+        else:
+            reasons = plan.differences(self.wanted, self.intent.blueprint.lock.environment, group, options.force)
+        if reasons:
+            raise BadInput(
+                f"{target.title} exists and differs in what cannot be changed: {'; '.join(reasons)}",
+                hint=f"to replace it and lose its disk: `tpuvm down {target.name}`, then `up`; or use another name",
+            )
+
+    def prepare(self) -> None:
+        """The last refusals that cost nothing."""
+        target, group, spec = self.target, self.group, self.intent.spec
+        if group:
+            self._vet(group)
+        if group and plan.will_last(group):
+            self._note_lasting_differences(group)
+            if lacking := orders.check_disks(target, self.wanted, group.zone):
+                raise BadInput(f"there is no disk {lacking} in {group.zone}, where {target.title} is")
+            if group.state == "STOPPED" and orders.outside_grant(spec, self.wanted.accelerator, [group.zone]):
+                raise BadInput(orders.grant_fault(spec, self.wanted.accelerator, [group.zone]))
+            return
+        first, needs = self._prepared[0]
+        if self.options.dry_run:
+            return
+        if not (spec.zones or spec.allow or target.local or self.options.yes):
+            price = first.accelerator.hourly_price(first.zone, first.tier)
+            zones = ", then ".join(order.zone for order, _ in self._prepared)
+            guess = (
+                f"no zone is set, so {first.tier} {first.accelerator.name} would be tried in {zones}, "
+                f"{billing.name_price(price and price * first.count)}. A free grant may not cover that"
+            )
+            if not target.events.confirm(f"N{guess[1:]}. Go on?"):
+                raise BadInput(guess, hint=f"give --zone {first.zone}, or accept with --yes")
+        self.firewall.approve(self.firewall.plan(needs))
+
+    def _note_lasting_differences(self, group: Group) -> None:
+        spec, found, events = self.intent.spec, group.first, self.target.events
+        if spec.tier not in ("on-demand", found.tier):
+            events.warning(f"{self.target.title} is {found.tier}, not {spec.tier}; only a new slice can change that.")
+        if spec.network != "default" and not found.network.endswith(spec.network.rpartition("/global")[2]):
+            events.warning(f"{self.target.title} is on {found.network}; only a new slice can change that.")
+        others = [line for line in found.metadata.get("ssh-keys", "").splitlines() if keys.public_key() not in line]
+        if group.owner not in (None, owner_of(self.target)) and any(
+            k.startswith(f"{self.login.name}:") for k in others
+        ):
+            events.warning(f"Someone else logs in as {self.login.name} too, and shares its secrets. Set ssh_user.")
+
+    def _early_changes(self) -> list[str]:
+        settled = self.intent.settled
+        changes = [f"write {settled.path.name}"] if settled and settled.changed else []
+        return changes + (["add your SSH key to OS Login"] if self.login.key_was_missing else [])
+
+    def rehearse(self) -> Outcome:
+        target, group, wanted = self.target, self.group, self.wanted
+        changes, step = self._early_changes(), plan.next_step(group)
+        seen: Seen = {index: {} for index in range(wanted.accelerator.workers * wanted.spec.slices)}
+        if group is None or not plan.will_last(group):
+            zones = [order.zone for order, _ in self._prepared]
+            changes += [f"delete {group.name}, which is {group.state}"] if group else []
+            changes += [wanted.describe(zones), *self.firewall.plan(self._prepared[0][1]).changes()]
+            return Outcome(
+                self.intent, zones[0], None, changes + planned_changes(self.intent, self.intent.blueprint, seen)
+            )
+        changes += {Step.START: [f"start {group.name}"], Step.WAIT: [f"wait, as it is {group.state}"]}.get(step, [])
+        identity = Identity(target.cloud.project, group.zone, group.name, owner_of(target))
+        for one in group.slices:
+            amendments = plan.amendments(wanted, identity, one, not self.login.through_os_login)
+            changes += [words for words, _ in amendments.values()]
+        changes += self.firewall.plan(needs_of(target, group)).changes()
+        if changes in ([], ["write tpuvm.lock"]) and not target.displaced:
+            seen = self._reach(group, patience=10)[1]
+        return Outcome(
+            self.intent, group.zone, group, changes + planned_changes(self.intent, self.intent.for_group(group), seen)
+        )
+
+    def perform(self) -> Outcome:
+        self.changes += self._early_changes()
+        if self.intent.settled and self.intent.settled.changed:
+            self.intent.settled.write()
+            if tree := self.intent.tree:  # the lock may be among the files
+                self.intent = dataclasses.replace(self.intent, tree=scan(tree.root, self.intent.spec.env_file))
+        if self.login.key_was_missing:
+            self.login = addressing.find_login(self.target, self._metadata, register=True)
+        try:
+            for _ in range(_MOST_LOSSES - 1):
+                try:
+                    return self._converge()
+                except SliceLost as loss:
+                    self.target.events.warning(f"{loss.message} while it was being set up; starting over.")
+                    self.group = groups.find(self.target)
+            return self._converge()
+        except KeyboardInterrupt:
+            raise self._with_what_is_left(Interrupted("interrupted")) from None
+        except TpuvmError as error:
+            raise self._with_what_is_left(error) from error.__cause__
+
+    def _with_what_is_left(self, error: TpuvmError) -> TpuvmError:
+        """The slice is kept: capacity is scarce, and the next `up` resumes."""
+        error.left, exists = billing.what_is_left(self.target)
+        if exists:
+            onward = f"`tpuvm up {self.target.name}` resumes; `tpuvm down {self.target.name}` deletes it"
+            error.hint = f"{error.hint}\n{onward}".strip()
+            error.exit_code = 1 if error.exit_code == 2 and self.changes else error.exit_code
+        return error
+
+    def _reach(self, group: Group, patience: float) -> tuple[Fleet, Seen]:
+        folder = self.intent.tree.folder if self.intent.tree else None
+        return reach(self.target, group, self.login.name, lambda fleet: observe(fleet, folder), patience)
+
+    def _converge(self) -> Outcome:
+        target, events = self.target, self.target.events
+        if self.group:
+            target.bind(self.group.zone)
+        with events.phase("Slice"):
+            acquirer = Acquirer(
+                target, self.wanted, lambda: [order for order, _ in self._prepared], self._vet,
+                not self.login.through_os_login, self.changes,
+            )  # fmt: skip
+            group = acquirer.acquire(self.group)
+        target.bind(group.zone, client_variables=self.intent.client_variables(group.first.name))
+        with events.phase("Firewall"):
+            self.changes += self.firewall.apply(self.firewall.plan(needs_of(target, group)))
+        with events.phase("SSH"):
+            fleet, seen = self._reach(group, self.intent.spec.boot_timeout)
+        try:
+            report = Furnisher(target, self.intent, self.intent.for_group(group), fleet, self.changes).furnish(seen)
+        except TpuvmError as error:
+            require_ready(target, groups.refresh(target, group))  # a preemption looks like any failure over SSH
+            if isinstance(error, Unreachable):
+                fleet.close(error.causes)
+            raise
+        return Outcome(self.intent, group.zone, group, self.changes, report, seen[0]["platform"])

@@ -1,0 +1,121 @@
+"""Commands on a slice that is up. With a known route they need no cloud until something fails."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from provision.doctor.check import check as run_check
+from provision.doctor.check import client_variables
+from provision.doctor.findings import Report
+from provision.errors import BadInput, TpuvmError
+from provision.events import name_workers
+from provision.jobs.attached import Job, Launch
+from provision.lifecycle.target import Target
+from provision.spec import names
+from provision.ssh import routes
+from provision.ssh.failures import Unreachable
+from provision.ssh.fleet import Fleet
+from provision.state import bindings
+from provision.sync import transfer
+from provision.sync.transfer import Synced
+
+T = TypeVar("T")
+Seen = dict[int, dict[str, Any]]
+
+
+def on_workers(target: Target, work: Callable[[Fleet], T]) -> tuple[Fleet, T]:
+    """`work` must be safe to repeat."""
+    names.check_name(target.name)
+    if target.displaced:  # the route that we know is another slice's
+        where = "the local cloud" if target.displaced.local else target.displaced.project
+        raise BadInput(
+            f"{target.name!r} is bound to {where}", hint="drop --local and --project, or run `tpuvm up` with them"
+        )
+    elsewhere = target.binding is None or ("zones" in target.flags and target.binding.zone not in target.given_zones)
+    if not elsewhere and (route := routes.load(target.name)):
+        fleet = Fleet(target.name, route)
+        try:
+            return fleet, work(fleet)
+        except Unreachable as error:
+            fleet.close(error.causes)
+    from provision.lifecycle.reaching import reach_again
+
+    return reach_again(target, work)
+
+
+def observe(fleet: Fleet, folder: str | None = None) -> Seen:
+    return fleet.each(lambda index: fleet.call(index, "state.observe", folder=folder))
+
+
+def sync(target: Target) -> Synced:
+    from provision.spec.secrets import read_secrets, secret_faults
+    from provision.sync.tree import scan
+
+    spec = target.load_spec(secret_faults)
+    secrets = read_secrets(spec)
+    tree = scan(spec.workdir, spec.env_file) if spec.workdir else None
+    with target.events.phase("Sync"):
+        _, synced = on_workers(
+            target,
+            lambda fleet: transfer.send(
+                fleet, tree, secrets, observe(fleet, tree.folder if tree else None), target.events
+            ),
+        )
+    if target.binding and spec.workdir and target.binding.workdir != str(spec.workdir):
+        bindings.save(dataclasses.replace(target.binding, workdir=str(spec.workdir)))
+    return synced
+
+
+def place_job(target: Target, fleet: Fleet, workers: str | None) -> tuple[list[int], dict[str, str]]:
+    """Where a command runs, and what a TensorFlow pod's one client gets besides."""
+    client = target.binding.client_variables if target.binding else None
+    if client is None:
+        installed = fleet.call(0, "state.observe")["environment"] or {"definition": {}}
+        client = client_variables(installed["definition"], fleet.route.hosts[0].node)
+    indexes = names.parse_workers(workers or ("0" if client else "all"), len(fleet.indexes))
+    return indexes, client if indexes == [0] else {}
+
+
+def warn_if_partial(target: Target, fleet: Fleet, indexes: list[int]) -> None:
+    if indexes != fleet.indexes and not place_job(target, fleet, None)[1]:
+        target.events.warning(
+            f"Running on {name_workers(indexes)} of {len(fleet.indexes)}: "
+            "a framework that opens the TPU will wait for the others."
+        )
+
+
+def launch(target: Target, job: Job, workers: str | None) -> tuple[Fleet, Launch]:
+    def ready(fleet: Fleet) -> Launch:
+        indexes, client = place_job(target, fleet, workers)
+        warn_if_partial(target, fleet, indexes)
+        return Launch(fleet, indexes, dataclasses.replace(job, variables={**client, **job.variables}))
+
+    return on_workers(target, ready)
+
+
+def fate(target: Target, silent: list[int]) -> str:
+    """What has become of workers that stopped answering in the middle of a job."""
+    from provision.lifecycle import groups, reaching
+
+    try:
+        reaching.require_ready(target, groups.find(target))
+    except reaching.SliceLost as loss:
+        return f"{loss.message}; {loss.hint}"
+    except TpuvmError:
+        pass  # our own network is down, most likely
+    return f"the command may still be running on {name_workers(silent)}, until it notices that the line is dead"
+
+
+def check(target: Target, deadline: float) -> Report:
+    from provision.lifecycle import groups, reaching
+    from provision.spec.secrets import available_secrets
+
+    group = reaching.require_ready(target, groups.require(target))
+    if group.accelerator is None:
+        raise TpuvmError(f"the catalog does not know the type {group.first.type}", hint="upgrade tpuvm")
+    with target.events.phase("Check"):
+        fleet, seen = on_workers(target, observe)
+        report = run_check(fleet, group.accelerator, seen, list(available_secrets(target.spec).values()), deadline)
+        if not report.ok:  # so that the next `up` does not take it for working
+            fleet.each(lambda index: fleet.call(index, "state.stamp", layers={"check": None}))
+    return report

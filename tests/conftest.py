@@ -1,0 +1,75 @@
+import os
+import re
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from tests.support.lab import REPOSITORY, Lab, User
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+NOWHERE = "127.0.0.1:9"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def sealed_off(tmp_path_factory):
+    """No test sees this machine's credentials or settings, and nothing looks for a metadata server."""
+    scratch = tmp_path_factory.mktemp("user")
+    with pytest.MonkeyPatch.context() as patch:
+        for name in list(os.environ):
+            if re.match(r"TPUVM_|CLOUDSDK_(?!CORE_CUSTOM_CA|PYTHON)|GOOGLE_|AWS_(?!CA_)|SSH_|STORAGE_EMULATOR", name):
+                patch.delenv(name)
+        patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+        for name, value in {
+            **{f"GCE_METADATA_{part}": NOWHERE for part in ("HOST", "IP", "ROOT")},
+            **{f"CLOUDSDK_API_ENDPOINT_OVERRIDES_{api}": f"http://{NOWHERE}/" for api in ("TPU", "COMPUTE", "OSLOGIN")},
+            "AWS_EC2_METADATA_DISABLED": "true",
+            "CLOUDSDK_CONFIG": scratch / "gcloud",
+            "CLOUDSDK_CORE_CHECK_GCE_METADATA": "false",
+            "CLOUDSDK_CORE_DISABLE_USAGE_REPORTING": "true",
+            "CLOUDSDK_COMPONENT_MANAGER_DISABLE_UPDATE_CHECK": "true",
+            "TPUVM_HOME": scratch / "tpuvm",
+        }.items():
+            patch.setenv(name, str(value))
+        yield
+
+
+@pytest.fixture(scope="session")
+def uv_cache():
+    return Path(os.environ.get("UV_CACHE_DIR") or REPOSITORY / ".cache/uv")
+
+
+@pytest.fixture
+def scratch():
+    """Removed at once, unlike tmp_path: environments are large."""
+    with tempfile.TemporaryDirectory(prefix="tpuvm-test-") as folder:
+        yield Path(folder)
+
+
+@pytest.fixture
+def user(scratch):
+    return User(scratch)
+
+
+@pytest.fixture
+def lab(scratch, uv_cache):
+    lab = Lab(scratch, uv_cache)
+    yield lab
+    lab.close()
+
+
+@pytest.fixture(scope="module")
+def pod(uv_cache):
+    """A v3-32 that is up, for the tests of one module to share. They carry its xdist group."""
+    with tempfile.TemporaryDirectory(prefix="tpuvm-test-") as folder:
+        lab = Lab(folder, uv_cache)
+        try:
+            lab.configure(type="v3-32")
+            lab.write("train.py", "print('trained')\n")
+            lab.up()
+            yield lab
+        finally:
+            lab.close()

@@ -1,0 +1,161 @@
+"""A user with a project, a home of their own and a local cloud, who types tpuvm commands."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import yaml
+
+from provision.localcloud import control
+
+REPOSITORY = Path(__file__).resolve().parents[2]
+PROJECT = control.PROJECT
+ZONE = "europe-west4-a"
+TPUVM = [sys.executable, "-m", "provision"]
+
+
+def wait_until(condition, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.05)
+    return result
+
+
+def git(folder, *arguments):
+    identity = ["-c", "user.name=test", "-c", "user.email=test@example.org", "-c", "protocol.file.allow=always"]
+    command = ["git", *identity, *map(str, arguments)]
+    return subprocess.run(command, cwd=folder, check=True, capture_output=True, text=True).stdout.strip()
+
+
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
+@dataclass
+class Result:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+class User:
+    def __init__(self, folder, **variables):
+        self.folder = Path(folder)
+        self.home = self.folder / "tpuvm home with spaces and a name that is far too long for a socket"
+        self.project = self.folder / "project"
+        self.project.mkdir(parents=True)
+        git(self.project, "init", "-q")
+        self.variables = {"TPUVM_HOME": str(self.home), "TPUVM_OWNER": "ada", "TPUVM_SSH_USER": "ada", **variables}
+
+    def environment(self, **variables):
+        return {name: value for name, value in {**os.environ, **self.variables, **variables}.items() if value}
+
+    def start(self, *arguments, cwd=None, env=None, **options):
+        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
+        command = [*TPUVM, *map(str, arguments)]
+        return subprocess.Popen(command, cwd=cwd or self.project, env=self.environment(**env or {}), text=True, **pipes)
+
+    def __call__(self, *arguments, code=0, timeout=500, **options):
+        process = self.start(*arguments, **options)
+        try:
+            out, err = process.communicate(timeout=timeout)
+        finally:
+            process.kill()
+        crash = self.home / "crash.log"
+        assert "Traceback" not in err and not crash.exists(), crash.read_text() if crash.exists() else err
+        assert code in (None, process.returncode), f"exit {process.returncode}\n{out}\n{err}"
+        return Result(process.returncode, out, err)
+
+    def write(self, name, content):
+        path = self.project / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return path
+
+    def configure(self, **settings):
+        self.write("tpuvm.yaml", yaml.safe_dump({"name": "lab", "type": "v3-8", **settings}))
+
+    def sh(self, line, *options, **keywords):
+        """Each worker's standard output."""
+        return [worker["stdout"].strip() for worker in self("run", *options, "--json", "--", line, **keywords).json]
+
+
+class Lab(User):
+    def __init__(self, folder, cache=""):
+        super().__init__(folder)
+        self.cloud = control.start(self.home / "local")
+        self.worker_variables = {"UV_CACHE_DIR": str(cache)}
+        self.conditions(pace=0.05, worker_variables=self.worker_variables)
+
+    def close(self):
+        self("local", "stop")
+
+    def colleague(self, name):
+        """Someone on another machine, to whom this cloud is Google."""
+        return User(self.folder / name, **self.cloud.settings(), TPUVM_OWNER=name, TPUVM_SSH_USER=name)
+
+    def up(self, *arguments, **options):
+        return self("up", "--local", *arguments, **options)
+
+    def conditions(self, **conditions):
+        self.cloud.steer("conditions", **conditions)
+
+    def workers_get(self, **variables):
+        """For workers made from now on. An empty value removes a variable."""
+        self.worker_variables.update(variables)
+        self.conditions(worker_variables=self.worker_variables)
+
+    def inspect(self):
+        return self.cloud.steer("inspect")
+
+    def nodes(self):
+        return self.inspect()["nodes"]
+
+    def our_rules(self):
+        return [rule for rule in self.inspect()["rules"] if rule["name"].startswith("tpuvm-")]
+
+    def leftovers(self):
+        state = self.inspect()
+        return [thing["name"] for thing in (*state["nodes"], *state["requests"], *self.our_rules())]
+
+    def mutations(self):
+        return [call for call in self.inspect()["calls"] if call["mutating"]]
+
+    def creates(self):
+        """The zone of each create call."""
+        found = (re.search(r"locations/([^/]+)/(nodes|queuedResources)$", call["path"]) for call in self.mutations())
+        return [match[1] for match in found if match]
+
+    def root(self, worker=0, name="lab"):
+        return Path(self.inspect()["workers"][name][worker]["root"])
+
+    def worker_home(self, worker=0, name="lab", login="ada"):
+        return self.root(worker, name) / "home" / login
+
+    def network(self, name="closed", project=PROJECT):
+        self.cloud.steer("network", project=project, name=name)
+
+    def add_rule(self, name, network="closed", **fields):
+        body = {"name": name, "network": network, **fields}
+        self.cloud.call("POST", f"/compute/v1/projects/{PROJECT}/global/firewalls", body)
+
+    def foreign_node(self, name, zone=ZONE, **fields):
+        """A slice made behind tpuvm's back."""
+        body = {"acceleratorType": "v3-8", "runtimeVersion": "tpu-ubuntu2204-base", **fields}
+        body.setdefault("networkConfig", {"enableExternalIps": True})
+        self.cloud.call("POST", f"/v2/projects/{PROJECT}/locations/{zone}/nodes?nodeId={name}", body)
+        path = f"/v2/projects/{PROJECT}/locations/{zone}/nodes/{name}"
+        wait_until(lambda: self.cloud.call("GET", path)["state"] == "READY")
