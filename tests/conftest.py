@@ -1,5 +1,6 @@
 import os
 import re
+import sys
 import tempfile
 from pathlib import Path
 
@@ -59,6 +60,13 @@ def lab(scratch, uv_cache):
     lab = Lab(scratch, uv_cache)
     yield lab
     lab.close()
+
+
+@pytest.fixture
+def bare(lab):
+    """A lab whose `up` stops once it has logged in to every worker, for tests of the cloud's side."""
+    lab.command = [sys.executable, str(REPOSITORY / "tests/support/bare_up.py")]
+    return lab
 
 
 @pytest.fixture(scope="module")

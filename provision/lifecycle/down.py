@@ -10,7 +10,7 @@ from provision.errors import Interrupted, TpuvmError
 from provision.lifecycle import billing, groups, removal
 from provision.lifecycle.groups import Group
 from provision.lifecycle.identity import owner_of
-from provision.lifecycle.networking import our_rules
+from provision.lifecycle.networking import our_rules, without_a_slice
 from provision.lifecycle.target import Target
 from provision.ssh.fleet import disconnect
 from provision.state import locks
@@ -60,11 +60,7 @@ def _rules_of_name(target: Target, group: Group | None, shared: bool) -> tuple[l
     named = [(rule, whose) for rule, whose in ours if whose.name == target.name]
     here = [rule for rule, whose in named if group and whose.zone == group.zone]
     others = [(r, w) for r, w in named if r not in here and (w.owner == owner_of(target) or (shared and target.named))]
-    if not others:
-        return here, None
-    inventory = target.cloud.tpu.inventory()
-    in_use = {*inventory.unreachable, *(g.zone for g in groups.groups_in(inventory) if g.name == target.name)}
-    return here + [rule for rule, whose in others if whose.zone not in in_use], None
+    return here + without_a_slice(target, others), None
 
 
 def down(target: Target, shared: bool, approve: Callable[[Doomed], None]) -> Doomed:
@@ -99,16 +95,11 @@ def garbage(target: Target, shared: bool) -> Doomed:
         target.events.warning(f"Google cannot list {', '.join(inventory.unreachable)} just now; they are left alone.")
     everything = groups.groups_in(inventory)
     dead = [group for group in everything if group.dead and group.managed and (shared or group.owner == me)]
-    places = {(group.name, group.zone) for group in everything}
     collected = {(g.name, g.zone) for g in dead} - {(g.name, g.zone) for g in everything if g not in dead}
     ours, _ = our_rules(target, [group.first.network for group in everything if group.managed])
     long_ago = datetime.now(UTC) - _ORPHAN_AGE  # a younger one may belong to an `up` that is between two tries
-    orphans = [
-        rule
-        for rule, whose in ours
-        if (whose.name, whose.zone) not in places and whose.zone not in inventory.unreachable
-        and (shared or whose.owner == me) and rule.created and rule.created < long_ago
-    ]  # fmt: skip
+    old = [(r, whose) for r, whose in ours if (shared or whose.owner == me) and r.created and r.created < long_ago]
+    orphans = without_a_slice(target, old)
     return Doomed(dead, [rule for rule, whose in ours if (whose.name, whose.zone) in collected] + orphans)
 
 

@@ -1,5 +1,6 @@
 """Read a network's rules, add what a slice lacks, and take ours away again."""
 
+import dataclasses
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
@@ -7,7 +8,7 @@ from provision.cloud.failures import CloudError, Kind
 from provision.cloud.firewall import EVERYWHERE
 from provision.cloud.model import Rule, network_path
 from provision.errors import BadInput, TpuvmError
-from provision.lifecycle.groups import Group
+from provision.lifecycle.groups import Group, groups_in
 from provision.lifecycle.identity import Identity, owner_of
 from provision.lifecycle.rules import Needs, RulePlan, blockers, gcloud_command, plan_rules
 from provision.lifecycle.target import Target
@@ -58,9 +59,18 @@ class Firewall:
                 )
             return None
 
-    def plan(self, needs: Needs) -> RulePlan:
+    def plan(self, needs: Needs, tidy: bool = False) -> RulePlan:
+        """With `tidy`, also what an earlier slice of this name left in another zone."""
         rules = self._rules(needs.network)
-        return RulePlan() if rules is None else plan_rules(needs, rules)
+        if rules is None:
+            return RulePlan()
+        plan = plan_rules(needs, rules)
+        if tidy:
+            marked = [(rule, whose) for rule in rules if (whose := Identity.of_rule(rule))]
+            ours = needs.identity
+            elsewhere = [(r, w) for r, w in marked if w != ours and dataclasses.replace(w, zone=ours.zone) == ours]
+            plan.remove += without_a_slice(self._target, elsewhere)
+        return plan
 
     def approve(self, plan: RulePlan) -> None:
         """Someone wrote each deny rule on purpose, so ours outranks one only with consent."""
@@ -115,6 +125,15 @@ class Firewall:
                     hint=f"`tpuvm up {group.name}` adds the rule if you may; else an administrator can:{commands}",
                 )
         return None
+
+
+def without_a_slice(target: Target, marked: list[tuple[Rule, Identity]]) -> list[Rule]:
+    """Those of these rules whose slice is known to be gone."""
+    if not marked:
+        return []
+    inventory = target.cloud.tpu.inventory()
+    places = {(group.name, group.zone) for group in groups_in(inventory)}
+    return [rule for rule, w in marked if (w.name, w.zone) not in places and w.zone not in inventory.unreachable]
 
 
 def our_rules(target: Target, networks: Iterable[str] = ()) -> tuple[list[tuple[Rule, Identity]], list[str]]:

@@ -163,8 +163,6 @@ class _Up:
         self.changes += self._early_changes()
         if self.intent.settled and self.intent.settled.changed:
             self.intent.settled.write()
-            if tree := self.intent.tree:  # the lock may be among the files
-                self.intent = dataclasses.replace(self.intent, tree=scan(tree.root, self.intent.spec.env_file))
         if self.login.key_was_missing:
             self.login = addressing.find_login(self.target, self._metadata, register=True)
         try:
@@ -205,7 +203,9 @@ class _Up:
             group = acquirer.acquire(self.group)
         target.bind(group.zone, client_variables=self.intent.client_variables(group.first.name))
         with events.phase("Firewall"):
-            self.changes += self.firewall.apply(self.firewall.plan(needs_of(target, group)))
+            self.changes += self.firewall.apply(self.firewall.plan(needs_of(target, group), tidy=True))
+        if tree := self.intent.tree:  # the lock is new, and waiting for a slice leaves hours for edits
+            self.intent = dataclasses.replace(self.intent, tree=scan(tree.root, self.intent.spec.env_file))
         with events.phase("SSH"):
             fleet, seen = self._reach(group, self.intent.spec.boot_timeout)
         try:

@@ -10,7 +10,7 @@ from .world import Node, World, now
 
 _FIELDS = {
     "acceleratorType", "acceleratorConfig", "runtimeVersion", "networkConfig", "schedulingConfig", "serviceAccount",
-    "metadata", "labels", "tags", "description", "dataDisks",
+    "metadata", "labels", "tags", "description", "dataDisks", "shieldedInstanceConfig",
 }  # fmt: skip
 _DISK_TYPES = {
     "v5litepod": ("pd-balanced", "hyperdisk-ml"),

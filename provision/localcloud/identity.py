@@ -9,9 +9,18 @@ from .refusals import Json
 from .server import Call, Route
 from .world import Node, World
 
+# What a worker's service account gets from the metadata server. It opens nothing in the local cloud itself, so
+# anyone may have it; an emulated bucket can choose to honour it.
+WORKER_TOKEN = "local-worker"
+WORKER_TOKEN_PATH = "/computeMetadata/v1/instance/service-accounts/default/token"
+
+
+def worker_token(call: Call) -> Json:
+    return {"access_token": WORKER_TOKEN, "token_type": "Bearer", "expires_in": 3600}
+
 
 def issue_token(call: Call) -> Json:
-    token, lifetime = secrets.token_urlsafe(24), call.world.conditions.token_lifetime
+    token, lifetime = secrets.token_urlsafe(24), 3600
     call.world.issued_tokens[token] = time.time() + lifetime
     return {"access_token": token, "token_type": "Bearer", "expires_in": int(lifetime)}
 
@@ -46,6 +55,7 @@ def authorized_keys(world: World, node: Node, login: str) -> list[str]:
 
 ROUTES: list[Route] = [
     ("POST", "/token", issue_token),
+    ("GET", WORKER_TOKEN_PATH, worker_token),
     ("GET", r"/v1/users/([^/]+)/loginProfile", login_profile),
     ("POST", r"/v1/users/([^/]+):importSshPublicKey", import_key),
 ]

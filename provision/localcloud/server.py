@@ -1,6 +1,7 @@
 """HTTP: the token, routing, pages, the record of calls, and staged faults."""
 
 import asyncio
+import contextlib
 import json
 import re
 import secrets
@@ -85,9 +86,10 @@ class Server:
         try:
             if path.startswith("/token/"):  # an OAuth client knows only an address, so the token goes in that
                 path, authorization, payload = "/token", f"Bearer {path.removeprefix('/token/')}", b""
-            self._authenticate(authorization.removeprefix("Bearer "))
+            if not path.startswith("/computeMetadata/"):
+                self._authenticate(authorization.removeprefix("Bearer "))
             call = Call(self._world, query, _parse(payload))
-            if path.startswith(("/local/", "/token")):
+            if path.startswith(("/local/", "/token", "/computeMetadata/")):
                 return 200, self._route(method, path, call)
             return await self._play(method, path, call)
         except Refusal as refusal:
@@ -101,8 +103,13 @@ class Server:
         if fault is None:
             return 200, self._route(method, path, call)
         record["fault"] = fault["action"]
+        if fault["action"] == "gather":  # holds each of `times` callers until the last has come
+            for _ in range(_STALL_SECONDS * 20):
+                await asyncio.sleep(0.05 * bool(fault["times"]))
+            return 200, self._route(method, path, call)
         if fault.get("after"):
-            self._route(method, path, call)
+            with contextlib.suppress(Refusal):
+                self._route(method, path, call)
         if fault["action"] == "refuse":
             raise Refusal(fault["status"], fault.get("message", "The service is currently unavailable."))
         if fault["action"] == "stall":

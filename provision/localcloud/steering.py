@@ -86,8 +86,13 @@ def drop_links(call: Call) -> Json:
 
 
 def add_fault(call: Call) -> Json:
-    """Answer calls that `match` with an `action` (refuse, hang-up or stall), before or `after` carrying them out."""
+    """Meet calls that `match` with an `action` (refuse, hang-up, stall, gather), before or `after` doing them."""
     call.world.faults.append({"match": "", "skip": 0, "times": 1, **call.body})
+    return {}
+
+
+def expire_tokens(call: Call) -> Json:
+    call.world.issued_tokens = dict.fromkeys(call.world.issued_tokens, 0)
     return {}
 
 
@@ -133,6 +138,7 @@ ROUTES: list[Route] = [
         "drop-links": drop_links,
         "fault": add_fault,
         "clear-faults": clear_faults,
+        "expire-tokens": expire_tokens,
         "inspect": inspect,
         "stop": stop,
     }.items()

@@ -48,7 +48,6 @@ class Conditions:
     api_disabled: bool = False
     caller_address: str = "203.0.113.10"  # the laptop, as firewall rules see it; never dialled
     caller_inside: bool = False  # the laptop is on the slices' network
-    token_lifetime: float = 3600
     clock_offset: float = 0  # added to creation times
     worker_variables: dict[str, str] = field(default_factory=dict)  # for workers made from now on
 

@@ -10,6 +10,7 @@ from typing import Any, Self
 
 from provision.agent import wire
 from provision.ssh.failures import Unreachable, WorkerError
+from provision.state import home
 
 AGENT_MISSING = 97
 _LARGEST_FRAME = 256 << 20
@@ -22,7 +23,7 @@ class AgentMissing(Exception):
 class Session:
     def __init__(self, index: int, argv: list[str], timeout: float | None) -> None:
         self.index = index
-        self._complaints = tempfile.TemporaryFile()  # noqa: SIM115 (closed with the session)
+        self._complaints = tempfile.TemporaryFile(dir=home.folder())  # noqa: SIM115 (closed with the session)
         # In a session of its own, Ctrl-C does not reach ssh, and we can still end the job in good order.
         self._process = subprocess.Popen(
             argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._complaints, start_new_session=True

@@ -58,6 +58,7 @@ class User:
         self.project = self.folder / "project"
         self.project.mkdir(parents=True)
         git(self.project, "init", "-q")
+        self.command = TPUVM
         self.variables = {"TPUVM_HOME": str(self.home), "TPUVM_OWNER": "ada", "TPUVM_SSH_USER": "ada", **variables}
 
     def environment(self, **variables):
@@ -65,7 +66,7 @@ class User:
 
     def start(self, *arguments, cwd=None, env=None, **options):
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
-        command = [*TPUVM, *map(str, arguments)]
+        command = [*self.command, *map(str, arguments)]
         return subprocess.Popen(command, cwd=cwd or self.project, env=self.environment(**env or {}), text=True, **pipes)
 
     def __call__(self, *arguments, code=0, timeout=500, **options):
@@ -105,7 +106,9 @@ class Lab(User):
 
     def colleague(self, name):
         """Someone on another machine, to whom this cloud is Google."""
-        return User(self.folder / name, **self.cloud.settings(), TPUVM_OWNER=name, TPUVM_SSH_USER=name)
+        user = User(self.folder / name, **self.cloud.settings(), TPUVM_OWNER=name, TPUVM_SSH_USER=name)
+        user.command = self.command
+        return user
 
     def up(self, *arguments, **options):
         return self("up", "--local", *arguments, **options)

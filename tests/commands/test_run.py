@@ -1,0 +1,187 @@
+"""`run`, `ssh` and `status` on a pod."""
+
+import os
+import pty
+import signal
+import socket
+import subprocess
+import termios
+
+import pytest
+
+from tests.support.lab import is_running, wait_until
+from tests.support.servers import serving_folder
+
+pytestmark = pytest.mark.xdist_group("run")
+# A child that leaves the job's session, and a parent that will not be asked twice.
+STUBBORN = "(setsid sleep 600 & echo $! > ~/child); trap '' TERM; echo $$ > ~/parent; "
+
+
+def recorded_processes(pod):
+    files = [pod.worker_home(index) / name for index in range(4) for name in ("child", "parent")]
+    wait_until(lambda: all(file.exists() and file.read_text() for file in files))
+    return [int(file.read_text()) for file in files]
+
+
+@pytest.fixture(autouse=True)
+def tidy(pod):
+    pod.sh("rm -f ~/child ~/parent ~/count")
+
+
+def test_lines_are_whole_and_prefixed(pod):
+    result = pod("run", "--", r"printf 'a'; sleep 0.1; printf 'b\rc\r\n'; echo e >&2; printf $TPUVM_WORKER")
+    assert sorted(result.out.splitlines()) == sorted(f"[{w}] {line}" for w in range(4) for line in ("ab", "c", w))
+    assert sorted(result.err.splitlines()) == [f"[{w}] e" for w in range(4)]
+    assert pod("run", "--show", "2", "--", "python", "train.py").out == "[2] trained\n"
+
+
+def test_several_words_are_an_argument_list(pod):
+    assert (
+        pod("run", "--json", "--", "printf", "%s|", "a b", "$HOME", "--json").json[3]["stdout"] == "a b|$HOME|--json|"
+    )
+
+
+def test_a_job_knows_its_place(pod):
+    addresses = [worker["internal_ip"] for worker in pod("status", "--json").json["workers"]]
+    line = "echo $TPUVM_WORKER/$TPUVM_WORKER_COUNT $TPUVM_WORKER_ADDRESSES ${TPUVM_COORDINATOR%:*} $PYTHONUNBUFFERED $X"
+    expected = [f"{index}/4 {','.join(addresses)} {addresses[0]} 1 y z" for index in range(4)]
+    assert pod.sh(line, "--var", "X=y z") == expected
+    assert pod.sh('[ "$(ulimit -n)" = "$(ulimit -Hn)" ] && pwd')[1] == str(pod.worker_home(1) / "project")
+
+
+def test_a_known_slice_needs_no_api_call(pod):
+    calls = len(pod.inspect()["calls"])
+    pod("run", "--sync", "--", "true")
+    assert len(pod.inspect()["calls"]) == calls
+
+
+def test_the_first_failure_ends_the_others(pod):
+    line = STUBBORN + 'if [ "$TPUVM_WORKER" = 2 ]; then until [ -e ~/count ]; do sleep 0.1; done; exit 7; fi; sleep 600'
+    process = pod.start("run", "--", line)
+    processes = recorded_processes(pod)
+    (pod.worker_home(2) / "count").touch()
+    err = process.communicate(timeout=60)[1]
+    assert process.returncode == 7 and "worker 2 failed first, with exit code 7" in err
+    assert not any(map(is_running, processes))
+
+
+def test_keep_going(pod):
+    line = '[ "$TPUVM_WORKER" = 1 ] && exit 255; sleep 1; echo done'
+    result = pod("run", "--keep-going", "--json", "--", line, code=255)
+    assert [(w["exit_code"], w["stdout"]) for w in result.json] == [
+        (0, "done\n"),
+        (255, ""),
+        (0, "done\n"),
+        (0, "done\n"),
+    ]
+    assert "dropped" not in result.err
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
+def test_ending_the_client_leaves_no_process(pod, ending):
+    process = pod.start("run", "--", STUBBORN + "sleep 600")
+    processes = recorded_processes(pod)
+    process.send_signal(ending)
+    process.communicate(timeout=60)
+    if ending == signal.SIGINT:
+        assert process.returncode == 130 and not any(map(is_running, processes))
+    wait_until(lambda: not any(map(is_running, processes)))
+
+
+def test_a_background_process_outlives_a_command_that_succeeded(pod):
+    (pid,) = pod.sh("nohup sleep 600 > /dev/null 2>&1 & echo $!", "--worker", "1")
+    assert is_running(pid)
+    os.kill(int(pid), signal.SIGKILL)
+
+
+def test_a_dropped_connection_never_runs_the_command_again(pod):
+    process = pod.start("run", "--", "echo ran >> ~/count; " + STUBBORN + "sleep 600")
+    processes = recorded_processes(pod)
+    pod.cloud.steer("drop-links", name="lab", worker=1)
+    err = process.communicate(timeout=90)[1]
+    assert process.returncode == 255 and "the connection to worker 1 dropped" in err
+    assert not any(map(is_running, processes))
+    assert pod.sh("cat ~/count") == ["ran"] * 4
+
+
+def test_some_workers(pod):
+    result = pod("run", "--worker", "1-2", "--json", "--", "true")
+    assert [worker["worker"] for worker in result.json] == [1, 2] and "will wait for the others" in result.err
+    assert "no worker 4" in pod("run", "--worker", "4", "--", "true", code=2).err
+
+
+def test_output_is_bounded_and_need_not_be_text(pod):
+    (worker,) = pod("run", "--worker", "0", "--json", "--", "head -c 30000000 /dev/urandom; echo end").json
+    assert worker["truncated"] and worker["stdout"].endswith("end\n") and len(worker["stdout"]) <= 1_000_000
+
+
+def test_a_reader_that_goes_away_ends_the_job(pod):
+    process = pod.start("run", "--", "echo $$ > ~/parent; echo $$ > ~/child; yes")
+    processes = recorded_processes(pod)
+    process.stdout.close()
+    assert process.wait(timeout=60) != 0 and "Traceback" not in process.stderr.read()
+    assert not any(map(is_running, processes))
+
+
+@pytest.mark.parametrize(
+    "arguments", [["ssh", "--worker", "2"], ["run", "-t", "--worker", "2", "--", "bash", "--norc"]]
+)
+def test_a_real_terminal_with_the_environment(pod, arguments):
+    master, slave = pty.openpty()
+    termios.tcsetwinsize(master, (31, 97))
+    process = pod.start(*arguments, stdin=slave, stdout=slave, stderr=slave, env={"TERM": "xterm"})
+    os.close(slave)
+    screen = b""
+    while b"$ " not in screen and b"# " not in screen:
+        screen += os.read(master, 4096)
+    os.write(master, b'echo "<$TPUVM_WORKER $(stty size) $(command -v python)>"; exit 5\n')
+    while b"/bin/python>" not in screen:
+        screen += os.read(master, 4096)
+    assert process.wait(timeout=30) == 5
+    assert f"<2 31 97 {pod.worker_home(2)}/.tpuvm/envs/".encode() in screen
+
+
+def test_plain_ssh_sees_the_environment(pod):
+    command = ["ssh", "-F", pod.home / "slices/lab/ssh_config", "lab.3", "echo $TPUVM_WORKER; command -v python"]
+    assert subprocess.check_output(command, text=True).startswith(f"3\n{pod.worker_home(3)}/.tpuvm/envs/")
+
+
+def test_port_forwarding(pod):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+
+    def fetch():
+        command = ["curl", "--silent", "--noproxy", "*", f"http://127.0.0.1:{port}/train.py"]
+        return subprocess.run(command, capture_output=True, text=True).stdout
+
+    with serving_folder(pod.project) as url:
+        process = pod.start("ssh", "-N", "-L", f"{port}:localhost:{url.rpartition(':')[2]}")
+        assert wait_until(fetch) == "print('trained')\n"
+        process.terminate()
+        process.wait()
+        assert fetch() == ""
+
+
+def test_busy_chips_are_not_checked(pod):
+    line = 'exec 3< "$TPUVM_SYSTEM_ROOT/dev/accel0"; echo $$ > ~/parent; exec sleep 600'
+    holder = pod.start("run", "--worker", "1", "--", line)
+    pid = wait_until(lambda: (file := pod.worker_home(1) / "parent").exists() and file.read_text().strip())
+    report = pod("check", "--json").json
+    holder.terminate()
+    holder.communicate()
+    ((finding_id, worker, message),) = [(f["id"], f["worker"], f["message"]) for f in report["findings"]]
+    assert (finding_id, worker, report["summary"]) == (
+        "tpu-busy",
+        1,
+        "",
+    ) and f"busy, not checked: process {pid}" in message
+    assert pod("check", "--json").json["findings"] == []
+
+
+def test_status_reports_drift_worker_by_worker(pod):
+    pod.sh("pip install --quiet six==1.17.0", "--worker", "2")
+    status = pod("status", "--json").json
+    assert status["env"] == "base"
+    assert [worker["drift"]["added"] for worker in status["workers"]] == [[], [], ["six-1.17.0"], []]
+    assert "+six-1.17.0" in pod("status").out
+    pod.sh("pip uninstall --quiet --yes six", "--worker", "2")
