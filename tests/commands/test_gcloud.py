@@ -85,7 +85,9 @@ def meaning(value, key=""):
         ours = ("managed-by", "tpuvm-owner", "ssh-keys", "name")
         fields = {name: meaning(item, name) for name, item in value.items() if name not in ours}
         return {
-            name: item for name, item in fields.items() if (name == "spot" and item == {}) or (item and item != "default")
+            name: item
+            for name, item in fields.items()
+            if (name == "spot" and item == {}) or (item and item != "default")
         }
     if isinstance(value, list):
         return [meaning(item) for item in value if not str(item).startswith("tpuvm-")]

@@ -1,0 +1,109 @@
+"""jax + flax + optax onto a new worker, with no caches: by lock and by image, beside pip and uv alone.
+
+With --torch, also tpuvm's memory while it installs, saves and restores pt-2.9. That needs about 25 GB of disk.
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import uv
+from meter import Cost, Meter, peak_megabytes
+
+from provision.agent.processes import adopt_orphans
+from provision.environments.lockfile import read_lock
+from provision.lifecycle.intent import Options
+from provision.lifecycle.target import Target
+from provision.lifecycle.up import up
+from provision.localcloud import control
+
+TPUVM = [sys.executable, "-m", "provision"]
+
+
+def quietly(*command: str | Path) -> None:
+    result = subprocess.run(command, capture_output=True, text=True)
+    if result.returncode:
+        raise SystemExit(result.stderr)
+
+
+def by_tpuvm(**flags: str) -> tuple[Cost, Cost]:
+    """Of the phases that put the environment there (all of Ansible, and the image), and of the whole `up`."""
+    meter = Meter()
+    with meter.phase("up"):
+        up(Target.locate(None, None, flags, True, meter), Options())
+    return meter.phases["Image"] + meter.phases["Configure"], meter.phases["up"]
+
+
+def by_installer(installer: str, bytecode: bool, pip_version: str) -> Cost:
+    """Making the empty environment, and getting the installer, are left out in its favour."""
+    program = uv.find_uv_bin()
+    quietly(program, "venv", "--no-cache", "--python", sys.executable, "baseline")
+    quietly(program, "pip", "install", "--no-cache", "--compile-bytecode", "-p", "baseline", f"pip=={pip_version}")
+    pip = ["baseline/bin/pip", "install", "--no-cache-dir", "--compile" if bytecode else "--no-compile"]
+    alone = [program, "pip", "install", "--no-cache", "-p", "baseline", *["--compile-bytecode"] * bytecode]
+    meter = Meter()
+    with meter.phase("install"):
+        quietly(*(pip if installer == "pip" else alone), "-r", "pins.txt")
+    shutil.rmtree("baseline")
+    return meter.phases["install"]
+
+
+def compare() -> None:
+    Path("tpuvm.yaml").write_text("name: bench\ntype: v3-8\nenv: jax-0.10\nrequirements: [flax, optax]\n")
+    quietly(*TPUVM, "lock")
+    lock = read_lock(Path("tpuvm.lock"))
+    assert lock
+    versions = {package.name: package.version for package in lock.packages}
+    Path("pins.txt").write_text("".join(f"{name}=={version}\n" for name, version in versions.items()))
+
+    by_lock, whole_by_lock = by_tpuvm()
+    quietly(*TPUVM, "run", "--", 'python -m compileall -q -j 0 "$VIRTUAL_ENV"; true')
+    quietly(*TPUVM, "image", "save", "bench")
+    quietly(*TPUVM, "down", "--yes")
+    by_image, whole_by_image = by_tpuvm(image="bench")
+    quietly(*TPUVM, "down", "--yes")
+
+    print(
+        f"{len(versions)} packages\n\n| Method | Bytecode | Wall, s | CPU, s | pip's CPU / this |\n|---|---|---|---|---|"
+    )
+    for bytecode, way, part, whole in (
+        (True, "image", by_image, whole_by_image),
+        (False, "lock", by_lock, whole_by_lock),
+    ):
+        pip, alone = (by_installer(installer, bytecode, versions["pip"]) for installer in ("pip", "uv"))
+        rows = {"pip install": pip, "uv alone": alone, f"tpuvm by {way}": part, "all of that `up`": whole}
+        for name, cost in rows.items():
+            print(
+                f"| {name} | {'yes' if bytecode else 'no'} | {cost.wall:.1f} | {cost.cpu:.1f} | {pip.cpu / cost.cpu:.1f} |"
+            )
+
+
+def measure_memory(cloud: control.LocalCloud) -> None:
+    Path("tpuvm.yaml").write_text("name: torch\ntype: v3-8\nenv: pt-2.9\n")
+    print("\n| Command, on pt-2.9 | Laptop's side, MB | Agent on the worker, MB |\n|---|---|---|")
+    for line in ("up --local", "image save torch", "up --image torch"):
+        laptop, agent = peak_megabytes([*TPUVM, *line.split()], cloud.pid)
+        print(f"| `{line}` | {laptop:.0f} | {agent:.0f} |", flush=True)
+
+
+def main() -> None:
+    adopt_orphans()  # ssh's shared connections detach themselves, and their CPU counts too
+    with tempfile.TemporaryDirectory(prefix="tpuvm-bench-") as scratch:
+        os.chdir(scratch)
+        os.environ["TPUVM_HOME"] = f"{scratch}/home"
+        cloud = control.start(Path(scratch, "home/local"))
+        try:
+            os.environ.update(cloud.settings())
+            cloud.steer("conditions", worker_variables={"UV_CACHE_DIR": ""})  # each worker starts with none
+            compare()
+            if "--torch" in sys.argv:
+                measure_memory(cloud)
+        finally:
+            quietly(*TPUVM, "local", "stop")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,48 @@
+import pytest
+
+from provision.cloud.failures import CloudError, Kind, from_operation, from_reply
+from provision.events import Events
+from provision.lifecycle.hunt import Hunt
+
+
+@pytest.mark.parametrize(
+    ("error", "kind"),
+    [
+        (from_operation(8, 'There is no more capacity in the zone "z"', "p"), Kind.STOCKOUT),
+        (from_operation(8, "Insufficient reserved capacity. [EID: 0x1]", "p"), Kind.RESERVATION),
+        (from_operation(13, "an internal error has occurred", "p"), Kind.INTERNAL),
+        (from_reply(429, "Quota limit 'X' has been exceeded. Limit: 0 in region r.", "", "p"), Kind.QUOTA),
+        (from_reply(429, "Quota limit 'Maximum number of CreateNode requests per minute'", "", "p"), Kind.RATE_LIMIT),
+        (from_reply(403, "Denied.", "LOCATION_POLICY_VIOLATED", "p"), Kind.CLOSED_ZONE),
+        (from_reply(403, "Permission 'tpu.nodes.list' denied on x", "", "p"), Kind.FORBIDDEN),
+        (from_reply(409, "unable to queue the operation", "", "p"), Kind.BUSY),
+        (from_reply(409, "anything else", "", "p"), Kind.EXISTS),
+        (from_reply(503, "later", "", "p"), Kind.UNCERTAIN),
+    ],
+)
+def test_failures_are_told_apart(error, kind):
+    assert error.kind is kind
+
+
+def hunt_through(kinds, seconds):
+    rests, tried = [], []
+    hunt = Hunt(list(kinds), seconds, Events(), clock=lambda: sum(rests), sleep=rests.append)
+    while zone := hunt.next_zone():
+        tried.append(zone)
+        hunt.failed(zone, CloudError(kinds[zone], ""))
+    return tried, rests
+
+
+def test_six_hours_of_hunting_back_off_and_end():
+    tried, rests = hunt_through({"a": Kind.QUOTA, "b": Kind.STOCKOUT}, 6 * 3600)
+    assert tried.count("a") == 1 and 150 < tried.count("b") < 250
+    assert rests[0] < 3 < 90 < max(rests) < 150 and sum(rests) == pytest.approx(6 * 3600)
+
+
+def test_a_limit_by_the_minute_is_outlasted_without_a_wait():
+    assert sum(hunt_through({"a": Kind.RATE_LIMIT}, 0)[1]) > 60
+
+
+def test_a_failure_that_no_zone_can_mend_ends_the_hunt():
+    with pytest.raises(CloudError):
+        hunt_through({"a": Kind.FORBIDDEN, "b": Kind.STOCKOUT}, 0)
