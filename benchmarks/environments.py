@@ -66,9 +66,8 @@ def compare() -> None:
     by_image, whole_by_image = by_tpuvm(image="bench")
     quietly(*TPUVM, "down", "--yes")
 
-    print(
-        f"{len(versions)} packages\n\n| Method | Bytecode | Wall, s | CPU, s | pip's CPU / this |\n|---|---|---|---|---|"
-    )
+    print(f"{len(versions)} packages\n")
+    print("| Method | Bytecode | Wall, s | CPU, s | pip's CPU / this |\n|---|---|---|---|---|")
     for bytecode, way, part, whole in (
         (True, "image", by_image, whole_by_image),
         (False, "lock", by_lock, whole_by_lock),
@@ -76,9 +75,8 @@ def compare() -> None:
         pip, alone = (by_installer(installer, bytecode, versions["pip"]) for installer in ("pip", "uv"))
         rows = {"pip install": pip, "uv alone": alone, f"tpuvm by {way}": part, "all of that `up`": whole}
         for name, cost in rows.items():
-            print(
-                f"| {name} | {'yes' if bytecode else 'no'} | {cost.wall:.1f} | {cost.cpu:.1f} | {pip.cpu / cost.cpu:.1f} |"
-            )
+            figures = " | ".join(f"{figure:.1f}" for figure in (cost.wall, cost.cpu, pip.cpu / cost.cpu))
+            print(f"| {name} | {'yes' if bytecode else 'no'} | {figures} |")
 
 
 def measure_memory(cloud: control.LocalCloud) -> None:

@@ -19,6 +19,7 @@ from .wire import Channel, Failure
 from .zstd import Decompressor
 
 _CHUNK = 1 << 20
+_TOP_FOLDERS = ("env", "bin", "python", "home")
 
 
 def unpack(channel: Channel, manifest: dict[str, Any], ticket: dict[str, Any] | None) -> str | None:
@@ -33,7 +34,7 @@ def unpack(channel: Channel, manifest: dict[str, Any], ticket: dict[str, Any] | 
         if needed > free:
             raise Failure(f"the image needs {needed / 1e9:.1f} GB of disk, and {free / 1e9:.1f} GB is free")
         try:
-            _extract(_open(ticket) if ticket else channel.incoming, staging, manifest["archive"])
+            _extract(_open(ticket) if ticket else channel.incoming, staging, manifest)
         except (Failure, OSError, HTTPException) as error:
             shutil.rmtree(staging, ignore_errors=True)
             if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
@@ -61,8 +62,8 @@ def _open(ticket: dict[str, Any]) -> Any:
     return urllib.request.urlopen(urllib.request.Request(ticket["url"], headers=headers), timeout=60)
 
 
-def _extract(source: IO[bytes], staging: str, expected: dict[str, Any]) -> None:
-    digest, received = hashlib.sha256(), 0
+def _extract(source: IO[bytes], staging: str, manifest: dict[str, Any]) -> None:
+    expected, digest, received = manifest["archive"], hashlib.sha256(), 0
 
     def next_chunk() -> bytes:
         nonlocal received
@@ -73,7 +74,7 @@ def _extract(source: IO[bytes], staging: str, expected: dict[str, Any]) -> None:
 
     readable = True
     try:
-        _write_members(io.BufferedReader(Decompressor(next_chunk), _CHUNK), staging, expected["unpacked_bytes"])
+        _write_members(io.BufferedReader(Decompressor(next_chunk), _CHUNK), staging, manifest)
     except (ValueError, EOFError, tarfile.TarError):
         readable = False
     while next_chunk():
@@ -84,15 +85,16 @@ def _extract(source: IO[bytes], staging: str, expected: dict[str, Any]) -> None:
         raise Failure("the image was altered or damaged: it does not match its checksum")
 
 
-def _write_members(stream: io.BufferedReader, staging: str, most_bytes: int) -> None:
+def _write_members(stream: io.BufferedReader, staging: str, manifest: dict[str, Any]) -> None:
     """Entries go only into folders that this archive made, so none can be reached through a link."""
     folders = {""}
     archive = tarfile.TarFile(fileobj=stream)
     for member in iter(archive.next, None):
         parts = member.name.split("/")
-        if {"", ".", ".."} & set(parts) or parts[0] not in ("env", "bin", "python", "home"):
-            raise Failure(f"the image has an entry that escapes its folder: {member.name!r}")
-        if member.offset_data + member.size > most_bytes:
+        # A link in place of one of the top folders would have us move what it points at.
+        if {"", ".", ".."} & set(parts) or parts[0] not in _TOP_FOLDERS or not (parts[1:] or member.isdir()):
+            raise _escapes(member.name)
+        if member.offset_data + member.size > manifest["archive"]["unpacked_bytes"]:
             raise ValueError("larger than its manifest says")
         try:
             for depth in range(1, len(parts) + member.isdir()):
@@ -106,7 +108,14 @@ def _write_members(stream: io.BufferedReader, staging: str, most_bytes: int) -> 
             elif not member.isdir():
                 raise FileExistsError  # a hard link or a device
         except FileExistsError:
-            raise Failure(f"the image has an entry that escapes its folder: {member.name!r}") from None
+            raise _escapes(member.name) from None
+    for path in manifest["paths"]:
+        if os.path.dirname(f"home/{path}") not in folders or os.path.basename(path) in ("", ".", ".."):
+            raise _escapes(path)
+
+
+def _escapes(name: str) -> Failure:
+    return Failure(f"the image has an entry that escapes its folder: {name!r}")
 
 
 def _write_file(stream: io.BufferedReader, path: str, member: tarfile.TarInfo) -> None:

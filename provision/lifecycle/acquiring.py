@@ -44,7 +44,8 @@ class Acquirer:
 
     def acquire(self, group: Group | None) -> Group:
         started = time.monotonic()
-        for _ in polls(self.wanted.spec.wait + _SETTLE_SECONDS, longest=10):
+        pauses = polls(self.wanted.spec.wait + _SETTLE_SECONDS, longest=10)
+        while True:
             step = next_step(group)
             if group is None:
                 self._create()
@@ -58,9 +59,10 @@ class Acquirer:
                 if group.zone in self._tried:
                     self.changes.append(self.wanted.describe([group.zone]))
                 return group
+            if group and next(pauses, "over"):  # the hunt sets its own pace
+                waited = name_duration(time.monotonic() - started)
+                raise TpuvmError(f"{self.target.title} is still {group.state} after {waited}")
             group = self._look()
-        state = group.state if group else "missing"
-        raise TpuvmError(f"{self.target.title} is still {state} after {name_duration(time.monotonic() - started)}")
 
     def _look(self) -> Group | None:
         zones = [self.target.binding.zone] if self.target.binding else []
@@ -82,7 +84,7 @@ class Acquirer:
     def _create(self) -> None:
         orders = {order.zone: order for order in self.orders()}
         self._hunt = self._hunt or Hunt(list(orders), self.wanted.spec.wait, self.target.events)
-        self._settle_pending(CloudError(Kind.PREEMPTED, "the slice was gone again as soon as it was made"))
+        self._settle_pending(CloudError(Kind.PREEMPTED, "The slice was gone again as soon as it was made."))
         zone = self._hunt.next_zone()
         if zone is None:
             raise self._out_of_luck(self._hunt)
@@ -131,7 +133,7 @@ class Acquirer:
             )
         if self._queued_until and time.monotonic() > self._queued_until and group.state == QUEUEING[-1]:
             removal.remove(self.target, group)
-            self._settle_pending(CloudError(Kind.STOCKOUT, "no capacity came while the request was queued"))
+            self._settle_pending(CloudError(Kind.STOCKOUT, "None came while the request was queued."))
 
     def _amend(self, group: Group) -> bool:
         """Make one change that the slices lack, if there is one. Metadata has no etag, so the next look checks it."""

@@ -15,6 +15,7 @@ _TRIES_IN_A_ROUND = {
 }  # fmt: skip
 _FINAL = (Kind.QUOTA, Kind.RESERVATION, Kind.CLOSED_ZONE, Kind.NO_TYPE, Kind.NO_TIER)
 _FIRST_REST, _LONGEST_REST = 2.0, 120.0
+_SHORTEST_SHARE = 3.0
 
 
 @dataclass
@@ -39,7 +40,7 @@ class Hunt:
 
     def queue_share(self) -> float | None:
         """How long a request may wait in this zone, so that the later zones get their turn."""
-        return max(1.0, self.remaining / len(self._round)) if self.seconds else None
+        return max(_SHORTEST_SHARE, self.remaining / len(self._round)) if self.seconds else None
 
     def next_zone(self) -> str | None:
         """None once nothing is left to try."""

@@ -58,7 +58,7 @@ class LocalCloud:
             raise LocalCloudError(reply["error"]["message"])
         return reply
 
-    def steer(self, action: str, **arguments: object) -> Any:
+    def steer(self, action: str, /, **arguments: object) -> Any:
         return self.call("POST", f"/local/{action}", arguments)
 
 

@@ -56,6 +56,9 @@ class _Files(asyncssh.SFTPServer):
         super().__init__(channel)
         self._home = bytes(machine.home(channel.get_extra_info("username")))
 
+    def exit(self) -> None:
+        self.channel.exit(0)  # scp fails without an exit status, which sftp-server would give
+
     def map_path(self, path: bytes) -> bytes:
         return os.path.join(self._home, path)
 

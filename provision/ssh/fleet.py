@@ -130,9 +130,10 @@ class Fleet:
         return {index: future.result() for index, future in futures.items()}
 
     def close(self, indexes: Iterable[int] | None = None) -> None:
+        """Use these workers' connections no more. A job that another command runs over one of them goes on."""
         for index in reversed(self.indexes) if indexes is None else indexes:
             if (socket := routes.socket_path(self.route, index)).exists():
-                subprocess.run(self.ssh(index, ["-O", "exit"]), capture_output=True, timeout=30, check=False)
+                subprocess.run(self.ssh(index, ["-O", "stop"]), capture_output=True, timeout=30, check=False)
                 socket.unlink(missing_ok=True)
 
 

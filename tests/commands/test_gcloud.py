@@ -105,7 +105,8 @@ DISK = f"--data-disk=source=projects/{PROJECT}/zones/{ZONE}/disks/data,mode=read
         f"tpu-vm create lab --accelerator-type=v3-8 --version={RUNTIME} --preemptible",
         f"tpu-vm create lab --type=v4 --topology=2x2x2 --version={RUNTIME} --spot --internal-ips {COMMON} "
         f"--scopes={SCOPE} --metadata=a=b {DISK}",
-        f"queued-resources create lab --node-id=lab --accelerator-type=v4-8 --runtime-version={RUNTIME} --spot {COMMON}",
+        f"queued-resources create lab --node-id=lab --accelerator-type=v4-8 --runtime-version={RUNTIME} {COMMON} "
+        "--spot",
         f"queued-resources create lab --node-count=2 --accelerator-type=v4-8 --runtime-version={RUNTIME} --reserved",
     ],
 )

@@ -27,7 +27,6 @@ def test_the_same_machine_again_without_an_index(lab, scratch):
     only = search_path_with_only("3.10", scratch / "only")
     lab.workers_get(UV_PYTHON_SEARCH_PATH=only, UV_PYTHON_DOWNLOADS_JSON_URL=fill_mirror(mirror))
     write_project(lab.project, "mine")
-    write_wheel(lab.project / "wheels", "torch_xla", "1.0")
     write_wheel(lab.project / "wheels", "byhand", "7.0")
     store = str(scratch / "store")
     with serving_folder(mirror) as url:
@@ -43,7 +42,7 @@ def test_the_same_machine_again_without_an_index(lab, scratch):
     lab.sh("mkdir ~/kernels && echo fast > ~/kernels/k")
     lab("image", "save", "pure", "--store", store)
     lab.sh(
-        "pip install --quiet --no-index -f wheels byhand && mkdir $VIRTUAL_ENV/lib/python3.11/site-packages/torch_xla"
+        "pip install --quiet --no-index -f wheels byhand && mkdir ~/.tpuvm/env/lib/python3.11/site-packages/torch_xla"
     )
     lab("image", "save", "ready", "--from", "lab", "--store", store)
     cut_off(lab)
@@ -96,7 +95,7 @@ def test_up_saves_and_reuses_by_digest(lab, store):
     again = lab("up", "--json")
     assert "take the environment from its stored image" in again.json["changes"]
     assert "through this machine" not in again.err
-    assert lab.sh("python -c 'import six' && cd $VIRTUAL_ENV && echo made-by-*") == ["made-by-bo"]
+    assert lab.sh("python -c 'import six' && cd ~/.tpuvm/env && echo made-by-*") == ["made-by-bo"]
     if store.startswith("gs"):
         assert any(token == WORKER_TOKEN for token, _ in lab.downloads)
         lab.tokens.remove(WORKER_TOKEN)
@@ -109,13 +108,13 @@ def test_what_is_refused_leaves_the_worker_as_it_was(lab):
     lab.variables["TOKEN"] = "planted-token-value"
     lab.configure(secrets=["TOKEN"])
     lab.up()
-    lab.sh('echo "x $TOKEN" > $VIRTUAL_ENV/notes.txt')
+    lab.sh('echo "x $TOKEN" > ~/.tpuvm/env/notes.txt')
     err = lab("image", "save", "leaky", env={"TOKEN": ""}, code=1).err
     assert "notes.txt holds the value of the secret TOKEN" in err and "planted" not in err
-    lab.sh("""cd $VIRTUAL_ENV; rm notes.txt; echo '{"url": "https://u:pw@example.org/x"}' > direct_url.json""")
+    lab.sh("""cd ~/.tpuvm/env; rm notes.txt; echo '{"url": "https://u:pw@example.org/x"}' > direct_url.json""")
     assert "direct_url.json holds a credential" in lab("image", "save", "leaky", code=1).err
     assert lab("image", "ls", "--json").json == [] and not list((lab.worker_home() / ".tpuvm/images").iterdir())
-    lab.sh("rm $VIRTUAL_ENV/direct_url.json")
+    lab.sh("rm ~/.tpuvm/env/direct_url.json")
 
     lab("image", "save", "good")
     assert "try good" in lab("up", "--image", "god", code=2).err

@@ -24,9 +24,8 @@ def s3_bucket():
     server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
     server.start()
     url = f"http://127.0.0.1:{server.get_host_and_port()[1]}"
-    boto3.client(
-        "s3", "us-east-1", endpoint_url=url, aws_access_key_id="test", aws_secret_access_key="test"
-    ).create_bucket(Bucket="bucket")
+    session = boto3.Session("test", "test", region_name="us-east-1")
+    session.client("s3", endpoint_url=url).create_bucket(Bucket="bucket")
     try:
         yield {**AWS, "AWS_ENDPOINT_URL": url}
     finally:
@@ -35,7 +34,7 @@ def s3_bucket():
 
 @contextlib.contextmanager
 def gcs_bucket(tokens, downloads):
-    """The emulator checks neither tokens nor `ifGenerationMatch`, so a front does. `downloads` gets each one's token."""
+    """The emulator ignores tokens and `ifGenerationMatch`, so a front checks them. `downloads` gets each token."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     emulator = create_server("127.0.0.1", port, in_memory=True, default_bucket="bucket")

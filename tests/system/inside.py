@@ -63,7 +63,7 @@ def lab():
         "dpkg-deb -b hello hello.deb; { dpkg-deb -f hello.deb; echo Filename: ./hello.deb;"
         "echo Size: $(stat -c %s hello.deb); echo SHA256: $(sha256sum < hello.deb | cut -c1-64); } > Packages"
     )
-    subprocess.run(["chroot", ROOT, "/usr/sbin/sshd", "-o", "UsePAM=no"], check=True, env={})
+    subprocess.run(["chroot", ROOT, "/usr/sbin/sshd", "-o", "UsePAM=no"], check=True, env={"PATH": os.environ["PATH"]})
     lab.image = lab("image", "ls", "--json").json[0]["name"]
     return lab
 

@@ -39,6 +39,7 @@ def test_a_worker_with_admin_rights(lab, scratch):
         "-m",
         "pytest",
         "-q",
+        "--tb=short",
         "-x",
         "-p",
         "no:cacheprovider",

@@ -53,7 +53,7 @@ def test_a_file_as_people_type_it(tmp_path, typed):
         ("image_paths: [../x]\n", "inside the worker's home"),
         pytest.param("#" * 1_000_001, "limit of 1 MB", id="large"),
         pytest.param(LAUGHS, "counting what aliases repeat", id="aliases"),
-        pytest.param("a: " + "[" * 500_000, "nested more than", id="nested"),
+        pytest.param("a: " + "[" * 500_000, "nested more than|nesting depth", id="nested"),
         ("a: &a [*a]\n", "has no anchor"),
     ],
 )

@@ -17,7 +17,7 @@ def restore(tmp_path, monkeypatch):
     (tmp_path / "home/.tpuvm").mkdir(parents=True)
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
 
-    def run(*entries, glibc="2.17", **claims):
+    def run(*entries, glibc="2.17", paths=(), **claims):
         packed = io.BytesIO()
         stream = Compressor(packed.write, threads=0)
         with tarfile.TarFile(fileobj=stream, mode="w") as archive:
@@ -28,7 +28,7 @@ def restore(tmp_path, monkeypatch):
         stream.finish()
         content = packed.getvalue()
         facts = {"sha256": hashlib.sha256(content).hexdigest(), "bytes": len(content), "unpacked_bytes": stream.tell()}
-        manifest = {"glibc": glibc, "archive": {**facts, **claims}}
+        manifest = {"glibc": glibc, "paths": paths, "archive": {**facts, **claims}}
         return unpack.unpack(Channel(io.BytesIO(content), io.BytesIO()), manifest, None)
 
     return run
@@ -60,6 +60,12 @@ def test_no_entry_escapes(restore, tmp_path, entries):
         restore(*entries(str(tmp_path)))
     assert [path.name for path in tmp_path.iterdir()] == ["home"]
     assert not (tmp_path / "home/.tpuvm/images/incoming").exists()
+
+
+@pytest.mark.parametrize("path", ["../x", "/etc", "link/x", ".."])
+def test_no_extra_path_escapes(restore, path):
+    with pytest.raises(Failure, match="escapes its folder"):
+        restore(("home/link", tarfile.SYMTYPE, "/etc"), paths=[path])
 
 
 def test_a_newer_glibc(restore):

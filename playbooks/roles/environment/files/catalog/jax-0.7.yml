@@ -2,7 +2,7 @@
 framework: jax
 python: "3.11"
 glibc: "2.31"
-chips: [v2, v3, v4, v5e, v5p, v6e]
+chips: [v3, v4, v5e, v5p, v6e] # for v2, this libtpu cannot compile even a small all-reduce
 pins:
   - jax[tpu]==0.7.2
   - jaxlib==0.7.2
