@@ -34,7 +34,10 @@ lint: .venv/installed-dev
 	"$(BIN)/mypy" provision scripts benchmarks
 	"$(BIN)/mypy" --explicit-package-bases playbooks/plugins
 	"$(BIN)/lint-imports"
-	cd playbooks && PATH="$(BIN):$$PATH" ANSIBLE_HOME="$(CURDIR)/.cache/ansible" ansible-lint --offline --profile production
+	mkdir -p .cache/collections/ansible_collections/tpuvm
+	ln -sfn "$(CURDIR)/playbooks" .cache/collections/ansible_collections/tpuvm/workers
+	cd playbooks && PATH="$(BIN):$$PATH" ANSIBLE_HOME="$(CURDIR)/.cache/ansible" \
+		ANSIBLE_COLLECTIONS_PATH="$(CURDIR)/.cache/collections" ansible-lint --offline -c .ansible-lint
 
 bench: .venv/installed-dev
 	"$(BIN)/python" benchmarks/environments.py $(if $(TORCH),--torch)

@@ -110,7 +110,7 @@ def _write_members(stream: io.BufferedReader, staging: str, manifest: dict[str, 
         except FileExistsError:
             raise _escapes(member.name) from None
     for path in manifest["paths"]:
-        if os.path.dirname(f"home/{path}") not in folders or os.path.basename(path) in ("", ".", ".."):
+        if os.path.dirname(f"home/{path}") not in folders or {"", ".", ".."} & set(path.split("/")):
             raise _escapes(path)
 
 

@@ -58,7 +58,7 @@ def _create_line(script: str) -> tuple[str, list[str]]:
         for at, word in enumerate(words):
             if word in ("tpu-vm", "queued-resources") and words[at + 1 : at + 2] == ["create"]:
                 return word, [w for w in words[:at] if w.startswith("--") and "=" in w] + words[at + 2 :]
-        known.update(word.split("=", 1) for word in words if re.match(r"\w+=", word))
+        known.update(word.partition("=")[::2] for word in words if re.match(r"\w+=", word))
     raise BadInput("found no `gcloud compute tpus tpu-vm create` or `queued-resources create` in that text")
 
 

@@ -4,6 +4,7 @@ import fcntl
 import os
 import stat
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -40,6 +41,8 @@ def lab():
     lab.variables.update(
         lab.cloud.settings(), TPUVM_SSH_PORT="22", TPUVM_IMAGE_STORE=str(STAGE / "images"), TPUVM_ZONE=ZONE
     )
+    # Under another address tpuvm takes this cloud for Google, and leaves the port as it is.
+    lab.variables["CLOUDSDK_API_ENDPOINT_OVERRIDES_TPU"] = lab.cloud.url.rstrip("/")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TPUVM_HOME", str(lab.home))
         put("etc/skel/.ssh/authorized_keys", keys.public_key())
@@ -74,8 +77,8 @@ def test_apt_waits_for_the_dpkg_lock_and_the_system_is_tuned(lab):
         fcntl.lockf(lock, fcntl.LOCK_EX)
         process = lab.start("up")
         wait_until(lambda: process.poll() is not None or list((ROOT / "var/lib/apt/lists").glob("_srv*")))
-        with pytest.raises(subprocess.TimeoutExpired):
-            process.wait(timeout=3)
+        time.sleep(3)
+        assert process.poll() is None, process.communicate()[1]
         assert not (ROOT / "usr/bin/hello-tpu").exists()
     err = process.communicate(timeout=120)[1]
     assert process.returncode == 0 and "skipped" not in err, err
