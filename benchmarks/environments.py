@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 
 import uv
-from meter import Cost, Meter, peak_megabytes
+from meter import INSTALL_TASK, Cost, Meter, peak_megabytes
 
 from provision.agent.processes import adopt_orphans
 from provision.environments.lockfile import read_lock
@@ -29,12 +29,26 @@ def quietly(*command: str | Path) -> None:
         raise SystemExit(result.stderr)
 
 
-def by_tpuvm(**flags: str) -> tuple[Cost, Cost]:
-    """Of the phases that put the environment there (all of Ansible, and the image), and of the whole `up`."""
+def by_tpuvm(way: str, **flags: str) -> dict[str, Cost]:
     meter = Meter()
     with meter.phase("up"):
         up(Target.locate(None, None, flags, True, meter), Options())
-    return meter.phases["Image"] + meter.phases["Configure"], meter.phases["up"]
+    return {
+        f"tpuvm by {way}: the install step": meter.phases["Image"] + meter.phases[INSTALL_TASK],
+        f"tpuvm by {way}: with all of Ansible": meter.phases["Image"] + meter.phases["Configure"],
+        f"tpuvm by {way}: the whole `up`": meter.phases["up"],
+    }
+
+
+def by_tar() -> dict[str, Cost]:
+    """The least that writing the image's files can cost."""
+    if not shutil.which("zstd"):
+        return {}
+    archive = max(Path("home/images/blobs").iterdir(), key=os.path.getsize)
+    meter = Meter()
+    with tempfile.TemporaryDirectory(dir=".") as folder, meter.phase("tar"):
+        quietly("tar", "--zstd", "-xf", archive, "-C", folder)
+    return {"`tar --zstd` alone": meter.phases["tar"]}
 
 
 def by_installer(installer: str, bytecode: bool, pip_version: str) -> Cost:
@@ -59,21 +73,18 @@ def compare() -> None:
     versions = {package.name: package.version for package in lock.packages}
     Path("pins.txt").write_text("".join(f"{name}=={version}\n" for name, version in versions.items()))
 
-    by_lock, whole_by_lock = by_tpuvm()
+    by_lock = by_tpuvm("lock")
     quietly(*TPUVM, "run", "--", 'python -m compileall -q -j 0 "$VIRTUAL_ENV"; true')
     quietly(*TPUVM, "image", "save", "bench")
     quietly(*TPUVM, "down", "--yes")
-    by_image, whole_by_image = by_tpuvm(image="bench")
+    by_image = by_tpuvm("image", image="bench")
     quietly(*TPUVM, "down", "--yes")
 
     print(f"{len(versions)} packages\n")
     print("| Method | Bytecode | Wall, s | CPU, s | pip's CPU / this |\n|---|---|---|---|---|")
-    for bytecode, way, part, whole in (
-        (True, "image", by_image, whole_by_image),
-        (False, "lock", by_lock, whole_by_lock),
-    ):
+    for bytecode, ours in ((True, {**by_tar(), **by_image}), (False, by_lock)):
         pip, alone = (by_installer(installer, bytecode, versions["pip"]) for installer in ("pip", "uv"))
-        rows = {"pip install": pip, "uv alone": alone, f"tpuvm by {way}": part, "all of that `up`": whole}
+        rows = {"pip install": pip, "uv alone": alone, **ours}
         for name, cost in rows.items():
             figures = " | ".join(f"{figure:.1f}" for figure in (cost.wall, cost.cpu, pip.cpu / cost.cpu))
             print(f"| {name} | {'yes' if bytecode else 'no'} | {figures} |")

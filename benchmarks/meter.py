@@ -12,6 +12,8 @@ from pathlib import Path
 from provision.agent.processes import descendants
 from provision.events import Events
 
+INSTALL_TASK = "install the environment"
+
 
 @dataclass
 class Cost:
@@ -36,12 +38,25 @@ class Meter(Events):
 
     def __init__(self) -> None:
         self.phases: dict[str, Cost] = defaultdict(Cost)
+        self._begun: dict[str, Cost] = {}
+
+    def _begin(self, title: str) -> None:
+        self._begun[title] = Cost(time.monotonic(), _cpu_so_far())
+
+    def _end(self, title: str) -> None:
+        if begun := self._begun.pop(title, None):
+            self.phases[title] += Cost(time.monotonic() - begun.wall, _cpu_so_far() - begun.cpu)
 
     @contextlib.contextmanager
     def phase(self, title: str) -> Iterator[None]:
-        wall, cpu = time.monotonic(), _cpu_so_far()
+        self._begin(title)
         yield
-        self.phases[title] += Cost(time.monotonic() - wall, _cpu_so_far() - cpu)
+        self._end(title)
+        self._end(INSTALL_TASK)  # it is the last of its phase
+
+    def worker(self, index: int, text: str) -> None:
+        if text == INSTALL_TASK:
+            self._begin(text)
 
 
 def peak_megabytes(command: list[str], cloud_pid: int) -> tuple[float, float]:

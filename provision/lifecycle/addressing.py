@@ -102,4 +102,10 @@ def route_to(target: Target, group: Group, login: str, known: Route | None, ask:
     if unvouched := [index for index, host in enumerate(hosts) if host.key is None and new[index]]:
         why = "guest attributes are blocked" if blocked else "they never appeared in guest attributes"
         target.events.warning(f"The host keys of {name_workers(unvouched)} are trusted on first use: {why}.")
-    return Route(login, port, hosts, _tunnel(target, hosts[0].address, facts[0].hostname, group.zone, port))
+    return Route(
+        target.place(group.zone),
+        login,
+        port,
+        hosts,
+        _tunnel(target, hosts[0].address, facts[0].hostname, group.zone, port),
+    )

@@ -6,10 +6,11 @@ from provision.cloud.failures import PASSING, CloudError, Kind
 from provision.cloud.model import Slice
 from provision.errors import BadInput, Interrupted, NoCapacity, TpuvmError
 from provision.lifecycle import billing, groups
+from provision.lifecycle.addressing import find_login
 from provision.lifecycle.groups import Group
 from provision.lifecycle.orders import grant_fault, outside_grant
+from provision.lifecycle.reaching import reach
 from provision.lifecycle.target import Target
-from provision.ssh import routes
 from provision.ssh.fleet import Fleet
 from provision.state import locks
 from provision.waiting import polls
@@ -71,18 +72,15 @@ def _try(call: Callable[[Slice], None], one: Slice, last: bool) -> None:
 
 def stop(target: Target, shared: bool) -> Group:
     group = _drive(target, "stop", "READY", "STOPPED", target.cloud.tpu.stop, shared)
-    if not target.displaced and (route := routes.load(target.name)):
+    if route := target.known_route():
         Fleet(target.name, route).close()
     return group
 
 
 def start(target: Target, shared: bool) -> Group:
     """Returns when SSH works, as the address may have changed."""
-    from provision.lifecycle.addressing import find_login
-    from provision.lifecycle.reaching import reach
-
     group = _drive(target, "start", "STOPPED", "READY", target.cloud.tpu.start, shared)
-    if target.binding and routes.load(target.name):
+    if target.known_route():
         with target.events.phase("SSH"):
             login = find_login(target, group.first.metadata, register=False).name
             reach(target, group, login, lambda fleet: fleet.call(0, "state.ping"), target.spec.boot_timeout)

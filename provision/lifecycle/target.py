@@ -13,6 +13,8 @@ from provision.errors import BadInput
 from provision.events import Events
 from provision.spec import locating, names
 from provision.spec.locating import Config
+from provision.ssh import routes
+from provision.ssh.routes import Route
 from provision.state import bindings, home
 from provision.state.bindings import Binding
 
@@ -91,6 +93,17 @@ class Target:
     def given_zones(self) -> list[str]:
         """Those on this command line."""
         return self.spec.zones if "zones" in self.flags else []
+
+    def place(self, zone: str) -> str:
+        project = self.binding.project if self.binding else self.cloud.project
+        return f"{'local' if self.local else 'google'}/{project}/{zone}"
+
+    def known_route(self) -> Route | None:
+        """The route last used, if it leads where the name is bound and the flags point."""
+        route = routes.load(self.name) if self.binding else None
+        if not self.binding or not route or self.binding.zone not in (self.given_zones or [self.binding.zone]):
+            return None
+        return route if route.place == self.place(self.binding.zone) else None
 
     def bind(self, zone: str, **changes: Any) -> None:
         """Remember where to look. Done before a slice is asked for, since we may die during the call."""

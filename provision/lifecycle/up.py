@@ -153,7 +153,7 @@ class _Up:
             amendments = plan.amendments(wanted, identity, one, not self.login.through_os_login)
             changes += [words for words, _ in amendments.values()]
         changes += self.firewall.plan(needs_of(target, group)).changes()
-        if changes in ([], ["write tpuvm.lock"]) and not target.displaced:
+        if changes in ([], ["write tpuvm.lock"]):
             seen = self._reach(group, patience=10)[1]
         return Outcome(
             self.intent, group.zone, group, changes + planned_changes(self.intent, self.intent.for_group(group), seen)

@@ -7,12 +7,11 @@ from typing import Any, TypeVar
 from provision.doctor.check import check as run_check
 from provision.doctor.check import client_variables
 from provision.doctor.findings import Report
-from provision.errors import BadInput, TpuvmError
+from provision.errors import TpuvmError
 from provision.events import name_workers
 from provision.jobs.attached import Job, Launch
 from provision.lifecycle.target import Target
 from provision.spec import names
-from provision.ssh import routes
 from provision.ssh.failures import Unreachable
 from provision.ssh.fleet import Fleet
 from provision.state import bindings
@@ -26,13 +25,7 @@ Seen = dict[int, dict[str, Any]]
 def on_workers(target: Target, work: Callable[[Fleet], T]) -> tuple[Fleet, T]:
     """`work` must be safe to repeat."""
     names.check_name(target.name)
-    if target.displaced:  # the route that we know is another slice's
-        where = "the local cloud" if target.displaced.local else target.displaced.project
-        raise BadInput(
-            f"{target.name!r} is bound to {where}", hint="drop --local and --project, or run `tpuvm up` with them"
-        )
-    elsewhere = target.binding is None or ("zones" in target.flags and target.binding.zone not in target.given_zones)
-    if not elsewhere and (route := routes.load(target.name)):
+    if route := target.known_route():
         fleet = Fleet(target.name, route)
         try:
             return fleet, work(fleet)

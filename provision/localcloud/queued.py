@@ -137,6 +137,21 @@ def delete(call: Call, project: str, zone: str, request_id: str) -> Json:
     return begin(call, request.body["name"], "delete", remove())
 
 
+def reset(call: Call, project: str, zone: str, request_id: str) -> Json:
+    world, request = call.world, _find(call, project, zone, request_id, "update")
+    if request.state != "ACTIVE":
+        raise Refusal("FAILED_PRECONDITION", f"ResetQueuedResource is not supported when state is {request.state}")
+
+    async def reboot() -> Json:
+        for node in filter(None, map(world.nodes.get, request.node_names())):
+            await power.halt(node.machines)
+            for machine in node.machines:
+                power.start_services(world, node, machine)
+        return {"@type": "type.googleapis.com/google.cloud.tpu.v2.QueuedResource", **request.body}
+
+    return begin(call, request.body["name"], "reset", reboot())
+
+
 def list_requests(call: Call, project: str, zone: str) -> Json:
     return listing(call, project, zone, "queuedResources", call.world.requests.values())
 
@@ -146,4 +161,5 @@ ROUTES: list[Route] = [
     ("GET", LOCATION + "/queuedResources", list_requests),
     ("GET", _REQUEST, lambda call, project, zone, request_id: _find(call, project, zone, request_id, "get").body),
     ("DELETE", _REQUEST, delete),
+    ("POST", _REQUEST + ":reset", reset),
 ]

@@ -28,6 +28,7 @@ class Host:
 
 @dataclass(frozen=True)
 class Route:
+    place: str  # the cloud, project and zone that it leads to
     login: str
     port: int
     hosts: list[Host]

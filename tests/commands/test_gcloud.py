@@ -74,6 +74,7 @@ def test_queued_resources(lab, gcloud):
         )
         == 2
     )
+    gcloud("queued-resources reset many")
     assert "not supported when state is ACTIVE" in gcloud("queued-resources delete many", ok=False)
     gcloud("queued-resources delete many --force")
     assert lab.leftovers() == []

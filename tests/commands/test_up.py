@@ -141,6 +141,13 @@ def test_a_name_stays_bound_to_its_cloud(lab):
     assert "this shell points at the local cloud" in lab("down", "far", "--yes", env=lab.cloud.settings(), code=2).err
 
 
+def test_a_name_moved_to_another_project_never_runs_on_its_old_slice(bare):
+    bare.up("lab", "--type", "v3-8", "--zone", "us-central1-a")
+    bare("local", "capacity", "us-central1-a", "none")
+    bare.up("lab", "--type", "v3-8", "--zone", "us-central1-a", "--project", "other", code=3)
+    assert "there is no slice 'lab' (local) in other" in bare("ssh", "lab", "--", "true", code=1).err
+
+
 def test_a_guessed_zone_is_shown_with_its_price_and_confirmed(lab):
     refusal = lab.colleague("bo")("up", "lab", "--type", "v5e-16", code=2).err
     assert "us-central1-a" in refusal and "$19.20 an hour" in refusal and "--yes" in refusal
