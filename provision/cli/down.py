@@ -12,7 +12,7 @@ from provision.lifecycle.target import Target
 @shared_option
 @yes_option
 @json_option
-@with_target()
+@with_target(despite_config=True)
 def command(target: Target, shared: bool, yes: bool, as_json: bool) -> None:
     """Delete the slice with its disk, its queued request and our firewall rules."""
 

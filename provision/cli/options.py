@@ -30,7 +30,7 @@ def setting(*flags: str, help: str, **details: Any) -> Callable[[Command], Comma
     return click.option(*flags, f"setting_{key}", default=None, help=help, **details)
 
 
-def with_target(start_local: bool = True) -> Callable[[Command], Command]:
+def with_target(start_local: bool = True, despite_config: bool = False) -> Callable[[Command], Command]:
     """Hand the command its target, in place of NAME, the shared flags and the settings."""
 
     def decorate(command: Command) -> Command:
@@ -47,7 +47,8 @@ def with_target(start_local: bool = True) -> Callable[[Command], Command]:
             given = {key: arguments.pop(key) for key in list(arguments) if key.startswith("setting_")}
             flags = {key.removeprefix("setting_"): value for key, value in given.items() if value not in (None, ())}
             exported = _points_at_local_cloud()
-            target = Target.locate(name, config, flags, local or exported, for_stderr(verbose > 0))
+            locate = Target.locate_despite_config if despite_config else Target.locate
+            target = locate(name, config, flags, local or exported, for_stderr(verbose > 0))
             if exported and not local and target.displaced and not target.displaced.local and "project" not in flags:
                 raise BadInput(
                     f"{target.name!r} is bound to the project {target.displaced.project}, and this shell points at "

@@ -130,7 +130,7 @@ class ComputeApi:
             "projects/" + subnet["selfLink"].rpartition("projects/")[2]: subnet.get("ipCidrRange", "")
             for subnet in found
             if network_path(subnet["network"], project) == network
-            and subnet.get("purpose", "PRIVATE").startswith("PRIVATE")
+            and subnet.get("purpose", "PRIVATE") in ("PRIVATE", "PRIVATE_RFC_1918")
         }
 
     def disk_type(self, zone: str, name: str) -> str | None:

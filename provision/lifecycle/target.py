@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -50,6 +51,22 @@ class Target:
         if found is None and binding.config and Path(binding.config).exists():
             found = Config.read(Path(binding.config))
         return cls(chosen, binding.local, name is not None, flags, found, binding, None, events)
+
+    @classmethod
+    def locate_despite_config(
+        cls, name: str | None, config: Path | None, flags: dict[str, Any], local: bool, events: Events
+    ) -> "Target":
+        """A half-edited config must not keep a bill running, where the name's binding says all that is needed."""
+        try:
+            target = cls.locate(name, config, flags, local, events)
+            dataclasses.replace(target).load_spec()  # on a copy: the local cloud's settings are yet to come
+        except BadInput as fault:
+            target = cls.locate(name, Path(os.devnull), flags, local, events)
+            if name is None or target.binding is None:
+                raise
+            target.load_spec()
+            events.warning(f"Going on without the config. {fault.message}")
+        return target
 
     def _remembered(self) -> dict[str, Any]:
         remembered = dict(self.binding.flags) if self.binding else {}

@@ -54,6 +54,14 @@ def test_down_says_exactly_what_remains(bare):
     assert bare.leftovers() == [rule["name"]]
 
 
+def test_a_broken_config_does_not_keep_the_bill_running(bare):
+    bare.configure()
+    bare.up()
+    bare.write("tpuvm.yaml", "name: [lab\n")
+    assert "not valid YAML" in bare("down", "--yes", code=2).err
+    assert "Going on without the config" in bare("down", "lab", "--yes").err and bare.leftovers() == []
+
+
 def test_gc_takes_only_our_own_dead_things(bare):
     bare.network()
     bare.add_rule("tpuvm-lookalike", allowed=[{"IPProtocol": "icmp"}])

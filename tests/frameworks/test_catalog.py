@@ -57,6 +57,9 @@ def test_installs_and_passes_its_check(lab, scratch, name):
     if environment.framework == "torch_xla":
         (link,) = own.glob("env/lib/*/site-packages/torch_xla/lib/libpython*")
         assert link.resolve().is_relative_to(own / "python")
+    if environment.hosts == "pod":  # the client looks its pod up in the TPU API, and fails late without these
+        probe = "from tensorflow.python.tpu.client import client; print(client._GOOGLE_API_CLIENT_INSTALLED)"
+        assert lab("run", "demo", "--", "bash", "confined.sh", "python", "-c", probe).out == "[0] True\n"
     if environment.framework == "jax":
         targets = [
             f"{chip}:{next(t for t in chips()[chip].types() if t.chips == 4).topologies()[0]}"
