@@ -22,8 +22,9 @@ demo: .venv/installed
 	$(DEMO) down demo --yes
 	test -n "$$TPUVM_HOME" || { $(DEMO) local stop; }
 
+# More processes than a small machine has cores, since tests spend much of their time waiting.
 test: .venv/installed-dev
-	"$(BIN)/pytest" -n auto --dist loadgroup
+	"$(BIN)/pytest" -n 4 --dist loadgroup
 
 test-frameworks: .venv/installed-dev
 	"$(BIN)/pytest" -m frameworks -v $(if $(ENV),-k "$(ENV)") tests/frameworks

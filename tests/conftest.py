@@ -1,12 +1,12 @@
 import os
 import re
-import sys
 import tempfile
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
+from tests.support import bare_up
 from tests.support.lab import REPOSITORY, Lab, User
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -65,7 +65,7 @@ def lab(scratch, uv_cache):
 @pytest.fixture
 def bare(lab):
     """A lab whose `up` stops once it has logged in to every worker, for tests of the cloud's side."""
-    lab.command = [sys.executable, str(REPOSITORY / "tests/support/bare_up.py")]
+    lab.command = bare_up.COMMAND
     return lab
 
 

@@ -44,16 +44,16 @@ def load_spec(target: Target, options: Options) -> Spec:
 
 
 def inherit(spec: Spec, group: Group | None) -> Spec:
-    """With no type given, a slice that exists (or has just died) says what is meant."""
+    """Where the spec is silent, a slice that exists (or has just died) says what is meant."""
+    if group and group.first.type == (spec.type or group.first.type) and not (spec.zones or spec.allow):
+        spec = spec.replace(zones=[group.zone])  # so that its successor never lands in a zone that we guessed
     if spec.type or group is None:
         return spec
     if group.accelerator is None:
         raise BadInput(f"{group.name!r} is a {group.first.type}, which the catalog does not know", hint="upgrade tpuvm")
     tier = {group.first.tier: True} if spec.tier == "on-demand" != group.first.tier else {}
     queued = spec.queued or group.request is not None
-    return spec.replace(
-        type=group.first.type, slices=group.count, queued=queued, zones=spec.zones or [group.zone], **tier
-    )
+    return spec.replace(type=group.first.type, slices=group.count, queued=queued, **tier)
 
 
 @dataclass(frozen=True)

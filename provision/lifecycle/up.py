@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from provision.cloud.model import Order
 from provision.doctor.findings import Report
-from provision.errors import BadInput, Interrupted, TpuvmError
+from provision.errors import Interrupted, TpuvmError
 from provision.lifecycle import addressing, billing, groups, intent, orders, plan
 from provision.lifecycle.acquiring import Acquirer
 from provision.lifecycle.furnishing import Furnisher, planned_changes
@@ -19,6 +19,7 @@ from provision.lifecycle.plan import Step
 from provision.lifecycle.reaching import SliceLost, reach, require_ready
 from provision.lifecycle.rules import Needs
 from provision.lifecycle.target import Target
+from provision.lifecycle.vetting import Vetter
 from provision.lifecycle.working import Seen, observe
 from provision.ssh.failures import Unreachable
 from provision.ssh.fleet import Fleet
@@ -56,7 +57,9 @@ def up(target: Target, options: Options) -> Outcome:
             target.events.notice(f"Project {project}, as {caller.account or 'an unnamed account'} ({caller.source}).")
         zones = [*spec.zones, *([target.binding.zone] if target.binding else [])]
         group = groups.choose(target, groups.namesakes(target, target.cloud.tpu.inventory(), zones or None))
-        run = _Up(target, options, settled or intent.settle(target, intent.inherit(spec, group), options), group)
+        spec = intent.inherit(spec, group)
+        settled = dataclasses.replace(settled, spec=spec) if settled else intent.settle(target, spec, options)
+        run = _Up(target, options, settled, group)
         run.prepare()
         return run.rehearse() if options.dry_run else run.perform()
 
@@ -77,59 +80,18 @@ class _Up:
     def _prepared(self) -> list[tuple[Order, Needs]]:
         return orders.prepare(self.target, self.wanted)
 
-    def _vet(self, group: Group) -> None:
-        target, options = self.target, self.options
-        if group.managed or not options.adopt:
-            groups.claim(target, group, "up", options.shared)
-        if not plan.will_last(group):
-            return
-        if target.given_zones and group.zone not in target.given_zones:
-            reasons = [f"it is in {group.zone}, not in {', '.join(target.given_zones)}"]
-        else:
-            reasons = plan.differences(self.wanted, self.intent.blueprint.lock.environment, group, options.force)
-        if reasons:
-            raise BadInput(
-                f"{target.title} exists and differs in what cannot be changed: {'; '.join(reasons)}",
-                hint=f"to replace it and lose its disk: `tpuvm down {target.name}`, then `up`; or use another name",
-            )
+    @property
+    def _vetter(self) -> Vetter:
+        return Vetter(self.target, self.options, self.wanted, self.intent.blueprint.lock.environment)
 
     def prepare(self) -> None:
-        """The last refusals that cost nothing."""
-        target, group, spec = self.target, self.group, self.intent.spec
-        if group:
-            self._vet(group)
-        if group and plan.will_last(group):
-            self._note_lasting_differences(group)
-            if lacking := orders.check_disks(target, self.wanted, group.zone):
-                raise BadInput(f"there is no disk {lacking} in {group.zone}, where {target.title} is")
-            if group.state == "STOPPED" and orders.outside_grant(spec, self.wanted.accelerator, [group.zone]):
-                raise BadInput(orders.grant_fault(spec, self.wanted.accelerator, [group.zone]))
-            return
-        first, needs = self._prepared[0]
-        if self.options.dry_run:
-            return
-        if not (spec.zones or spec.allow or target.local or self.options.yes):
-            price = first.accelerator.hourly_price(first.zone, first.tier)
-            zones = ", then ".join(order.zone for order, _ in self._prepared)
-            guess = (
-                f"no zone is set, so {first.tier} {first.accelerator.name} would be tried in {zones}, "
-                f"{billing.name_price(price and price * first.count)}. A free grant may not cover that"
-            )
-            if not target.events.confirm(f"N{guess[1:]}. Go on?"):
-                raise BadInput(guess, hint=f"give --zone {first.zone}, or accept with --yes")
-        self.firewall.approve(self.firewall.plan(needs))
-
-    def _note_lasting_differences(self, group: Group) -> None:
-        spec, found, events = self.intent.spec, group.first, self.target.events
-        if spec.tier not in ("on-demand", found.tier):
-            events.warning(f"{self.target.title} is {found.tier}, not {spec.tier}; only a new slice can change that.")
-        if spec.network != "default" and not found.network.endswith(spec.network.rpartition("/global")[2]):
-            events.warning(f"{self.target.title} is on {found.network}; only a new slice can change that.")
-        others = [line for line in found.metadata.get("ssh-keys", "").splitlines() if keys.public_key() not in line]
-        if group.owner not in (None, owner_of(self.target)) and any(
-            k.startswith(f"{self.login.name}:") for k in others
-        ):
-            events.warning(f"Someone else logs in as {self.login.name} too, and shares its secrets. Set ssh_user.")
+        if self.group:
+            self._vetter.may_use(self.group)
+        if self.group and plan.will_last(self.group):
+            self._vetter.may_keep(self.group)
+        elif not self.options.dry_run:
+            self._vetter.may_create([order for order, _ in self._prepared])
+            self.firewall.approve(self.firewall.plan(self._prepared[0][1]))
 
     def _early_changes(self) -> list[str]:
         settled = self.intent.settled
@@ -197,7 +159,7 @@ class _Up:
             target.bind(self.group.zone)
         with events.phase("Slice"):
             acquirer = Acquirer(
-                target, self.wanted, lambda: [order for order, _ in self._prepared], self._vet,
+                target, self.wanted, lambda: [order for order, _ in self._prepared], self._vetter.may_use,
                 not self.login.through_os_login, self.changes,
             )  # fmt: skip
             group = acquirer.acquire(self.group)

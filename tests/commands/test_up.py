@@ -148,10 +148,17 @@ def test_a_name_moved_to_another_project_never_runs_on_its_old_slice(bare):
     assert "there is no slice 'lab' (local) in other" in bare("ssh", "lab", "--", "true", code=1).err
 
 
-def test_a_guessed_zone_is_shown_with_its_price_and_confirmed(lab):
-    refusal = lab.colleague("bo")("up", "lab", "--type", "v5e-16", code=2).err
+def test_a_guessed_zone_is_shown_with_its_price_and_confirmed(bare):
+    lab, bo = bare, bare.colleague("bo")
+    refusal = bo("up", "lab", "--type", "v5e-16", code=2).err
     assert "us-central1-a" in refusal and "$19.20 an hour" in refusal and "--yes" in refusal
     assert lab.mutations() == []
+
+    bo("up", "lab", "--type", "v5e-16", "--yes")
+    lab("local", "preempt", "lab")
+    lab("local", "capacity", "us-central1-a", "none")
+    bo("up", "lab", code=3)
+    assert lab.creates() == ["us-central1-a"] * 2, "a successor stays in the zone that was confirmed"
 
 
 @pytest.mark.parametrize(

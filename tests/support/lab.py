@@ -12,6 +12,7 @@ from pathlib import Path
 import yaml
 
 from provision.localcloud import control
+from tests.support import bare_up
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 PROJECT = control.PROJECT
@@ -64,21 +65,23 @@ class User:
     def environment(self, **variables):
         return {name: value for name, value in {**os.environ, **self.variables, **variables}.items() if value}
 
-    def start(self, *arguments, cwd=None, env=None, **options):
+    def start(self, *arguments, env=None, **options):
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
         command = [*self.command, *map(str, arguments)]
-        return subprocess.Popen(command, cwd=cwd or self.project, env=self.environment(**env or {}), text=True, **pipes)
+        return subprocess.Popen(command, cwd=self.project, env=self.environment(**env or {}), text=True, **pipes)
 
-    def __call__(self, *arguments, code=0, timeout=500, **options):
-        process = self.start(*arguments, **options)
-        try:
-            out, err = process.communicate(timeout=timeout)
-        finally:
-            process.kill()
+    def __call__(self, *arguments, code=0, timeout=500, env=None):
+        words, variables = list(map(str, arguments)), self.environment(**env or {})
+        if self.command == bare_up.COMMAND:
+            result = Result(*bare_up.run_forked(words, self.project, variables, timeout))
+        else:
+            streams = {"stdin": subprocess.DEVNULL, "capture_output": True, "text": True}
+            done = subprocess.run([*self.command, *words], cwd=self.project, env=variables, timeout=timeout, **streams)
+            result = Result(done.returncode, done.stdout, done.stderr)
         crash = self.home / "crash.log"
-        assert "Traceback" not in err and not crash.exists(), crash.read_text() if crash.exists() else err
-        assert code in (None, process.returncode), f"exit {process.returncode}\n{out}\n{err}"
-        return Result(process.returncode, out, err)
+        assert "Traceback" not in result.err and not crash.exists(), crash.read_text() if crash.exists() else result.err
+        assert code in (None, result.code), f"exit {result.code}\n{result.out}\n{result.err}"
+        return result
 
     def write(self, name, content):
         path = self.project / name

@@ -1,0 +1,70 @@
+"""The refusals of `up` that need a look at the cloud, and still cost nothing."""
+
+from dataclasses import dataclass
+
+from provision.catalog.environments import Environment
+from provision.cloud.model import Order
+from provision.errors import BadInput
+from provision.lifecycle import billing, groups, orders, plan
+from provision.lifecycle.groups import Group
+from provision.lifecycle.identity import owner_of
+from provision.lifecycle.intent import Options
+from provision.lifecycle.orders import Wanted
+from provision.lifecycle.target import Target
+from provision.state import keys
+
+
+@dataclass(frozen=True)
+class Vetter:
+    target: Target
+    options: Options
+    wanted: Wanted
+    environment: Environment
+
+    def may_use(self, group: Group) -> None:
+        """For any slice that turns up under the name, at the start or later."""
+        target, options = self.target, self.options
+        if group.managed or not options.adopt:
+            groups.claim(target, group, "up", options.shared)
+        if not plan.will_last(group):
+            return
+        if target.given_zones and group.zone not in target.given_zones:
+            reasons = [f"it is in {group.zone}, not in {', '.join(target.given_zones)}"]
+        else:
+            reasons = plan.differences(self.wanted, self.environment, group, options.force)
+        if reasons:
+            raise BadInput(
+                f"{target.title} exists and differs in what cannot be changed: {'; '.join(reasons)}",
+                hint=f"to replace it and lose its disk: `tpuvm down {target.name}`, then `up`; or use another name",
+            )
+
+    def may_keep(self, group: Group) -> None:
+        target, spec, found = self.target, self.wanted.spec, group.first
+        if lacking := orders.check_disks(target, self.wanted, group.zone):
+            raise BadInput(f"there is no disk {lacking} in {group.zone}, where {target.title} is")
+        as_it_is = spec.replace(**{tier: tier == found.tier for tier in ("spot", "preemptible", "reserved")})
+        if plan.next_step(group) is plan.Step.START and orders.outside_grant(
+            as_it_is, self.wanted.accelerator, [group.zone]
+        ):
+            raise BadInput(orders.grant_fault(as_it_is, self.wanted.accelerator, [group.zone]))
+        if spec.tier not in ("on-demand", found.tier):
+            target.events.warning(f"{target.title} is {found.tier}, not {spec.tier}; only a new slice can change that.")
+        if spec.network != "default" and not found.network.endswith(spec.network.rpartition("/global")[2]):
+            target.events.warning(f"{target.title} is on {found.network}; only a new slice can change that.")
+        lines, login = found.metadata.get("ssh-keys", "").splitlines(), self.wanted.login
+        shared_login = any(line.startswith(f"{login}:") and keys.public_key() not in line for line in lines)
+        if shared_login and group.owner not in (None, owner_of(target)):
+            target.events.warning(f"Someone else logs in as {login} too, and shares its secrets. Set ssh_user.")
+
+    def may_create(self, candidates: list[Order]) -> None:
+        spec, first = self.wanted.spec, candidates[0]
+        if spec.zones or spec.allow or self.target.local or self.options.yes:
+            return
+        price = first.accelerator.hourly_price(first.zone, first.tier)
+        zones = ", then ".join(order.zone for order in candidates)
+        guess = (
+            f"no zone is set, so {first.tier} {first.accelerator.name} would be tried in {zones}, "
+            f"{billing.name_price(price and price * first.count)}. A free grant may not cover that"
+        )
+        if not self.target.events.confirm(f"N{guess[1:]}. Go on?"):
+            raise BadInput(guess, hint=f"give --zone {first.zone}, or accept with --yes")
