@@ -1,5 +1,6 @@
 import os
 import re
+import signal
 import tempfile
 from pathlib import Path
 
@@ -19,6 +20,7 @@ NOWHERE = "127.0.0.1:9"
 def sealed_off(tmp_path_factory):
     """No test sees this machine's credentials or settings, and nothing looks for a metadata server."""
     scratch = tmp_path_factory.mktemp("user")
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background shell ignores it, and children inherit that
     with pytest.MonkeyPatch.context() as patch:
         for name in list(os.environ):
             if re.match(r"TPUVM_|CLOUDSDK_(?!CORE_CUSTOM_CA|PYTHON)|GOOGLE_|AWS_(?!CA_)|SSH_|STORAGE_EMULATOR", name):
