@@ -13,12 +13,12 @@ CHANGING = "open,openat,creat,mkdir,mkdirat,rename,renameat,renameat2,unlink,unl
 
 
 def changed_paths(trace):
-    """With -y, strace writes the folder behind each descriptor, the working directory's too."""
+    """strace writes only calls that succeeded (-z), and the folder behind each descriptor (-y)."""
     for line in trace.splitlines():
         call = re.match(r"\d+ +(\w+)\((.*)", line)
         if (
             not call
-            or " = -1 " in line
+            or "O_TMPFILE" in line
             or (call[1].startswith("open") and not re.search("O_WRONLY|O_RDWR|O_CREAT", line))
         ):
             continue
@@ -38,6 +38,7 @@ def test_the_loss_falls_and_nothing_else_on_the_machine_changes(user, scratch):
         "-f",
         "-y",
         "-qq",
+        "-z",
         "-s",
         "4096",
         "--seccomp-bpf",
