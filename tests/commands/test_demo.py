@@ -27,6 +27,7 @@ def changed_paths(trace):
 
 
 @pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")
+@pytest.mark.timeout(1800)
 def test_the_loss_falls_and_nothing_else_on_the_machine_changes(user, scratch):
     shutil.copytree(REPOSITORY / "examples/jax_training", user.project, dirs_exist_ok=True)
     verbs = re.findall(r"^\t\$\(DEMO\) (.*)", (REPOSITORY / "Makefile").read_text(), re.MULTILINE)
