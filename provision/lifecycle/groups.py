@@ -125,7 +125,7 @@ def require(target: Target) -> Group:
     if group := _find_in(target, inventory):
         return group
     guess = nearest(target.name, [group.name for group in groups_in(inventory)])
-    hint = f"did you mean {guess}?" if guess else f"`tpuvm up {target.name}` makes it; `tpuvm ls` lists what there is"
+    hint = f"did you mean {guess}?" if guess else f"`tpuvm up {target.typed}` makes it; `tpuvm ls` lists what there is"
     raise TpuvmError(f"there is no slice {target.title} in {target.cloud.project}", hint=hint)
 
 
@@ -139,10 +139,10 @@ def claim(target: Target, group: Group, verb: str, shared: bool) -> None:
     if not group.managed:
         raise BadInput(
             f"{target.title} in {group.zone} was not made by tpuvm, so it is left alone",
-            hint=f"`tpuvm up {target.name} --adopt` takes it over",
+            hint=f"`tpuvm up {target.typed} --adopt` takes it over",
         )
     if group.owner != owner_of(target) and not (shared and target.named):
         raise BadInput(
             f"{target.title} belongs to {group.owner}, and you are {owner_of(target)}",
-            hint=f"if they agree: tpuvm {verb} {target.name} --shared",
+            hint=f"if they agree: tpuvm {verb} {target.typed} --shared",
         )

@@ -106,7 +106,7 @@ def settle(target: Target, spec: Spec, options: Options) -> Intent:
     if accelerator is None:
         raise BadInput(
             f"there is no slice {target.title}, and creating one needs a type",
-            hint=f"tpuvm up {target.name} --type v3-8 (`tpuvm types` lists them)",
+            hint=f"tpuvm up {target.typed} --type v3-8 (`tpuvm types` lists them)",
         )
     refuse(coherence.type_faults(spec, accelerator))
     image = imaging.library_of(target).get(spec.image) if spec.image else None

@@ -103,6 +103,11 @@ class Target:
         return f"{self.name!r} (local)" if self.local else repr(self.name)
 
     @property
+    def typed(self) -> str:
+        """The name for a suggested command. Until it is bound, that command would go to Google without the flag."""
+        return f"{self.name} --local" if self.local and self.binding is None else self.name
+
+    @property
     def lock_path(self) -> Path:
         return self.config.path.with_name("tpuvm.lock") if self.config else home.path("slices", self.name, "tpuvm.lock")
 

@@ -130,6 +130,7 @@ def test_ctrl_c_says_what_exists_and_is_billed(lab):
 
 
 def test_a_name_stays_bound_to_its_cloud(lab):
+    assert "tpuvm up lab --local --type" in lab.up("lab", code=2).err
     lab.cloud.steer("capacity", zone="us-central1-a", condition="none")
     lab.up("lab", "--type", "v3-8", "--zone", "us-central1-a", code=3)
     google = {"CLOUDSDK_CORE_PROJECT": "real", "CLOUDSDK_AUTH_ACCESS_TOKEN": "real"}
