@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from tests.support import bare_up
+from tests.support import forked
 from tests.support.lab import REPOSITORY, Lab, User
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -28,7 +28,10 @@ def sealed_off(tmp_path_factory):
         patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
         for name, value in {
             **{f"GCE_METADATA_{part}": NOWHERE for part in ("HOST", "IP", "ROOT")},
-            **{f"CLOUDSDK_API_ENDPOINT_OVERRIDES_{api}": f"http://{NOWHERE}/" for api in ("TPU", "COMPUTE", "OSLOGIN")},
+            **{
+                f"CLOUDSDK_API_ENDPOINT_OVERRIDES_{api}": f"http://{NOWHERE}/"
+                for api in ("TPU", "COMPUTE", "OSLOGIN", "CLOUDRESOURCEMANAGER")
+            },
             "AWS_EC2_METADATA_DISABLED": "true",
             "CLOUDSDK_CONFIG": scratch / "gcloud",
             "CLOUDSDK_CORE_CHECK_GCE_METADATA": "false",
@@ -67,7 +70,7 @@ def lab(scratch, uv_cache):
 @pytest.fixture
 def bare(lab):
     """A lab whose `up` stops once it has logged in to every worker, for tests of the cloud's side."""
-    lab.command = bare_up.COMMAND
+    lab.command = forked.BARE
     return lab
 
 

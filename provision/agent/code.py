@@ -1,28 +1,37 @@
 """The worker's half of sync. It keeps a list of what sync put here, and never deletes anything else.
 
-A file's fingerprint is its kind (`f`, `x` if executable, `l` for a link) followed by the SHA-256 of its content.
+A file's fingerprint is its mode in octal, or `l` for a link, followed by the SHA-256 of its content.
 """
 
 from __future__ import annotations
 
 import contextlib
+import gzip
 import hashlib
 import json
 import os
 import shutil
 import stat
-import time
+import zlib
 from typing import Any
 
-from .files import exclusive, home, ours, read_json, sha256, write_private
+from . import presence
+from .files import backup_folder, exclusive, home, ours, read_json, sha256, write_json, write_variables
 from .wire import Channel, Failure
+
+PARTIAL = "partial"  # in place of a digest, where only the listing can tell what is here
+_CHUNK = 1 << 20
+
+
+def mode_of(status: os.stat_result) -> int:
+    return status.st_mode & 0o777 | 0o400
 
 
 def fingerprint(path: str, status: os.stat_result) -> str:
     if stat.S_ISLNK(status.st_mode):
         return "l" + hashlib.sha256(os.readlink(os.fsencode(path))).hexdigest()
     if stat.S_ISREG(status.st_mode):
-        return ("x" if status.st_mode & stat.S_IXUSR else "f") + sha256(path)
+        return f"{mode_of(status):o}{sha256(path)}"
     return "other"
 
 
@@ -44,18 +53,22 @@ def _present(path: str, entry: list[Any] | None) -> str | None:
 
 
 def survey(folder: str) -> dict[str, Any]:
-    record = _record(folder)
-    altered = [name for name, entry in record["files"].items() if _present(home(folder, name), entry) != entry[0]]
-    return {"digest": record["digest"], "altered": altered, "current": read_json(ours("workdir.json")) == folder}
+    record, root = _record(folder), home(folder, "")
+    return {
+        "digest": record["digest"],
+        "revision": record.get("revision"),
+        "altered": [name for name, entry in record["files"].items() if _present(root + name, entry) != entry[0]],
+        "current": read_json(ours("workdir.json")) == folder,
+    }
 
 
 def listing(channel: Channel, folder: str) -> dict[str, str]:
     return {name: entry[0] for name, entry in _record(folder)["files"].items()}
 
 
-def apply(channel: Channel, folder: str, base: str | None, digest: str, sent: dict[str, str], gone: list[str]) -> Any:
-    """Take an archive of the `sent` files from the channel. Nothing is touched until all of it has arrived."""
-    with exclusive("sync"):
+def apply(channel: Channel, folder: str, base: str | None, digest: str, revision: dict[str, str]) -> Any:
+    """Take a change from the channel. Nothing is touched until all of it has arrived."""
+    with presence.busy(), exclusive("sync"):
         record = _record(folder)
         if record["digest"] != base:
             raise Failure("another sync changed it meanwhile; sync again")
@@ -63,40 +76,47 @@ def apply(channel: Channel, folder: str, base: str | None, digest: str, sent: di
         shutil.rmtree(staging, ignore_errors=True)
         os.makedirs(staging)
         try:
-            _receive(channel, staging, len(sent))
+            sent, gone = _receive(channel, staging)
             tree = _Tree(folder, record["files"])
+            # Until it is whole no digest fits, and the files on their way count as ours, should they have to go.
+            arriving = {name: [wanted, None] for name, wanted in sent.items() if name not in tree.files}
+            if arriving:
+                write_json(ours("sync", f"{folder}.json"), {"digest": PARTIAL, "files": {**arriving, **tree.files}})
             for name in gone:
                 tree.remove(name)
             for number, (name, wanted) in enumerate(sent.items()):
                 tree.place(name, os.path.join(staging, str(number)), wanted)
         finally:
             shutil.rmtree(staging, ignore_errors=True)
-        write_private(ours("sync", f"{folder}.json"), json.dumps({"digest": digest, "files": tree.files}))
-        write_private(ours("workdir.json"), json.dumps(folder))
+        write_variables("revision", revision)
+        write_json(ours("sync", f"{folder}.json"), {"digest": digest, "revision": revision, "files": tree.files})
+        write_json(ours("workdir.json"), folder)
         return {"kept": tree.kept, "backup": tree.backup}
 
 
-def _receive(channel: Channel, staging: str, count: int) -> None:
-    """Members come in the order of `sent`; their names in the archive are never used as paths."""
-    import tarfile
+def _receive(channel: Channel, staging: str) -> tuple[dict[str, str], list[str]]:
+    """A gzip stream: a line of what is sent and gone; then for each file its size and mode, content and checksum."""
+    sent = {}
+    try:
+        with gzip.GzipFile(fileobj=channel.incoming, mode="rb") as stream:
+            links, gone = json.loads(stream.readline())
+            for number, (name, is_link) in enumerate(links.items()):
+                size, mode = map(int, stream.readline().split())
+                _stage(stream, os.path.join(staging, str(number)), size, None if is_link else mode)
+                sent[name] = ("l" if is_link else f"{mode:o}") + stream.read(32).hex()
+            stream.read()  # to gzip's own checksum
+    except (EOFError, ValueError, zlib.error, gzip.BadGzipFile) as error:
+        raise Failure("the transfer was cut short, and nothing was changed") from error
+    return sent, gone
 
-    received = 0
-    with contextlib.suppress(tarfile.TarError, EOFError), tarfile.open(
-        fileobj=channel.incoming, mode="r|gz"
-    ) as archive:
-        for member in archive:
-            target = os.path.join(staging, str(received))
-            if member.issym():
-                os.symlink(member.linkname, target)
-            else:
-                content = archive.extractfile(member)
-                assert content
-                with open(target, "wb") as file:
-                    shutil.copyfileobj(content, file)
-                os.chmod(target, member.mode & 0o777 | 0o600)
-            received += 1
-    if received != count:
-        raise Failure("the transfer was cut short, and nothing was changed")
+
+def _stage(stream: gzip.GzipFile, path: str, size: int, mode: int | None) -> None:
+    if mode is None:
+        return os.symlink(stream.read(size), os.fsencode(path))
+    with open(path, "wb") as file:
+        for start in range(0, size, _CHUNK):
+            file.write(stream.read(min(_CHUNK, size - start)))
+        os.fchmod(file.fileno(), mode)
 
 
 class _Tree:
@@ -104,7 +124,7 @@ class _Tree:
         self.root = home(folder)
         self.files = files
         self.kept: list[str] = []
-        self.backup = ours("backups", f"{folder}-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}")
+        self.backup = backup_folder(folder)
         os.makedirs(self.root, exist_ok=True)
 
     def _keep(self, name: str) -> None:
@@ -139,6 +159,8 @@ class _Tree:
         if _present(path, entry) not in (None, wanted, entry and entry[0]):
             self._keep(name)
         os.makedirs(os.path.dirname(path), exist_ok=True)
-        # The folder may be on another disk, and only a rename within one is atomic.
-        os.replace(shutil.move(staged, os.path.join(os.path.dirname(path), ".tpuvm-incoming")), path)
+        try:
+            os.replace(staged, path)
+        except OSError:  # the folder is on another disk, and only a rename within one is atomic
+            os.replace(shutil.move(staged, os.path.join(os.path.dirname(path), ".tpuvm-incoming")), path)
         self.files[name] = [wanted, signature(os.lstat(path))]

@@ -7,8 +7,13 @@ import fcntl
 import hashlib
 import json
 import os
-from collections.abc import Iterator
-from typing import Any
+import shlex
+import time
+from collections.abc import Mapping
+from typing import IO, Any
+
+AGENT = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))  # this release's folder
+_MARK = b" # added by tpuvm\n"
 
 
 def home(*parts: str) -> str:
@@ -23,6 +28,15 @@ def system(path: str) -> str:
     return os.path.join(os.environ.get("TPUVM_SYSTEM_ROOT", "/"), path)
 
 
+def workdir() -> str:
+    folder = home(read_json(ours("workdir.json"), ""))
+    return folder if os.path.isdir(folder) else home()
+
+
+def backup_folder(label: str) -> str:
+    return ours("backups", f"{label}-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}")
+
+
 def read_json(path: str, default: Any = None) -> Any:
     try:
         with open(path, encoding="utf-8") as file:
@@ -31,13 +45,51 @@ def read_json(path: str, default: Any = None) -> Any:
         return default
 
 
-def write_private(path: str, text: str) -> None:
+def write_private(path: str, content: str | bytes, mode: int = 0o600) -> None:
     """Readable by its owner alone from the first byte, and never half written."""
     os.makedirs(os.path.dirname(path), mode=0o700, exist_ok=True)
     draft = f"{path}.{os.getpid()}"
-    with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
-        file.write(text.encode(errors="surrogateescape"))
+    with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode), "wb") as file:
+        file.write(content if isinstance(content, bytes) else content.encode(errors="surrogateescape"))
     os.replace(draft, path)
+
+
+def write_json(path: str, value: object) -> None:
+    write_private(path, json.dumps(value))
+
+
+def as_script(variables: Mapping[str, str]) -> str:
+    return "".join(f"tpuvm_set {name} {shlex.quote(value)}\n" for name, value in sorted(variables.items()))
+
+
+def write_variables(group: str, variables: Mapping[str, str]) -> None:
+    """For every job and shell that starts from now on."""
+    write_private(ours("variables", f"{group}.sh"), as_script(variables))
+
+
+def read_bytes(path: str) -> bytes:
+    """Nothing, if it cannot be read."""
+    with contextlib.suppress(OSError), open(path, "rb") as file:
+        return file.read()
+    return b""
+
+
+def split_marked(content: bytes) -> tuple[bytes, bytes]:
+    """The line that tpuvm keeps in someone else's file, and the rest."""
+    if _MARK not in content:
+        return b"", content
+    lines = content.splitlines(keepends=True)
+    return b"".join(n for n in lines if n.endswith(_MARK)), b"".join(n for n in lines if not n.endswith(_MARK))
+
+
+def has_line(path: str, line: str) -> bool:
+    return split_marked(read_bytes(path))[0] == os.fsencode(line) + _MARK
+
+
+def keep_line(path: str, line: str) -> None:
+    """Make this our one line in that file, at its top."""
+    if not has_line(path, line):
+        write_private(os.path.realpath(path), os.fsencode(line) + _MARK + split_marked(read_bytes(path))[1])
 
 
 def sha256(path: str) -> str:
@@ -48,11 +100,24 @@ def sha256(path: str) -> str:
     return digest.hexdigest()
 
 
-@contextlib.contextmanager
-def exclusive(name: str) -> Iterator[None]:
-    with open(ours(f"{name}.lock"), "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        yield
+def hold(path: str) -> IO[str]:
+    """Lock the file until it is closed, which the system does for a process that dies."""
+    lock = open(path, "a")  # noqa: SIM115 (the caller's to close)
+    fcntl.flock(lock, fcntl.LOCK_EX)
+    return lock
+
+
+def is_held(path: str, how: int = fcntl.LOCK_SH) -> bool:
+    try:
+        with open(path) as lock:
+            fcntl.flock(lock, how | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
+
+
+def exclusive(name: str) -> IO[str]:
+    return hold(ours(f"{name}.lock"))
 
 
 def glibc() -> tuple[int, int]:

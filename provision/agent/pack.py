@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import hashlib
 import os
 import re
@@ -11,8 +12,8 @@ import urllib.request
 from collections.abc import Iterator
 from typing import IO, Any
 
-from . import state
-from .files import exclusive, glibc, home, ours, read_json
+from . import belongings, presence, state
+from .files import exclusive, glibc, home, ours, read_bytes, read_json
 from .wire import DATA, Channel, Failure
 from .zstd import Compressor
 
@@ -49,11 +50,10 @@ class _Inspector:
 
 
 def _stored_secrets() -> dict[str, str]:
-    if not os.path.exists(ours("secrets.sh")):
-        return {}
-    with open(ours("secrets.sh"), "rb") as file:
-        words = shlex.split(os.fsdecode(file.read()))
-    return dict(zip(words[1::3], words[2::3]))
+    words = shlex.split(os.fsdecode(read_bytes(ours("secrets.sh"))))
+    logins = [os.fsdecode(read_bytes(path)) for path in glob.glob(os.path.join(glob.escape(ours("git")), "login-*"))]
+    tokens = {f"git token {n}": text.partition("password=")[2].strip() for n, text in enumerate(logins, start=1)}
+    return {**tokens, **dict(zip(words[1::3], words[2::3]))}
 
 
 def _walk(path: str, name: str) -> Iterator[tuple[str, str]]:
@@ -86,7 +86,7 @@ def _outgoing(name: str) -> str:
 
 
 def pack(channel: Channel, name: str, paths: list[str], secrets: dict[str, str]) -> dict[str, Any]:
-    with exclusive("environment"):
+    with presence.busy(), exclusive("environment"):
         installed = state.environment()
         if installed is None:
             raise Failure("it has no environment; run `tpuvm up`")
@@ -99,6 +99,8 @@ def pack(channel: Channel, name: str, paths: list[str], secrets: dict[str, str])
         if interpreter.startswith("python/"):
             prefix = "/".join(interpreter.split("/")[:2])
             parts[prefix] = ours(prefix)
+        for tool in glob.glob(os.path.join(glob.escape(ours("tools")), "*")):
+            parts[f"tools/{os.path.basename(tool)}"] = tool
         inspector = _Inspector({**{f"{key} (as last synced)": v for key, v in _stored_secrets().items()}, **secrets})
         try:
             archive = _write(_outgoing(name), parts, inspector)
@@ -122,7 +124,7 @@ def pack(channel: Channel, name: str, paths: list[str], secrets: dict[str, str])
 
 def _write(target: str, parts: dict[str, str], inspector: _Inspector) -> dict[str, Any]:
     os.makedirs(os.path.dirname(target), exist_ok=True)
-    digest = hashlib.sha256()
+    digest, private = hashlib.sha256(), {f"home/{name}" for name in belongings.placed()}
     with open(target, "wb") as file:
 
         def sink(chunk: bytes) -> None:
@@ -133,7 +135,8 @@ def _write(target: str, parts: dict[str, str], inspector: _Inspector) -> dict[st
         with tarfile.TarFile(fileobj=stream, mode="w", format=tarfile.GNU_FORMAT, copybufsize=1 << 20) as archive:
             for name, path in parts.items():
                 for entry in _walk(path, name):
-                    _add(archive, *entry, inspector)
+                    if entry[1] not in private:
+                        _add(archive, *entry, inspector)
         stream.finish()
         return {"sha256": digest.hexdigest(), "bytes": file.tell(), "unpacked_bytes": stream.tell()}
 

@@ -7,6 +7,7 @@ import ctypes
 import os
 import signal
 import time
+from collections.abc import Callable, Collection
 
 _PR_SET_CHILD_SUBREAPER = 36
 _GRACE_SECONDS = 5
@@ -14,6 +15,27 @@ _GRACE_SECONDS = 5
 
 def all_ids() -> list[int]:
     return [int(name) for name in os.listdir("/proc") if name.isdigit()]
+
+
+def detach(work: Callable[[], None], kept: Collection[int] = ()) -> int:
+    """Do the work in a process that outlives this one and its connection, with only these descriptors. Its id."""
+    reading, writing = os.pipe()
+    if child := os.fork():
+        os.close(writing)
+        os.waitpid(child, 0)
+        with open(reading) as told:
+            return int(told.readline())
+    try:
+        os.setsid()
+        if os.fork() == 0:
+            os.write(writing, b"%d\n" % os.getpid())
+            nothing = os.open(os.devnull, os.O_RDWR)
+            # Replaced and not closed, since objects that we inherit would close their numbers again.
+            for descriptor in set(map(int, os.listdir("/proc/self/fd"))) - {nothing, *kept}:
+                os.dup2(nothing, descriptor, inheritable=descriptor < 3)
+            work()
+    finally:
+        os._exit(0)
 
 
 def adopt_orphans() -> None:

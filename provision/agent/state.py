@@ -3,26 +3,28 @@
 from __future__ import annotations
 
 import glob
-import json
 import os
 from typing import Any
 
-from . import chips, code
-from .files import exclusive, home, ours, read_json, sha256, write_private
+from . import belongings, chips, code, peers
+from .files import exclusive, home, ours, read_json, write_json
 from .wire import Channel
 
 
-def observe(channel: Channel, folder: str | None = None) -> dict[str, Any]:
-    secrets = ours("secrets.sh")
+def survey(channel: Channel, folder: str | None = None) -> dict[str, Any]:
+    """What `sync` looks after."""
+    return {"code": code.survey(folder) if folder else None, "secrets": belongings.digest(), "peers": peers.digest()}
+
+
+def observe(channel: Channel, folder: str | None = None, holders: bool = True) -> dict[str, Any]:
     return {
+        **survey(channel, folder),
         "home": home(),
         "platform": os.environ.get("TPUVM_PLATFORM", "tpu"),
         "workdir": read_json(ours("workdir.json"), ""),
         "layers": read_json(ours("layers.json"), {}),
         "environment": environment(),
-        "secrets": sha256(secrets) if os.path.exists(secrets) else None,
-        "code": code.survey(folder) if folder else None,
-        "holders": chips.holders(),
+        "holders": chips.holders() if holders else [],
     }
 
 
@@ -47,14 +49,7 @@ def stamp(channel: Channel, layers: dict[str, str | None]) -> None:
     """Record the digest of each layer, or with None forget it."""
     with exclusive("layers"):
         merged = {**read_json(ours("layers.json"), {}), **layers}
-        write_private(ours("layers.json"), json.dumps({name: digest for name, digest in merged.items() if digest}))
-
-
-def store_secrets(channel: Channel, script: str) -> None:
-    if script:
-        write_private(ours("secrets.sh"), script)
-    elif os.path.exists(ours("secrets.sh")):
-        os.remove(ours("secrets.sh"))
+        write_json(ours("layers.json"), {name: digest for name, digest in merged.items() if digest})
 
 
 def ping(channel: Channel) -> None:

@@ -14,12 +14,14 @@ import urllib.request
 from http.client import HTTPException
 from typing import IO, Any
 
+from . import google
 from .files import exclusive, glibc, ours, write_private
 from .wire import Channel, Failure
 from .zstd import Decompressor
 
 _CHUNK = 1 << 20
-_TOP_FOLDERS = ("env", "bin", "python", "home")
+_TOOLS = ("bin/uv", "python/*", "tools/*")
+_TOP_FOLDERS = ("env", "bin", "python", "tools", "home")
 
 
 def unpack(channel: Channel, manifest: dict[str, Any], ticket: dict[str, Any] | None) -> str | None:
@@ -39,10 +41,10 @@ def unpack(channel: Channel, manifest: dict[str, Any], ticket: dict[str, Any] | 
             shutil.rmtree(staging, ignore_errors=True)
             if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
                 raise Failure("the disk filled up while the image was being unpacked") from error
-            if ticket and not isinstance(error, Failure):
+            if ticket and (isinstance(error, google.Refused) or not isinstance(error, Failure)):
                 return None
             raise
-        for tool in glob.glob(f"{glob.escape(staging)}/bin/uv") + glob.glob(f"{glob.escape(staging)}/python/*"):
+        for tool in (found for part in _TOOLS for found in glob.glob(f"{glob.escape(staging)}/{part}")):
             target = ours(os.path.relpath(tool, staging))
             if not os.path.exists(target):
                 os.makedirs(os.path.dirname(target), exist_ok=True)
@@ -52,13 +54,7 @@ def unpack(channel: Channel, manifest: dict[str, Any], ticket: dict[str, Any] | 
 
 
 def _open(ticket: dict[str, Any]) -> Any:
-    headers = {}
-    if ticket.get("service_account"):
-        host = os.environ.get("GCE_METADATA_HOST", "metadata.google.internal")
-        url = f"http://{host}/computeMetadata/v1/instance/service-accounts/default/token"
-        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with direct.open(urllib.request.Request(url, headers={"Metadata-Flavor": "Google"}), timeout=10) as reply:
-            headers["Authorization"] = f"Bearer {json.load(reply)['access_token']}"
+    headers = google.authorization() if ticket.get("service_account") else {}
     return urllib.request.urlopen(urllib.request.Request(ticket["url"], headers=headers), timeout=60)
 
 

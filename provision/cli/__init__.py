@@ -11,6 +11,7 @@ VERBS = {
     "init": "Write a commented tpuvm.yaml",
     "up": "Create a slice, or bring it in line with the config",
     "sync": "Send code and secrets to every worker",
+    "pull": "Copy results back from the workers",
     "run": "Run a command on all workers",
     "ssh": "Open a shell or a tunnel on one worker",
     "check": "Prove that the framework drives the chips",

@@ -13,12 +13,12 @@ from provision.lifecycle.target import Target
 @yes_option
 @json_option
 @with_target(despite_config=True)
-def command(target: Target, shared: bool, yes: bool, as_json: bool) -> None:
+def command(target: Target, shared: bool, as_json: bool) -> None:
     """Delete the slice with its disk, its queued request and our firewall rules."""
 
     def approve(doomed: Doomed) -> None:
         listed = ", ".join(doomed.words())
-        if not (yes or target.events.confirm(f"Delete {listed}?")):
+        if not (target.yes or target.events.confirm(f"Delete {listed}?")):
             raise BadInput(f"nothing was deleted; `down` would delete {listed}", hint="add --yes")
 
     deleted = down(target, shared, approve).words()

@@ -11,15 +11,15 @@ from provision.lifecycle.target import Target
 @click.option("-y", "--yes", is_flag=True, help="Remove it all. Without this it is only listed.")
 @json_option
 @with_target()
-def command(target: Target, shared: bool, yes: bool, as_json: bool) -> None:
+def command(target: Target, shared: bool, as_json: bool) -> None:
     """List our dead slices, our dead requests, and our rules that have had no slice for an hour."""
     doomed = garbage(target, shared)
     found = doomed.words()
-    if found and yes:
+    if found and target.yes:
         collect(target, doomed)
     if as_json:
-        show_json({"found": found, "deleted": found if yes else []})
+        show_json({"found": found, "deleted": found if target.yes else []})
     elif found:
-        show("\n  ".join(["Deleted:" if yes else "`tpuvm gc --yes` would delete:", *found]))
+        show("\n  ".join(["Deleted:" if target.yes else "`tpuvm gc --yes` would delete:", *found]))
     else:
         show("There is nothing to collect.")

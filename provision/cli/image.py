@@ -39,7 +39,7 @@ def _as_data(image: Image) -> dict[str, Any]:
 @yes_option
 @json_option
 @with_target()
-def save(target: Target, worker: str, force: bool, yes: bool, as_json: bool) -> None:
+def save(target: Target, worker: str, force: bool, as_json: bool) -> None:
     """Pack a worker's environment as it stands."""
     data = _as_data(imaging.save(target, str(target.spec.image), worker, force))
     if as_json:
@@ -74,10 +74,10 @@ def list_images(target: Target, as_json: bool) -> None:
 @yes_option
 @json_option
 @with_target()
-def remove(target: Target, yes: bool, as_json: bool) -> None:
+def remove(target: Target, as_json: bool) -> None:
     """Remove an image, and its archive unless another name needs it."""
     library, name = imaging.library_of(target), str(target.spec.image)
-    if library.has(name) and not (yes or target.events.confirm(f"Remove {name} from {library.store.location}?")):
+    if library.has(name) and not (target.yes or target.events.confirm(f"Remove {name} from {library.store.location}?")):
         raise BadInput(f"the image {name} was not removed", hint="add --yes")
     library.remove(name)
     if as_json:

@@ -1,6 +1,6 @@
 import click
 
-from provision.cli.options import json_option, name_argument, setting, with_target
+from provision.cli.options import json_option, name_argument, setting, with_target, yes_option
 from provision.cli.printing import show, show_json
 from provision.environments.locking import differences
 from provision.errors import BadInput, TpuvmError, refuse
@@ -16,6 +16,7 @@ from provision.spec.coherence import fit_faults
 @setting("--env", metavar="ENV", help="Environment, such as pt-2.x.")
 @setting("--requirements", metavar="FILE", help="Your own requirements.txt or pyproject.toml.")
 @click.option("--upgrade", is_flag=True, help="Forget the old lock, and take the newest that fits.")
+@yes_option
 @click.option("--check", is_flag=True, help="Write nothing, and exit 1 if the lock is missing or stale.")
 @json_option
 @with_target(start_local=False)

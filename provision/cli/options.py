@@ -24,6 +24,19 @@ yes_option = click.option("-y", "--yes", is_flag=True, help="Accept what would b
 shared_option = click.option("--shared", is_flag=True, help="Act on a colleague's slice. Needs its NAME.")
 
 
+def leading_name(rest: str) -> Callable[[Command], Command]:
+    """An optional NAME before other arguments, which reach the command as `words`."""
+
+    def split(context: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> tuple[str, ...]:
+        most = len(rest.split())
+        if not most <= len(given) <= most + 1:
+            raise click.UsageError(f"Expected [NAME] {rest}.")
+        context.params["name"] = given[0] if len(given) > most else None
+        return given[-most:]
+
+    return click.argument("words", nargs=-1, metavar=f"[NAME] {rest}", callback=split)
+
+
 def setting(*flags: str, help: str, **details: Any) -> Callable[[Command], Command]:
     """A flag for a key of tpuvm.yaml. It reaches the command within the target, not as an argument."""
     key = details.pop("key", flags[0].partition("/")[0].removeprefix("--").replace("-", "_"))
@@ -46,9 +59,11 @@ def with_target(start_local: bool = True, despite_config: bool = False) -> Calla
 
             given = {key: arguments.pop(key) for key in list(arguments) if key.startswith("setting_")}
             flags = {key.removeprefix("setting_"): value for key, value in given.items() if value not in (None, ())}
+            yes = arguments.pop("yes", False)
             exported = _points_at_local_cloud()
             locate = Target.locate_despite_config if despite_config else Target.locate
             target = locate(name, config, flags, local or exported, for_stderr(verbose > 0))
+            target.yes = yes
             if exported and not local and target.displaced and not target.displaced.local and "project" not in flags:
                 raise BadInput(
                     f"{target.name!r} is bound to the project {target.displaced.project}, and this shell points at "

@@ -26,7 +26,7 @@ from provision.spec.names import parse_workers
 @with_target()
 def command(
     target: Target, words: list[str], worker: str | None, shown: str, pairs: tuple[str, ...], keep_going: bool,
-    sync_first: bool, terminal: bool, as_json: bool, yes: bool,
+    sync_first: bool, terminal: bool, as_json: bool,
 ) -> int:  # fmt: skip
     """Run a command on all workers, in the synced folder, with the environment active.
 
@@ -36,7 +36,9 @@ def command(
         raise BadInput("there is no command to run", hint="it goes after `--`: tpuvm run NAME -- python train.py")
     variables = parse_variables(pairs)
     if sync_first:
-        working.sync(target)
+        from provision.lifecycle.supplying import sync
+
+        sync(target)
     if terminal:
         fleet, index, client = one_worker(target, worker or "0")
         working.warn_if_partial(target, fleet, [index])

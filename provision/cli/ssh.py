@@ -1,9 +1,11 @@
+import os
 import sys
 
 import click
 
 from provision.cli.options import name_argument, with_target
 from provision.cli.remote_command import WithRemoteCommand, as_shell_line, become, one_worker
+from provision.errors import BadInput
 from provision.lifecycle.target import Target
 
 
@@ -12,13 +14,20 @@ from provision.lifecycle.target import Target
 @click.option("--worker", default="0", metavar="W", help="Which worker. Default: 0.")
 @click.option("-L", "forwards", multiple=True, metavar="PORT[:HOST:PORT]", help="Forward a local port, as ssh does.")
 @click.option("-N", "only_forward", is_flag=True, help="Only forward ports; open no shell.")
+@click.option("-A", "agent", is_flag=True, help="Forward your SSH agent. Anyone with sudo there can use it meanwhile.")
 @with_target()
-def command(target: Target, worker: str, forwards: tuple[str, ...], only_forward: bool, words: list[str]) -> None:
+def command(
+    target: Target, worker: str, forwards: tuple[str, ...], only_forward: bool, agent: bool, words: list[str]
+) -> None:
     """Open a shell on one worker, or run a command there with your terminal and standard input."""
     fleet, index, _ = one_worker(target, worker)
     options = ["-N"] if only_forward else ["-t"] if sys.stdin.isatty() and sys.stdout.isatty() else []
     for forward in forwards:
         options += ["-L", f"{forward}:localhost:{forward}" if forward.isdigit() else forward]
-    if forwards:  # on the shared connection they would outlive this command
+    if agent:
+        if "SSH_AUTH_SOCK" not in os.environ:
+            raise BadInput("-A needs an SSH agent, and none is running", hint='eval "$(ssh-agent)" && ssh-add')
+        options += ["-A", "-o", "IdentityAgent=SSH_AUTH_SOCK"]
+    if forwards or agent:  # on the shared connection they would outlive this command
         options += ["-o", "ControlPath=none", "-o", "ExitOnForwardFailure=yes"]
     become(fleet.ssh(index, options, as_shell_line(words)))

@@ -12,7 +12,7 @@ from provision.lifecycle.target import Target
 @yes_option
 @json_option
 @with_target()
-def command(target: Target, shared: bool, yes: bool, as_json: bool) -> None:
+def command(target: Target, shared: bool, as_json: bool) -> None:
     """Start a stopped slice, and wait for SSH."""
     group = power.start(target, shared)
     if as_json:

@@ -1,35 +1,69 @@
 import dataclasses
+import json
+import time
 
 import click
 
 from provision.cli.options import json_option, name_argument, setting, with_target, yes_option
 from provision.cli.printing import show, show_json
+from provision.errors import BadInput
 from provision.events import count, name_workers
+from provision.lifecycle import supplying
 from provision.lifecycle.target import Target
+from provision.sync.transfer import Synced
 
 
-@click.command("sync", epilog="Example: tpuvm sync lab")
+@click.command("sync", epilog="Example: tpuvm sync lab --watch")
 @name_argument
 @setting("--workdir", metavar="FOLDER", help="The folder to sync.")
+@click.option("--watch", is_flag=True, help="Go on syncing as files change, until Ctrl-C.")
+@click.option("--revoke", is_flag=True, help="Take every secret, credential and listed file off the workers.")
 @yes_option
 @json_option
 @with_target()
-def command(target: Target, as_json: bool, yes: bool) -> None:
-    """Send the working tree and the secrets to every worker.
+def command(target: Target, watch: bool, revoke: bool, as_json: bool) -> None:
+    """Send the working tree, secrets, credentials and files to every worker.
 
     Uncommitted edits go too, and ignored files do not.
     """
-    from provision.lifecycle.working import sync
-
-    synced = sync(target)
+    if watch and revoke:
+        raise BadInput("--watch and --revoke exclude each other")
+    if revoke:
+        return _show_revoked(target, supplying.revoke(target), as_json)
+    if watch:
+        target.events.notice("Watching for changes. Ctrl-C ends it.")
+        return supplying.watch(target, lambda synced: _show_change(target, synced, as_json))
+    synced = supplying.sync(target)
     if synced.folder is None:
         target.events.warning("No code was synced: this is no git repository. Give --workdir, or set `workdir`.")
-    if as_json:
-        return show_json({**dataclasses.asdict(synced), "changes": synced.changes()})
+    show_json(_as_data(synced)) if as_json else show("\n".join(_in_words(target, synced)))
+
+
+def _as_data(synced: Synced) -> dict[str, object]:
+    return {**dataclasses.asdict(synced), "changes": synced.changes()}
+
+
+def _in_words(target: Target, synced: Synced) -> list[str]:
+    lines = []
     if synced.code:
         moved = f"{count(synced.sent, 'file')} sent, {synced.deleted} deleted"
-        show(f"Synced ~/{synced.folder} on {name_workers(synced.code)} of {target.title}: {moved}.")
+        lines.append(f"Synced ~/{synced.folder} on {name_workers(synced.code)} of {target.title}: {moved}.")
     if synced.secrets:
-        show(f"Synced secrets on {name_workers(synced.secrets)} of {target.title}.")
-    if not synced.changes():
-        show(f"{target.title} is up to date.")
+        lines.append(f"Synced secrets and files on {name_workers(synced.secrets)} of {target.title}.")
+    return lines or [f"{target.title} is up to date."]
+
+
+def _show_change(target: Target, synced: Synced, as_json: bool) -> None:
+    show(json.dumps(_as_data(synced)) if as_json else " ".join([time.strftime("%X"), *_in_words(target, synced)]))
+
+
+def _show_revoked(target: Target, workers: list[int], as_json: bool) -> None:
+    if as_json:
+        show_json({"revoked": workers})
+    elif workers:
+        show(f"Removed secrets, credentials and files from {name_workers(workers)} of {target.title}.")
+        target.events.notice(
+            "Processes that are running keep what they were given. The next sync or up sends them again."
+        )
+    else:
+        show(f"{target.title} has no secrets, credentials or files of yours.")

@@ -2,19 +2,20 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
-from provision.configure.ansible import Run, play
+from provision.catalog.environments import version_key
+from provision.configure.ansible import Play
 from provision.configure.layers import Blueprint
+from provision.configure.listening import Run
 from provision.errors import TpuvmError
 from provision.events import Events
-from provision.resources import COLLECTION
 from provision.secret import Secret
 from provision.ssh.failures import Unreachable, WorkerError
 from provision.ssh.fleet import Fleet
 
-_PLAYBOOK = COLLECTION / "playbooks/apply.yml"
+_MANY = 8  # workers; with fewer, setting Ansible up on one costs more than it saves
+_ANSIBLE_PYTHONS = ((3, 11), (3, 14))  # from, and up to
 Stale = Mapping[int, list[str]]
 
 
@@ -30,6 +31,7 @@ class Applier:
     homes: Mapping[int, str]
     secrets: list[Secret]
     events: Events
+    controller: str = "auto"  # or "laptop", or "worker"
     images: Mapping[int, str] = field(default_factory=dict)  # each worker's folder with an unpacked image
 
     def forget(self, stale: Stale) -> None:
@@ -44,7 +46,7 @@ class Applier:
         own = {
             index: {"tpuvm_layers": roles[index], "environment_image": self.images.get(index, "")} for index in stale
         }
-        run = self._play(_PLAYBOOK, self.blueprint.role_variables(), own)
+        run = self._run_roles(self._play(self.blueprint.role_variables(), own))
         done = {}
         for index in () if run.broke else stale:
             failure = run.failures.get(index)
@@ -66,10 +68,25 @@ class Applier:
                 }
                 for index in indexes
             }
-            _raise_failures(self._play(playbook, {}, own))
+            _raise_failures(self._play({}, own).from_here(playbook))
         self._record({index: ["playbooks"] for index in indexes})
 
-    def _play(self, playbook: Path, shared: dict[str, Any], own: dict[int, dict[str, Any]]) -> Run:
+    def _run_roles(self, play: Play) -> Run:
+        wanted = self.controller == "worker" or (self.controller == "auto" and len(play.workers) >= _MANY)
+        if wanted and len(self.fleet.indexes) > 1:
+            try:
+                if not _ANSIBLE_PYTHONS[0] <= version_key(self.blueprint.lock.environment.python) < _ANSIBLE_PYTHONS[1]:
+                    raise WorkerError({0: "the environment's Python cannot run Ansible"})
+                if obstacle := self.fleet.call(0, "peers.probe", peer=max(play.workers)):
+                    raise WorkerError({0: f"it cannot reach {obstacle}"})
+                return play.from_first_worker()
+            except Unreachable:
+                raise
+            except WorkerError as error:
+                self.events.notice(f"Ansible runs from this machine, which is slower. ({error.message})")
+        return play.from_here()
+
+    def _play(self, shared: dict[str, Any], own: dict[int, dict[str, Any]]) -> Play:
         workers = {
             index: {
                 "ansible_remote_tmp": f"{self.homes[index]}/.tpuvm/tmp",
@@ -79,7 +96,7 @@ class Applier:
             }
             for index, variables in own.items()
         }
-        return play(self.fleet, playbook, shared, workers, self.secrets, self.events)
+        return Play(self.fleet, shared, workers, self.secrets, self.events)
 
     def _record(self, done: Stale) -> None:
         digests = self.blueprint.digests

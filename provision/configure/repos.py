@@ -2,21 +2,27 @@
 
 import os
 import re
-import subprocess
+from collections.abc import Mapping
 
-from provision.errors import BadInput, TpuvmError, nearest
+from provision.errors import BadInput, nearest
+from provision.secret import Secret
 from provision.spec.model import Repo
+from provision.sync import git
+from provision.sync.credentials import git_site
 
-_SECONDS = 120
+_HELPER = """!f() { test "$1" != get || printf 'username=%s\\npassword=%s\\n' "$LENT_USER" "$LENT_TOKEN"; }; f"""
 
 
-def pin(repo: Repo) -> dict[str, str]:
+def pin(repo: Repo, logins: Mapping[str, tuple[str, Secret]]) -> dict[str, str]:
     pinned = {"url": repo.url, "name": repo.name}
     if re.fullmatch(r"[0-9a-f]{40}", repo.ref):
         return {**pinned, "commit": repo.ref}
-    refs = _remote_refs(repo.url)
-    for ref in (f"refs/heads/{repo.ref}", f"refs/tags/{repo.ref}^{{}}", f"refs/tags/{repo.ref}", "HEAD"):
-        if ref in refs and (ref != "HEAD" or repo.ref == ref):
+    refs, default_branch = _remote_refs(repo.url, logins)
+    branch = default_branch if repo.ref == "HEAD" else repo.ref
+    if f"refs/heads/{branch}" in refs:
+        return {**pinned, "commit": refs[f"refs/heads/{branch}"], "branch": branch}
+    for ref in (f"refs/tags/{repo.ref}^{{}}", f"refs/tags/{repo.ref}"):
+        if ref in refs:
             return {**pinned, "commit": refs[ref]}
     if repo.ref in refs:  # such as refs/pull/1/head, which a clone leaves out
         return {**pinned, "commit": refs[repo.ref], "refspec": f"+{repo.ref}:refs/tpuvm/wanted"}
@@ -25,17 +31,19 @@ def pin(repo: Repo) -> dict[str, str]:
     raise BadInput(f"repos: {repo.url} has no {repo.ref!r}", hint=hint)
 
 
-def _remote_refs(url: str) -> dict[str, str]:
-    try:
-        result = subprocess.run(
-            ["git", "ls-remote", "--", url], env={**os.environ, "GIT_TERMINAL_PROMPT": "0"}, stdin=subprocess.DEVNULL,
-            capture_output=True, text=True, errors="replace", timeout=_SECONDS,
-        )  # fmt: skip
-    except FileNotFoundError as error:
-        raise BadInput("`repos` needs git on this machine", hint="install git") from error
-    except subprocess.TimeoutExpired as error:
-        raise TpuvmError(f"repos: {url} did not answer in {_SECONDS} s") from error
+def _remote_refs(url: str, logins: Mapping[str, tuple[str, Secret]]) -> tuple[dict[str, str], str]:
+    """Each ref's commit, and the default branch. A token that only gh holds is lent to git."""
+    options, variables = [], {}
+    if (site := git_site(url) or "") in logins:
+        user, token = logins[site]
+        options = ["-c", f"credential.{site}.helper={_HELPER}"]
+        variables = {"LENT_USER": user, "LENT_TOKEN": token.reveal()}
+    result = git.run(None, *options, "ls-remote", "--symref", "--", url, **variables)
     if result.returncode != 0:
-        reason = next(iter(result.stderr.strip().splitlines()), "")
-        raise BadInput(f"repos: cannot read {url}: {reason}", hint="check the address with `git ls-remote`")
-    return {ref: commit for commit, ref in map(str.split, result.stdout.splitlines())}
+        reason = next(iter(os.fsdecode(result.stderr).strip().splitlines()), "")
+        hint = "check the address with `git ls-remote`. A private one needs `credentials: [git]`, and a login here"
+        raise BadInput(f"repos: cannot read {url}: {reason}", hint=hint)
+    listed = os.fsdecode(result.stdout)
+    default_branch = re.search(r"(?m)^ref: refs/heads/(\S+)\tHEAD$", listed)
+    refs = {ref: commit for commit, ref in re.findall(r"(?m)^([0-9a-f]+)\t(\S+)$", listed)}
+    return refs, default_branch[1] if default_branch else ""

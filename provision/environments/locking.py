@@ -1,6 +1,7 @@
 """Obey the lock while it is fresh, and move as little as possible when it is not."""
 
 import dataclasses
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -34,6 +35,10 @@ class Locker:
         own = {key: value for key, value in dataclasses.asdict(definition).items() if value} if definition else None
         return digest_of([self._requested(), own, self.spec.torch_build, requirements.lines])
 
+    def variables_used(self) -> list[str]:
+        """Those that the requirements name. Resolving sends their values to wherever the requirements say."""
+        return sorted(set(re.findall(r"\$\{(\w+)\}", "\n".join(self._scan().lines))))
+
     def is_fresh(self, lock: Lock) -> bool:
         return lock.inputs == self._inputs(self._scan())
 
@@ -63,7 +68,7 @@ class Locker:
         from provision.environments.resolver import Resolver, Unsatisfiable
 
         conflicts.refuse_second_framework(requirements.lines, environment)
-        resolver = Resolver(requirements, self.spec.workdir, available_secrets(self.spec))
+        resolver = Resolver(requirements, self.spec.workdir, available_secrets(self.spec.supplies))
         try:
             return resolver.resolve(environment, preferred)
         except Unsatisfiable as failure:

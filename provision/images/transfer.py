@@ -1,5 +1,6 @@
 """Move an image between a worker and a store: directly where the worker can, else through the laptop."""
 
+import functools
 import hashlib
 import os
 import tempfile
@@ -15,10 +16,9 @@ from provision.images.library import Image, Library, blob_key
 from provision.images.store import Store, StoreError
 from provision.secret import Secret
 from provision.ssh.failures import Unreachable, WorkerError
-from provision.ssh.fleet import Fleet
+from provision.ssh.fleet import TRANSFER_SECONDS, Fleet
+from provision.ssh.spreading import deliver
 from provision.state import home
-
-_SECONDS = 6 * 3600
 
 
 def save(
@@ -30,9 +30,17 @@ def save(
     for variable, text in notes["variables"].items():
         if leaked := next((key for key, value in values.items() if len(value) >= 8 and value in text), None):
             raise BadInput(f"the variable {variable} holds the value of the secret {leaked}", hint="remove it")
+    try:
+        fleet.call(index, "tools.install", timeout=TRANSFER_SECONDS, name="ansible")
+    except Unreachable:
+        raise
+    except WorkerError as error:
+        events.notice(f"The image lacks Ansible, so a pod with no index is set up from this machine ({error.message}).")
     events.worker(index, "packing")
     outgoing = os.urandom(6).hex()
-    packed = fleet.call(index, "pack.pack", timeout=_SECONDS, name=outgoing, paths=notes["paths"], secrets=values)
+    packed = fleet.call(
+        index, "pack.pack", timeout=TRANSFER_SECONDS, name=outgoing, paths=notes["paths"], secrets=values
+    )
     try:
         events.worker(index, f"storing {packed['archive']['bytes'] / 1e6:,.0f} MB")
         _store_archive(fleet, index, outgoing, library.store, packed["archive"], events)
@@ -49,7 +57,7 @@ def _store_archive(
     key = blob_key(archive["sha256"])
     if url := store.upload_url(key, archive["bytes"]):
         try:
-            fleet.call(index, "pack.upload", timeout=_SECONDS, name=outgoing, url=url)
+            fleet.call(index, "pack.upload", timeout=TRANSFER_SECONDS, name=outgoing, url=url)
             return
         except Unreachable:
             raise
@@ -58,7 +66,7 @@ def _store_archive(
     digest = hashlib.sha256()
     with (
         tempfile.NamedTemporaryFile(dir=home.folder("cache")) as file,
-        fleet.begin(index, "pack.download", {"name": outgoing}, _SECONDS) as session,
+        fleet.session(index, "pack.download", TRANSFER_SECONDS, name=outgoing) as session,
     ):
         for kind, content in session.frames():
             if kind == wire.DATA:
@@ -78,17 +86,16 @@ def unpack(fleet: Fleet, indexes: list[int], store: Store, image: Image, events:
         )
     ticket = store.read_ticket(image.archive_key)
 
-    def receive(index: int, ticket: dict[str, Any] | None) -> str | None:
-        events.worker(index, f"unpacking {image.manifest['archive']['bytes'] / 1e6:,.0f} MB")
-        payload = tuple if ticket else lambda: store.chunks(image.archive_key)
-        folder = fleet.call(index, "unpack.unpack", payload, _SECONDS, manifest=image.manifest, ticket=ticket)
-        events.worker(index, "done" if folder else "waiting")
-        return None if folder is None else str(folder)
-
-    folders = fleet.each(lambda index: receive(index, ticket), indexes) if ticket else {}
-    relayed = [index for index in indexes if not folders.get(index)]
-    if ticket and relayed:
-        events.notice(f"The image goes through this machine, as {name_workers(relayed)} cannot read {store.location}.")
-    for start in range(0, len(relayed), 4):  # they share one uplink, and each holds a piece in memory
-        folders.update(fleet.each(lambda index: receive(index, None), relayed[start : start + 4]))
-    return {index: str(folder) for index, folder in folders.items()}
+    size = image.manifest["archive"]["bytes"]
+    for index in indexes:
+        events.worker(index, f"unpacking {size / 1e6:,.0f} MB")
+    arguments = {"manifest": image.manifest, "ticket": ticket}
+    folders = fleet.ask("unpack.unpack", indexes, timeout=TRANSFER_SECONDS, **arguments) if ticket else {}
+    if relayed := [index for index in indexes if not folders.get(index)]:
+        if ticket:
+            events.notice(
+                f"The image goes through this machine, as {name_workers(relayed)} cannot read {store.location}."
+            )
+        content = functools.partial(store.chunks, image.archive_key)
+        folders.update(deliver(fleet, relayed, content, size, events, "unpack.unpack", **{**arguments, "ticket": None}))
+    return folders

@@ -59,7 +59,7 @@ class Launch:
         self._stack = contextlib.ExitStack()
         self._exits: queue.SimpleQueue[tuple[int, int | BaseException]] = queue.SimpleQueue()
         try:
-            self._sessions = fleet.each(lambda index: fleet.with_agent(index, lambda: self._ready(index)), indexes)
+            self._sessions = fleet.each(self._ready, indexes)
         except BaseException:
             self._stack.close()
             raise

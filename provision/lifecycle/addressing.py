@@ -96,8 +96,8 @@ def route_to(target: Target, group: Group, login: str, known: Route | None, ask:
     if ask or any(new) or spec.tunnel_through_iap:
         facts, blocked = _guest_facts(target, group, new, spec.boot_timeout / 5)
     hosts = [
-        Host(address, machine, fact.host_key or known_keys.get(machine), node)
-        for (address, machine, node), fact in zip(places, facts, strict=True)
+        Host(address, machine, fact.host_key or known_keys.get(machine), node, worker.internal_ip)
+        for (address, machine, node), fact, worker in zip(places, facts, group.workers, strict=True)
     ]
     if unvouched := [index for index, host in enumerate(hosts) if host.key is None and new[index]]:
         why = "guest attributes are blocked" if blocked else "they never appeared in guest attributes"

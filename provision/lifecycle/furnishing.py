@@ -13,6 +13,7 @@ from provision.lifecycle import imaging
 from provision.lifecycle.intent import Intent
 from provision.lifecycle.target import Target
 from provision.lifecycle.working import Seen, observe
+from provision.ssh import peering
 from provision.ssh.fleet import Fleet
 from provision.sync import transfer
 
@@ -33,7 +34,7 @@ def planned_changes(intent: Intent, blueprint: Blueprint, seen: Seen) -> list[st
     layers = [
         f"{_WORDS.get(layer, environment)} on {name_workers(on)}" for layer in ORDER if (on := only(stale, layer))
     ]
-    return [*transfer.plan(intent.tree, intent.secrets, seen).changes(), *layers]
+    return [*transfer.plan(intent.tree, intent.belongings, seen).changes(), *layers]
 
 
 @dataclass
@@ -50,14 +51,16 @@ class Furnisher:
         self.changes += planned_changes(intent, self.blueprint, seen)
         stale = only({index: self.blueprint.stale_layers(worker) for index, worker in seen.items()}, *ORDER)
         homes = {index: worker["home"] for index, worker in seen.items()}
-        applier = Applier(self.fleet, self.blueprint, homes, list(intent.secrets.values()), events)
+        secrets = list(intent.belongings.secrets.values())
+        applier = Applier(self.fleet, self.blueprint, homes, secrets, events, intent.spec.ansible_from)
+        peering.introduce(self.fleet, seen)
         unchecked = self.changes or not all(worker["layers"].get("check") for worker in seen.values())
         if not unchecked:
             return None
         applier.forget({index: stale.get(index, []) for index in seen})
-        if transfer.plan(intent.tree, intent.secrets, seen).changes():
+        if transfer.plan(intent.tree, intent.belongings, seen).changes():
             with events.phase("Sync"):
-                transfer.send(self.fleet, intent.tree, intent.secrets, seen, events)
+                transfer.send(self.fleet, intent.tree, intent.belongings, seen, events)
         self._apply_roles(applier, only(stale, *ORDER[:-1]))
         if lacking := only(stale, "playbooks"):
             with events.phase("Playbooks"):
@@ -72,7 +75,7 @@ class Furnisher:
                 store = imaging.library_of(self.target).store
                 applier.images = images.unpack(self.fleet, building, store, intent.image, events)
         elif building and intent.spec.image_store and not self.blueprint.rebuild:
-            cache = imaging.ImageCache(self.target, self.fleet, self.blueprint.lock)
+            cache = imaging.ImageCache(self.target, self.fleet, self.blueprint.lock, intent.belongings.secrets)
             unpacked = cache.unpack(building)
             if unpacked:
                 applier.images = unpacked
@@ -90,9 +93,11 @@ class Furnisher:
 
     def _check(self) -> Report:
         with self.target.events.phase("Check"):
-            report = check(self.fleet, self.intent.accelerator, observe(self.fleet), list(self.intent.secrets.values()))
+            report = check(
+                self.fleet, self.intent.accelerator, observe(self.fleet), list(self.intent.belongings.secrets.values())
+            )
             if not report.ok:
                 raise TpuvmError("\n".join(["the check failed:", *report.lines()]))
         if report.summary:
-            self.fleet.each(lambda index: self.fleet.call(index, "state.stamp", layers={"check": "passed"}))
+            self.fleet.ask("state.stamp", layers={"check": "passed"})
         return report

@@ -9,6 +9,7 @@ from provision.images import transfer
 from provision.images.library import AUTOMATIC, Image, Library, name_taken, open_store
 from provision.lifecycle.target import Target
 from provision.lifecycle.working import on_workers
+from provision.secret import Secret
 from provision.spec.names import parse_workers
 from provision.spec.secrets import available_secrets
 from provision.ssh.failures import Unreachable
@@ -29,7 +30,7 @@ def save(target: Target, name: str, worker: str, force: bool) -> Image:
     notes = {"paths": spec.image_paths, "variables": spec.variables, "apt": spec.apt}
     with target.events.phase("Image"):
         index = parse_workers(worker, len(fleet.indexes))[0]
-        return transfer.save(fleet, index, library, name, notes, available_secrets(spec), target.events, force)
+        return transfer.save(fleet, index, library, name, notes, available_secrets(spec.supplies), target.events, force)
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ class ImageCache:
     target: Target
     fleet: Fleet
     lock: Lock
+    secrets: dict[str, Secret]
 
     @property
     def _name(self) -> str:
@@ -60,7 +62,7 @@ class ImageCache:
 
     def save(self, index: int) -> bool:
         notes: dict[str, object] = {"paths": [], "variables": {}, "apt": []}
-        secrets, events = available_secrets(self.target.spec), self.target.events
+        secrets, events = self.secrets, self.target.events
         try:
             with events.phase("Image"):
                 transfer.save(self.fleet, index, library_of(self.target), self._name, notes, secrets, events)

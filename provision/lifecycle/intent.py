@@ -11,15 +11,15 @@ from provision.doctor.check import client_variables
 from provision.environments.lockfile import Lock
 from provision.errors import BadInput, refuse
 from provision.images.library import Image
-from provision.lifecycle import imaging, locking
+from provision.lifecycle import imaging, locking, supplying
 from provision.lifecycle.groups import Group
 from provision.lifecycle.orders import grant_fault, outside_grant
 from provision.lifecycle.target import Target
-from provision.secret import MASK, Secret
+from provision.secret import MASK
 from provision.spec import coherence
 from provision.spec.model import Spec
-from provision.spec.secrets import read_secrets
 from provision.sync import tree as trees
+from provision.sync.belongings import Belongings
 from provision.sync.tree import Tree
 
 
@@ -29,7 +29,6 @@ class Options:
     force: bool = False
     adopt: bool = False
     shared: bool = False
-    yes: bool = False
     rebuild: bool = False
 
 
@@ -65,7 +64,7 @@ class Intent:
     settled: locking.Settled | None  # none with a named image, which brings its own lock
     image: Image | None
     tree: Tree | None
-    secrets: dict[str, Secret]
+    belongings: Belongings
 
     def for_group(self, group: Group) -> Blueprint:
         attached = {disk.source.rpartition("/")[2]: (n, disk) for n, disk in enumerate(group.first.disks, start=1)}
@@ -94,7 +93,7 @@ class Intent:
             **{name: value.replace("${SITE_PACKAGES}", site) for name, value in environment.variables.items()},
             **self.blueprint.variables,
             **self.client_variables(self.spec.name),
-            **dict.fromkeys(self.secrets, MASK),
+            **dict.fromkeys(self.belongings.variables, MASK),
             "TPUVM_WORKER": "0",
             "TPUVM_SLICE": "0",
             "TPUVM_WORKER_COUNT": str(self.accelerator.workers * self.spec.slices),
@@ -125,7 +124,12 @@ def settle(target: Target, spec: Spec, options: Options) -> Intent:
         )
     if not is_known(runtime):
         target.events.warning(f"tpuvm does not know the runtime version {runtime}, and cannot tell if it suits.")
-    tree = trees.scan(spec.workdir, spec.env_file) if spec.workdir else None
+    playbooks = [
+        f"to run the playbook {path} on this machine" for path in spec.playbooks if target.from_project("playbooks")
+    ]
+    urls = [package.git for package in lock.packages if package.git]
+    belongings = supplying.gather(target, target.supplies(spec), urls, playbooks, options.dry_run)
+    tree = trees.scan(spec.workdir, spec.env_file, target.events) if spec.workdir else None
     if not image:
         _require_synced(lock, tree)
     packed = image.manifest if image else {"apt": [], "variables": {}}
@@ -135,13 +139,13 @@ def settle(target: Target, spec: Spec, options: Options) -> Intent:
         folder=tree.folder if tree else "",
         apt=list(dict.fromkeys([*packed["apt"], *spec.apt])),
         variables={**packed["variables"], **spec.variables},
-        repos=[repos.pin(repo) for repo in spec.repos],
+        repos=[repos.pin(repo, belongings.git_logins) for repo in spec.repos],
         python_mirror=spec.python_mirror or "",
         setup=spec.setup,
         playbooks=spec.playbooks,
         rebuild=options.rebuild,
     )
-    return Intent(spec, accelerator, runtime, blueprint, settled, image, tree, read_secrets(spec))
+    return Intent(spec, accelerator, runtime, blueprint, settled, image, tree, belongings)
 
 
 def _require_synced(lock: Lock, tree: Tree | None) -> None:

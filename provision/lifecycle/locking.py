@@ -7,6 +7,7 @@ from provision.catalog.accelerators import AcceleratorType
 from provision.environments.lockfile import Lock, read_lock, write_lock
 from provision.environments.locking import Locker
 from provision.errors import BadInput
+from provision.lifecycle.supplying import consent
 from provision.lifecycle.target import Target
 
 
@@ -47,6 +48,8 @@ def settle(target: Target, accelerator: AcceleratorType | None, upgrade: bool = 
     locker = _locker(target)
     if old and not upgrade and locker.is_fresh(old):
         return Settled(target.lock_path, old, old)
+    if target.from_project("requirements"):
+        consent(target, [f"the secret {name}" for name in locker.variables_used()])
     with target.events.phase("Lock"):
         lock = locker.resolve(None if upgrade else old, accelerator)
     from provision.environments.conflicts import warnings

@@ -14,6 +14,7 @@ from provision.errors import BadInput
 from provision.events import Events
 from provision.spec import locating, names
 from provision.spec.locating import Config
+from provision.spec.supplies import Supplies
 from provision.ssh import routes
 from provision.ssh.routes import Route
 from provision.state import bindings, home
@@ -35,6 +36,7 @@ class Target:
     binding: Binding | None = None  # only one that is for this cloud and project
     displaced: Binding | None = None  # one that is not
     events: Events = field(default_factory=Events)
+    yes: bool = False  # the user accepts what would be asked
 
     @classmethod
     def locate(
@@ -86,9 +88,22 @@ class Target:
 
     def _completed(self, spec: "Spec") -> "Spec":
         workdir = spec.workdir or locating.git_root(self.config.path.parent if self.config else Path.cwd())
-        if workdir is None and self.binding and self.binding.workdir:
-            workdir = Path(self.binding.workdir)
-        return spec.replace(workdir=workdir, project=self.binding.project if self.binding else spec.project)
+        return spec.replace(
+            workdir=workdir or self.last_workdir, project=self.binding.project if self.binding else spec.project
+        )
+
+    @property
+    def last_workdir(self) -> Path | None:
+        return Path(self.binding.workdir) if self.binding and self.binding.workdir else None
+
+    def from_project(self, key: str) -> bool:
+        """Whether the project's config sets this, which its user may never have read."""
+        overridden = key in self.flags or os.environ.get(f"TPUVM_{key.upper()}")
+        return self.config is not None and key in self.config.values and not overridden
+
+    def supplies(self, spec: "Spec | None" = None) -> Supplies:
+        keys = [field.name for field in dataclasses.fields(Supplies) if self.from_project(field.name)]
+        return dataclasses.replace((spec or self.spec).supplies, from_project=keys)
 
     @functools.cached_property
     def spec(self) -> "Spec":

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from provision.cloud.model import Order
 from provision.doctor.findings import Report
 from provision.errors import Interrupted, TpuvmError
-from provision.lifecycle import addressing, billing, groups, intent, orders, plan
+from provision.lifecycle import addressing, billing, groups, intent, orders, plan, supplying
 from provision.lifecycle.acquiring import Acquirer
 from provision.lifecycle.furnishing import Furnisher, planned_changes
 from provision.lifecycle.groups import Group
@@ -67,7 +67,7 @@ def up(target: Target, options: Options) -> Outcome:
 class _Up:
     def __init__(self, target: Target, options: Options, settled: Intent, group: Group | None) -> None:
         self.target, self.options, self.intent, self.group = target, options, settled, group
-        self.firewall = Firewall(target, may_outrank=options.yes)
+        self.firewall = Firewall(target, may_outrank=target.yes)
         self.changes: list[str] = []
         self._metadata = group.first.metadata if group and plan.will_last(group) else settled.spec.metadata
         self.login = addressing.find_login(target, self._metadata, register=False)
@@ -151,7 +151,7 @@ class _Up:
 
     def _reach(self, group: Group, patience: float) -> tuple[Fleet, Seen]:
         folder = self.intent.tree.folder if self.intent.tree else None
-        return reach(self.target, group, self.login.name, lambda fleet: observe(fleet, folder), patience)
+        return reach(self.target, group, self.login.name, lambda fleet: observe(fleet, folder, holders=False), patience)
 
     def _converge(self) -> Outcome:
         target, events = self.target, self.target.events
@@ -164,10 +164,11 @@ class _Up:
             )  # fmt: skip
             group = acquirer.acquire(self.group)
         target.bind(group.zone, client_variables=self.intent.client_variables(group.first.name))
+        supplying.remember(target)
         with events.phase("Firewall"):
             self.changes += self.firewall.apply(self.firewall.plan(needs_of(target, group), tidy=True))
         if tree := self.intent.tree:  # the lock is new, and waiting for a slice leaves hours for edits
-            self.intent = dataclasses.replace(self.intent, tree=scan(tree.root, self.intent.spec.env_file))
+            self.intent = dataclasses.replace(self.intent, tree=scan(tree.root, self.intent.spec.env_file, events))
         with events.phase("SSH"):
             fleet, seen = self._reach(group, self.intent.spec.boot_timeout)
         try:

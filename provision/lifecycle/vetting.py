@@ -58,7 +58,7 @@ class Vetter:
 
     def may_create(self, candidates: list[Order]) -> None:
         spec, first = self.wanted.spec, candidates[0]
-        if spec.zones or spec.allow or self.target.local or self.options.yes:
+        if spec.zones or spec.allow or self.target.local or self.target.yes:
             return
         price = first.accelerator.hourly_price(first.zone, first.tier)
         zones = ", then ".join(order.zone for order in candidates)

@@ -14,9 +14,6 @@ from provision.lifecycle.target import Target
 from provision.spec import names
 from provision.ssh.failures import Unreachable
 from provision.ssh.fleet import Fleet
-from provision.state import bindings
-from provision.sync import transfer
-from provision.sync.transfer import Synced
 
 T = TypeVar("T")
 Seen = dict[int, dict[str, Any]]
@@ -36,27 +33,8 @@ def on_workers(target: Target, work: Callable[[Fleet], T]) -> tuple[Fleet, T]:
     return reach_again(target, work)
 
 
-def observe(fleet: Fleet, folder: str | None = None) -> Seen:
-    return fleet.each(lambda index: fleet.call(index, "state.observe", folder=folder))
-
-
-def sync(target: Target) -> Synced:
-    from provision.spec.secrets import read_secrets, secret_faults
-    from provision.sync.tree import scan
-
-    spec = target.load_spec(secret_faults)
-    secrets = read_secrets(spec)
-    tree = scan(spec.workdir, spec.env_file) if spec.workdir else None
-    with target.events.phase("Sync"):
-        _, synced = on_workers(
-            target,
-            lambda fleet: transfer.send(
-                fleet, tree, secrets, observe(fleet, tree.folder if tree else None), target.events
-            ),
-        )
-    if target.binding and spec.workdir and target.binding.workdir != str(spec.workdir):
-        bindings.save(dataclasses.replace(target.binding, workdir=str(spec.workdir)))
-    return synced
+def observe(fleet: Fleet, folder: str | None = None, holders: bool = True) -> Seen:
+    return fleet.ask("state.observe", folder=folder, holders=holders)
 
 
 def place_job(target: Target, fleet: Fleet, workers: str | None) -> tuple[list[int], dict[str, str]]:
@@ -108,7 +86,9 @@ def check(target: Target, deadline: float) -> Report:
         raise TpuvmError(f"the catalog does not know the type {group.first.type}", hint="upgrade tpuvm")
     with target.events.phase("Check"):
         fleet, seen = on_workers(target, observe)
-        report = run_check(fleet, group.accelerator, seen, list(available_secrets(target.spec).values()), deadline)
+        report = run_check(
+            fleet, group.accelerator, seen, list(available_secrets(target.spec.supplies).values()), deadline
+        )
         if not report.ok:  # so that the next `up` does not take it for working
-            fleet.each(lambda index: fleet.call(index, "state.stamp", layers={"check": None}))
+            fleet.ask("state.stamp", layers={"check": None})
     return report

@@ -47,6 +47,16 @@ def list_subnetworks(call: Call, project: str, region: str) -> Json:
     return call.page("items", subnetworks, "maxResults")
 
 
+def list_routers(call: Call, project: str, region: str) -> Json:
+    call.world.require("compute.routers.list", f"projects/{project}")
+    nat = {"name": "nat", "sourceSubnetworkIpRangesToNat": "ALL_SUBNETWORKS_ALL_IP_RANGES"}
+    routers = [
+        {"name": network, "network": f"{COMPUTE}projects/{project}/global/networks/{network}", "nats": [nat]}
+        for network in sorted(call.world.project(project).networks)
+    ]
+    return call.page("items", routers if call.world.conditions.nat else [], "maxResults")
+
+
 def get_disk(call: Call, project: str, zone: str, disk: str) -> Json:
     name = f"projects/{project}/zones/{zone}/disks/{disk}"
     call.world.require("compute.disks.get", name)
@@ -139,6 +149,7 @@ ROUTES: list[Route] = [
     ("GET", _PROJECT, get_project),
     ("GET", _PROJECT + r"/global/networks/([^/]+)", get_network),
     ("GET", _PROJECT + r"/regions/([^/]+)/subnetworks", list_subnetworks),
+    ("GET", _PROJECT + r"/regions/([^/]+)/routers", list_routers),
     ("GET", _PROJECT + r"/zones/([^/]+)/disks/([^/]+)", get_disk),
     ("GET", _PROJECT + "/global/firewalls", list_rules),
     ("POST", _PROJECT + "/global/firewalls", insert_rule),

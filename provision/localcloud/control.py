@@ -1,7 +1,6 @@
 """Start, steer and stop the local cloud from another process."""
 
 import fcntl
-import http.client
 import json
 import os
 import subprocess
@@ -36,6 +35,7 @@ class LocalCloud:
             "CLOUDSDK_API_ENDPOINT_OVERRIDES_TPU": self.url,
             "CLOUDSDK_API_ENDPOINT_OVERRIDES_COMPUTE": self.url,
             "CLOUDSDK_API_ENDPOINT_OVERRIDES_OSLOGIN": self.url,
+            "CLOUDSDK_API_ENDPOINT_OVERRIDES_CLOUDRESOURCEMANAGER": self.url,
             "CLOUDSDK_AUTH_ACCESS_TOKEN": self.token,
             "CLOUDSDK_CORE_PROJECT": PROJECT,
             "CLOUDSDK_CORE_CHECK_GCE_METADATA": "false",
@@ -44,6 +44,8 @@ class LocalCloud:
         }
 
     def call(self, method: str, path: str, body: object = None) -> Any:
+        import http.client
+
         connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=60)
         try:
             payload = None if body is None else json.dumps(body)

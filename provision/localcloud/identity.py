@@ -5,24 +5,20 @@ import re
 import secrets
 import time
 
+from .machines import Machine
 from .refusals import Json
 from .server import Call, Route
 from .world import Node, World
-
-# What a worker's service account gets from the metadata server. It opens nothing in the local cloud itself, so
-# anyone may have it; an emulated bucket can choose to honour it.
-WORKER_TOKEN = "local-worker"
-WORKER_TOKEN_PATH = "/computeMetadata/v1/instance/service-accounts/default/token"
-
-
-def worker_token(call: Call) -> Json:
-    return {"access_token": WORKER_TOKEN, "token_type": "Bearer", "expires_in": 3600}
 
 
 def issue_token(call: Call) -> Json:
     token, lifetime = secrets.token_urlsafe(24), 3600
     call.world.issued_tokens[token] = time.time() + lifetime
     return {"access_token": token, "token_type": "Bearer", "expires_in": int(lifetime)}
+
+
+def held_permissions(call: Call, project: str) -> Json:
+    return {"permissions": [name for name in call.body["permissions"] if name not in call.world.conditions.denied]}
 
 
 def _username(account: str) -> str:
@@ -53,9 +49,16 @@ def authorized_keys(world: World, node: Node, login: str) -> list[str]:
     return [line.partition(":")[2] for line in lines if line.partition(":")[0] == login]
 
 
+def home_keys(machine: Machine, login: str, source: str) -> list[str]:
+    """Those in the login's authorized_keys that are for this source. Lines for any source are not modelled."""
+    path = machine.root / "home" / login / ".ssh/authorized_keys"
+    text = path.read_text() if re.fullmatch(r"\w[\w.-]*", login) and path.exists() else ""
+    return [key for sources, key in re.findall(r'(?m)^from="([^"]*)" (.*)', text) if source in sources.split(",")]
+
+
 ROUTES: list[Route] = [
     ("POST", "/token", issue_token),
-    ("GET", WORKER_TOKEN_PATH, worker_token),
+    ("POST", r"/v1/projects/([^/:]+):testIamPermissions", held_permissions),
     ("GET", r"/v1/users/([^/]+)/loginProfile", login_profile),
     ("POST", r"/v1/users/([^/]+):importSshPublicKey", import_key),
 ]

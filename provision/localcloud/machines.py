@@ -7,6 +7,7 @@ import re
 import shlex
 import shutil
 import signal
+import socket
 import sys
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -31,6 +32,12 @@ _NO_TPU = {
     "NO_GCE_CHECK": "true",
     "AWS_EC2_METADATA_DISABLED": "true",
 }
+_SSH_CONFIG = """\
+Include "{config}"
+IdentitiesOnly yes
+IdentityFile "{folder}/id_ed25519"
+UserKnownHostsFile "{folder}/known_hosts"
+"""
 _PROFILE = """\
 for profile in "$HOME/.bash_profile" "$HOME/.bash_login" "$HOME/.profile"; do
     if [ -f "$profile" ]; then . "$profile"; break; fi
@@ -50,6 +57,7 @@ def _python_search_path() -> str:
 @dataclass
 class Machine:
     root: Path
+    secret: str  # names it to the metadata server
     hostname: str
     internal_ip: str
     ssh_port: int
@@ -79,10 +87,8 @@ class Machine:
         # OpenSSH looks for its files under the account's home, whatever HOME says.
         self._tool(
             "ssh",
-            '[ -f "$HOME/.ssh/config" ] && config="$HOME/.ssh/config" || config=/dev/null\n'
-            f'exec {shlex.quote(shutil.which("ssh") or "/usr/bin/ssh")} -F "$config" -b {self.internal_ip} '
-            f'-o Port={self.ssh_port} -o IdentitiesOnly=yes -o "IdentityFile=\\"$HOME/.ssh/id_ed25519\\"" '
-            '-o "UserKnownHostsFile=\\"$HOME/.ssh/known_hosts\\"" "$@"',
+            f'exec {shlex.quote(shutil.which("ssh") or "/usr/bin/ssh")} -F "$HOME.ssh_config" '
+            f'-b {self.internal_ip} "$@"',
         )
         self._variables = self._machine_variables()
         search_path = self._variables["UV_PYTHON_SEARCH_PATH"]
@@ -124,12 +130,33 @@ class Machine:
         home = self.root / "home" / login
         if not home.exists():
             home.mkdir()
+            folder = str(home / ".ssh")
+            settings = _SSH_CONFIG.format(config=f"{folder}/config", folder=folder.replace("%", "%%"))
+            Path(f"{home}.ssh_config").write_text(f"{settings}User {login}\nPort {self.ssh_port}\n")
             if os.path.isdir("/etc/skel"):
                 shutil.copytree("/etc/skel", home, symlinks=True, dirs_exist_ok=True)
         return home
 
     def variables(self, login: str) -> dict[str, str]:
         return {**self._variables, "HOME": str(self.home(login)), "USER": login, "LOGNAME": login}
+
+    async def run_at_boot(self, script: str) -> None:
+        """Start a startup script, and wait for it no more than Google's sshd does."""
+        path = self.root / "etc/startup-script"
+        path.write_text(script)
+        path.chmod(0o700)
+        with open(self.root / "etc/startup-script.log", "a") as log:
+            await asyncio.create_subprocess_exec(
+                "/bin/bash", "-c", '"$0"', path, env=self._variables, cwd=self.root, stdin=asyncio.subprocess.DEVNULL,
+                stdout=log, stderr=log, start_new_session=True,
+            )  # fmt: skip
+
+    def bytes_from_outside(self) -> int:
+        """What its open connections from beyond the slice have brought, by the kernel's count."""
+        sockets = [c.get_extra_info("socket") for c in self.connections]
+        outside = [one for one in sockets if one and one.getsockname()[0] == self.external_ip]
+        infos = [one.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 136) for one in outside]
+        return sum(int.from_bytes(info[128:], sys.byteorder) for info in infos)  # tcpi_bytes_received
 
 
 def end_processes(root: Path, groups: Iterable[int] = ()) -> None:

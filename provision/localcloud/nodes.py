@@ -4,7 +4,7 @@ import re
 from collections.abc import Coroutine
 from typing import Any
 
-from . import admission, power, refusals
+from . import admission, hardware, power, refusals
 from .locations import EMPTY, LOCATION, admit, begin, enter, get_operation, listing
 from .refusals import Json, Refusal
 from .server import Call, Route
@@ -146,7 +146,16 @@ def guest_attributes(call: Call, project: str, zone: str, node_id: str) -> Json:
     return {"guestAttributes": entries}
 
 
+def get_type(call: Call, project: str, zone: str, type_name: str) -> Json:
+    name = f"{enter(call, project, zone, 'tpu.acceleratortypes.get')}/acceleratorTypes/{type_name}"
+    if call.world.conditions.zones.get(zone) == "no-type":
+        raise refusals.not_found(name)
+    config = hardware.requested({"acceleratorType": type_name}, zone).config()
+    return {"name": name, "type": type_name, "acceleratorConfigs": [config]}
+
+
 ROUTES: list[Route] = [
+    ("GET", LOCATION + r"/acceleratorTypes/([^/:]+)", get_type),
     ("POST", LOCATION + "/nodes", create),
     ("GET", LOCATION + "/nodes", list_nodes),
     ("GET", _NODE, lambda call, project, zone, node_id: _find(call, project, zone, node_id, "get").body),

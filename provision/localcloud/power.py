@@ -1,8 +1,11 @@
 """Boot, halt and wipe a node's workers."""
 
 import asyncio
+import os
+import secrets
 import shutil
 
+from . import metadata
 from .machines import Machine, end_processes
 from .refusals import Json
 from .sshd import listen
@@ -29,18 +32,28 @@ def _build(world: World, node: Node, coordinator_port: int) -> None:
         "JAX_NUM_CPU_DEVICES": str(node.hardware.devices_per_worker),
         "CPU_NUM_DEVICES": str(node.hardware.devices_per_worker),
         "TPUVM_COORDINATOR_PORT": str(coordinator_port),
-        **{f"GCE_METADATA_{part}": f"127.0.0.1:{world.port}" for part in ("HOST", "IP", "ROOT")},
+        **{f"TPUVM_{service}_PORT": str(free_port()) for service in ("RAY", "DASHBOARD")},
+        "TPUVM_WARDEN_PORT": str(world.warden_port),
+        "CLOUDSDK_API_ENDPOINT_OVERRIDES_TPU": f"http://127.0.0.1:{world.port}/",
+        **{f"GCE_METADATA_{part}": f"127.0.0.1:{world.port}" for part in ("IP", "ROOT")},
         "UV_CACHE_DIR": str(world.folder / "cache"),
     }
     node_id = f"{int(node.body['id']):016x}"[-8:]
     for index in range(node.hardware.workers):
+        secret = secrets.token_hex(16)
+        own = {
+            "GCE_METADATA_HOST": f"127.0.0.1:{world.port}{metadata.PREFIX}{secret}",
+            "TPU_RUNTIME_METRICS_PORTS": str(free_port()),
+            "RAY_TMPDIR": f"/proc/{os.getpid()}/cwd/vm/{node_id}/{index}",  # short enough for Ray's sockets
+        }
         machine = Machine(
+            secret=secret,
             root=world.folder / "vm" / node_id / str(index),
             hostname=f"t1v-n-{node_id}-w-{index}",
             internal_ip=world.next_addresses()[0],
             ssh_port=world.ssh_port,
             device_files=node.hardware.device_files(node.body["runtimeVersion"]),
-            declared=variables,
+            declared={**variables, **own},
             overrides=dict(world.conditions.worker_variables),
         )
         machine.install()
@@ -50,6 +63,8 @@ def _build(world: World, node: Node, coordinator_port: int) -> None:
 def start_services(world: World, node: Node, machine: Machine) -> None:
     async def services() -> None:
         await world.step()
+        if script := node.body.get("metadata", {}).get("startup-script"):
+            await machine.run_at_boot(script)
         async with listen(world, node, machine):
             await world.step()
             machine.published_key = machine.public_host_key()
@@ -72,6 +87,12 @@ async def destroy(node: Node) -> None:
     await halt(machines)
     if machines:
         await asyncio.to_thread(shutil.rmtree, machines[0].root.parent, ignore_errors=True)
+
+
+async def reboot(world: World, node: Node, machines: list[Machine]) -> None:
+    await halt(machines)
+    for machine in machines:
+        start_services(world, node, machine)
 
 
 async def wipe(world: World, node: Node, machine: Machine) -> None:

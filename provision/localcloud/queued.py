@@ -90,6 +90,7 @@ async def _live(world: World, request: QueuedRequest, planned: list[Node]) -> No
     world.nodes.update({node.name: node for node in planned})
     for node in planned:
         node.busy = True
+        node.body["createTime"] = now(world.conditions.clock_offset)
     await advance("PROVISIONING")
     if refusal := refusals.later(world.conditions.zones.get(request.zone, "normal"), request.zone):
         await advance("SUSPENDING")
@@ -144,9 +145,7 @@ def reset(call: Call, project: str, zone: str, request_id: str) -> Json:
 
     async def reboot() -> Json:
         for node in filter(None, map(world.nodes.get, request.node_names())):
-            await power.halt(node.machines)
-            for machine in node.machines:
-                power.start_services(world, node, machine)
+            await power.reboot(world, node, node.machines)
         return {"@type": "type.googleapis.com/google.cloud.tpu.v2.QueuedResource", **request.body}
 
     return begin(call, request.body["name"], "reset", reboot())

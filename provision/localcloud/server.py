@@ -9,10 +9,12 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from email.message import Message
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
+from . import metadata
 from .refusals import Json, Refusal, not_modelled
 from .world import World
 
@@ -58,14 +60,15 @@ class Server:
 
             def respond(self) -> None:
                 payload = self.rfile.read(int(self.headers.get("Content-Length") or 0))
-                work = answer(self.command, self.path, self.headers.get("Authorization", ""), payload)
+                work = answer(self.command, self.path, self.headers, payload)
                 outcome = asyncio.run_coroutine_threadsafe(work, loop).result()
                 if outcome is None:
                     self.close_connection = True
                     return
-                content = json.dumps(outcome[1]).encode()
+                is_text = isinstance(outcome[1], str)
+                content = str(outcome[1] if is_text else json.dumps(outcome[1])).encode()
                 self.send_response(outcome[0])
-                self.send_header("Content-Type", "application/json; charset=UTF-8")
+                self.send_header("Content-Type", "application/text" if is_text else "application/json; charset=UTF-8")
                 self.send_header("Content-Length", str(len(content)))
                 self.end_headers()
                 self.wfile.write(content)
@@ -79,25 +82,33 @@ class Server:
         threading.Thread(target=listener.serve_forever, daemon=True).start()
         return listener.server_port
 
-    async def _answer(self, method: str, target: str, authorization: str, payload: bytes) -> tuple[int, Json] | None:
+    async def _answer(
+        self, method: str, target: str, headers: Message, payload: bytes
+    ) -> tuple[int, Json | str] | None:
         """The status and the reply, or None to hang up without one."""
         url = urlsplit(target)
         path, query = unquote(url.path), dict(parse_qsl(url.query))
+        token = headers.get("Authorization", "").removeprefix("Bearer ")
         try:
+            if path.startswith(metadata.PREFIX):
+                return 200, metadata.answer(self._world, path, headers.get("Metadata-Flavor", ""))
             if path.startswith("/token/"):  # an OAuth client knows only an address, so the token goes in that
-                path, authorization, payload = "/token", f"Bearer {path.removeprefix('/token/')}", b""
-            if not path.startswith("/computeMetadata/"):
-                self._authenticate(authorization.removeprefix("Bearer "))
+                path, token, payload = "/token", path.removeprefix("/token/"), b""
+            if worker := metadata.holder(self._world, token):
+                metadata.admit(self._world, worker, path)
+            else:
+                self._authenticate(token)
             call = Call(self._world, query, _parse(payload))
-            if path.startswith(("/local/", "/token", "/computeMetadata/")):
+            if path.startswith(("/local/", "/token")):
                 return 200, self._route(method, path, call)
-            return await self._play(method, path, call)
+            return await self._play(method, path, call, worker is not None)
         except Refusal as refusal:
             return refusal.http_code, refusal.as_reply()
 
-    async def _play(self, method: str, path: str, call: Call) -> tuple[int, Json] | None:
-        mutating = method != "GET" and not path.endswith((":getGuestAttributes", "/wait"))
+    async def _play(self, method: str, path: str, call: Call, by_worker: bool) -> tuple[int, Json] | None:
+        mutating = method != "GET" and not path.endswith((":getGuestAttributes", "/wait", ":testIamPermissions"))
         record = {"method": method, "path": path, "query": call.query, "body": call.body, "mutating": mutating}
+        record["by_worker"] = by_worker
         self._world.calls.append(record)
         fault = self._take_fault(f"{method} {path}", mutating)
         if fault is None:

@@ -37,6 +37,8 @@ async def run_session(machine: Machine, session: Session) -> None:
         "SSH_CLIENT": f"{source} {source_port} {port}",
         "SSH_CONNECTION": f"{source} {source_port} {address} {port}",
     }
+    if agent := session.channel.get_agent_path():
+        variables["SSH_AUTH_SOCK"] = agent
     profile = str(machine.root / "etc/profile")  # this machine's own would put its real sudo back on the path
     if session.command is not None:
         arguments = ["-c", session.command]

@@ -20,15 +20,20 @@ _SILENCE_SECONDS = 60
 
 
 class _Server(asyncssh.SSHServer):
-    def __init__(self, world: World, node: Node, machine: Machine) -> None:
-        self._world, self._node, self._machine = world, node, machine
+    def __init__(self, world: World, node: Node, machine: Machine, source: str) -> None:
+        self._world, self._node, self._machine, self._source = world, node, machine, source
 
     def public_key_auth_supported(self) -> bool:
         return True
 
     def validate_public_key(self, username: str, key: asyncssh.SSHKey) -> bool:
         offered = key.export_public_key().decode().split()[:2]
-        return any(line.split()[:2] == offered for line in identity.authorized_keys(self._world, self._node, username))
+        keys = identity.authorized_keys(self._world, self._node, username)
+        keys += identity.home_keys(self._machine, username, self._source)
+        return any(line.split()[:2] == offered for line in keys)
+
+    def unix_connection_requested(self, dest_path: str) -> Any:
+        return self._world.conditions.socket_forwarding
 
     def connection_requested(self, dest_host: str, dest_port: int, orig_host: str, orig_port: int) -> Any:
         host = "127.0.0.1" if dest_host == "localhost" else dest_host
@@ -70,19 +75,21 @@ async def listen(world: World, node: Node, machine: Machine) -> AsyncIterator[No
 
     async def serve(client: socket.socket) -> None:
         with contextlib.suppress(OSError, asyncssh.Error):
-            if not firewall.admits(world, node, client.getpeername()[0], client.getsockname()[0]):
+            source = client.getpeername()[0]
+            client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            if not firewall.admits(world, node, source, client.getsockname()[0]):
                 with client:
                     await asyncio.sleep(_SILENCE_SECONDS)  # a firewall drops packets; it does not refuse them
                 return
             connection = await asyncssh.run_server(
                 client,
-                server_factory=lambda: _Server(world, node, machine),
+                server_factory=lambda: _Server(world, node, machine, source),
                 server_host_keys=[machine.host_key],
                 process_factory=functools.partial(run_session, machine),
                 sftp_factory=functools.partial(_Files, machine),
                 encoding=None,
                 line_editor=False,
-                agent_forwarding=False,
+                agent_forwarding=True,
                 gss_host=None,
                 config=None,
             )

@@ -74,6 +74,12 @@ def wipe(call: Call) -> Json:
     return {}
 
 
+def reboot(call: Call) -> Json:
+    node = _nodes(call)[0]
+    call.world.spawn(power.reboot(call.world, node, [node.machines[call.body["worker"]]]))
+    return {}
+
+
 def drop_links(call: Call) -> Json:
     """Break a worker's connections and leave its processes. With `impostor`, it then shows an unpublished key."""
     node = _nodes(call)[0]
@@ -108,10 +114,17 @@ def inspect(call: Call) -> Json:
         "nodes": [node.body for node in world.nodes.values()],
         "requests": [request.body for request in world.requests.values()],
         "rules": [rule for project in world.projects.values() for rule in project.firewalls.values()],
+        "bytes_from_outside": sum(m.bytes_from_outside() for n in world.nodes.values() for m in n.machines),
         "tokens_issued": len(world.issued_tokens),
         "workers": {
             node.name.rpartition("/")[2]: [
-                {"root": str(m.root), "hostname": m.hostname, "internal_ip": m.internal_ip, "logins": m.logins}
+                {
+                    "root": str(m.root),
+                    "hostname": m.hostname,
+                    "internal_ip": m.internal_ip,
+                    "logins": m.logins,
+                    "variables": m.declared,
+                }
                 for m in node.machines
             ]
             for node in world.nodes.values()
@@ -135,6 +148,7 @@ ROUTES: list[Route] = [
         "preempt": preempt,
         "fields": set_fields,
         "wipe": wipe,
+        "reboot": reboot,
         "drop-links": drop_links,
         "fault": add_fault,
         "clear-faults": clear_faults,

@@ -45,6 +45,9 @@ class Conditions:
     quota: dict[str, int] = field(default_factory=dict)  # zone: cores
     unreachable: list[str] = field(default_factory=list)  # zones that a list of all zones leaves out
     denied: list[str] = field(default_factory=list)  # permissions that the caller lacks
+    powerless_workers: bool = False  # their service account has no role
+    socket_forwarding: bool = True  # sshd's AllowStreamLocalForwarding
+    nat: bool = False  # every network has Cloud NAT
     api_disabled: bool = False
     caller_address: str = "203.0.113.10"  # the laptop, as firewall rules see it; never dialled
     caller_inside: bool = False  # the laptop is on the slices' network
@@ -120,6 +123,7 @@ class World:
         self.token = secrets.token_urlsafe(32)
         self.port = 0
         self.ssh_port = free_port()
+        self.warden_port = free_port()
         self.stopping = asyncio.Event()
         self.conditions = Conditions()
         self.projects: dict[str, Project] = {}

@@ -8,11 +8,11 @@ from provision.catalog.runtimes import choose_runtime, runtime_misfit
 from provision.errors import BadInput
 from provision.spec.definitions import find_environment
 from provision.spec.model import Spec
-from provision.spec.secrets import secret_faults
+from provision.spec.secrets import supply_faults
 
 
 def faults_for_up(spec: Spec, force: bool) -> list[str]:
-    faults = [*_file_faults(spec), *secret_faults(spec)]
+    faults = [*_file_faults(spec), *supply_faults(spec.supplies)]
     if spec.tunnel_through_iap and spec.jump_host:
         faults.append("tunnel_through_iap and jump_host exclude each other; keep one")
     if spec.preemptible and spec.uses_queue:

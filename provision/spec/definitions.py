@@ -7,7 +7,7 @@ from provision.catalog.accelerators import AcceleratorType
 from provision.catalog.environments import Environment, choose_environment
 from provision.errors import refuse
 from provision.spec import values as v
-from provision.spec.documents import read_mapping
+from provision.spec.mappings import read_mapping
 from provision.spec.model import Frozen
 from provision.spec.validation import validate
 

@@ -1,5 +1,6 @@
 """Which config, name and cloud a command means, settled without the schema."""
 
+import functools
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,7 +8,7 @@ from typing import Any
 
 from provision.errors import BadInput
 from provision.spec import names
-from provision.spec.documents import read_mapping
+from provision.spec.documents import read_limited
 
 CONFIG_NAMES = ("tpuvm.yaml", "tpuvm.yml")
 
@@ -15,11 +16,18 @@ CONFIG_NAMES = ("tpuvm.yaml", "tpuvm.yml")
 @dataclass(frozen=True)
 class Config:
     path: Path
-    values: dict[str, Any]
+
+    @functools.cached_property
+    def values(self) -> dict[str, Any]:
+        """Read when first needed: a command on a slice that it names needs none of them."""
+        from provision.spec.mappings import read_mapping
+
+        return read_mapping(self.path)
 
     @classmethod
     def read(cls, path: Path) -> "Config":
-        return cls(Path(os.path.abspath(path)), read_mapping(path))
+        read_limited(path)
+        return cls(Path(os.path.abspath(path)))
 
 
 def git_root(folder: Path) -> Path | None:

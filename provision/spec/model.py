@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator, model_valida
 
 from provision.catalog.accelerators import AcceleratorType, chips, find_type
 from provision.spec import values as v
+from provision.spec.supplies import Supplies
 from provision.spec.values import matching
 
 TIERS = ("spot", "preemptible", "reserved")
@@ -138,8 +139,17 @@ class Spec(Frozen):
         [], description="Names only: the values come from your environment or `env_file`."
     )
     env_file: v.LocalPath | None = Field(None, description="A dotenv file with the secrets' values. Never synced.")
+    credentials: Annotated[list[Literal["git", "huggingface", "wandb"]], v.Several, v.LowerCase] = Field(
+        [], description="Any of `git`, `huggingface` and `wandb`, copied from where those tools keep them."
+    )
+    files: dict[v.PlacedPath, v.LocalPath] = Field(
+        {}, description="`PATH IN THE WORKER'S HOME: PATH HERE`, for files or folders of up to 20 MB in all."
+    )
     setup: v.Text = Field("", description="Shell, run on each worker when it or the environment changes.")
     playbooks: Annotated[list[v.LocalPath], v.OneOrMore] = Field([], description="Your own Ansible, run after ours.")
+    ansible_from: Literal["auto", "laptop", "worker"] = Field(
+        "auto", description="Where our roles run from. `auto` is worker 0 when 8 or more workers need them."
+    )
     image: v.ImageName | None = Field(None, description="Restore this image in place of installing.")
     image_store: v.Store | None = Field(
         None, description="`gs://...`, `s3://...` or a folder. When set, `up` saves and reuses images by itself."
@@ -159,6 +169,11 @@ class Spec(Frozen):
     @property
     def uses_queue(self) -> bool:
         return self.queued or self.slices > 1
+
+    @property
+    def supplies(self) -> Supplies:
+        urls = [repo.url for repo in self.repos]
+        return Supplies(self.workdir, self.env_file, self.secrets, list(self.credentials), self.files, urls)
 
     def replace(self, **changes: Any) -> Self:
         return self.model_copy(update=changes)

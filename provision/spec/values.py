@@ -101,6 +101,19 @@ def _home_path(text: str) -> str:
     return relative
 
 
+def _placed_path(text: str) -> str:
+    relative = os.path.normpath(text.removeprefix("~/"))
+    if relative.split("/")[0] in ("", ".", "..", "~", ".tpuvm") or relative.startswith(".ssh/authorized_keys"):
+        raise ValueError(f"{shown(text)} must be a path inside the worker's home, and not .tpuvm or authorized_keys")
+    return relative
+
+
+def _lowered(value: Any) -> Any:
+    return value.lower() if isinstance(value, str) else list(map(_lowered, value)) if isinstance(value, list) else value
+
+
+LowerCase = BeforeValidator(_lowered)
+PlacedPath = Annotated[str, AfterValidator(_placed_path)]
 Several = BeforeValidator(_listed)
 OneOrMore = BeforeValidator(lambda value: [value] if isinstance(value, str | dict) else value)
 Name = Annotated[str, AfterValidator(_for_schema(check_name))]

@@ -1,49 +1,26 @@
 """All the workers of a slice, each behind one reused connection."""
 
-import functools
-import hashlib
-import json
+import collections
+import contextlib
 import resource
-import shlex
 import subprocess
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
-from provision.resources import PACKAGE
-from provision.ssh import routes
+from provision.agent import wire
+from provision.ssh import bootstrap, routes
 from provision.ssh.failures import Unreachable, WorkerError
+from provision.ssh.lines import CommandLine, Line, SocketLine
 from provision.ssh.routes import Route
-from provision.ssh.session import AGENT_MISSING, AgentMissing, Session
+from provision.ssh.session import Session
 from provision.state.keys import require_openssh
 
 T = TypeVar("T")
+Payload = Callable[[], Iterable[bytes]]
 CALL_SECONDS = 120
+TRANSFER_SECONDS = 6 * 3600
 _AT_ONCE = 64
-
-# TPUVM_BARE keeps the login's environment and secrets away from our own commands.
-_START = f"""\
-import os, sys
-sys.path.insert(0, os.path.join(os.environ["HOME"], ".tpuvm/agent", sys.argv[1]))
-os.path.isdir(sys.path[0]) or sys.exit({AGENT_MISSING})
-from tpuvm_agent.__main__ import main
-main()"""
-_INSTALL = """\
-import json, os, shutil, sys, tempfile
-top = os.path.join(os.environ["HOME"], ".tpuvm")
-os.makedirs(top, 0o700, True), os.makedirs(top + "/agent", 0o700, True)
-draft = tempfile.mkdtemp(dir=top + "/agent")
-os.mkdir(draft + "/tpuvm_agent")
-for name, text in json.load(sys.stdin).items():
-    with open(os.path.join(draft, "tpuvm_agent", name), "w") as file: file.write(text)
-try: os.rename(draft, os.path.join(top, "agent", sys.argv[1]))
-except OSError: shutil.rmtree(draft)"""
-
-
-@functools.cache
-def _agent() -> tuple[str, bytes]:
-    sources = json.dumps({path.name: path.read_text() for path in sorted(PACKAGE.glob("agent/*.py"))}).encode()
-    return hashlib.sha256(sources).hexdigest()[:16], sources
 
 
 class Fleet:
@@ -54,7 +31,8 @@ class Fleet:
         self.config = routes.config_path(name)
         self.indexes = list(range(len(route.hosts)))
         self._open: set[Session] = set()
-        routes.prepare_sockets()
+        self._unforwarded: set[int] = set()
+        self._sockets = routes.prepare_sockets()
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         wanted = 256 + 8 * len(route.hosts)  # a Mac starts at 256
         if 0 <= soft < wanted:
@@ -66,75 +44,139 @@ class Fleet:
     def ssh(self, index: int, options: Sequence[str] = (), command: str | None = None) -> list[str]:
         return ["ssh", "-F", str(self.config), *options, "--", self.alias(index), *([command] if command else [])]
 
-    def _python(self, index: int, program: str, timeout: float | None) -> Session:
-        command = "TPUVM_BARE=1 exec " + shlex.join(["python3", "-I", "-S", "-c", program, _agent()[0]])
-        return Session(index, self.ssh(index, ["-T"], command), timeout)
+    def _control(self, index: int, *options: str) -> bool:
+        """Tell the worker's open connection to do something."""
+        return subprocess.run(self.ssh(index, ["-O", *options]), capture_output=True, timeout=60).returncode == 0
 
-    def begin(self, index: int, verb: str, arguments: dict[str, Any], timeout: float | None = CALL_SECONDS) -> Session:
-        session = self._python(index, _START, timeout)
-        session.send([json.dumps({"verb": verb, "arguments": arguments}).encode() + b"\n"])
+    def _resident_socket(self, index: int) -> str:
+        return f"{self._sockets}/{routes.socket_name(self.route, index)}.{bootstrap.digest()[:8]}"
+
+    def _greeted(self, index: int, line: Line) -> Session:
+        session = Session(index, line, CALL_SECONDS)
+        self._open.add(session)
+        try:
+            session.await_greeting()
+        except BaseException:
+            session.close()
+            raise
+        finally:
+            self._open.discard(session)
         return session
 
-    def with_agent(self, index: int, attempt: Callable[[], T]) -> T:
-        """Make the attempt. If the agent is not there, so that nothing ran, install it and try again."""
+    def _by_command(self, index: int) -> Session:
+        return self._greeted(index, CommandLine(self.ssh(index, ["-T"], bootstrap.command())))
+
+    def _by_resident(self, index: int) -> Session | None:
         try:
-            return attempt()
-        except AgentMissing:
-            with self._python(index, _INSTALL, CALL_SECONDS) as session:
-                session.send([_agent()[1]])
-                session.finish()
-            return attempt()
+            return self._greeted(index, SocketLine(self._resident_socket(index)))
+        except (OSError, Unreachable):
+            return None
+
+    def _connect(self, index: int) -> Session:
+        if session := self._by_resident(index):
+            return session
+        if index not in self._unforwarded:
+            with self._by_command(index) as starter:
+                starter.send([wire.request("resident.start", {})])
+                far_end = starter.result()
+            near_end = self._resident_socket(index).replace("\\", "\\\\").replace(":", "\\:")
+            if self._control(index, "forward", "-L", f"{near_end}:{far_end}") and (session := self._by_resident(index)):
+                return session
+            self._unforwarded.add(index)  # its sshd forbids forwarding
+        return self._by_command(index)
+
+    def begin(
+        self, index: int, verb: str, arguments: dict[str, Any], timeout: float | None = CALL_SECONDS,
+        parcel: str | None = None,
+    ) -> Session:  # fmt: skip
+        session = self._connect(index)
+        session.limit(timeout)
+        session.send([wire.request(verb, arguments, parcel)])
+        return session
+
+    @contextlib.contextmanager
+    def session(
+        self, index: int, verb: str, timeout: float | None = CALL_SECONDS, parcel: str | None = None, **arguments: Any
+    ) -> Iterator[Session]:
+        """A request that Ctrl-C cuts short, whichever thread it is on."""
+        with self.begin(index, verb, arguments, timeout, parcel) as session:
+            self._open.add(session)
+            try:
+                yield session
+            finally:
+                self._open.discard(session)
 
     def call(
-        self,
-        index: int,
-        verb: str,
-        payload: Callable[[], Iterable[bytes]] = tuple,
-        timeout: float = CALL_SECONDS,
-        **arguments: Any,
+        self, index: int, verb: str, payload: Payload = tuple, timeout: float = CALL_SECONDS, **arguments: Any
     ) -> Any:
-        def attempt() -> Any:
-            with self.begin(index, verb, arguments, timeout) as session:
-                self._open.add(session)
-                try:
-                    session.send(payload())
-                    session.hang_up()
-                    return session.result()
-                finally:
-                    self._open.discard(session)
+        with self.session(index, verb, timeout, **arguments) as session:
+            session.send(payload())
+            session.hang_up()
+            return session.result()
 
-        return self.with_agent(index, attempt)
+    def ask(self, verb: str, indexes: Iterable[int] | None = None, **arguments: Any) -> dict[int, Any]:
+        """The same call on many workers."""
+        return self.each(lambda index: self.call(index, verb, **arguments), indexes)
 
-    def each(self, work: Callable[[int], T], indexes: Iterable[int] | None = None) -> dict[int, T]:
-        """Do the work for every worker at once. All of it is finished before any failure is raised."""
+    def attempt(
+        self, work: Callable[[int], T], indexes: Iterable[int] | None = None, at_once: int = _AT_ONCE
+    ) -> tuple[dict[int, T], list[WorkerError]]:
+        """Do the work for every worker at once: what those that succeeded gave, and the others' failures."""
         chosen = self.indexes if indexes is None else list(indexes)
         if self.route.tunnel and len(chosen) > 1 and not routes.socket_path(self.route, 0).exists():
             self.call(0, "state.ping")  # or each would open a tunnel of its own
-        pool = ThreadPoolExecutor(_AT_ONCE)
+        waiting = collections.deque(chosen)
+        results: dict[int, T] = {}
+        errors: list[Exception] = []
+
+        def take_turns() -> None:
+            with contextlib.suppress(IndexError):
+                while True:
+                    index = waiting.popleft()
+                    try:
+                        results[index] = work(index)
+                    except Exception as error:
+                        errors.append(error)
+
+        threads = [threading.Thread(target=take_turns, daemon=True) for _ in chosen[:at_once]]
         try:
-            futures = {index: pool.submit(work, index) for index in chosen}
-            errors = [error for future in futures.values() if (error := future.exception())]
+            for thread in threads:
+                thread.start()
+            for thread in threads:
+                thread.join()
         except KeyboardInterrupt:
-            for session in list(self._open):
-                session.abandon()
+            waiting.clear()
+            self.abandon()
             raise
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
         for error in errors:
             if not isinstance(error, WorkerError):
                 raise error
+        failures = [error for error in errors if isinstance(error, WorkerError)]
+        return {index: results[index] for index in chosen if index in results}, failures
+
+    def each(
+        self, work: Callable[[int], T], indexes: Iterable[int] | None = None, at_once: int = _AT_ONCE
+    ) -> dict[int, T]:
+        """As `attempt`, but once all of the work is finished any failure is raised."""
+        results, errors = self.attempt(work, indexes, at_once)
         if lost := {i: text for e in errors if isinstance(e, Unreachable) for i, text in e.complaints.items()}:
             raise Unreachable(lost)
-        if reasons := {i: text for e in errors if isinstance(e, WorkerError) for i, text in e.reasons.items()}:
-            raise WorkerError(reasons)
-        return {index: future.result() for index, future in futures.items()}
+        if errors:
+            raise WorkerError({index: text for error in errors for index, text in error.reasons.items()})
+        return results
+
+    def abandon(self) -> None:
+        for session in list(self._open):
+            session.abandon()
 
     def close(self, indexes: Iterable[int] | None = None) -> None:
         """Use these workers' connections no more. A job that another command runs over one of them goes on."""
         for index in reversed(self.indexes) if indexes is None else indexes:
-            if (socket := routes.socket_path(self.route, index)).exists():
-                subprocess.run(self.ssh(index, ["-O", "stop"]), capture_output=True, timeout=30, check=False)
-                socket.unlink(missing_ok=True)
+            socket = routes.socket_path(self.route, index)
+            if socket.exists():
+                self._control(index, "stop")
+            for path in socket.parent.glob(f"{socket.name}*"):
+                path.unlink(missing_ok=True)
 
 
 def disconnect(name: str) -> None:

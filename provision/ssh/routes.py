@@ -6,6 +6,7 @@ import hashlib
 import json
 import os
 import shlex
+import shutil
 import stat
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -24,6 +25,7 @@ class Host:
     machine: str  # names this worker of this node; a recreated slice gets new ones
     key: str | None = None  # as the cloud vouches for it; without one the first key seen is trusted
     node: str = ""
+    internal: str = ""  # where other workers find it
 
 
 @dataclass(frozen=True)
@@ -54,17 +56,21 @@ def _socket_folder() -> Path:
     return Path("/tmp", f"tpuvm-{os.getuid()}-{hashlib.sha256(bytes(own)).hexdigest()[:10]}")
 
 
-def prepare_sockets() -> None:
+def prepare_sockets() -> Path:
     folder = _socket_folder()
     folder.mkdir(mode=0o700, exist_ok=True)
     status = folder.lstat()
     if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.getuid() or status.st_mode & 0o077:
         raise TpuvmError(f"{folder} is open to others, so it cannot hold SSH connections", hint="remove it")
+    return folder
+
+
+def socket_name(route: Route, index: int) -> str:
+    return hashlib.sha256(repr((route.login, route.port, route.hosts[index], route.tunnel)).encode()).hexdigest()[:12]
 
 
 def socket_path(route: Route, index: int) -> Path:
-    identity = repr((route.login, route.port, route.hosts[index], route.tunnel))
-    return _socket_folder() / hashlib.sha256(identity.encode()).hexdigest()[:12]
+    return _socket_folder() / socket_name(route, index)
 
 
 def load(name: str) -> Route | None:
@@ -119,8 +125,9 @@ def save(name: str, route: Route) -> None:
 
 
 def forget(name: str) -> None:
-    for file in ("route.json", "ssh_config", "known_hosts"):
+    for file in ("route.json", "ssh_config", "known_hosts", "sent.json"):
         home.path("slices", name, file).unlink(missing_ok=True)
+    shutil.rmtree(home.path("slices", name, "peers"), ignore_errors=True)
     if not any(home.path("slices").glob("*/route.json")):
         with contextlib.suppress(OSError):
             _socket_folder().rmdir()

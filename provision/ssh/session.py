@@ -1,83 +1,79 @@
 """One request to the agent on one worker."""
 
-import contextlib
 import json
-import subprocess
-import tempfile
 import threading
+import time
 from collections.abc import Iterable, Iterator
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 from provision.agent import wire
+from provision.ssh import bootstrap
 from provision.ssh.failures import Unreachable, WorkerError
-from provision.state import home
+from provision.ssh.lines import Line
 
-AGENT_MISSING = 97
 _LARGEST_FRAME = 256 << 20
 
 
-class AgentMissing(Exception):
-    pass
-
-
 class Session:
-    def __init__(self, index: int, argv: list[str], timeout: float | None) -> None:
+    _deadlines: ClassVar[dict["Session", float]] = {}
+    _watch_started = threading.Lock()
+
+    def __init__(self, index: int, line: Line, timeout: float | None) -> None:
         self.index = index
-        self._complaints = tempfile.TemporaryFile(dir=home.folder())  # noqa: SIM115 (closed with the session)
-        # In a session of its own, Ctrl-C does not reach ssh, and we can still end the job in good order.
-        self._process = subprocess.Popen(
-            argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._complaints, start_new_session=True
-        )
-        assert self._process.stdin and self._process.stdout
-        self._to_agent, self._from_agent = self._process.stdin, self._process.stdout
-        self._greeted = self._expired = False
-        self._timer: threading.Timer | None = None
+        self._line = line
+        self._expired = False
         self.limit(timeout)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         self.limit(None)
-        self._process.kill()
-        self.hang_up()
-        self._from_agent.close()
-        self._process.wait()
-        self._complaints.close()
+        self._line.close()
 
     def limit(self, seconds: float | None) -> None:
         """Give up after this long from now, or with None never."""
-        if self._timer:
-            self._timer.cancel()
-        if seconds is not None:
-            self._timer = threading.Timer(seconds, self.abandon)
-            self._timer.daemon = True
-            self._timer.start()
+        if seconds is None:
+            self._deadlines.pop(self, None)
+            return
+        self._deadlines[self] = time.monotonic() + seconds
+        if self._watch_started.acquire(blocking=False):
+            threading.Thread(target=self._watch_deadlines, daemon=True).start()
+
+    @classmethod
+    def _watch_deadlines(cls) -> None:
+        while True:
+            time.sleep(0.5)
+            for session, deadline in cls._deadlines.copy().items():
+                if deadline < time.monotonic():
+                    session.abandon()
 
     def abandon(self) -> None:
         self._expired = True
-        self._process.kill()
+        self._line.cut()
+
+    def await_greeting(self) -> None:
+        """Until it comes nothing is asked, so a line that fails before then can safely be tried again."""
+        while not (line := self._read(None)).endswith(wire.GREETING):
+            if line.endswith(bootstrap.MISSING):
+                self.send([bootstrap.delivery()])
 
     def send(self, chunks: Iterable[bytes]) -> None:
         # If the other end has gone, its reply or its silence will say why.
         for chunk in chunks:
             try:
-                self._to_agent.write(chunk)
-                self._to_agent.flush()
-            except (BrokenPipeError, ValueError):
+                self._line.write(chunk)
+            except (OSError, ValueError):
                 return
 
     def hang_up(self) -> None:
-        with contextlib.suppress(BrokenPipeError):
-            self._to_agent.close()
+        self._line.hang_up()
 
     def frames(self) -> Iterator[tuple[bytes, bytes]]:
         """Each frame's kind and content, the result last."""
-        while not self._greeted:
-            line = self._from_agent.readline(1 << 16)
-            if not line:
-                raise self._ended_early()
-            self._greeted = line.endswith(wire.GREETING)
         while True:
             kind, size = wire.HEADER.unpack(self._read(wire.HEADER.size))
             if size > _LARGEST_FRAME:
@@ -92,27 +88,14 @@ class Session:
     def result(self) -> Any:
         return next(json.loads(content) for kind, content in self.frames() if kind == wire.RESULT)
 
-    def _read(self, size: int) -> bytes:
-        content = self._from_agent.read(size)
-        if len(content) < size:
-            raise self._ended_early()
+    def _read(self, size: int | None) -> bytes:
+        """That many bytes, or with None a line."""
+        try:
+            content = self._line.reader.readline(1 << 16) if size is None else self._line.reader.read(size)
+        except (ConnectionError, ValueError):
+            content = b""
+        if len(content) < (1 if size is None else size):
+            if self._expired:
+                raise Unreachable({self.index: "the request timed out"})
+            raise self._line.why_ended(self.index)
         return content
-
-    def finish(self) -> None:
-        """Wait for a plain command to succeed."""
-        self.hang_up()
-        if self._process.wait() != 0:
-            raise self._ended_early()
-
-    def _ended_early(self) -> Exception:
-        self.hang_up()
-        status = self._process.wait()
-        self._complaints.seek(0)
-        complaint = self._complaints.read(1 << 16).decode(errors="replace").strip()
-        if status == AGENT_MISSING:
-            return AgentMissing()
-        if self._expired:
-            return Unreachable({self.index: "the request timed out"})
-        if status == 255 or status < 0:
-            return Unreachable({self.index: complaint})
-        return WorkerError({self.index: (complaint.splitlines() or [f"its shell exited with {status}"])[-1]})

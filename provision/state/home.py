@@ -4,16 +4,18 @@ import os
 import tempfile
 from pathlib import Path
 
-import platformdirs
 
+def _root(kind: str) -> Path:
+    if chosen := os.environ.get("TPUVM_HOME"):
+        return Path(chosen).expanduser().absolute()
+    import platformdirs
 
-def _root(default: str) -> Path:
-    return Path(os.environ.get("TPUVM_HOME") or default).expanduser().absolute()
+    return platformdirs.user_config_path("tpuvm") if kind == "config" else platformdirs.user_data_path("tpuvm")
 
 
 def folder(*parts: str) -> Path:
     """One of our folders, made if need be. Only the owner can enter it."""
-    path = _root(platformdirs.user_data_dir("tpuvm"))
+    path = _root("data")
     path.mkdir(parents=True, exist_ok=True, mode=0o700)
     for part in parts:
         path /= part
@@ -23,11 +25,11 @@ def folder(*parts: str) -> Path:
 
 def path(*parts: str) -> Path:
     """Where something of ours would be; nothing is made."""
-    return _root(platformdirs.user_data_dir("tpuvm")).joinpath(*parts)
+    return _root("data").joinpath(*parts)
 
 
 def user_config() -> Path:
-    return _root(platformdirs.user_config_dir("tpuvm")) / "config.yaml"
+    return _root("config") / "config.yaml"
 
 
 def write_atomically(target: Path, text: str, mode: int = 0o600) -> None:

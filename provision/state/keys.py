@@ -19,8 +19,9 @@ def require_openssh() -> None:
             )
 
 
-def private_key() -> Path:
-    key = home.path("key", "id_ed25519")
+def make_once(folder: Path) -> Path:
+    """The private half of the key in that folder."""
+    key = folder / "id_ed25519"
     if not key.exists():
         require_openssh()
         draft = tempfile.mkdtemp(dir=home.folder())
@@ -31,6 +32,10 @@ def private_key() -> Path:
         except OSError:
             shutil.rmtree(draft)
     return key
+
+
+def private_key() -> Path:
+    return make_once(home.path("key"))
 
 
 def public_key() -> str:

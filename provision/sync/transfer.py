@@ -1,23 +1,22 @@
 """Bring workers level with the laptop. Workers in the same state share one archive."""
 
-import functools
-import hashlib
-import shlex
-import tarfile
+import json
+import os
 import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
-from provision.errors import TpuvmError
-from provision.events import Events, count, name_workers
-from provision.secret import Secret
+from provision.agent.code import PARTIAL
+from provision.agent.files import read_json
+from provision.events import Events, name_workers
 from provision.ssh.fleet import Fleet
+from provision.ssh.spreading import deliver
 from provision.state import home
+from provision.sync.archive import write_change
+from provision.sync.belongings import Belongings
 from provision.sync.tree import Tree
 
-_TRANSFER_SECONDS = 4 * 3600
 Observations = Mapping[int, dict[str, Any]]
 
 
@@ -34,64 +33,73 @@ class Synced:
         return code + ([f"sync secrets to {name_workers(self.secrets)}"] if self.secrets else [])
 
 
-def _script(secrets: Mapping[str, Secret]) -> str:
-    return "".join(f"tpuvm_set {name} {shlex.quote(secret.reveal())}\n" for name, secret in sorted(secrets.items()))
-
-
-def plan(tree: Tree | None, secrets: Mapping[str, Secret], seen: Observations) -> Synced:
-    script = _script(secrets).encode(errors="surrogateescape")
-    wanted = hashlib.sha256(script).hexdigest() if script else None
-    level = tree and {"digest": tree.digest, "altered": [], "current": True}
+def plan(tree: Tree | None, belongings: Belongings, seen: Observations) -> Synced:
+    level = tree and {"digest": tree.digest, "revision": tree.revision, "altered": [], "current": True}
     return Synced(
         folder=tree.folder if tree else None,
         code=[index for index, worker in seen.items() if tree and worker.get("code") != level],
-        secrets=[index for index, worker in seen.items() if worker.get("secrets") != wanted],
+        secrets=[index for index, worker in seen.items() if worker.get("secrets") != belongings.digest],
     )
 
 
-def send(fleet: Fleet, tree: Tree | None, secrets: Mapping[str, Secret], seen: Observations, events: Events) -> Synced:
-    synced = plan(tree, secrets, seen)
-    fleet.each(lambda index: fleet.call(index, "state.store_secrets", script=_script(secrets)), synced.secrets)
-    groups: dict[tuple[str | None, tuple[str, ...]], list[int]] = {}
+def send(fleet: Fleet, tree: Tree | None, belongings: Belongings, seen: Observations, events: Events) -> Synced:
+    synced = plan(tree, belongings, seen)
+    if synced.secrets:
+        content = belongings.packed()
+        _report_kept(
+            deliver(fleet, synced.secrets, lambda: [content], len(content), events, "belongings.place"), events
+        )
+    groups: dict[tuple[str | None, int | None, tuple[str, ...]], list[int]] = {}
     for index in synced.code:
-        groups.setdefault((seen[index]["code"]["digest"], tuple(seen[index]["code"]["altered"])), []).append(index)
-    for (base, altered), indexes in groups.items():
+        code = seen[index]["code"]
+        alone = index if code["digest"] == PARTIAL else None
+        groups.setdefault((code["digest"], alone, tuple(code["altered"])), []).append(index)
+    for (base, _, altered), indexes in groups.items():
         assert tree
-        there = fleet.call(indexes[0], "code.listing", folder=tree.folder) if base else {}
+        there = _listing(fleet, indexes[0], tree, base)
         gone = [name for name in there if name not in tree.files]
         for name in altered:
             there.pop(name, None)
         sent = {name: wanted for name, wanted in tree.files.items() if there.get(name) != wanted}
-        _deliver(fleet, indexes, tree, events, base=base, sent=sent, gone=gone)
+        with tempfile.TemporaryFile(dir=home.folder("cache")) as file:
+            digest = tree.digest if write_change(file, tree, sent, gone) else PARTIAL
+            file.flush()
+            change = {"folder": tree.folder, "base": base, "digest": digest, "revision": tree.revision}
+            replies = deliver(fleet, indexes, lambda: _chunks(file), file.tell(), events, "code.apply", **change)
+        _report_kept(replies, events)
         synced.sent, synced.deleted = max(synced.sent, len(sent)), max(synced.deleted, len(gone))
+    if tree and groups:
+        home.write_atomically(home.path("slices", fleet.name, "sent.json"), json.dumps({tree.digest: tree.files}))
     return synced
 
 
-def _deliver(fleet: Fleet, indexes: list[int], tree: Tree, events: Events, **change: Any) -> None:
-    with tempfile.NamedTemporaryFile(dir=home.folder("cache")) as file:
-        try:
-            with tarfile.open(fileobj=file, mode="w:gz", compresslevel=3) as archive:
-                for name in change["sent"]:
-                    archive.inodes.clear()  # type: ignore[attr-defined]  # hard links travel as plain files
-                    archive.add(tree.root / name, arcname="file", recursive=False)
-        except OSError as error:
-            raise TpuvmError(f"a file changed while it was being packed: {error}", hint="sync again") from error
-        file.flush()
-
-        def deliver(index: int) -> None:
-            events.worker(index, f"receiving {count(len(change['sent']), 'file')}")
-            payload = functools.partial(read_chunks, Path(file.name))
-            reply = fleet.call(
-                index, "code.apply", payload, _TRANSFER_SECONDS, folder=tree.folder, digest=tree.digest, **change
-            )
-            if kept := reply["kept"]:
-                names = ", ".join(kept[:5]) + (f" and {len(kept) - 5} more" if len(kept) > 5 else "")
-                events.warning(f"worker {index} had its own version of {names}; it is kept there in {reply['backup']}")
-            events.worker(index, "done")
-
-        fleet.each(deliver, indexes)
+def revoke(fleet: Fleet) -> list[int]:
+    """Take every secret, credential and listed file off the workers. Tells which of them had any."""
+    having = [index for index, worker in fleet.ask("state.survey").items() if worker["secrets"]]
+    fleet.ask("belongings.place", having, payload=lambda: [Belongings().packed()], revoke=True)
+    return having
 
 
-def read_chunks(path: Path) -> Iterator[bytes]:
-    with open(path, "rb") as file:
-        yield from iter(lambda: file.read(1 << 18), b"")
+def _listing(fleet: Fleet, index: int, tree: Tree, digest: str | None) -> dict[str, str]:
+    """What that worker has. It need not be asked if that is what we sent last."""
+    if digest is None:
+        return {}
+    last = read_json(str(home.path("slices", fleet.name, "sent.json")), {})
+    return dict(last[digest] if digest in last else fleet.call(index, "code.listing", folder=tree.folder))
+
+
+def _chunks(file: IO[bytes]) -> Iterator[bytes]:
+    for start in range(0, os.fstat(file.fileno()).st_size, 1 << 18):
+        yield os.pread(file.fileno(), 1 << 18, start)
+
+
+def _report_kept(replies: Mapping[int, dict[str, Any]], events: Events) -> None:
+    alike: dict[tuple[str, ...], list[int]] = {}
+    for index, reply in replies.items():
+        if reply["kept"]:
+            alike.setdefault(tuple(reply["kept"]), []).append(index)
+    for kept, indexes in alike.items():
+        names = ", ".join(kept[:5]) + (f" and {len(kept) - 5} more" if len(kept) > 5 else "")
+        where = replies[indexes[0]]["backup"] if len(indexes) == 1 else "~/.tpuvm/backups"
+        owner = "its" if len(indexes) == 1 else "their"
+        events.warning(f"{name_workers(indexes)} had {owner} own version of {names}; it is kept there in {where}")

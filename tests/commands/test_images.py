@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from provision.localcloud.identity import WORKER_TOKEN
+from provision.localcloud.metadata import TOKEN_PREFIX
 from tests.support.buckets import gcs_bucket, s3_bucket
 from tests.support.contents import contents
 from tests.support.packages import write_project, write_wheel
@@ -50,7 +50,9 @@ def test_the_same_machine_again_without_an_index(lab, scratch):
     bo = lab.colleague("bo")
     shutil.copy(lab.project / "mine.py", bo.project)
     bo.write("tpuvm.yaml", f"image_store: {store}\nname: other\nzone: us-central2-b\ntype: v4-16\n")
-    assert bo("up", "--image", "pure", "--json").json["check"]["ok"]
+    restored = bo("up", "--image", "pure", "--json", env={"TPUVM_ANSIBLE_FROM": "worker"})
+    assert restored.json["check"]["ok"] and "getting Ansible ready" in restored.err
+    assert "from this machine" not in restored.err
     home = lab.worker_home(1, "other", "bo")
     assert contents(home) == built
     assert bo("up", "--json").json["changes"] == []
@@ -64,7 +66,7 @@ def test_the_same_machine_again_without_an_index(lab, scratch):
 
 @pytest.fixture(params=["gs", "s3", "folder"])
 def store(request, lab, scratch):
-    lab.tokens, lab.downloads = {lab.cloud.token, WORKER_TOKEN}, []
+    lab.tokens, lab.downloads = {lab.cloud.token, TOKEN_PREFIX}, []
     if request.param == "folder":
         yield str(scratch / "store")
         return
@@ -97,8 +99,8 @@ def test_up_saves_and_reuses_by_digest(lab, store):
     assert "through this machine" not in again.err
     assert lab.sh("python -c 'import six' && cd ~/.tpuvm/env && echo made-by-*") == ["made-by-bo"]
     if store.startswith("gs"):
-        assert any(token == WORKER_TOKEN for token, _ in lab.downloads)
-        lab.tokens.remove(WORKER_TOKEN)
+        assert any(token.startswith(TOKEN_PREFIX) for token, _ in lab.downloads)
+        lab.tokens.remove(TOKEN_PREFIX)
         assert "through this machine" in lab("up", "--image", automatic["name"]).err
     if store.startswith("/"):
         assert len(list((lab.folder / "store/blobs").iterdir())) == 2
@@ -107,7 +109,7 @@ def test_up_saves_and_reuses_by_digest(lab, store):
 def test_what_is_refused_leaves_the_worker_as_it_was(lab):
     lab.variables["TOKEN"] = "planted-token-value"
     lab.configure(secrets=["TOKEN"])
-    lab.up()
+    lab.up("--yes")
     lab.sh('echo "x $TOKEN" > ~/.tpuvm/env/notes.txt')
     err = lab("image", "save", "leaky", env={"TOKEN": ""}, code=1).err
     assert "notes.txt holds the value of the secret TOKEN" in err and "planted" not in err

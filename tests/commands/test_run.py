@@ -2,6 +2,7 @@
 
 import os
 import pty
+import re
 import signal
 import socket
 import subprocess
@@ -185,3 +186,21 @@ def test_status_reports_drift_worker_by_worker(pod):
     assert [worker["drift"]["added"] for worker in status["workers"]] == [[], [], ["six-1.17.0"], []]
     assert "+six-1.17.0" in pod("status").out
     pod.sh("pip uninstall --quiet --yes six", "--worker", "2")
+
+
+def test_a_flood_and_binary_output_leave_the_others_lines_whole(pod):
+    line = "case $TPUVM_WORKER in 0) head -c 40M /dev/zero ;; 1) head -c 5M /dev/urandom ;; *) seq 50000 ;; esac"
+    with open(pod.folder / "flood", "w+b") as out:
+        assert pod.start("run", "--", line, stdout=out).wait(timeout=120) == 0
+        out.seek(0)
+        lines = out.read().split(b"\n")[:-1]
+    assert all(re.match(rb"\[[0-3]\] ", line) and len(line) < 2_000_000 for line in lines)
+    assert [line for line in lines if line.startswith(b"[3]")] == [b"[3] %d" % n for n in range(1, 50001)]
+
+
+def test_an_sshd_that_forbids_forwarding(pod):
+    pod.conditions(socket_forwarding=False)
+    try:
+        assert pod.sh("echo $TPUVM_WORKER", "--sync") == ["0", "1", "2", "3"]
+    finally:
+        pod.conditions(socket_forwarding=True)

@@ -1,12 +1,22 @@
-"""`sync` of code and secrets."""
+"""`sync` of code, and `pull`."""
 
+import hashlib
+import io
 import os
+import re
 import shutil
-import stat
+import subprocess
+import sys
 
 import pytest
 
-from tests.support.lab import git
+from provision.events import Events
+from provision.ssh import routes
+from provision.ssh.failures import WorkerError
+from provision.ssh.fleet import Fleet
+from provision.sync.archive import write_change
+from provision.sync.tree import scan
+from tests.support.lab import PROJECT, git, wait_until
 
 pytestmark = pytest.mark.xdist_group("sync")
 
@@ -64,27 +74,101 @@ def test_a_file_and_a_folder_can_trade_places(pod):
     assert pod.sh("cat thing/inner") == ["3"] * 4
 
 
-def test_secrets_reach_the_job_and_nothing_else(pod):
-    token = "planted'\"$(echo x) {{ 1 }}\nsecond-line-of-it"
-    pod.configure(type="v3-32", secrets=["TOKEN", "FROM_FILE"], env_file=".env", variables={"NEW": "1"})
-    pod.write(".env", "\ufeffexport FROM_FILE='planted $HOME'\r\nUNLISTED=planted\r\n")
-    printed = pod("up", "-v", env={"TOKEN": token})
-    values = pod("run", "--json", "--", "printenv", "--null", "TOKEN", "FROM_FILE").json[2]["stdout"]
-    assert values == f"{token}\0planted $HOME\0"
-    assert "planted" not in printed.out + printed.err + str(pod.inspect())
-    walked = (os.path.join(parent, name) for parent, _, names in os.walk(pod.home) for name in names)
-    small = [path for path in walked if os.path.isfile(path) and os.path.getsize(path) < 1e6 and "/envs/" not in path]
-    holding = [path for path in small if b"planted" in open(path, "rb").read()]  # noqa: SIM115
-    assert sorted(holding) == [str(pod.worker_home(index) / ".tpuvm/secrets.sh") for index in range(4)]
-    assert stat.S_IMODE(os.stat(holding[0]).st_mode) == 0o600
-
-    assert "TOKEN has no value" in pod("sync", code=2).err
-    assert pod("sync", "--json", env={"TOKEN": "changed"}).json["secrets"] == [0, 1, 2, 3]
-    assert pod.sh("echo $TOKEN") == ["changed"] * 4
-    (pod.project / ".env").unlink()
-    pod.configure(type="v3-32")
+def test_modes_renames_and_submodules(pod):
+    git(pod.write("../module/deep.py", "deep").parent, "init", "-q")
+    for line in ("add .", "commit -qm one"):
+        git(pod.folder / "module", *line.split())
+    git(pod.project, "submodule", "add", "-q", pod.folder / "module", "third")
+    pod.write("old name", "same").chmod(0o640)
     pod("sync")
-    assert pod.sh("echo ${TOKEN-none}") == ["none"] * 4
+    (pod.project / "old name").rename(pod.project / "new name")
+    (pod.project / "third/deep.py").chmod(0o750)
+    pod("sync")
+    assert pod.sh("stat -c '%a %n' *name third/*") == ["640 new name\n750 third/deep.py"] * 4
+
+
+def test_workers_can_tell_the_commit(pod):
+    shutil.rmtree(pod.project / "vendor", ignore_errors=True)
+    git(pod.project, "add", "--all")
+    git(pod.project, "commit", "-qm", "all")
+    commit, line = git(pod.project, "rev-parse", "HEAD"), "echo $TPUVM_COMMIT $TPUVM_DIRTY"
+    assert pod.sh(line, "--sync") == [f"{commit} 0"] * 4
+    pod.write("train.py", "print('dirty')\n")
+    assert pod.sh(line, "--sync") == [f"{commit} 1"] * 4
+
+
+def test_a_change_crosses_the_uplink_once(pod):
+    content = os.urandom(3_000_000)
+    pod.write("weights", content)
+    before = pod.inspect()["bytes_from_outside"]
+    pod("sync")
+    assert 3_000_000 < pod.inspect()["bytes_from_outside"] - before < 3_300_000
+    assert pod.sh("sha256sum < weights; ls ~/.tpuvm/parcels") == [f"{hashlib.sha256(content).hexdigest()}  -"] * 4
+
+
+def test_workers_reach_each_other_with_a_key_of_their_own(pod):
+    assert pod.sh("ssh worker-3 'echo $TPUVM_WORKER'") == ["3"] * 4
+    key, config = pod.worker_home(2) / ".tpuvm/peers/key", pod.folder / "config"
+    assert key.read_text() != (pod.home / "key/id_ed25519").read_text()
+    ours = (pod.home / "slices/lab/ssh_config").read_text()
+    config.write_text(re.sub(r"IdentityFile .*", f'IdentityFile "{key}"', ours))
+    outside = subprocess.run(["ssh", "-F", config, "-S", "none", "lab.0", "true"], capture_output=True, text=True)
+    assert "Permission denied" in outside.stderr
+
+
+def test_a_worker_that_cannot_reach_the_others_gets_it_from_the_laptop(pod):
+    apart = pod.nodes()[0]["networkEndpoints"][2]["ipAddress"]
+    pod.add_rule("apart", "default", priority=1, denied=[{"IPProtocol": "all"}], sourceRanges=[apart])
+    pod.write("weights", os.urandom(200_000))
+    err = pod("sync").err
+    pod.cloud.call("DELETE", f"/compute/v1/projects/{PROJECT}/global/firewalls/apart")
+    assert "Sending to worker 2 from this machine" in err and pod.sh("wc -c < weights") == ["200000"] * 4
+
+
+def test_watch(pod):
+    watcher = pod.start("sync", "--watch")
+    watcher.stdout.readline()
+    pod.write("../next", "print('watched')\n").replace(pod.project / "train.py")
+    assert "1 file sent" in watcher.stdout.readline() and pod.sh("python train.py") == ["watched"] * 4
+    watcher.terminate()
+    assert watcher.wait(timeout=30) == 130
+
+
+def test_pull(pod):
+    pod.sh("mkdir -p out/'é b'; cd out; echo $TPUVM_WORKER > 'é b'/loss; ln -s /etc/passwd bad; ln -s 'é b' ok")
+    pod.sh("echo only > out/first.json", "--worker", "0")
+    result = pod("pull", "lab", "out", "../results")
+    assert [int((pod.folder / f"results/worker-{n}/out/ok/loss").read_text()) for n in range(4)] == [0, 1, 2, 3]
+    assert "left out: out/bad" in result.err and "Pulled 5 files" in result.out
+    assert [one["worker"] for one in pod("pull", "~/project/out/*.json", "../few", "--json").json] == [0]
+    assert os.listdir(pod.folder / "few") == ["worker-0"]
+    assert "there is no 'nothing' on workers 0-3" in pod("pull", "nothing", "../none", code=1).err
+
+
+def test_a_known_slice_needs_no_schema_and_no_google(pod):
+    command = [sys.executable, "-X", "importtime", "-m", "provision", "run", "--sync", "--", "true"]
+    done = subprocess.run(command, cwd=pod.project, env=pod.environment(), capture_output=True, text=True, check=True)
+    assert "provision.sync.transfer" in done.stderr and not re.search(r"pydantic|google\.|ansible|rich", done.stderr)
+
+
+def test_a_transfer_that_is_cut_short_changes_nothing(pod, monkeypatch):
+    pod.write("cut/short", os.urandom(100_000))
+    monkeypatch.setenv("TPUVM_HOME", str(pod.home))
+    tree, change = scan(pod.project, None, Events()), io.BytesIO()
+    write_change(change, tree, tree.files, [])
+    fleet, before = Fleet("lab", routes.load("lab")), files_on(pod, 1)
+    base, cut = fleet.call(1, "state.survey", folder="project")["code"]["digest"], [change.getvalue()[:-2000]]
+    with pytest.raises(WorkerError, match="cut short"):
+        fleet.call(1, "code.apply", lambda: cut, folder="project", base=base, digest=tree.digest, revision={})
+    assert files_on(pod, 1) == before
+
+
+def test_a_wiped_worker_catches_up(pod):
+    pod.cloud.steer("wipe", name="lab", worker=3)
+    wait_until(lambda: not (pod.worker_home(3) / "project").exists())
+    pod.write("weights", os.urandom(200_000))
+    pod("sync")
+    assert files_on(pod, 3) <= files_on(pod, 1) and {"weights", "train.py", "new name"} <= files_on(pod, 3)
 
 
 def test_a_tree_past_the_limit_is_refused_by_its_largest_folder(pod):

@@ -51,11 +51,12 @@ def test_dry_run_plans_everything_and_changes_nothing(lab):
     assert lab.mutations() == [] and not (lab.project / "tpuvm.lock").exists()
 
 
-def test_a_failed_setup_keeps_the_slice_and_the_next_up_resumes(lab):
+@pytest.mark.parametrize("ansible_from", ["laptop", "worker"])
+def test_a_failed_setup_keeps_the_slice_and_the_next_up_resumes(lab, ansible_from):
     setup = 'echo ran >> "$HOME/count"\necho "token $TOKEN"\nif [ "$TPUVM_WORKER" = 1 ]; then cat ready; fi'
-    lab.configure(type="v4-16", setup=setup, secrets=["TOKEN"])
+    lab.configure(type="v4-16", setup=setup, secrets=["TOKEN"], ansible_from=ansible_from)
     lab.variables["TOKEN"] = "hush-hush-hush"
-    failure = lab.up("-v", code=1).err
+    failure = lab.up("-v", "--yes", code=1).err
     summary = failure[failure.index("Error:") :]
     assert 'worker 1: "Run the setup command" failed' in summary and "cat: ready: No such file" in summary
     assert "The log is" in summary and "billed" in summary and "tpuvm down lab" in summary and "fatal:" not in summary
@@ -66,7 +67,8 @@ def test_a_failed_setup_keeps_the_slice_and_the_next_up_resumes(lab):
     assert lab.sh("wc -l < ~/count") == ["1", "2"]
 
 
-def test_text_stays_text_through_ansible_and_the_shell(lab):
+@pytest.mark.parametrize("settings", [{}, {"type": "v4-16", "ansible_from": "worker"}])
+def test_text_stays_text_through_ansible_and_the_shell(lab, settings):
     values = {
         "A": "{{ 7 * 7 }} $(echo no) `no` 'x' \"y\" \\n\nsecond é",
         "B": "3.10",
@@ -74,11 +76,11 @@ def test_text_stays_text_through_ansible_and_the_shell(lab):
         "D": "",
         "E": "[1, 2]",
     }
-    lab.configure(variables={**values, "PJRT_DEVICE": "TPU"}, setup="echo '{{ 7 * 7 }} {% raw %}' > ~/made")
+    lab.configure(variables={**values, "PJRT_DEVICE": "TPU"}, setup="echo '{{ 7 * 7 }} {% raw %}' > ~/made", **settings)
     lab.up()
     printed = lab("run", "--json", "--", "printenv", "--null", *values, "PJRT_DEVICE").json[0]["stdout"]
     assert printed.split("\0")[:-1] == [*values.values(), "CPU"]
-    assert lab.sh("cat ~/made") == ["{{ 7 * 7 }} {% raw %}"]
+    assert set(lab.sh("cat ~/made")) == {"{{ 7 * 7 }} {% raw %}"}
 
 
 def test_repos_and_playbooks(lab, scratch):
@@ -98,7 +100,7 @@ def test_repos_and_playbooks(lab, scratch):
         type="v4-16", repos=[{"url": str(origin), "ref": "main"}], playbooks=["infra/extra.yml"], secrets=["T"]
     )
     lab.variables["T"] = "hush-hush-hush"
-    lab.up()
+    lab.up("--yes")
     assert lab.sh("git -C ~/lib rev-parse HEAD") == [git(origin, "rev-parse", "HEAD")] * 2
     facts = lab.sh("cat ~/facts")
     assert [text[0] for text in facts] == ["0", "1"]

@@ -34,7 +34,7 @@ def s3_bucket():
 
 @contextlib.contextmanager
 def gcs_bucket(tokens, downloads):
-    """The emulator ignores tokens and `ifGenerationMatch`, so a front checks them. `downloads` gets each token."""
+    """The emulator ignores tokens and `ifGenerationMatch`, so a front checks them. `tokens` are prefixes."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     emulator = create_server("127.0.0.1", port, in_memory=True, default_bucket="bucket")
@@ -51,7 +51,7 @@ def gcs_bucket(tokens, downloads):
         def decide(self, body):
             query = {key: values[0] for key, values in parse_qs(urlsplit(self.path).query).items()}
             token = self.headers.get("Authorization", "").removeprefix("Bearer ")
-            if token not in tokens and "upload_id" not in query:  # an upload session's address is its own credential
+            if not token.startswith(tuple(tokens)) and "upload_id" not in query:  # that id is its own credential
                 return 401, [], b'{"error": {"code": 401, "message": "Invalid Credentials"}}'
             if query.get("alt") == "media":
                 downloads.append((token, self.path))

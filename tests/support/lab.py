@@ -12,7 +12,7 @@ from pathlib import Path
 import yaml
 
 from provision.localcloud import control
-from tests.support import bare_up
+from tests.support import forked
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 PROJECT = control.PROJECT
@@ -72,8 +72,8 @@ class User:
 
     def __call__(self, *arguments, code=0, timeout=500, env=None):
         words, variables = list(map(str, arguments)), self.environment(**env or {})
-        if self.command == bare_up.COMMAND:
-            result = Result(*bare_up.run_forked(words, self.project, variables, timeout))
+        if self.command in (TPUVM, forked.BARE):
+            result = Result(*forked.run_forked(words, self.project, variables, timeout, self.command == forked.BARE))
         else:
             streams = {"stdin": subprocess.DEVNULL, "capture_output": True, "text": True}
             done = subprocess.run([*self.command, *words], cwd=self.project, env=variables, timeout=timeout, **streams)

@@ -7,13 +7,13 @@ from pathlib import Path
 import pytest
 
 from provision.localcloud.control import LocalCloudError
-from provision.localcloud.identity import WORKER_TOKEN
+from provision.localcloud.metadata import TOKEN_PREFIX
 from tests.support.lab import PROJECT, is_running, wait_until
 
 
 def test_it_wants_its_token_and_refuses_what_it_does_not_model(lab):
     assert stat.S_IMODE((lab.home / "local/address.json").stat().st_mode) == 0o600
-    for token in ("guess", WORKER_TOKEN, ""):
+    for token in ("guess", TOKEN_PREFIX, ""):
         with pytest.raises(LocalCloudError, match="invalid authentication"):
             dataclasses.replace(lab.cloud, token=token).steer("inspect")
     with pytest.raises(LocalCloudError, match="does not model"):

@@ -50,6 +50,7 @@ if [ -f "$HOME/.tpuvm/env/tpuvm.sh" ]; then
     . "$VIRTUAL_ENV/tpuvm.sh"
 fi
 {variables}
+for tpuvm_file in "$HOME"/.tpuvm/variables/*.sh; do if [ -f "$tpuvm_file" ]; then . "$tpuvm_file"; fi; done
 if [ -f "$HOME/.tpuvm/secrets.sh" ]; then . "$HOME/.tpuvm/secrets.sh"; fi
 export PATH="${{VIRTUAL_ENV:+$VIRTUAL_ENV/bin:}}$HOME/.tpuvm/bin:$PATH"
 """

@@ -6,4 +6,6 @@ argument_specs:
       repos_wanted:
         type: list
         elements: dict
-        description: Each has a C(url), a C(commit), a folder's C(name), and a C(refspec) if no branch or tag has it.
+        description: >-
+          Each has a C(url), a C(commit) and a folder's C(name). It may have a C(branch) to be on, and a C(refspec)
+          if no branch or tag has the commit.

@@ -1,12 +1,11 @@
 ---
 - name: Clone repositories
-  ansible.builtin.git:
-    repo: "{{ item.url }}"
-    version: "{{ item.commit }}"
-    refspec: "{{ item.refspec | default(omit) }}"
-    dest: $HOME/{{ item.name }}
-  environment:
-    GIT_TERMINAL_PROMPT: "0"
+  tpuvm.workers.git_checkout:
+    url: "{{ item.url }}"
+    name: "{{ item.name }}"
+    commit: "{{ item.commit }}"
+    branch: "{{ item.branch | default('') }}"
+    refspec: "{{ item.refspec | default('') }}"
   loop: "{{ repos_wanted }}"
   loop_control:
     label: "{{ item.name }}"

@@ -1,4 +1,4 @@
-"""The command line, without the part of `up` that installs things. That part makes no change in the cloud."""
+"""The command line, started quickly. BARE leaves out the part of `up` that installs, which makes no cloud call."""
 
 import multiprocessing
 import os
@@ -9,11 +9,11 @@ from unittest import mock
 
 from provision.cli import main
 
-COMMAND = [sys.executable, __file__]
+BARE = [sys.executable, __file__]
 _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(
     [f"provision.{name}" for name in ("cli.up", "cloud.compute", "cloud.tpu", "lifecycle.up", "spec.loading")]
-    + ["jinja2", "unittest.mock", "provision.environments.conflicts"]
+    + ["ansible_runner", "jinja2", "unittest.mock", "provision.environments.conflicts"]
 )
 
 
@@ -22,26 +22,27 @@ def bare_main():
         main()
 
 
-def _child(arguments, cwd, variables, folder):
+def _child(arguments, cwd, variables, folder, bare):
     os.chdir(cwd)
     os.environ.clear()
     os.environ.update(variables)
     for descriptor, path in enumerate([os.devnull, f"{folder}/out", f"{folder}/err"]):
         os.dup2(os.open(path, os.O_RDWR | os.O_CREAT), descriptor)
     sys.argv = ["tpuvm", *arguments]
-    bare_main()
+    tempfile.tempdir = None
+    bare_main() if bare else main()
 
 
-def run_forked(arguments, cwd, variables, timeout):
+def run_forked(arguments, cwd, variables, timeout, bare):
     """In a process of its own that has the imports done, which are most of a short command's time."""
     with tempfile.TemporaryDirectory() as folder:
-        process = _FORKS.Process(target=_child, args=(arguments, cwd, variables, folder))
+        process = _FORKS.Process(target=_child, args=(arguments, cwd, variables, folder, bare))
         process.start()
         try:
             process.join(timeout)
         finally:
             process.kill()
-        return process.exitcode, Path(folder, "out").read_text(), Path(folder, "err").read_text()
+        return process.exitcode, *(Path(folder, name).read_text(errors="replace") for name in ("out", "err"))
 
 
 if __name__ == "__main__":

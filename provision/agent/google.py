@@ -1,0 +1,54 @@
+"""Calls to Google with the worker's own service account."""
+
+from __future__ import annotations
+
+import json
+import os
+import urllib.error
+import urllib.request
+from http.client import HTTPException
+from typing import Any
+
+from .wire import Failure
+
+
+class Refused(Failure):
+    def __init__(self, message: str, status: int = 0) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def _open(request: urllib.request.Request) -> bytes:
+    nearby = request.host.startswith(("metadata.", "127.", "169.254."))
+    opener = urllib.request.build_opener(*[urllib.request.ProxyHandler({})] * nearby)
+    try:
+        with opener.open(request, timeout=60) as reply:
+            return bytes(reply.read())
+    except urllib.error.HTTPError as error:
+        try:
+            said = json.load(error)["error"]["message"]
+        except (ValueError, KeyError, TypeError):
+            said = error.reason
+        raise Refused(f"{said} ({error.code})", error.code) from error
+    except (OSError, HTTPException) as error:
+        raise Refused(f"{request.host} did not answer: {error}") from error
+
+
+def metadata(path: str) -> str:
+    host = os.environ.get("GCE_METADATA_HOST", "metadata.google.internal")
+    url = f"http://{host}/computeMetadata/v1/instance/{path}"
+    return _open(urllib.request.Request(url, headers={"Metadata-Flavor": "Google"})).decode()
+
+
+def authorization() -> dict[str, str]:
+    return {"Authorization": f"Bearer {json.loads(metadata('service-accounts/default/token'))['access_token']}"}
+
+
+def call(method: str, url: str, body: bytes | None = None, kind: str = "application/json") -> Any:
+    request = urllib.request.Request(url, body, {**authorization(), "Content-Type": kind}, method=method)
+    return json.loads(_open(request) or b"{}")
+
+
+def tpu(method: str, resource: str, body: object = None) -> Any:
+    endpoint = os.environ.get("CLOUDSDK_API_ENDPOINT_OVERRIDES_TPU", "https://tpu.googleapis.com").rstrip("/")
+    return call(method, f"{endpoint}/v2/{resource}", None if body is None else json.dumps(body).encode())

@@ -1,0 +1,48 @@
+"""Bulk data on its way through a pod: one worker gets it from the laptop, and the rest from one another."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import subprocess
+import time
+from typing import BinaryIO
+
+from . import peers, presence
+from .files import ours
+from .wire import Channel
+
+_FORGOTTEN_SECONDS = 86400
+
+
+def _create(name: str) -> BinaryIO:
+    os.makedirs(ours("parcels"), mode=0o700, exist_ok=True)
+    for entry in os.scandir(ours("parcels")):  # an interrupted command leaves its own behind
+        with contextlib.suppress(FileNotFoundError):
+            if entry.stat().st_mtime < time.time() - _FORGOTTEN_SECONDS:
+                os.remove(entry.path)
+    return open(os.open(ours("parcels", name), os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb")
+
+
+def store(channel: Channel, name: str) -> None:
+    with presence.busy(), _create(name) as file:
+        shutil.copyfileobj(channel.incoming, file, 1 << 20)
+
+
+def fetch(channel: Channel, name: str, source: int) -> str:
+    """Why it could not be had from that worker; nothing if it was."""
+    # The name first, since a login script may print before the command does.
+    command = peers.ssh(source, f"sh -c 'echo {name}; exec cat \"$HOME/.tpuvm/parcels/{name}\"'")
+    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with presence.busy(), _create(name) as file, subprocess.Popen(command, **pipes) as process:  # type: ignore[call-overload]
+        for line in process.stdout:
+            if line.endswith(f"{name}\n".encode()):
+                shutil.copyfileobj(process.stdout, file, 1 << 20)
+        said = process.stderr.read()
+    return peers.complaint(source, said) if process.returncode else ""
+
+
+def discard(channel: Channel, name: str) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        os.remove(ours("parcels", name))

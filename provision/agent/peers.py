@@ -1,0 +1,98 @@
+"""How workers reach one another: SSH, with a key that opens this slice alone and only from inside it."""
+
+from __future__ import annotations
+
+import gzip
+import json
+import os
+import subprocess
+from typing import Any
+
+from . import wire
+from .files import AGENT, has_line, home, keep_line, ours, read_json, write_json, write_private
+from .wire import Channel, Failure
+
+_SETTINGS = """\
+    User {login}
+    Port {port}
+    IdentityFile {key}
+    IdentitiesOnly yes
+    UserKnownHostsFile {known_hosts}
+    StrictHostKeyChecking yes
+    UpdateHostKeys no
+    CheckHostIP no
+    KexAlgorithms curve25519-sha256
+    Ciphers aes128-gcm@openssh.com,aes128-ctr
+    ConnectTimeout 10
+    ServerAliveInterval 15
+    ServerAliveCountMax 4
+    LogLevel ERROR
+"""
+
+
+class Silent(Failure):
+    """A peer could not be reached."""
+
+
+def _quoted(path: str) -> str:
+    return '"' + path.replace('"', '\\"') + '"'
+
+
+def digest() -> str | None:
+    """Of what `introduce` was last given, while that still holds."""
+    record = read_json(ours("peers", "record.json"))
+    return record["digest"] if record and has_line(home(".ssh", "authorized_keys"), record["line"]) else None
+
+
+def introduce(channel: Channel, digest: str) -> None:
+    pod = json.loads(gzip.decompress(channel.incoming.read()))
+    key, known_hosts, config = (ours("peers", name) for name in ("key", "known_hosts", "ssh_config"))
+    addresses, host_keys = pod["addresses"], pod["host_keys"]
+    write_private(key, pod["private_key"])
+    write_private(known_hosts, "".join(f"worker-{index} {text}\n" for index, text in enumerate(host_keys) if text))
+    names = [f"worker-{index}" for index in range(len(addresses))]
+    hosts = [f"Host {name}\n    HostName {ip}\n    HostKeyAlias {name}\n" for name, ip in zip(names, addresses)]
+    paths = {"key": _quoted(key).replace("%", "%%"), "known_hosts": _quoted(known_hosts).replace("%", "%%")}
+    write_private(config, "".join([*hosts, f"Host {' '.join(names)}\n", _SETTINGS.format(**pod, **paths)]))
+    keep_line(home(".ssh", "config"), f"Include {_quoted(config)}")
+    # Google's guest agent keeps the lines of this file that it did not write, and OS Login leaves the file in use.
+    line = f'from="{",".join(addresses)}" {pod["public_key"]}'
+    keep_line(home(".ssh", "authorized_keys"), line)
+    write_json(ours("peers", "record.json"), {"digest": digest, "line": line})
+
+
+def ssh(index: int, command: str) -> list[str]:
+    config = ours("peers", "ssh_config")
+    return ["ssh", "-F", config, "-T", "-o", "BatchMode=yes", f"worker-{index}", f"TPUVM_BARE=1 exec {command}"]
+
+
+def call(index: int, verb: str, timeout: float | None = 60, **arguments: Any) -> Any:
+    """Ask the agent on another worker. The line stays open until it answers, so that it can tell if we die."""
+    command = ssh(index, f'python3 -I -S "$HOME"/.tpuvm/agent/{os.path.basename(AGENT)}')
+    reading, writing = os.pipe()
+    try:
+        os.write(writing, wire.request(verb, arguments))
+        done = subprocess.run(command, stdin=reading, capture_output=True, timeout=timeout)
+    except subprocess.TimeoutExpired as error:
+        raise Silent(f"worker {index} did not answer") from error
+    finally:
+        os.close(reading)
+        os.close(writing)
+    reply = done.stdout.partition(wire.GREETING)[2]
+    try:
+        content = json.loads(reply[wire.HEADER.size :])
+    except ValueError:
+        raise Silent(complaint(index, done.stderr)) from None
+    if reply.startswith(wire.ERROR):
+        raise Failure(content)
+    return content
+
+
+def complaint(index: int, stderr: bytes) -> str:
+    return f"worker {index}: " + (stderr.decode(errors="replace").strip().splitlines() or ["it hung up"])[-1]
+
+
+def probe(channel: Channel | None, peer: int) -> str:
+    """Why that worker cannot be reached from here; nothing if it can."""
+    done = subprocess.run(ssh(peer, "true"), stdin=subprocess.DEVNULL, capture_output=True)
+    return complaint(peer, done.stderr) if done.returncode else ""

@@ -1,0 +1,63 @@
+"""Stay loaded for a while, so that a request costs a fork and not a new ssh, shell and Python.
+
+It listens on a socket that only this login can reach, and the laptop's SSH connection forwards to that.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import os
+import select
+import signal
+import socket
+
+from . import processes
+from .files import AGENT, exclusive, hold, home, is_held, read_json, write_json
+from .serving import answer
+from .wire import Channel
+
+_LINGER_SECONDS = 900  # longer than the laptop keeps an unused connection
+_PRELOADED = ("job", "state", "code")
+
+
+def start(channel: Channel) -> str:
+    """The socket's path. It leads through /proc, as a home's own path may be too long for a socket."""
+    note, life = os.path.join(AGENT, "resident.json"), os.path.join(AGENT, "resident.lock")
+    with exclusive("resident"):
+        if not is_held(life):
+            os.chdir(AGENT)
+            with contextlib.suppress(FileNotFoundError):
+                os.remove("resident.sock")
+            with socket.socket(socket.AF_UNIX) as listener, hold(life) as alive:
+                listener.bind("resident.sock")
+                listener.listen(64)
+                kept = [listener.fileno(), alive.fileno()]
+                pid = processes.detach(lambda: _serve(listener, alive.fileno()), kept)
+            write_json(note, f"/proc/{pid}/cwd/resident.sock")
+        return str(read_json(note))
+
+
+def _login_script_time() -> int:
+    return os.stat(home(".bashrc")).st_mtime_ns if os.path.exists(home(".bashrc")) else 0
+
+
+def _serve(listener: socket.socket, alive: int) -> None:
+    for module in _PRELOADED:
+        importlib.import_module(f".{module}", __package__)
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    started_with = _login_script_time()
+    # Jobs inherit what the login script set, so a change to it calls for a new resident.
+    while select.select([listener], [], [], _LINGER_SECONDS)[0] and _login_script_time() == started_with:
+        connection, _ = listener.accept()
+        if os.fork() == 0:
+            try:
+                os.close(alive)
+                listener.close()
+                signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+                os.chdir(home())
+                answer(connection.makefile("rb"), connection.makefile("wb"))
+            finally:
+                os._exit(0)
+        connection.close()
+    os.close(alive)

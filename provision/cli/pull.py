@@ -1,0 +1,34 @@
+import dataclasses
+from pathlib import Path
+
+import click
+
+from provision.cli.options import json_option, leading_name, with_target
+from provision.cli.printing import show, show_json
+from provision.events import count, name_workers
+from provision.lifecycle.target import Target
+from provision.lifecycle.working import on_workers
+from provision.spec.names import parse_workers
+from provision.sync.pulling import pull
+
+
+@click.command("pull", epilog="Example: tpuvm pull lab 'runs/*.json' results")
+@leading_name("REMOTE LOCAL")
+@click.option("--worker", default="all", metavar="W", help="From which workers. Default: all.")
+@json_option
+@with_target()
+def command(target: Target, words: tuple[str, str], worker: str, as_json: bool) -> None:
+    """Copy a file, a folder or a pattern from each worker into LOCAL/worker-N.
+
+    REMOTE starts in the synced folder, unless it starts with / or ~.
+    """
+    remote, local = words[0], Path(words[1])
+    with target.events.phase("Pull"):
+        _, pulled = on_workers(
+            target, lambda fleet: pull(fleet, parse_workers(worker, len(fleet.indexes)), remote, local, target.events)
+        )
+    if as_json:
+        return show_json(list(map(dataclasses.asdict, pulled)))
+    amount = f"{count(sum(one.files for one in pulled), 'file')} ({sum(one.bytes for one in pulled) / 1e6:,.1f} MB)"
+    where = pulled[0].folder if len(pulled) == 1 else local / "worker-N"
+    show(f"Pulled {amount} from {name_workers(one.worker for one in pulled)} into {where}.")

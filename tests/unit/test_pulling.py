@@ -1,0 +1,36 @@
+"""What no honest worker would send."""
+
+import os
+
+import pytest
+
+from provision.ssh.failures import WorkerError
+from provision.sync.pulling import Receiver
+
+
+def receive(folder, *entries):
+    receiver = Receiver(0, folder)
+    for name, kind, target in entries:
+        receiver.begin({"name": name, "kind": kind, "target": target, "executable": False, "time": 0})
+        receiver.write(b"sent")
+    receiver.finish()
+    return receiver.pulled
+
+
+@pytest.mark.parametrize("name", ["../escaped", "a/../../escaped", "{outside}/escaped", "", "theirs/escaped"])
+def test_a_name_that_leads_outside_is_refused(tmp_path, name):
+    (target := tmp_path / "target").mkdir()
+    (target / "theirs").symlink_to(tmp_path)
+    with pytest.raises(WorkerError, match="would land outside"):
+        receive(target, (name.format(outside=tmp_path), "file", ""))
+    assert os.listdir(tmp_path) == ["target"]
+
+
+def test_links_stay_inside_and_are_never_written_through(tmp_path):
+    (target := tmp_path / "target").mkdir()
+    (tmp_path / "precious").write_text("mine")
+    (target / "theirs").symlink_to(tmp_path / "precious")
+    links = [("up", "link", ".."), ("root", "link", "/"), ("a/here", "link", ".."), ("via", "link", "a/here/..")]
+    pulled = receive(target, *links, ("up/precious", "file", ""), ("theirs", "file", ""))
+    assert pulled.skipped == ["up", "root", "via"] and (tmp_path / "precious").read_text() == "mine"
+    assert (target / "theirs").read_text() == (target / "a/here/up/precious").read_text() == "sent"
