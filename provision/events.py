@@ -1,6 +1,6 @@
 """Progress, as events. The library reports them and only the command line draws them."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 
@@ -28,6 +28,25 @@ class Events:
 
     def confirm(self, question: str) -> bool:
         return False
+
+
+class Relay(Events):
+    """Passes all on, and calls `check` at each step of a long wait, so that it can end the wait by raising."""
+
+    def __init__(self, events: Events, check: Callable[[], None]) -> None:
+        self._events, self._check = events, check
+        for name in ("worker", "notice", "warning", "detail"):
+            setattr(self, name, getattr(events, name))
+
+    @contextmanager
+    def phase(self, title: str) -> Iterator[None]:
+        self._check()
+        with self._events.phase(title):
+            yield
+
+    def status(self, subject: str, text: str) -> None:
+        self._check()
+        self._events.status(subject, text)
 
 
 def name_workers(indexes: Iterable[int]) -> str:

@@ -75,6 +75,15 @@ def bare(lab):
 
 
 @pytest.fixture(scope="module")
+def shared_lab():
+    """For the tests of one module that make no slice."""
+    with tempfile.TemporaryDirectory(prefix="tpuvm-test-") as folder:
+        lab = Lab(folder)
+        yield lab
+        lab.close()
+
+
+@pytest.fixture(scope="module")
 def pod(uv_cache):
     """A v3-32 that is up, for the tests of one module to share. They carry its xdist group."""
     with tempfile.TemporaryDirectory(prefix="tpuvm-test-") as folder:

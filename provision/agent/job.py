@@ -9,7 +9,6 @@ from __future__ import annotations
 import contextlib
 import fcntl
 import os
-import resource
 import select
 import shutil
 import signal
@@ -17,53 +16,35 @@ import subprocess
 import threading
 from typing import IO
 
-from . import processes
-from .files import home, ours, read_json, write_private
-from .wire import EXIT, READY, STDERR, STDOUT, Channel, Failure
+from . import chips, launching, presence, processes
+from .files import ours, write_private
+from .wire import EXIT, READY, STDERR, STDOUT, Channel
 
 _PIPE_BYTES = 1 << 16
 
 
-def run(channel: Channel, job: str, argv: list[str], variables: dict[str, str], script: str | None = None) -> None:
+def run(
+    channel: Channel, job: str, argv: list[str], variables: dict[str, str], script: str | None, thorough: bool
+) -> None:
     """With a `script`, its text is put in a file whose path follows the first word of the command."""
-    if not os.path.exists(ours("activate.sh")):
-        raise Failure("it is not set up; run `tpuvm up`")
+    launching.require_set_up()
     folder = ours("jobs", job)
     write_private(os.path.join(folder, "pid"), str(os.getpid()))
     try:
-        with open(os.path.join(folder, "pid")) as held:
+        with presence.busy(), open(os.path.join(folder, "pid")) as held:
             fcntl.flock(held, fcntl.LOCK_EX)  # tells `cancel` that the recorded id is still ours
             if script is not None:
                 write_private(os.path.join(folder, "script.py"), script)
                 argv = [argv[0], os.path.join(folder, "script.py"), *argv[1:]]
-            channel.send(READY)
+            channel.send_json(READY, chips.holders(thorough))
             if channel.incoming.readline() == b"go\n":
-                _supervise(channel, _start(argv, variables))
+                kills = launching.memory_kills()
+                _supervise(channel, launching.launch(argv, variables), kills)
     finally:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def _start(argv: list[str], variables: dict[str, str]) -> subprocess.Popen[bytes]:
-    processes.adopt_orphans()
-    hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
-    fixed = os.environ.get("TPUVM_FIXED_VARIABLES", "").split()
-    given = {name: value for name, value in variables.items() if name not in fixed}
-    environment = {**os.environ, "PYTHONUNBUFFERED": "1", **given, "TPUVM_FIXED_VARIABLES": " ".join([*fixed, *given])}
-    del environment["TPUVM_BARE"]
-    workdir = home(read_json(ours("workdir.json"), ""))
-    return subprocess.Popen(
-        ["bash", "--norc", "-c", '. "$HOME/.tpuvm/activate.sh" && exec -- "$@"', "tpuvm", *argv],
-        cwd=workdir if os.path.isdir(workdir) else home(),
-        env=environment,
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        start_new_session=True,
-    )
-
-
-def _supervise(channel: Channel, process: subprocess.Popen[bytes]) -> None:
+def _supervise(channel: Channel, process: subprocess.Popen[bytes], kills_before: int) -> None:
     exited, announce_exit = os.pipe()
     dismissed, dismiss = os.pipe()
     for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
@@ -76,8 +57,7 @@ def _supervise(channel: Channel, process: subprocess.Popen[bytes]) -> None:
             while True:
                 pid, status = os.wait()
                 if pid == process.pid:
-                    code = 128 + os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
-                    os.write(announce_exit, bytes([code]))
+                    os.write(announce_exit, bytes([launching.exit_code(status)]))
 
     def listen() -> None:
         # A thread of its own, since the relay blocks whenever the laptop is slow to read.
@@ -91,8 +71,9 @@ def _supervise(channel: Channel, process: subprocess.Popen[bytes]) -> None:
     try:
         assert process.stdout and process.stderr
         _relay(channel, {process.stdout: STDOUT, process.stderr: STDERR}, exited)
-        channel.send_json(EXIT, os.read(exited, 1)[0])
-    except BrokenPipeError:
+        code = os.read(exited, 1)[0]
+        channel.send_json(EXIT, {"code": code, "out_of_memory": bool(code) and launching.memory_kills() > kills_before})
+    except ConnectionError:
         os.write(dismiss, b"x")
         raise
     finally:

@@ -7,7 +7,7 @@ import os
 from typing import Any
 
 from . import belongings, chips, code, peers
-from .files import exclusive, home, ours, read_json, write_json
+from .files import exclusive, home, is_held, ours, read_json, system, write_json
 from .wire import Channel
 
 
@@ -19,6 +19,7 @@ def survey(channel: Channel, folder: str | None = None) -> dict[str, Any]:
 def observe(channel: Channel, folder: str | None = None, holders: bool = True) -> dict[str, Any]:
     return {
         **survey(channel, folder),
+        "deadlines": deadlines(),
         "home": home(),
         "platform": os.environ.get("TPUVM_PLATFORM", "tpu"),
         "workdir": read_json(ours("workdir.json"), ""),
@@ -26,6 +27,12 @@ def observe(channel: Channel, folder: str | None = None, holders: bool = True) -
         "environment": environment(),
         "holders": chips.holders() if holders else [],
     }
+
+
+def deadlines() -> Any:
+    """Those that a warden is enforcing here, if one is."""
+    folder = system("var/lib/tpuvm")
+    return read_json(f"{folder}/deadlines.json") if is_held(f"{folder}/warden.lock") else None
 
 
 def environment() -> dict[str, Any] | None:

@@ -13,8 +13,14 @@ VERBS = {
     "sync": "Send code and secrets to every worker",
     "pull": "Copy results back from the workers",
     "run": "Run a command on all workers",
+    "jobs": "List detached jobs",
+    "logs": "Print or follow a detached job's output",
+    "cancel": "End a detached job",
+    "top": "Watch the chips and hosts of every worker",
+    "profile": "Capture a trace from a running job",
     "ssh": "Open a shell or a tunnel on one worker",
     "check": "Prove that the framework drives the chips",
+    "doctor": "Explain, and mend, what is wrong with a project, a slice or a log",
     "ls": "List the slices in every zone",
     "status": "Show one slice in detail",
     "stop": "Stop a slice and keep its disk",
@@ -25,6 +31,7 @@ VERBS = {
     "envs": "List environments",
     "lock": "Write tpuvm.lock",
     "image": "Save, list and remove images",
+    "ray": "Run one Ray cluster over one or more slices",
     "local": "Start, stop and steer the local cloud",
 }
 

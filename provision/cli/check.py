@@ -3,7 +3,6 @@ import click
 from provision.cli.options import json_option, name_argument, with_target
 from provision.cli.printing import show, show_json
 from provision.doctor.check import DEADLINE_SECONDS
-from provision.lifecycle import working
 from provision.lifecycle.target import Target
 
 
@@ -16,7 +15,9 @@ from provision.lifecycle.target import Target
 @with_target()
 def command(target: Target, timeout: int, as_json: bool) -> int:
     """Import the framework on every worker, count its devices, and compute something."""
-    report = working.check(target, timeout)
+    from provision.lifecycle.examining import check
+
+    report = check(target, timeout)
     if as_json:
         show_json(report.as_data())
     else:

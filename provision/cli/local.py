@@ -4,13 +4,14 @@ import shlex
 import click
 
 from provision.catalog.zones import find_zone
-from provision.cli.options import json_option, local_cloud, yes_option
+from provision.cli.options import json_option, yes_option
 from provision.cli.printing import show, show_json
+from provision.entry import local_cloud
 from provision.errors import BadInput, TpuvmError
 from provision.localcloud import control
 from provision.localcloud.refusals import CONDITIONS
 from provision.spec.names import check_name
-from provision.state import bindings, home
+from provision.state import bindings, home, recoveries
 
 
 @click.group("local", epilog="Example: tpuvm local preempt demo")
@@ -37,9 +38,10 @@ def stop(yes: bool) -> None:
     """Stop it. Its slices and their files go with it."""
     from provision.ssh.fleet import disconnect
 
-    for folder in home.path("slices").glob("*/"):
-        if (binding := bindings.load(folder.name)) and binding.local:
-            disconnect(folder.name)
+    for name in bindings.all_names():
+        if (binding := bindings.load(name)) and binding.local:
+            recoveries.call_off(name)
+            disconnect(name)
     try:
         show("The local cloud has stopped." if control.stop(home.path("local")) else "The local cloud is not running.")
     except control.LocalCloudError as error:

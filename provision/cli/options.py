@@ -1,30 +1,36 @@
 """The flags that verbs share, and the target that they add up to."""
 
 import functools
-import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from provision.errors import BadInput, TpuvmError
-from provision.state import home
+from provision.cli import completion
+from provision.errors import BadInput
+from provision.spec.names import parse_duration
 
 if TYPE_CHECKING:
-    from provision.lifecycle.target import Target
-    from provision.localcloud.control import LocalCloud
+    from provision.lifecycle.target import Opener, Target
 
 Command = Callable[..., Any]
-_ENDPOINT = "CLOUDSDK_API_ENDPOINT_OVERRIDES_TPU"
+Decorator = Callable[[Command], Command]
 
-name_argument = click.argument("name", required=False)
+name_argument = click.argument("name", required=False, shell_complete=completion.names)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 yes_option = click.option("-y", "--yes", is_flag=True, help="Accept what would be asked.")
 shared_option = click.option("--shared", is_flag=True, help="Act on a colleague's slice. Needs its NAME.")
 
 
-def leading_name(rest: str) -> Callable[[Command], Command]:
+def duration(context: click.Context, flag: click.Parameter, text: str | None) -> float | None:
+    try:
+        return None if text is None else parse_duration(text)
+    except BadInput as fault:
+        raise BadInput(f"{flag.opts[0]}: {fault.message}") from None
+
+
+def leading_name(rest: str) -> Decorator:
     """An optional NAME before other arguments, which reach the command as `words`."""
 
     def split(context: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> tuple[str, ...]:
@@ -34,74 +40,83 @@ def leading_name(rest: str) -> Callable[[Command], Command]:
         context.params["name"] = given[0] if len(given) > most else None
         return given[-most:]
 
-    return click.argument("words", nargs=-1, metavar=f"[NAME] {rest}", callback=split)
+    return click.argument("words", nargs=-1, metavar=f"[NAME] {rest}", callback=split, shell_complete=completion.names)
 
 
-def setting(*flags: str, help: str, **details: Any) -> Callable[[Command], Command]:
+def name_and_job(command: Command) -> Command:
+    """Either may be left out: a name starts with a letter, and a job's id with a digit."""
+
+    @name_argument
+    @click.argument("job_id", metavar="[JOB]", required=False)
+    @functools.wraps(command)
+    def wrapper(name: str | None, job_id: str | None, **arguments: Any) -> Any:
+        if name and name[0].isdigit() and job_id is None:
+            name, job_id = None, name
+        return command(name=name, job_id=job_id, **arguments)
+
+    return wrapper
+
+
+def setting(*flags: str, help: str, **details: Any) -> Decorator:
     """A flag for a key of tpuvm.yaml. It reaches the command within the target, not as an argument."""
     key = details.pop("key", flags[0].partition("/")[0].removeprefix("--").replace("-", "_"))
-    return click.option(*flags, f"setting_{key}", default=None, help=help, **details)
+    complete = completion.SETTINGS.get(key)
+    return click.option(*flags, f"setting_{key}", default=None, help=help, shell_complete=complete, **details)
 
 
-def with_target(start_local: bool = True, despite_config: bool = False) -> Callable[[Command], Command]:
+def _with_opener(use: Callable[..., Any], command: Command, **how: bool) -> Command:
+    """Adds the shared flags. `use` gets a function from a name to its target, and the other arguments."""
+
+    @click.option("--local", is_flag=True, help="Use the local cloud, starting it if need be.")
+    @setting("--project", metavar="ID", help="Google Cloud project.")
+    @setting("--zone", key="zones", multiple=True, metavar="ZONE", help="Zone. Repeat it, or use commas.")
+    @click.option("-c", "--config", type=Path, help="Config file. Default: the nearest tpuvm.yaml.")
+    @click.option("-v", "--verbose", count=True, help="Show Ansible's output too.")
+    @functools.wraps(command)
+    def wrapper(local: bool, config: Path | None, verbose: int, yes: bool = False, **arguments: Any) -> Any:
+        from provision.cli.progress import for_stderr
+        from provision.entry import open_target
+
+        given = {key: arguments.pop(key) for key in list(arguments) if key.startswith("setting_")}
+        flags = {key.removeprefix("setting_"): value for key, value in given.items() if value not in (None, ())}
+        events = for_stderr(verbose > 0)
+        return use(lambda name: open_target(name, config, flags, local, yes, events, **how), **arguments)
+
+    return wrapper
+
+
+def with_opener(command: Command) -> Command:
+    """For a command that may need no target at all."""
+    return _with_opener(command, command)
+
+
+def with_target(start_local: bool = True, despite_config: bool = False) -> Decorator:
     """Hand the command its target, in place of NAME, the shared flags and the settings."""
 
     def decorate(command: Command) -> Command:
-        @click.option("--local", is_flag=True, help="Use the local cloud, starting it if need be.")
-        @setting("--project", metavar="ID", help="Google Cloud project.")
-        @setting("--zone", key="zones", multiple=True, metavar="ZONE", help="Zone. Repeat it, or use commas.")
-        @click.option("-c", "--config", type=Path, help="Config file. Default: the nearest tpuvm.yaml.")
-        @click.option("-v", "--verbose", count=True, help="Show Ansible's output too.")
-        @functools.wraps(command)
-        def wrapper(local: bool, config: Path | None, verbose: int, name: str | None = None, **arguments: Any) -> Any:
-            from provision.cli.progress import for_stderr
-            from provision.lifecycle.target import Target
+        def use(opener: "Opener", name: str | None = None, **arguments: Any) -> Any:
+            return command(opener(name), **arguments)
 
-            given = {key: arguments.pop(key) for key in list(arguments) if key.startswith("setting_")}
-            flags = {key.removeprefix("setting_"): value for key, value in given.items() if value not in (None, ())}
-            yes = arguments.pop("yes", False)
-            exported = _points_at_local_cloud()
-            locate = Target.locate_despite_config if despite_config else Target.locate
-            target = locate(name, config, flags, local or exported, for_stderr(verbose > 0))
-            target.yes = yes
-            if exported and not local and target.displaced and not target.displaced.local and "project" not in flags:
-                raise BadInput(
-                    f"{target.name!r} is bound to the project {target.displaced.project}, and this shell points at "
-                    "the local cloud",
-                    hint="open a shell without `tpuvm local env`, or add --local if you mean the local cloud",
-                )
-            if target.local and start_local:
-                _point_at(local_cloud())
-            return command(target, **arguments)
-
-        return wrapper
+        return _with_opener(use, command, start_local=start_local, despite_config=despite_config)
 
     return decorate
 
 
-def _points_at_local_cloud() -> bool:
-    if _ENDPOINT not in os.environ:
-        return False
-    from provision.localcloud import control
+def with_targets(otherwise: Callable[[], list[str]] = list, mixed: bool = False) -> Decorator:
+    """The same for NAME..., which default to `otherwise`, and then to the config's."""
 
-    running = control.find(home.path("local"))
-    return running is not None and os.environ[_ENDPOINT] == running.url
+    def decorate(command: Command) -> Command:
+        def use(opener: "Opener", names: tuple[str, ...], **arguments: Any) -> Any:
+            chosen: list[str | None] = list(dict.fromkeys(names or otherwise()))
+            targets = [opener(name) for name in chosen or [None]]
+            if not mixed and len({target.local for target in targets}) > 1:
+                raise BadInput("some of those slices are on the local cloud, and some on Google")
+            return command(targets, **arguments)
 
+        names = click.argument("names", nargs=-1, metavar="[NAME]...", shell_complete=completion.names)
+        return names(_with_opener(use, command))
 
-def local_cloud() -> "LocalCloud":
-    from provision.localcloud import control
-
-    try:
-        return control.start(home.folder("local"))
-    except control.LocalCloudError as error:
-        raise TpuvmError(str(error)) from error
-
-
-def _point_at(cloud: "LocalCloud") -> None:
-    os.environ.update(cloud.settings())
-    os.environ.setdefault("CLOUDSDK_API_ENDPOINT_OVERRIDES_STORAGE", cloud.url)  # so not even a bucket is Google's
-    for name in ("no_proxy", "NO_PROXY"):
-        os.environ[name] = ",".join(filter(None, [os.environ.get(name), "127.0.0.1"]))
+    return decorate
 
 
 def next_command(target: "Target", verb: str) -> str:

@@ -1,3 +1,4 @@
+import time
 from typing import Any
 
 import click
@@ -30,6 +31,10 @@ def command(target: Target, as_json: bool) -> None:
         ("age", name_duration(one["age_seconds"])),
         ("cost", "free here; on Google " * target.local + name_price(one["hourly_price"]) + so_far),
     ]
+    if one["idle_timeout"]:
+        rows.append(("idle timeout", name_duration(one["idle_timeout"])))
+    if one["deleted_at"]:
+        rows.append(("deletes itself", time.strftime("%a %H:%M, %d %b", time.localtime(one["deleted_at"]))))
     show_table(rows, indent="  ")
     if one["workers"]:
         show()

@@ -53,6 +53,9 @@ def _pairs(context: click.Context, flag: click.Parameter, values: tuple[str, ...
     "--var", key="variables", multiple=True, callback=_pairs, metavar="K=V", help="A variable for jobs and shells."
 )
 @setting("--workdir", metavar="FOLDER", help="The folder to sync.")
+@setting("--outputs", metavar="PLACE", help="gs://... or a shared folder that outlives the slice.")
+@setting("--idle-timeout", metavar="TIME", help="The slice deletes itself after this long idle, such as 30m.")
+@setting("--max-lifetime", metavar="TIME", help="The slice deletes itself after this long, such as 12h.")
 @click.option("--dry-run", is_flag=True, help="Print what would change, and change nothing.")
 @click.option("--adopt", is_flag=True, help="Take over a slice that tpuvm did not make.")
 @click.option("--rebuild", is_flag=True, help="Install the environment afresh, dropping what was added by hand.")
@@ -105,6 +108,7 @@ def _show_plan(target: Target, outcome: "Outcome") -> None:
 
 def _show_result(target: Target, outcome: "Outcome") -> None:
     from provision.lifecycle.billing import name_price
+    from provision.lifecycle.deadlines import Deadlines
 
     group, intent = outcome.group, outcome.intent
     assert group
@@ -123,6 +127,8 @@ def _show_result(target: Target, outcome: "Outcome") -> None:
     if outcome.platform != "tpu":
         rows.append(("devices", f"{outcome.platform.upper()} devices stand in for the TPU's"))
     rows.append(("cost", "free here; on Google " * target.local + name_price(group.hourly_price)))
+    if deadlines := Deadlines.of(group.first).anchored(group.first):
+        rows.append(("deletes itself", deadlines.words()))
     show(f"\n{target.title} is ready." + ("" if outcome.changes else " No changes."))
     show_table(rows, indent="  ")
     show("\nNext:")

@@ -43,4 +43,5 @@ class Cloud:
     def compute(self) -> "ComputeApi":
         from provision.cloud.compute import ComputeApi
 
-        return ComputeApi(self.project, self.caller.credentials, endpoint("compute"), endpoint("oslogin"))
+        endpoints = {api: endpoint(api) for api in ("compute", "oslogin", "cloudresourcemanager")}
+        return ComputeApi(self.project, self.caller.credentials, endpoints)

@@ -1,4 +1,4 @@
-"""Compute Engine and OS Login: firewall rules, subnets, disks and the project's settings."""
+"""Compute Engine, OS Login and permissions: firewall rules, subnets, disks and the project's settings."""
 
 import functools
 import http.client
@@ -29,12 +29,12 @@ _OPERATION_CODES = {
 
 
 class ComputeApi:
-    def __init__(self, project: str, credentials: Any, endpoint: str | None, login_endpoint: str | None) -> None:
+    def __init__(self, project: str, credentials: Any, endpoints: dict[str, str | None]) -> None:
         self._project = project
         self._http = google_auth_httplib2.AuthorizedHttp(credentials, http=httplib2.Http(timeout=CALL_SECONDS))
-        if endpoint and "/compute/" not in endpoint:  # gcloud completes a bare host in the same way
-            endpoint = f"{endpoint.rstrip('/')}/compute/v1/"
-        self._endpoints = {"compute": endpoint, "oslogin": login_endpoint}
+        self._endpoints = dict(endpoints)
+        if (host := endpoints["compute"]) and "/compute/" not in host:  # gcloud completes a bare host in the same way
+            self._endpoints["compute"] = f"{host.rstrip('/')}/compute/v1/"
 
     def _build(self, api: str) -> Any:
         options = {"api_endpoint": self._endpoints[api]}
@@ -132,6 +132,22 @@ class ComputeApi:
             if network_path(subnet["network"], project) == network
             and subnet.get("purpose", "PRIVATE") in ("PRIVATE", "PRIVATE_RFC_1918")
         }
+
+    def has_nat(self, network: str, zone: str) -> bool:
+        project = network.split("/")[1]
+        routers = self._items(self._compute.routers(), project=project, region=zone.rpartition("-")[0])
+        return any(router.get("nats") and network_path(router["network"], project) == network for router in routers)
+
+    def lacking(self, permissions: list[str]) -> list[str] | None:
+        """Those that the caller lacks on the project, or None if there is no telling."""
+        if self._endpoints["compute"] and not self._endpoints["cloudresourcemanager"]:
+            return None  # the project is somewhere else than at Google's usual address
+        projects = self._build("cloudresourcemanager").projects()
+        try:
+            held = self._read(projects.testIamPermissions(resource=self._project, body={"permissions": permissions}))
+        except CloudError:
+            return None
+        return [name for name in permissions if name not in held.get("permissions", [])]
 
     def disk_type(self, zone: str, name: str) -> str | None:
         request = self._compute.disks().get(project=self._project, zone=zone, disk=name)

@@ -70,7 +70,7 @@ def _refresh(credentials: Any) -> None:
 
 def find_caller() -> Caller:
     account = gcloud.setting("core", "account")
-    if token := os.environ.get("CLOUDSDK_AUTH_ACCESS_TOKEN"):
+    if token := gcloud.variable("CLOUDSDK_AUTH_ACCESS_TOKEN"):
         return Caller(google.oauth2.credentials.Credentials(token.strip()), account, "CLOUDSDK_AUTH_ACCESS_TOKEN")
     if caller := _default_caller():
         return caller

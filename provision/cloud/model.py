@@ -55,6 +55,7 @@ class QueuedRequest:
     failure: str = ""
     failure_code: int = 0
     created: datetime | None = None
+    ended_by_user: bool = False  # somebody deleted its slice, where Google might have taken it
 
 
 @dataclass(frozen=True)

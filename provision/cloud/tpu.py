@@ -73,9 +73,10 @@ class TpuApi:
             sorted({*missed, *unreachable}),
         )
 
-    def get(self, zone: str, name: str) -> Slice | None:
-        node = unless_missing(lambda: self._call(self._client.get_node, {"name": self._node(zone, name)}))
-        return None if node is None else tpu_messages.slice_from(node)
+    def offers(self, zone: str, accelerator: str) -> bool:
+        """Which says nothing of whether any are free."""
+        request = {"name": f"{self._parent(zone)}/acceleratorTypes/{accelerator}"}
+        return unless_missing(lambda: self._call(self._client.get_accelerator_type, request)) is not None
 
     def guest_facts(self, of: Slice) -> list[GuestFacts] | None:
         """One for each worker, or None where a policy blocks guest attributes."""

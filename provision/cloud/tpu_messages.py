@@ -20,6 +20,7 @@ from provision.cloud.model import (
 )
 
 _TIERS = ("spot", "preemptible", "reserved")
+_BY_USER = tpu_v2.QueuedResourceState.StateInitiator.USER
 _READ_ONLY, _READ_WRITE = tpu_v2.AttachedDisk.DiskMode.READ_ONLY, tpu_v2.AttachedDisk.DiskMode.READ_WRITE
 
 
@@ -124,7 +125,8 @@ def request_from(request: tpu_v2.QueuedResource) -> QueuedRequest:
         slices += [slice_from(spec.node, "/".join([*parts[:4], "nodes", name]), tier) for name in names]
     error = request.state.failed_data.error
     state = _state(tpu_v2.QueuedResourceState.State, tpu_v2.QueuedResourceState.pb(request.state).state)
-    return QueuedRequest(parts[5], parts[3], state, slices, error.message, error.code, request.create_time)
+    by_user = tpu_v2.QueuedResourceState.pb(request.state).state_initiator == _BY_USER and state.startswith("SUSPEND")
+    return QueuedRequest(parts[5], parts[3], state, slices, error.message, error.code, request.create_time, by_user)
 
 
 def guest_facts_from(attributes: tpu_v2.GuestAttributes) -> GuestFacts:

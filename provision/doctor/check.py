@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from provision.catalog.accelerators import AcceleratorType
+from provision.doctor import knowledge, logs
 from provision.doctor.findings import Finding, Report
 from provision.jobs.attached import Job, Launch, Outcome
 from provision.jobs.capture import Capture
@@ -17,7 +18,7 @@ from provision.ssh.fleet import Fleet
 DEADLINE_SECONDS = 600
 _FIXES = {
     "libtpu-missing": "tpuvm up {name} --rebuild",
-    "tpu-device-missing": "check the runtime version and `variables`, or recreate the slice",
+    "tpu-device-missing": "tpuvm doctor {name}",
     "check-failed": "tpuvm up {name} --rebuild, if packages were changed by hand",
 }
 
@@ -32,7 +33,7 @@ def _obstacles(name: str, seen: Mapping[int, Mapping[str, Any]], client: bool) -
         if worker["environment"] is None:
             findings.append(Finding("not-set-up", "error", index, "it has no environment", f"tpuvm up {name}"))
         # On a TensorFlow pod the runtime's own server always holds the chips.
-        elif holder := next((h for h in worker["holders"] if not (client and h["user"] == "root")), None):
+        elif holder := next((h for h in worker["holders"] if not (client and h["system"])), None):
             who = f"process {holder['pid']} ({holder['command']}, of {holder['user']})"
             findings.append(Finding("tpu-busy", "warning", index, f"busy, not checked: {who} holds the chips"))
     return findings
@@ -85,4 +86,8 @@ def _judge(name: str, index: int, outcome: Outcome, capture: Capture, secrets: l
     lines = redact(capture.text(index, "stderr"), secrets).strip().splitlines()
     cause = next((line for line in reversed(lines) if re.match(r"[\w.]*(Error|Exception)\b|F\d", line)), None)
     message = f"the check exited with {code}: {(cause or (lines or ['it printed nothing'])[-1])[:500]}"
+    for likely in logs.explain(["\n".join(lines).encode()], name).findings:
+        if likely.id != "unknown" and likely.severity == "error":
+            cause = knowledge.kinds()[likely.id].cause
+            return Finding(likely.id, "error", index, f"{message}\nLikely: {cause}", likely.fix)
     return Finding("check-failed", "error", index, message, _FIXES["check-failed"].format(name=name))

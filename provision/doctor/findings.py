@@ -1,6 +1,7 @@
 """What a check found."""
 
 import dataclasses
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -28,14 +29,19 @@ class Report:
     def as_data(self) -> dict[str, Any]:
         return {"ok": self.ok, "summary": self.summary, "findings": list(map(dataclasses.asdict, self.findings))}
 
+    def merged(self) -> list[tuple[Finding, str]]:
+        """The same finding on many workers once, with its text. Numbers, such as a process's, may differ."""
+        alike: dict[tuple[object, ...], list[Finding]] = {}
+        for one in self.findings:
+            gist = one.message if one.worker is None else re.sub(r"\d+", "", one.message)
+            alike.setdefault((one.id, one.severity, one.fix, gist, one.worker is None), []).append(one)
+        return [(same[0], _text(same)) for same in alike.values()]
+
     def lines(self) -> list[str]:
-        """The same finding on many workers is one line."""
-        alike: dict[tuple[str, str], list[int]] = {}
-        for finding in self.findings:
-            alike.setdefault((finding.message, finding.fix), []).extend(
-                [] if finding.worker is None else [finding.worker]
-            )
-        return [
-            (f"{name_workers(workers)}: " if workers else "") + message + (f" ({fix})" if fix else "")
-            for (message, fix), workers in alike.items()
-        ]
+        return [text + (f" ({finding.fix})" if finding.fix else "") for finding, text in self.merged()]
+
+
+def _text(same: list[Finding]) -> str:
+    first, workers = same[0], {one.worker for one in same if one.worker is not None}
+    example = f" (as on worker {first.worker})" if any(one.message != first.message for one in same) else ""
+    return f"{name_workers(workers)}{example}: {first.message}" if workers else first.message

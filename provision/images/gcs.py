@@ -1,7 +1,6 @@
 """Images in a Cloud Storage bucket."""
 
 import contextlib
-import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -28,8 +27,7 @@ class GcsStore:
         self.location = location
         bucket, _, prefix = location.removeprefix("gs://").partition("/")
         self._prefix = f"{prefix}/" if prefix else ""
-        endpoint = os.environ.get("STORAGE_EMULATOR_HOST") or gcloud.setting("api_endpoint_overrides", "storage")
-        self._endpoint = (endpoint or "https://storage.googleapis.com").rstrip("/").removesuffix("/storage/v1")
+        self._endpoint = gcloud.storage_endpoint()
         client = Client(project=None, credentials=credentials, client_options={"api_endpoint": self._endpoint})
         self._bucket = client.bucket(bucket)
 

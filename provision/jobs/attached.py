@@ -6,16 +6,24 @@ import os
 import queue
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from provision.agent import wire
+from provision.events import Events, name_workers
 from provision.ssh.failures import Unreachable, WorkerError
 from provision.ssh.fleet import Fleet
 from provision.ssh.session import Session
 
 LINK_LOST = 255  # as ssh has it
+# What confines libtpu to the four chips of one worker of a pod, and our own count to match.
+ALONE = {
+    "TPU_PROCESS_BOUNDS": "1,1,1", "TPU_HOST_BOUNDS": "1,1,1", "TPU_CHIPS_PER_PROCESS_BOUNDS": "2,2,1",
+    "TPUVM_WORKER_COUNT": "1",
+}  # fmt: skip
 _ENDING_SECONDS = 20
+_FEW = 8  # workers; on more, a launch looks only at libtpu's lock to find who holds the chips
 
 # Takes the worker, "stdout" or "stderr", and what it wrote: nothing, once the stream has ended.
 # It is called from one thread for each worker.
@@ -39,6 +47,8 @@ class Outcome:
     lost: list[int] = field(default_factory=list)
     unconfirmed: list[int] = field(default_factory=list)  # lost, and not reached again to end the command
     timed_out: bool = False
+    out_of_memory: list[int] = field(default_factory=list)
+    holders: dict[int, list[dict[str, Any]]] = field(default_factory=dict)  # of the chips, after a failure
 
     @property
     def exit_code(self) -> int:
@@ -50,12 +60,28 @@ def command_argv(words: list[str]) -> list[str]:
     return ["bash", "--norc", "-c", words[0]] if len(words) == 1 else words
 
 
+def name_holders(holders: Mapping[int, list[dict[str, Any]]]) -> list[str]:
+    busy = {index: found[0] for index, found in sorted(holders.items()) if found}
+    lines = [
+        f"The chips of worker {index} are held by process {one['pid']} ({one['command']}, of {one['user']})."
+        for index, one in list(busy.items())[:3]
+    ]
+    return lines + ([f"So are those of {name_workers(list(busy)[3:])}."] if len(busy) > 3 else [])
+
+
+def warn_of_holders(holders: Mapping[int, list[dict[str, Any]]], events: Events) -> None:
+    for line in name_holders(holders):
+        events.warning(line)
+
+
 class Launch:
     """Making one readies every worker and starts nothing, so it is safe to try again. `follow` starts the job."""
 
     def __init__(self, fleet: Fleet, indexes: list[int], job: Job) -> None:
         self._fleet, self.indexes, self._job = fleet, indexes, job
         self._id = f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(4).hex()}"
+        self.holders: dict[int, list[dict[str, Any]]] = {}
+        self._out_of_memory: list[int] = []
         self._stack = contextlib.ExitStack()
         self._exits: queue.SimpleQueue[tuple[int, int | BaseException]] = queue.SimpleQueue()
         try:
@@ -66,14 +92,16 @@ class Launch:
 
     def _ready(self, index: int) -> Session:
         arguments = {"job": self._id, "argv": self._job.argv, "variables": self._job.variables}
-        session = self._fleet.begin(index, "job.run", {**arguments, "script": self._job.script})
+        session = self._fleet.begin(
+            index, "job.run", {**arguments, "script": self._job.script, "thorough": len(self.indexes) <= _FEW}
+        )
         self._stack.enter_context(session)
-        next(session.frames())
+        self.holders[index] = json.loads(next(session.frames())[1])
         session.limit(None)
         return session
 
     def follow(self, output: Output) -> Outcome:
-        outcome = Outcome()
+        outcome = Outcome(out_of_memory=self._out_of_memory)
         readers = [
             threading.Thread(target=self._read, args=(session, output), daemon=True)
             for session in self._sessions.values()
@@ -100,6 +128,9 @@ class Launch:
                 self._fleet.call(index, "job.cancel", timeout=_ENDING_SECONDS, job=self._id)
             except WorkerError:
                 outcome.unconfirmed.append(index)
+        if outcome.first_failure is not None and not outcome.lost:
+            failed = [outcome.first_failure]
+            outcome.holders = self._fleet.attempt(lambda index: self._fleet.call(index, "chips.tell"), failed)[0]
         return outcome
 
     def _end_all(self) -> None:
@@ -139,7 +170,9 @@ class Launch:
                     for stream in ("stdout", "stderr"):
                         output(session.index, stream, b"")
                     exited = True
-                    self._exits.put((session.index, json.loads(content)))
+                    ending = json.loads(content)
+                    self._out_of_memory.extend([session.index] * ending["out_of_memory"])
+                    self._exits.put((session.index, ending["code"]))
                 elif kind in (wire.STDOUT, wire.STDERR):
                     output(session.index, "stdout" if kind == wire.STDOUT else "stderr", content)
         except Exception as error:

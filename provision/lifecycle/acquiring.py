@@ -14,7 +14,7 @@ from provision.cloud.failures import PASSING, CloudError, Kind
 from provision.cloud.model import DEAD_REQUEST_STATES, Order
 from provision.errors import NoCapacity, TpuvmError
 from provision.events import name_duration
-from provision.lifecycle import groups, removal
+from provision.lifecycle import deadlines, groups, removal
 from provision.lifecycle.groups import Group
 from provision.lifecycle.hunt import Hunt
 from provision.lifecycle.identity import Identity, owner_of
@@ -52,7 +52,7 @@ class Acquirer:
             elif step is Step.DISCARD:
                 self._discard(group)
             elif step is Step.START:
-                self._change(f"start {group.name}", partial(self.target.cloud.tpu.start, group.first))
+                self._change(f"start {group.name}", partial(deadlines.start_afresh, self.target.cloud, group.first))
             elif step is Step.WAIT:
                 self._wait(group, time.monotonic() - started)
             elif not self._amend(group):
@@ -139,7 +139,7 @@ class Acquirer:
         """Make one change that the slices lack, if there is one. Metadata has no etag, so the next look checks it."""
         identity = Identity(self.target.cloud.project, group.zone, group.name, owner_of(self.target))
         for one in group.slices:
-            for name, (words, value) in amendments(self.wanted, identity, one, self.add_key).items():
+            for name, (words, value) in amendments(self.wanted, identity, group, one, self.add_key).items():
                 self._change(words, partial(self.target.cloud.tpu.update, one, **{name: value}))
                 return True
         return False

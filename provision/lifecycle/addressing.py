@@ -1,6 +1,5 @@
 """From a slice to a route: the login, each worker's address, and the host keys that the cloud vouches for."""
 
-import os
 import shutil
 from dataclasses import dataclass
 
@@ -10,6 +9,7 @@ from provision.events import name_workers
 from provision.lifecycle.groups import Group
 from provision.lifecycle.networking import if_permitted
 from provision.lifecycle.target import Target
+from provision.spec import gcloud
 from provision.spec.names import default_login
 from provision.ssh.routes import Host, Route
 from provision.state import keys
@@ -24,7 +24,7 @@ class Login:
 
 
 def ssh_port() -> int:
-    port = os.environ.get("TPUVM_SSH_PORT") or "22"
+    port = gcloud.variable("TPUVM_SSH_PORT") or "22"
     if not (port.isascii() and port.isdigit() and 0 < int(port) < 65536):
         raise BadInput(f"TPUVM_SSH_PORT must be a port number, not {port!r}")
     return int(port)

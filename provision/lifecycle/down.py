@@ -13,7 +13,7 @@ from provision.lifecycle.identity import owner_of
 from provision.lifecycle.networking import our_rules, without_a_slice
 from provision.lifecycle.target import Target
 from provision.ssh.fleet import disconnect
-from provision.state import locks
+from provision.state import locks, recoveries
 
 _ORPHAN_AGE = timedelta(hours=1)
 
@@ -22,10 +22,12 @@ _ORPHAN_AGE = timedelta(hours=1)
 class Doomed:
     groups: list[Group]
     rules: list[Rule]
+    recovery: str | None = None  # the job whose watcher is to give up
 
     def words(self) -> list[str]:
         kinds = [(group, "request" if group.request and not group.slices else "slice") for group in self.groups]
         slices = [f"the {kind} {g.name} in {g.zone} ({g.first.type}, {g.state})" for g, kind in kinds]
+        slices += [f"the recovery of the job {self.recovery}"] if self.recovery else []
         return slices + [f"the firewall rule {rule.name}" for rule in self.rules]
 
 
@@ -65,6 +67,9 @@ def _rules_of_name(target: Target, group: Group | None, shared: bool) -> tuple[l
 
 def down(target: Target, shared: bool, approve: Callable[[Doomed], None]) -> Doomed:
     """Returns only once the API says that it is all gone. `approve` raises to call it off."""
+    if not target.displaced and (job := recoveries.pending(target.spec.name)):
+        approve(Doomed([], [], job))  # before the lock, which a watcher holds while it hunts for a slice
+        recoveries.call_off(target.name)
     with locks.holding(target.spec.name, "down", target.events):
         group = groups.find(target)
         if group:

@@ -1,5 +1,6 @@
 """Which zone to try next, and when. Only what can succeed is tried again."""
 
+import math
 import random
 import time
 from collections.abc import Callable
@@ -15,6 +16,7 @@ _TRIES_IN_A_ROUND = {
 }  # fmt: skip
 _FINAL = (Kind.QUOTA, Kind.RESERVATION, Kind.CLOSED_ZONE, Kind.NO_TYPE, Kind.NO_TIER)
 _FIRST_REST, _LONGEST_REST = 2.0, 120.0
+_NAP = 5
 _SHORTEST_SHARE = 3.0
 
 
@@ -49,8 +51,10 @@ class Hunt:
             if not self._round or not self.remaining:
                 return None
             rest = min(self._rest * random.uniform(0.8, 1.2), self.remaining)
-            self.events.status("next round", f"in {name_duration(rest)}; giving up in {name_duration(self.remaining)}")
-            self.sleep(rest)
+            words = f"in {name_duration(rest)}; giving up in {name_duration(self.remaining)}"
+            for start in range(0, math.ceil(rest), _NAP):  # whoever hears the events may call the hunt off
+                self.events.status("next round", words)
+                self.sleep(min(_NAP, rest - start))
             self._rest = min(self._rest * 2, _LONGEST_REST)
         elif self._tries:
             self.sleep(0.5 * 2 ** (self._tries - 1))  # eight tries outlast a limit by the minute

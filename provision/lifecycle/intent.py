@@ -12,6 +12,7 @@ from provision.environments.lockfile import Lock
 from provision.errors import BadInput, refuse
 from provision.images.library import Image
 from provision.lifecycle import imaging, locking, supplying
+from provision.lifecycle.deadlines import Deadlines
 from provision.lifecycle.groups import Group
 from provision.lifecycle.orders import grant_fault, outside_grant
 from provision.lifecycle.target import Target
@@ -30,6 +31,17 @@ class Options:
     adopt: bool = False
     shared: bool = False
     rebuild: bool = False
+
+
+@dataclass(frozen=True)
+class Pinned:
+    """What a job was launched with, for the slices that it is brought back on."""
+
+    spec: Spec
+    lock: Lock | None  # none with a named image
+    tree: Tree | None
+    repos: list[dict[str, str]]
+    deadlines: Deadlines
 
 
 def load_spec(target: Target, options: Options) -> Spec:
@@ -100,7 +112,7 @@ class Intent:
         }
 
 
-def settle(target: Target, spec: Spec, options: Options) -> Intent:
+def settle(target: Target, spec: Spec, options: Options, pinned: Pinned | None = None) -> Intent:
     accelerator = spec.accelerator
     if accelerator is None:
         raise BadInput(
@@ -113,6 +125,8 @@ def settle(target: Target, spec: Spec, options: Options) -> Intent:
     if image:
         lock = Lock.from_data(image.manifest["lock"], f"the image {image.name!r}")
         environment = dataclasses.replace(lock.environment, glibc=image.manifest["glibc"])
+    elif pinned and pinned.lock:
+        lock, environment = pinned.lock, pinned.lock.environment
     else:
         settled = locking.settle(target, accelerator)
         lock, environment = settled.lock, settled.lock.environment
@@ -129,7 +143,9 @@ def settle(target: Target, spec: Spec, options: Options) -> Intent:
     ]
     urls = [package.git for package in lock.packages if package.git]
     belongings = supplying.gather(target, target.supplies(spec), urls, playbooks, options.dry_run)
-    tree = trees.scan(spec.workdir, spec.env_file, target.events) if spec.workdir else None
+    tree = pinned.tree if pinned else None
+    if spec.workdir and not pinned:
+        tree = trees.scan(spec.workdir, spec.env_file, target.events)
     if not image:
         _require_synced(lock, tree)
     packed = image.manifest if image else {"apt": [], "variables": {}}
@@ -138,8 +154,12 @@ def settle(target: Target, spec: Spec, options: Options) -> Intent:
         identity=image.digest if image else lock.digest,
         folder=tree.folder if tree else "",
         apt=list(dict.fromkeys([*packed["apt"], *spec.apt])),
-        variables={**packed["variables"], **spec.variables},
-        repos=[repos.pin(repo, belongings.git_logins) for repo in spec.repos],
+        variables={
+            **packed["variables"],
+            **spec.variables,
+            **({"TPUVM_OUTPUTS": spec.outputs} if spec.outputs else {}),
+        },
+        repos=pinned.repos if pinned else [repos.pin(repo, belongings.git_logins) for repo in spec.repos],
         python_mirror=spec.python_mirror or "",
         setup=spec.setup,
         playbooks=spec.playbooks,

@@ -6,6 +6,7 @@ from provision.catalog.accelerators import AcceleratorType
 from provision.catalog.zones import zone_warning
 from provision.cloud.model import Attachment, Order, network_path
 from provision.errors import BadInput
+from provision.lifecycle.deadlines import Deadlines
 from provision.lifecycle.identity import Identity, owner_of
 from provision.lifecycle.networking import if_permitted
 from provision.lifecycle.rules import Needs
@@ -20,6 +21,7 @@ class Wanted:
     accelerator: AcceleratorType
     runtime_version: str
     login: str
+    deadlines: Deadlines
 
     def describe(self, zones: list[str]) -> str:
         what = f"{self.spec.slices} x " * (self.spec.slices > 1) + f"{self.accelerator.name}, {self.spec.tier}"
@@ -84,7 +86,7 @@ def check_disks(target: Target, wanted: Wanted, zone: str) -> str | None:
     return None
 
 
-def prepare(target: Target, wanted: Wanted) -> list[tuple[Order, Needs]]:
+def prepare(target: Target, wanted: Wanted, zones: list[str] | None = None) -> list[tuple[Order, Needs]]:
     """For each zone that can work, in order: what to ask for, and what it will need of the firewall."""
     spec, compute = wanted.spec, target.cloud.compute
     network = network_path(spec.network, target.cloud.project)
@@ -94,7 +96,7 @@ def prepare(target: Target, wanted: Wanted) -> list[tuple[Order, Needs]]:
             f"there is no network {network}", hint=f"tpuvm local network {spec.network}" if target.local else hint
         )
     prepared, faults = [], []
-    for zone in candidate_zones(wanted):
+    for zone in zones or candidate_zones(wanted):
         subnets = if_permitted(None, compute.subnets, network, zone)
         named = {path: cidr for path, cidr in (subnets or {}).items() if spec.subnetwork in (path, path.split("/")[-1])}
         usual = {path: cidr for path, cidr in (subnets or {}).items() if path.split("/")[-1] == network.split("/")[-1]}
@@ -123,6 +125,7 @@ def _for_zone(
     spec, project = wanted.spec, target.cloud.project
     identity = Identity(project, zone, spec.name, owner_of(target))
     own_network = network.startswith(f"projects/{project}/")  # then bare names do, as gcloud sends them
+    nodes = [f"{spec.name}-{number}" for number in range(spec.slices)] if spec.slices > 1 else [spec.name]
     order = Order(
         name=spec.name,
         zone=zone,
@@ -135,7 +138,7 @@ def _for_zone(
         external_ips=not spec.internal_ips,
         labels={**spec.labels, **identity.labels},
         tags=[*spec.tags, identity.tag],
-        metadata=with_key(spec.metadata, wanted.login),
+        metadata=wanted.deadlines.on(project, zone, nodes).within(with_key(spec.metadata, wanted.login)),
         service_account=spec.service_account,
         scopes=spec.scopes,
         disks=wanted.attachments(project, zone),

@@ -6,6 +6,7 @@ from typing import Any
 from provision.catalog.environments import Environment
 from provision.catalog.runtimes import runtime_misfit
 from provision.cloud.model import Slice
+from provision.lifecycle.deadlines import Deadlines
 from provision.lifecycle.groups import Group
 from provision.lifecycle.identity import Identity
 from provision.lifecycle.orders import Wanted, with_key
@@ -50,7 +51,9 @@ def differences(wanted: Wanted, environment: Environment, group: Group, force: b
     return [f"its runtime version does not suit: {misfit}"] if misfit else reasons
 
 
-def amendments(wanted: Wanted, identity: Identity, found: Slice, add_key: bool) -> dict[str, tuple[str, Any]]:
+def amendments(
+    wanted: Wanted, identity: Identity, group: Group, found: Slice, add_key: bool
+) -> dict[str, tuple[str, Any]]:
     """For each field to replace: the change in words, and the field's new value. What is there is kept."""
     changes: dict[str, tuple[str, Any]] = {}
     if found.labels.get("managed-by") != "tpuvm":
@@ -59,6 +62,11 @@ def amendments(wanted: Wanted, identity: Identity, found: Slice, add_key: bool) 
         changes["tags"] = f"tag {found.name}", [*found.tags, identity.tag]
     if add_key and (metadata := with_key(found.metadata, wanted.login)) != found.metadata:
         changes["metadata"] = f"add your SSH key to {found.name}", metadata
+    old = Deadlines.of(found)
+    new = wanted.deadlines.on(identity.project, found.zone, [one.name for one in group.slices]).replacing(old)
+    if (old or new) and new != old and "metadata" not in changes:
+        words = f"have {found.name} delete itself {new.words()}" if new else f"lift the deadlines of {found.name}"
+        changes["metadata"] = words, new.within(found.metadata)
     attached = [disk.source.rpartition("/")[2] for disk in found.disks]
     lacking = [
         d for d in wanted.attachments(identity.project, found.zone) if d.source.rpartition("/")[2] not in attached

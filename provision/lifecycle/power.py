@@ -1,25 +1,26 @@
 """`stop` and `start`, where Google allows them."""
 
 from collections.abc import Callable
+from functools import partial
 
 from provision.cloud.failures import PASSING, CloudError, Kind
 from provision.cloud.model import Slice
 from provision.errors import BadInput, Interrupted, NoCapacity, TpuvmError
-from provision.lifecycle import billing, groups
+from provision.lifecycle import billing, deadlines, groups
 from provision.lifecycle.addressing import find_login
 from provision.lifecycle.groups import Group
 from provision.lifecycle.orders import grant_fault, outside_grant
 from provision.lifecycle.reaching import reach
 from provision.lifecycle.target import Target
 from provision.ssh.fleet import Fleet
-from provision.state import locks
+from provision.state import locks, recoveries
 from provision.waiting import polls
 
 _SECONDS = 1800
 _MOST_TRIES = 8
 
 
-def _why_not(group: Group) -> str | None:
+def why_not(group: Group) -> str | None:
     if group.request:
         return "Google cannot stop or start a slice that came from a queued resource"
     if group.accelerator and group.accelerator.is_pod:
@@ -34,12 +35,14 @@ def _drive(target: Target, verb: str, origin: str, goal: str, call: Callable[[Sl
         group: Group | None = groups.require(target)
         assert group
         groups.claim(target, group, verb, shared)
-        if group.state != goal and (why := _why_not(group)):
+        if group.state != goal and (why := why_not(group)):
             name = target.name
             hint = f"`tpuvm down {name}` ends the bill, and `tpuvm up {name}` makes it again (`tpuvm image save` first)"
             raise BadInput(f"cannot {verb} {target.title}: {why}", hint=hint)
         if goal == "READY" and group.accelerator and outside_grant(target.spec, group.accelerator, [group.zone]):
             raise BadInput(grant_fault(target.spec, group.accelerator, [group.zone]))
+        if goal == "STOPPED":
+            recoveries.call_off(target.name)
         tries = 0
         try:
             with target.events.phase(verb.capitalize()):
@@ -79,7 +82,7 @@ def stop(target: Target, shared: bool) -> Group:
 
 def start(target: Target, shared: bool) -> Group:
     """Returns when SSH works, as the address may have changed."""
-    group = _drive(target, "start", "STOPPED", "READY", target.cloud.tpu.start, shared)
+    group = _drive(target, "start", "STOPPED", "READY", partial(deadlines.start_afresh, target.cloud), shared)
     if target.known_route():
         with target.events.phase("SSH"):
             login = find_login(target, group.first.metadata, register=False).name

@@ -13,16 +13,13 @@ from provision.lifecycle.groups import Group
 from provision.lifecycle.networking import Firewall
 from provision.lifecycle.orders import with_key
 from provision.lifecycle.target import Target
+from provision.lifecycle.working import SliceLost
 from provision.ssh import routes
 from provision.ssh.failures import Cause, Unreachable
 from provision.ssh.fleet import Fleet
 from provision.waiting import polls
 
 T = TypeVar("T")
-
-
-class SliceLost(TpuvmError):
-    """The slice is no longer READY."""
 
 
 def require_ready(target: Target, group: Group | None) -> Group:
@@ -56,7 +53,7 @@ def reach(target: Target, group: Group, login: str, work: Callable[[Fleet], T], 
             group = require_ready(target, groups.refresh(target, group))
     assert failure and route
     _raise_if_hopeless(target, group, route, failure, float("inf"))
-    raise _explain(target, group, login, failure)
+    raise _explain(target, group, login, failure) from failure
 
 
 def _raise_if_hopeless(target: Target, group: Group, route: routes.Route, failure: Unreachable, waited: float) -> None:
@@ -69,16 +66,16 @@ def _raise_if_hopeless(target: Target, group: Group, route: routes.Route, failur
             "so nothing was sent to it",
             hint="someone may be in between; try from another network, or recreate the slice"
             + ("" if host.key else f". If you know that the worker was wiped: {forget}"),
-        )
+        ) from failure
     stuck = {Cause.SILENT, Cause.DROPPED} & set(failure.causes.values())
     if stuck and (error := Firewall(target).shut_out(group)):
-        raise error
+        raise error from failure
     # From inside the network, a worker that is still booting is silent too.
     if stuck and not group.first.external_ips and not route.tunnel and waited > target.spec.boot_timeout / 5:
         raise TpuvmError(
             f"{target.title} has no external address, and its internal ones cannot be reached from here",
             hint=f"tpuvm up {target.name} --tunnel-through-iap, or --jump-host HOST",
-        )
+        ) from failure
 
 
 def _explain(target: Target, group: Group, login: str, failure: Unreachable) -> TpuvmError:
@@ -102,6 +99,13 @@ def _explain(target: Target, group: Group, login: str, failure: Unreachable) -> 
         else "check that your network lets SSH out"
     )
     return TpuvmError(f"{failure.message}, though the slice is READY. ssh said: {said}", hint=hint)
+
+
+def last_fleet(target: Target) -> Fleet:
+    """By the route that `reach` last tried."""
+    route = routes.load(target.name)
+    assert route
+    return Fleet(target.name, route)
 
 
 def reach_again(target: Target, work: Callable[[Fleet], T]) -> tuple[Fleet, T]:

@@ -5,6 +5,7 @@ from typing import Any
 
 from provision.errors import TpuvmError
 from provision.lifecycle import groups
+from provision.lifecycle.deadlines import Deadlines
 from provision.lifecycle.groups import Group
 from provision.lifecycle.target import Target
 from provision.lifecycle.working import Seen, observe, on_workers
@@ -32,11 +33,14 @@ def summary(group: Group, local: bool) -> dict[str, Any]:
 
 
 def detail(group: Group, local: bool, env: str | None) -> dict[str, Any]:
+    deadlines = Deadlines.of(group.first).anchored(group.first)
     workers = [(number, worker) for number, one in enumerate(group.slices) for worker in one.workers]
     return {
         **summary(group, local),
         "runtime_version": group.first.runtime_version,
         "env": env,
+        "idle_timeout": deadlines.idle_timeout or None,
+        "deleted_at": deadlines.end,
         "workers": [
             {"index": index, "slice": number, "internal_ip": worker.internal_ip, "external_ip": worker.external_ip}
             for index, (number, worker) in enumerate(workers)

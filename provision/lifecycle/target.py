@@ -38,6 +38,8 @@ class Target:
     events: Events = field(default_factory=Events)
     yes: bool = False  # the user accepts what would be asked
 
+    is_frozen: bool = False  # its settings are those of an earlier time
+
     @classmethod
     def locate(
         cls, name: str | None, config: Path | None, flags: dict[str, Any], local: bool, events: Events
@@ -68,6 +70,12 @@ class Target:
                 raise
             target.load_spec()
             events.warning(f"Going on without the config. {fault.message}")
+        return target
+
+    def frozen(self, spec: "Spec", events: Events) -> "Target":
+        """With these settings for good, whatever the files say now."""
+        target = dataclasses.replace(self, flags={}, config=None, events=events, is_frozen=True)
+        target.__dict__["spec"] = spec
         return target
 
     def _remembered(self) -> dict[str, Any]:
@@ -144,6 +152,9 @@ class Target:
 
     def bind(self, zone: str, **changes: Any) -> None:
         """Remember where to look. Done before a slice is asked for, since we may die during the call."""
+        if self.is_frozen and (binding := bindings.load(self.name)):
+            self.binding = dataclasses.replace(binding, zone=zone, **changes)
+            return bindings.save(self.binding)
         from provision.spec.loading import storable
         from provision.spec.model import TIERS
 
@@ -169,3 +180,6 @@ class Target:
         )
         self.binding = dataclasses.replace(binding, **changes)
         bindings.save(self.binding)
+
+
+Opener = Callable[[str | None], Target]  # from a name, if one was given

@@ -7,20 +7,21 @@ from dataclasses import dataclass
 from provision.cloud.model import Order
 from provision.doctor.findings import Report
 from provision.errors import Interrupted, TpuvmError
-from provision.lifecycle import addressing, billing, groups, intent, orders, plan, supplying
+from provision.lifecycle import addressing, billing, groups, intent, orders, plan, safeguards, supplying
 from provision.lifecycle.acquiring import Acquirer
+from provision.lifecycle.deadlines import Deadlines
 from provision.lifecycle.furnishing import Furnisher, planned_changes
 from provision.lifecycle.groups import Group
 from provision.lifecycle.identity import Identity, owner_of
-from provision.lifecycle.intent import Intent, Options
+from provision.lifecycle.intent import Intent, Options, Pinned
 from provision.lifecycle.networking import Firewall, needs_of
 from provision.lifecycle.orders import Wanted
 from provision.lifecycle.plan import Step
-from provision.lifecycle.reaching import SliceLost, reach, require_ready
+from provision.lifecycle.reaching import reach, require_ready
 from provision.lifecycle.rules import Needs
 from provision.lifecycle.target import Target
 from provision.lifecycle.vetting import Vetter
-from provision.lifecycle.working import Seen, observe
+from provision.lifecycle.working import Seen, SliceLost, observe
 from provision.ssh.failures import Unreachable
 from provision.ssh.fleet import Fleet
 from provision.state import keys, locks
@@ -39,8 +40,10 @@ class Outcome:
     platform: str = "tpu"
 
 
-def up(target: Target, options: Options) -> Outcome:
-    spec = intent.load_spec(target, options)
+def up(target: Target, options: Options, pinned: Pinned | None = None) -> Outcome:
+    if pinned:
+        options = dataclasses.replace(options, force=True)  # it was vetted, or forced, at launch
+    spec = pinned.spec if pinned else intent.load_spec(target, options)
     keys.require_openssh()
     addressing.require_tunnel_tools(target)
     addressing.ssh_port()
@@ -51,7 +54,8 @@ def up(target: Target, options: Options) -> Outcome:
             f"`tpuvm down {target.name} --project {old.project}`."
         )
     with locks.holding(target.name, "up", target.events):
-        settled = intent.settle(target, spec, options) if spec.type else None  # all that needs no cloud comes first
+        # All that needs no cloud comes first.
+        settled = intent.settle(target, spec, options, pinned) if spec.type else None
         if not target.local:
             caller = target.cloud.caller
             target.events.notice(f"Project {project}, as {caller.account or 'an unnamed account'} ({caller.source}).")
@@ -59,13 +63,27 @@ def up(target: Target, options: Options) -> Outcome:
         group = groups.choose(target, groups.namesakes(target, target.cloud.tpu.inventory(), zones or None))
         spec = intent.inherit(spec, group)
         settled = dataclasses.replace(settled, spec=spec) if settled else intent.settle(target, spec, options)
-        run = _Up(target, options, settled, group)
+        run = _Up(target, options, settled, group, pinned)
         run.prepare()
         return run.rehearse() if options.dry_run else run.perform()
 
 
+def _deadlines(settled: Intent, group: Group | None) -> Deadlines:
+    """A deadline of which the settings say nothing stays, since a colleague may rely on it."""
+    spec, old = settled.spec, Deadlines.of(group.first) if group else Deadlines()
+    return Deadlines(
+        old.idle_timeout if spec.idle_timeout is None else spec.idle_timeout,
+        old.max_lifetime if spec.max_lifetime is None else spec.max_lifetime,
+        roots_count=not settled.blueprint.lock.environment.client_variables,
+    )
+
+
 class _Up:
-    def __init__(self, target: Target, options: Options, settled: Intent, group: Group | None) -> None:
+    def __init__(
+        self, target: Target, options: Options, settled: Intent, group: Group | None, pinned: Pinned | None
+    ) -> None:
+        self._pinned = pinned
+        self._deadlines = pinned.deadlines if pinned else _deadlines(settled, group)
         self.target, self.options, self.intent, self.group = target, options, settled, group
         self.firewall = Firewall(target, may_outrank=target.yes)
         self.changes: list[str] = []
@@ -74,7 +92,9 @@ class _Up:
 
     @property
     def wanted(self) -> Wanted:
-        return Wanted(self.intent.spec, self.intent.accelerator, self.intent.runtime_version, self.login.name)
+        return Wanted(
+            self.intent.spec, self.intent.accelerator, self.intent.runtime_version, self.login.name, self._deadlines
+        )
 
     @functools.cached_property
     def _prepared(self) -> list[tuple[Order, Needs]]:
@@ -112,7 +132,7 @@ class _Up:
         changes += {Step.START: [f"start {group.name}"], Step.WAIT: [f"wait, as it is {group.state}"]}.get(step, [])
         identity = Identity(target.cloud.project, group.zone, group.name, owner_of(target))
         for one in group.slices:
-            amendments = plan.amendments(wanted, identity, one, not self.login.through_os_login)
+            amendments = plan.amendments(wanted, identity, group, one, not self.login.through_os_login)
             changes += [words for words, _ in amendments.values()]
         changes += self.firewall.plan(needs_of(target, group)).changes()
         if changes in ([], ["write tpuvm.lock"]):
@@ -128,7 +148,7 @@ class _Up:
         if self.login.key_was_missing:
             self.login = addressing.find_login(self.target, self._metadata, register=True)
         try:
-            for _ in range(_MOST_LOSSES - 1):
+            for _ in range(0 if self._pinned else _MOST_LOSSES - 1):
                 try:
                     return self._converge()
                 except SliceLost as loss:
@@ -164,15 +184,19 @@ class _Up:
             )  # fmt: skip
             group = acquirer.acquire(self.group)
         target.bind(group.zone, client_variables=self.intent.client_variables(group.first.name))
-        supplying.remember(target)
+        if not self._pinned:
+            supplying.remember(target)
         with events.phase("Firewall"):
             self.changes += self.firewall.apply(self.firewall.plan(needs_of(target, group), tidy=True))
-        if tree := self.intent.tree:  # the lock is new, and waiting for a slice leaves hours for edits
+        if (tree := self.intent.tree) and not self._pinned:  # the lock is new, and a wait leaves hours for edits
             self.intent = dataclasses.replace(self.intent, tree=scan(tree.root, self.intent.spec.env_file, events))
         with events.phase("SSH"):
             fleet, seen = self._reach(group, self.intent.spec.boot_timeout)
         try:
-            report = Furnisher(target, self.intent, self.intent.for_group(group), fleet, self.changes).furnish(seen)
+            with fleet.session(0, "presence.hold", None):
+                safeguards.enforce_deadlines(fleet, group, seen, events)
+                safeguards.check_outputs(fleet, group, self.intent.spec.outputs, seen, events)
+                report = Furnisher(target, self.intent, self.intent.for_group(group), fleet, self.changes).furnish(seen)
         except TpuvmError as error:
             require_ready(target, groups.refresh(target, group))  # a preemption looks like any failure over SSH
             if isinstance(error, Unreachable):

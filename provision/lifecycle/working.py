@@ -4,12 +4,9 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from provision.doctor.check import check as run_check
-from provision.doctor.check import client_variables
-from provision.doctor.findings import Report
 from provision.errors import TpuvmError
 from provision.events import name_workers
-from provision.jobs.attached import Job, Launch
+from provision.jobs.attached import Job, Launch, warn_of_holders
 from provision.lifecycle.target import Target
 from provision.spec import names
 from provision.ssh.failures import Unreachable
@@ -17,6 +14,10 @@ from provision.ssh.fleet import Fleet
 
 T = TypeVar("T")
 Seen = dict[int, dict[str, Any]]
+
+
+class SliceLost(TpuvmError):
+    """The slice is no longer READY."""
 
 
 def on_workers(target: Target, work: Callable[[Fleet], T]) -> tuple[Fleet, T]:
@@ -41,27 +42,33 @@ def place_job(target: Target, fleet: Fleet, workers: str | None) -> tuple[list[i
     """Where a command runs, and what a TensorFlow pod's one client gets besides."""
     client = target.binding.client_variables if target.binding else None
     if client is None:
+        from provision.doctor.check import client_variables
+
         installed = fleet.call(0, "state.observe")["environment"] or {"definition": {}}
         client = client_variables(installed["definition"], fleet.route.hosts[0].node)
     indexes = names.parse_workers(workers or ("0" if client else "all"), len(fleet.indexes))
     return indexes, client if indexes == [0] else {}
 
 
-def warn_if_partial(target: Target, fleet: Fleet, indexes: list[int]) -> None:
-    if indexes != fleet.indexes and not place_job(target, fleet, None)[1]:
+def warn_if_partial(target: Target, fleet: Fleet, indexes: list[int], job: Job) -> None:
+    alone = "TPU_PROCESS_BOUNDS" in job.variables
+    if indexes != fleet.indexes and not alone and not place_job(target, fleet, None)[1]:
         target.events.warning(
             f"Running on {name_workers(indexes)} of {len(fleet.indexes)}: "
-            "a framework that opens the TPU will wait for the others."
+            "a framework that opens the TPU will wait for the others, unless you add --alone."
         )
 
 
 def launch(target: Target, job: Job, workers: str | None) -> tuple[Fleet, Launch]:
     def ready(fleet: Fleet) -> Launch:
         indexes, client = place_job(target, fleet, workers)
-        warn_if_partial(target, fleet, indexes)
+        warn_if_partial(target, fleet, indexes, job)
         return Launch(fleet, indexes, dataclasses.replace(job, variables={**client, **job.variables}))
 
-    return on_workers(target, ready)
+    fleet, ready_launch = on_workers(target, ready)
+    if not (target.binding and target.binding.client_variables):  # a TensorFlow pod's chips are always held
+        warn_of_holders(ready_launch.holders, target.events)
+    return fleet, ready_launch
 
 
 def fate(target: Target, silent: list[int]) -> str:
@@ -70,25 +77,8 @@ def fate(target: Target, silent: list[int]) -> str:
 
     try:
         reaching.require_ready(target, groups.find(target))
-    except reaching.SliceLost as loss:
+    except SliceLost as loss:
         return f"{loss.message}; {loss.hint}"
     except TpuvmError:
         pass  # our own network is down, most likely
     return f"the command may still be running on {name_workers(silent)}, until it notices that the line is dead"
-
-
-def check(target: Target, deadline: float) -> Report:
-    from provision.lifecycle import groups, reaching
-    from provision.spec.secrets import available_secrets
-
-    group = reaching.require_ready(target, groups.require(target))
-    if group.accelerator is None:
-        raise TpuvmError(f"the catalog does not know the type {group.first.type}", hint="upgrade tpuvm")
-    with target.events.phase("Check"):
-        fleet, seen = on_workers(target, observe)
-        report = run_check(
-            fleet, group.accelerator, seen, list(available_secrets(target.spec.supplies).values()), deadline
-        )
-        if not report.ok:  # so that the next `up` does not take it for working
-            fleet.ask("state.stamp", layers={"check": None})
-    return report

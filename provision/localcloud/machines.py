@@ -98,6 +98,7 @@ class Machine:
         fixed = {
             **_NO_TPU,
             **self.declared,
+            "TPUVM_INTERNAL_ADDRESS": self.internal_ip,
             "TPUVM_SYSTEM_ROOT": str(self.root),
             "TPU_LOG_DIR": str(self.root / "tmp/tpu_logs"),
             "JAX_COORDINATOR_BIND_ADDRESS": f"{self.internal_ip}:{self.declared['TPUVM_COORDINATOR_PORT']}",

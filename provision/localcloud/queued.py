@@ -104,7 +104,8 @@ async def _live(world: World, request: QueuedRequest, planned: list[Node]) -> No
     while all(node.name in world.nodes and node.body["state"] != "PREEMPTED" for node in planned):
         await asyncio.sleep(0.05)
     initiator = "SERVICE" if any(node.body["state"] == "PREEMPTED" for node in planned) else "USER"
-    await advance("SUSPENDING")
+    request.body["state"] = {"state": "SUSPENDING", "stateInitiator": initiator}
+    await world.step()
     await _remove_nodes(world, request)
     request.body["state"] = {"state": "SUSPENDED", "stateInitiator": initiator}
 

@@ -158,6 +158,16 @@ class Spec(Frozen):
         [], description="Paths in the worker's home that `image save` packs too."
     )
 
+    outputs: v.Outputs | None = Field(
+        None, description="`gs://...` or a folder on shared storage, for checkpoints and final logs: `TPUVM_OUTPUTS`."
+    )
+    idle_timeout: v.Seconds | None = Field(
+        None, ge=0, description="The slice deletes itself after this long idle, such as `30m`. `off` lifts it."
+    )
+    max_lifetime: v.Seconds | None = Field(
+        None, ge=0, description="The slice deletes itself after this long, busy or not, such as `12h`. `off` lifts it."
+    )
+
     @property
     def accelerator(self) -> AcceleratorType | None:
         return find_type(self.type) if self.type else None

@@ -56,6 +56,15 @@ def parse_assignments(pairs: Iterable[str], flag: str) -> dict[str, str]:
     return {name: value for name, _, value in (pair.partition("=") for pair in pairs)}
 
 
+def parse_duration(given: str) -> float:
+    """In seconds."""
+    text = given.strip().lower().replace(" ", "")
+    if text not in ("0", "off", "none", "never") and not re.fullmatch(r"(\d{1,7}(\.\d+)?[smhd])+", text, re.ASCII):
+        raise BadInput(f"{shown(given)} is not a duration: give its unit, as in 90s, 30m, 6h or 2d")
+    units = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+    return sum(float(number) * units[unit] for number, unit in re.findall(r"([\d.]+)([smhd])", text))
+
+
 def parse_workers(text: str, count: int) -> list[int]:
     """gcloud's forms: `0`, `1,4`, `1-3`, `all`."""
     if text.strip().lower() == "all":

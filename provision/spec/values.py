@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, ValidationInfo
 
@@ -13,11 +13,13 @@ from provision.catalog.accelerators import find_type
 from provision.catalog.environments import spell_environment
 from provision.catalog.zones import find_zone
 from provision.errors import BadInput, shown
-from provision.spec.names import check_name, check_variable_name
+from provision.spec.names import check_name, check_variable_name, parse_duration
+
+T = TypeVar("T")
 
 
-def _for_schema(check: Callable[[str], str]) -> Callable[[str], str]:
-    def validate(text: str) -> str:
+def _for_schema(check: Callable[[str], T]) -> Callable[[str], T]:
+    def validate(text: str) -> T:
         try:
             return check(text)
         except BadInput as fault:
@@ -72,13 +74,13 @@ def _store(text: str, info: ValidationInfo) -> str:
 
 
 def _seconds(value: Any) -> Any:
-    if not isinstance(value, str):
-        return value
-    text = value.strip().lower().replace(" ", "")
-    if text != "0" and not re.fullmatch(r"(\d{1,7}(\.\d+)?[smhd])+", text):
-        raise ValueError(f"{shown(value)} is not a duration: give its unit, as in 90s, 30m, 6h or 2d")
-    units = {"s": 1, "m": 60, "h": 3600, "d": 86400}
-    return sum(float(number) * units[unit] for number, unit in re.findall(r"([\d.]+)([smhd])", text))
+    return _for_schema(parse_duration)(value) if isinstance(value, str) else value
+
+
+def _outputs(text: str, info: ValidationInfo) -> str:
+    if text.startswith("~") or ("://" in text and not re.fullmatch(r"gs://[a-z0-9][\w.-]+(/\S*)?", text)):
+        raise ValueError(f"{shown(text)} is not gs://BUCKET/PATH, or the full path of a folder on shared storage")
+    return _store(text, info)
 
 
 def _address_range(text: str) -> str:
@@ -125,6 +127,7 @@ LocalPath = Annotated[Path, BeforeValidator(_path)]
 HomePath = Annotated[str, AfterValidator(_home_path)]
 Requirements = Annotated[Path | list[str], BeforeValidator(_requirements)]
 Store = Annotated[str, AfterValidator(_store)]
+Outputs = Annotated[str, AfterValidator(_outputs)]
 Seconds = Annotated[float, BeforeValidator(_seconds)]
 AddressRange = Annotated[str, AfterValidator(_address_range)]
 Text = Annotated[str, BeforeValidator(_text)]

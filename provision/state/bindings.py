@@ -28,6 +28,10 @@ def slice_folder(name: str) -> Path:
     return home.folder("slices", name)
 
 
+def all_names() -> list[str]:
+    return sorted(path.parent.name for path in home.path("slices").glob("*/binding.json"))
+
+
 def load(name: str) -> Binding | None:
     path = home.path("slices", name, "binding.json")
     try:

@@ -122,7 +122,7 @@ def test_every_kind_of_requirement_installs(lab, scratch):
         lab.write("requirements.txt", "\ufeff" + "\r\n".join(lines))
         lab.write("more/base.txt", "docopt==0.6.2  # it has no wheel\n")
         lab.configure(requirements="requirements.txt", secrets=["TOKEN"])
-        lab("lock")
+        lab("lock", "--yes")
         git(remote, "rm", "-q", "cloned.py")
         git(remote, "commit", "-qm", "two")
         lab.write("more/base.txt", "docopt==0.6.2\ncryptography  # it has wheels for newer glibcs too\n")

@@ -89,6 +89,7 @@ def test_modes_renames_and_submodules(pod):
 
 def test_workers_can_tell_the_commit(pod):
     shutil.rmtree(pod.project / "vendor", ignore_errors=True)
+    git(pod.project / "third", "checkout", ".")
     git(pod.project, "add", "--all")
     git(pod.project, "commit", "-qm", "all")
     commit, line = git(pod.project, "rev-parse", "HEAD"), "echo $TPUVM_COMMIT $TPUVM_DIRTY"

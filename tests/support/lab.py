@@ -8,9 +8,12 @@ import sys
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import quote
 
+import requests
 import yaml
 
+from provision.agent import chips
 from provision.localcloud import control
 from tests.support import forked
 
@@ -150,6 +153,13 @@ class Lab(User):
 
     def worker_home(self, worker=0, name="lab", login="ada"):
         return self.root(worker, name) / "home" / login
+
+    def lockers(self, path):
+        return chips.lockers(str(path))
+
+    def read_bucket(self, name):
+        endpoint = self.variables["CLOUDSDK_API_ENDPOINT_OVERRIDES_STORAGE"]
+        return requests.get(f"{endpoint}b/bucket/o/{quote(name, safe='')}?alt=media", timeout=30).content
 
     def network(self, name="closed", project=PROJECT):
         self.cloud.steer("network", project=project, name=name)

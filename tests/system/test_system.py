@@ -3,11 +3,10 @@
 import os
 import shutil
 import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
+from tests.support.isolation import run_isolated
 from tests.support.lab import REPOSITORY
 
 pytestmark = [
@@ -33,19 +32,4 @@ def test_a_worker_with_admin_rights(lab, scratch):
     lab.configure(image_store=str(scratch / "images"))
     lab.up()
     subprocess.run(["cp", "-a", debian_root(), scratch / "root"], check=True)
-    isolated = ["unshare", "--net", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"]
-    inner = [
-        sys.executable,
-        "-m",
-        "pytest",
-        "-q",
-        "--tb=short",
-        "-x",
-        "-p",
-        "no:cacheprovider",
-        Path(__file__).with_name("inside.py"),
-    ]
-    result = subprocess.run(
-        [*isolated, *inner], env={**os.environ, "STAGE": str(scratch)}, capture_output=True, text=True
-    )
-    assert result.returncode == 0, result.stdout + result.stderr
+    run_isolated("inside.py", STAGE=scratch)

@@ -25,9 +25,11 @@ def test_failures_are_told_apart(error, kind):
 
 
 def hunt_through(kinds, seconds):
-    rests, tried = [], []
-    hunt = Hunt(list(kinds), seconds, Events(), clock=lambda: sum(rests), sleep=rests.append)
+    naps, rests, tried = [], [], []
+    hunt = Hunt(list(kinds), seconds, Events(), clock=lambda: sum(rests) + sum(naps), sleep=naps.append)
     while zone := hunt.next_zone():
+        rests += [sum(naps)] if naps else []
+        naps.clear()
         tried.append(zone)
         hunt.failed(zone, CloudError(kinds[zone], ""))
     return tried, rests

@@ -80,7 +80,8 @@ def test_the_order_of_sources(tmp_path, monkeypatch):
     (tmp_path / "active_config").write_text("work\n")
     (tmp_path / "configurations/config_work").write_text("[core]\nproject = from-gcloud\n")
     monkeypatch.setenv("CLOUDSDK_CONFIG", str(tmp_path))
-    user, config = tmp_path / "config.yaml", Config(tmp_path / "tpuvm.yaml", {"project": "from-config", "spot": "true"})
+    user, config = tmp_path / "config.yaml", Config(tmp_path / "tpuvm.yaml")
+    config.path.write_text("{project: from-config, spot: true}")
     assert load(Sources({}, None, user)).project == "from-gcloud"
     monkeypatch.setenv("CLOUDSDK_CORE_PROJECT", "from-cloudsdk")
     assert load(Sources({}, None, user)).project == "from-cloudsdk"

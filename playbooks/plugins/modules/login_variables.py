@@ -41,6 +41,7 @@ esac
 
 _ACTIVATE = """\
 # Written by tpuvm. Read it with `.` to get what a job gets.
+{{ true > "$HOME/.tpuvm/busy"; }} 2> /dev/null || true # so that even a short command ends an idle spell
 # A worker can declare variables that nothing here may override.
 tpuvm_set() {{ case " ${{TPUVM_FIXED_VARIABLES-}} " in *" $1 "*) ;; *) export "$1=$2" ;; esac; }}
 if [ -f "$HOME/.tpuvm/env/tpuvm.sh" ]; then

@@ -1,0 +1,64 @@
+"""Data-parallel training that goes on from its last checkpoint, and ends with the same weights however often it does."""
+
+import argparse
+import hashlib
+import os
+
+import checkpoints
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+ROWS_PER_DEVICE, FEATURES, HIDDEN, LEARNING_RATE, PROFILER_PORT = 32, 8, 32, 0.05, 9012
+Weights = dict[str, jax.Array]
+
+
+def loss(weights: Weights, x: jax.Array, y: jax.Array) -> jax.Array:
+    return jnp.mean((jnp.tanh(x @ weights["hidden"]) @ weights["out"] - y) ** 2)
+
+
+@jax.jit
+def step(weights: Weights, x: jax.Array, y: jax.Array) -> tuple[Weights, jax.Array]:
+    value, gradient = jax.value_and_grad(loss)(weights, x, y)
+    return jax.tree.map(lambda weight, slope: weight - LEARNING_RATE * slope, weights, gradient), value
+
+
+def train(steps: int, every: int, profile: bool) -> None:
+    worker, workers = int(os.environ["TPUVM_WORKER"]), int(os.environ["TPUVM_WORKER_COUNT"])
+    if workers > 1:
+        jax.distributed.initialize(os.environ["TPUVM_COORDINATOR"], workers, worker)
+    if profile and worker == 0:
+        jax.profiler.start_server(PROFILER_PORT)
+    mesh = Mesh(np.array(jax.devices()), ("data",))
+    split, everywhere = NamedSharding(mesh, PartitionSpec("data")), NamedSharding(mesh, PartitionSpec())
+
+    shared = np.random.default_rng(0)
+    truth = shared.normal(size=FEATURES) / FEATURES**0.5
+    fresh = {"hidden": shared.normal(size=(FEATURES, HIDDEN)) * 0.3, "out": shared.normal(size=HIDDEN) * 0.1, "step": 0}
+    saved = checkpoints.load() or fresh
+    done = int(saved.pop("step"))
+    weights = {name: jax.make_array_from_process_local_data(everywhere, value) for name, value in saved.items()}
+    print(f"attempt {os.environ.get('TPUVM_ATTEMPT', 0)} starts after step {done}")
+
+    for number in range(done + 1, steps + 1):
+        # The data depend on the step alone, so a resumed run sees what an undisturbed one would.
+        x = np.random.default_rng([worker, number]).normal(size=(ROWS_PER_DEVICE * jax.local_device_count(), FEATURES))
+        weights, value = step(
+            weights, *(jax.make_array_from_process_local_data(split, a) for a in (x, np.sin(x @ truth)))
+        )
+        current = float(value)
+        if worker == 0 and (number % every == 0 or number == steps):
+            checkpoints.save({**jax.device_get(weights), "step": np.array(number)})
+            print(f"saved step {number}  loss {current:.4f}")
+    print(
+        "weights", hashlib.sha256(b"".join(w.tobytes() for w in jax.tree.leaves(jax.device_get(weights)))).hexdigest()
+    )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--steps", type=int, default=20_000)
+    parser.add_argument("--every", type=int, default=1000, help="steps between checkpoints")
+    parser.add_argument("--profile", action="store_true", help="let `tpuvm profile` capture traces")
+    train(**vars(parser.parse_args()))

@@ -1,0 +1,51 @@
+"""Try learning rates over a Ray cluster. Each trial takes one whole slice, so as many run at once as there are slices."""
+
+import os
+
+import ray
+
+RATES = (0.003, 0.03, 0.3, 1.0)
+
+
+@ray.remote(max_calls=1)  # a process of its own for each trial, as only its exit frees the chips
+def train_on_worker(rate: float) -> tuple[str, float]:
+    import jax
+    import jax.numpy as jnp
+
+    worker, workers = int(os.environ["TPUVM_WORKER"]), int(os.environ["TPUVM_WORKER_COUNT"])
+    if workers > 1:
+        jax.distributed.initialize(os.environ["TPUVM_COORDINATOR"], workers, worker)
+    x = jax.random.normal(jax.random.key(worker), (jax.local_device_count(), 64, 8))
+
+    def fit(x: jax.Array) -> jax.Array:
+        def loss(weights: jax.Array) -> jax.Array:
+            return jnp.mean((x @ (weights - 1)) ** 2)
+
+        weights = jnp.zeros(8)
+        for _ in range(10):
+            weights -= rate * jax.lax.pmean(jax.grad(loss)(weights), "devices")
+        return jax.lax.pmean(loss(weights), "devices")
+
+    result = float(jax.pmap(fit, axis_name="devices")(x).addressable_data(0).mean())
+    if workers > 1:
+        jax.distributed.shutdown()
+    return ray.util.get_node_ip_address(), result
+
+
+@ray.remote
+def trial(rate: float) -> tuple[str, list[str], float]:
+    """It runs on a slice's first worker, and holds the slice's one `head` for as long as it does."""
+    nodes = {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
+    here = nodes[ray.get_runtime_context().get_node_id()]
+    name = next(key for key in here if key.islower() and ":" not in key and "memory" not in key)
+    on_each = train_on_worker.options(resources={"TPU": here["TPU"], name: 1})
+    results = ray.get([on_each.remote(rate) for resources in nodes.values() if name in resources])
+    return name, sorted(address for address, _ in results), results[0][1]
+
+
+if __name__ == "__main__":
+    ray.init(log_to_driver=False)
+    head = next(key for key in ray.cluster_resources() if key.endswith("-head"))  # such as TPU-v4-16-head
+    trials = [trial.options(resources={head: 1}, num_cpus=0).remote(rate) for rate in RATES]
+    for rate, (name, addresses, loss) in zip(RATES, ray.get(trials), strict=True):
+        print(f"rate {rate:<5}  loss {loss:.4f}  on {name} ({', '.join(addresses)})")

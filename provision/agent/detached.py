@@ -1,0 +1,83 @@
+"""Jobs that need no laptop: start one, and later read, wait for or end it."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import threading
+import time
+from typing import Any
+
+from . import chips, escort, joblog, launching, processes, records, supervisor
+from .files import hold, is_held, write_json, write_private
+from .wire import DATA, ENTRY, READY, Channel, Failure
+
+_JOBS_KEPT = 20
+
+
+def start(channel: Channel, record: dict[str, Any], variables: dict[str, str], plan: dict[str, Any]) -> None:
+    """Get ready, and start only on the word `go`, which the laptop gives once every worker is."""
+    launching.require_set_up()
+    job = record["id"]
+    if records.read(job):
+        raise Failure(f"the job {job} was started already")
+    for old in records.all_ids()[: 1 - _JOBS_KEPT]:
+        if not is_held(records.path(old, "settling")):
+            shutil.rmtree(records.path(old), ignore_errors=True)
+    shutil.rmtree(records.path(job), ignore_errors=True)
+    write_private(records.path(job, "reserve"), bytes(1 << 16))
+    os.mkfifo(records.path(job, "control"))
+    control = os.open(records.path(job, "control"), os.O_RDWR)
+    locks = [hold(records.path(job, stage)) for stage in records.STAGES]
+    running, ending, settling = (lock.fileno() for lock in locks)
+    channel.send_json(READY, chips.holders())
+    if channel.incoming.readline() != b"go\n":
+        return shutil.rmtree(records.path(job))
+    write_json(records.path(job, "job.json"), {**record, "started": time.time()})
+    processes.detach(lambda: supervisor.supervise(record, variables, control, running), [control, running, ending])
+    processes.detach(lambda: escort.escort(record, {**plan, "worker": record["worker"]}, settling), [settling])
+
+
+def listing(channel: Channel) -> list[dict[str, Any]]:
+    return [record for record in map(records.read, records.all_ids()) if record]
+
+
+def log(channel: Channel, job: str, offset: int, follow: bool) -> dict[str, Any] | None:
+    """Send the log from that offset, and then give the record. An entry tells of a part that is gone."""
+    last_sent = time.monotonic()
+    while records.read(job):
+        live = follow and is_held(records.path(job, "ending"))
+        start, chunk = joblog.read(records.path(job), offset)
+        if start != offset:
+            channel.send_json(ENTRY, start)
+        offset = start + len(chunk)
+        if chunk or time.monotonic() > last_sent + 2:  # an empty one lets the laptop's reader look up
+            channel.send(DATA, chunk)
+            last_sent = time.monotonic()
+        elif not live or channel.hung_up(0.2):
+            break
+    return records.read(job)
+
+
+def wait(channel: Channel, job: str, stage: str, worker: int) -> dict[str, Any] | None:
+    """Once that stage is over, the blame if there is any."""
+
+    def leave_with_the_caller() -> None:
+        os.read(channel.incoming.fileno(), 1)
+        os._exit(0)
+
+    threading.Thread(target=leave_with_the_caller, daemon=True).start()
+    records.await_end(job, stage)
+    record = records.read(job)
+    if record and record["ended"] is None:  # its supervisor is dying, and has yet to let go of the rest
+        record = None
+    return record["blame"] if record else records.blame("lost", worker)
+
+
+def end(channel: Channel, job: str, why: dict[str, Any]) -> None:
+    records.ask_to_end(job, why)
+    records.await_end(job, "ending")
+
+
+def quiet_for(channel: Channel, job: str) -> float | None:
+    return escort.quiet_for(job)

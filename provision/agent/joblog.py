@@ -1,0 +1,43 @@
+"""A detached job's output: plain files, each named for its place in the whole, of which the newest are kept."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+
+PIECE_BYTES = 16 << 20
+PIECES_KEPT = 4
+
+
+def pieces(folder: str) -> list[tuple[int, str]]:
+    """Each one's offset and path, oldest first."""
+    return sorted((int(n[4:]), os.path.join(folder, n)) for n in os.listdir(folder) if n.startswith("log."))
+
+
+class Writer:
+    def __init__(self, folder: str) -> None:
+        self._folder, self._written = folder, 0
+        self._begin_piece()
+
+    def _begin_piece(self) -> None:
+        self._start = self._written
+        self._file = os.open(os.path.join(self._folder, f"log.{self._start:016}"), os.O_WRONLY | os.O_CREAT, 0o600)
+        for _, path in pieces(self._folder)[:-PIECES_KEPT]:
+            os.remove(path)
+
+    def write(self, chunk: bytes) -> None:
+        with contextlib.suppress(OSError):  # a full disk costs the log, and not the job
+            if self._written - self._start >= PIECE_BYTES:
+                full = self._file
+                self._begin_piece()
+                os.close(full)
+            self._written += os.write(self._file, chunk)
+
+
+def read(folder: str, offset: int) -> tuple[int, bytes]:
+    """What follows the offset, and where that starts: later, if the part asked for is gone."""
+    while kept := pieces(folder):
+        start, path = max((piece for piece in kept if piece[0] <= offset), default=kept[0])
+        with contextlib.suppress(FileNotFoundError), open(path, "rb") as file:
+            return max(start, offset), os.pread(file.fileno(), 1 << 18, max(0, offset - start))
+    return offset, b""

@@ -1,0 +1,47 @@
+"""Start a job's command as the user expects to find it, and tell how it ended."""
+
+from __future__ import annotations
+
+import os
+import re
+import resource
+import subprocess
+
+from . import processes
+from .files import ours, read_bytes, system, workdir
+from .wire import Failure
+
+
+def require_set_up() -> None:
+    if not os.path.exists(ours("activate.sh")):
+        raise Failure("it is not set up; run `tpuvm up`")
+
+
+def launch(argv: list[str], variables: dict[str, str], stderr: int = subprocess.PIPE) -> subprocess.Popen[bytes]:
+    processes.adopt_orphans()
+    hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
+    fixed = os.environ.get("TPUVM_FIXED_VARIABLES", "").split()
+    given = {name: value for name, value in variables.items() if name not in fixed}
+    environment = {**os.environ, "PYTHONUNBUFFERED": "1", **given, "TPUVM_FIXED_VARIABLES": " ".join([*fixed, *given])}
+    del environment["TPUVM_BARE"]
+    return subprocess.Popen(
+        ["bash", "--norc", "-c", '. "$HOME/.tpuvm/activate.sh" && exec -- "$@"', "tpuvm", *argv],
+        cwd=workdir(),
+        env=environment,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=stderr,
+        start_new_session=True,
+    )
+
+
+def exit_code(status: int) -> int:
+    """As a shell has it."""
+    return 128 + os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
+
+
+def memory_kills() -> int:
+    """How many processes the kernel has killed for memory since it booted. Unlike its log, anyone may read this."""
+    match = re.search(rb"(?m)^oom_kill (\d+)", read_bytes(system("proc/vmstat")))
+    return int(match[1]) if match else 0

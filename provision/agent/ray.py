@@ -1,0 +1,35 @@
+"""What the laptop needs to know, and to leave behind, to run Ray here."""
+
+from __future__ import annotations
+
+import glob
+import os
+import socket
+from typing import Any
+
+from .files import ours, write_variables
+from .wire import Channel
+
+
+def describe(channel: Channel) -> dict[str, Any]:
+    site = os.path.join(glob.escape(ours("env")), "lib/python*/site-packages")
+    found = [path.split("/") for path in glob.glob(f"{site}/ray-*.dist-info")]
+    has_dashboard = bool(glob.glob(f"{site}/aiohttp_cors"))  # it comes with ray[default]
+    return {
+        "ray": found and found[0][-1][len("ray-") : -len(".dist-info")],
+        "python": found and found[0][-3][len("python") :],
+        "port": int(os.environ.get("TPUVM_RAY_PORT", "6379")),
+        "dashboard_port": int(os.environ.get("TPUVM_DASHBOARD_PORT", "8265")) if has_dashboard else None,
+    }
+
+
+def accepts(channel: Channel, address: str) -> bool:
+    host, _, port = address.rpartition(":")
+    with socket.socket() as probe:
+        probe.settimeout(5)
+        return probe.connect_ex((host, int(port))) == 0
+
+
+def announce(channel: Channel, address: str | None) -> None:
+    """So that a plain `ray.init()` in a job or a shell joins the cluster."""
+    write_variables("ray", {"RAY_ADDRESS": address, "RAY_USAGE_STATS_ENABLED": "0"} if address else {})

@@ -1,0 +1,56 @@
+"""What a worker keeps of each detached job, in a folder for it.
+
+A job ends in three stages, each marked by a lock that is let go: `running` once it is decided how, `ending` once its
+processes are gone and its log is whole, and `settling` once that log has been copied to `outputs`.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import json
+import os
+import time
+from typing import Any
+
+from .files import is_held, ours, read_json
+
+STAGES = ("running", "ending", "settling")
+EXIT_CODES = {"lost": 255, "hung": 124, "cancelled": 130}
+
+
+def path(job: str, *parts: str) -> str:
+    return ours("detached", job, *parts)
+
+
+def all_ids() -> list[str]:
+    return sorted(os.listdir(ours("detached"))) if os.path.isdir(ours("detached")) else []
+
+
+def blame(cause: str, worker: int | None, exit_code: int | None = None) -> dict[str, Any]:
+    """Why a job ends badly: `failed`, `out-of-memory`, or one of EXIT_CODES."""
+    return {"cause": cause, "worker": worker, "exit_code": EXIT_CODES.get(cause, exit_code), "time": time.time()}
+
+
+def read(job: str) -> dict[str, Any] | None:
+    record = read_json(path(job, "job.json"))
+    if record is None:
+        return None
+    running = is_held(path(job, "ending"))
+    outcome = read_json(path(job, "outcome.json"))
+    if outcome is None:  # with nobody in charge, the worker was restarted
+        outcome = {"blame": None if running else blame("lost", record["worker"])}
+    return {"exit_code": None, "ended": None, **record, **outcome, "running": running}
+
+
+def await_end(job: str, stage: str) -> None:
+    if os.path.exists(path(job, stage)):
+        with open(path(job, stage)) as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH)
+
+
+def ask_to_end(job: str, why: dict[str, Any]) -> None:
+    with contextlib.suppress(OSError):  # nobody reads it once the job is over
+        control = os.open(path(job, "control"), os.O_WRONLY | os.O_NONBLOCK)
+        os.write(control, json.dumps(why).encode() + b"\n")
+        os.close(control)

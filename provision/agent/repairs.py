@@ -1,0 +1,55 @@
+"""What `doctor --fix` does on a worker. Each looks again first, since things may have changed."""
+
+from __future__ import annotations
+
+import shutil
+import subprocess
+import time
+
+from . import chips, probes
+from .files import exclusive, ours, read_json, system, write_json
+from .wire import Channel, Failure
+
+
+def _run(*command: str) -> None:
+    """As ourselves, and failing that with sudo."""
+    done = subprocess.run(command, capture_output=True, text=True)
+    if done.returncode and not (shutil.which("sudo") and _succeeds("sudo", "-n", *command)):
+        raise Failure(f"{done.stderr.strip()}, and sudo is not to be had")
+
+
+def _succeeds(*command: str) -> bool:
+    return subprocess.run(command, capture_output=True).returncode == 0
+
+
+def remove_lock_file(channel: Channel) -> None:
+    if probes.lock_file() == "held" or chips.holders():
+        raise Failure("a process holds the chips, so the lock file was left")
+    _run("rm", "-f", system("tmp/libtpu_lockfile"))
+
+
+def open_log_folder(channel: Channel) -> None:
+    folder = system("tmp/tpu_logs")
+    if not _succeeds("test", "-L", folder):  # anyone can plant a link in /tmp
+        _run("chmod", "1777", folder)
+
+
+def end_holder(channel: Channel, pid: int) -> None:
+    """Ask once, so that libtpu can let go of the chips, then insist."""
+    for name in ("TERM", "KILL"):
+        if _holds(pid):
+            _run("sh", "-c", f"kill -s {name} {int(pid)}")
+        deadline = time.monotonic() + 5
+        while _holds(pid) and time.monotonic() < deadline:
+            time.sleep(0.1)
+
+
+def _holds(pid: int) -> bool:
+    return any(holder["pid"] == pid for holder in chips.holders())
+
+
+def condemn_environment(channel: Channel) -> None:
+    """It stays in use, and the next `up` builds another in its place."""
+    with exclusive("environment"):
+        if record := read_json(ours("env", "tpuvm.json")):
+            write_json(ours("env", "tpuvm.json"), {**record, "identity": "condemned"})

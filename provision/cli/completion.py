@@ -1,0 +1,43 @@
+"""What the shell offers at Tab, from local files alone."""
+
+from collections.abc import Callable, Iterable
+
+import click
+
+Completer = Callable[[click.Context, click.Parameter, str], list[str]]
+
+
+def _from(choices: Callable[[], Iterable[str]]) -> Completer:
+    return lambda context, parameter, start: [word for word in choices() if word.startswith(start.lower())]
+
+
+@_from
+def names() -> list[str]:
+    from provision.state import bindings
+
+    return bindings.all_names()
+
+
+@_from
+def types() -> list[str]:
+    from provision.catalog.accelerators import all_types
+
+    spellings = [(f"{one.chip.name}-{one.size}", one.name) for one in all_types().values() if one.size.bit_count() == 1]
+    return list(dict.fromkeys(name for both in spellings for name in both))
+
+
+@_from
+def environments() -> list[str]:
+    from provision.catalog.environments import all_environments
+
+    return ["jax", "pt-2.x", "tf-2.x", *all_environments()]
+
+
+@_from
+def zones() -> list[str]:
+    from provision.catalog.accelerators import chips
+
+    return sorted({zone for chip in chips().values() for zone in (*chip.zones, *chip.pod_zones)})
+
+
+SETTINGS = {"type": types, "env": environments, "zones": zones}

@@ -1,0 +1,69 @@
+import shutil
+import sys
+import textwrap
+from typing import IO
+
+import click
+
+from provision.cli.options import json_option, name_argument, setting, shared_option, with_opener, yes_option
+from provision.cli.printing import labelled, show, show_json
+from provision.doctor.findings import Report
+from provision.errors import BadInput
+from provision.lifecycle.target import Opener
+
+_COLOURS = {"error": "red", "warning": "yellow", "info": "blue"}
+
+
+@click.command("doctor", epilog="Example: tpuvm doctor lab --fix; pbpaste | tpuvm doctor --log -")
+@name_argument
+@click.option(
+    "--log", type=click.File("rb"), metavar="FILE", help="Explain this output (- for stdin). It needs no cloud."
+)
+@click.option("--fix", is_flag=True, help="Repair what is safe to. It asks before ending a process.")
+@click.option("--python", metavar="PATH", help="The Python to look at on workers, if it is not the login's.")
+@setting("--type", "--accelerator-type", metavar="TYPE", help="The type that you mean to ask for.")
+@setting("--network", metavar="NAME", help="The network that you mean to use.")
+@setting("--internal-ips/--no-internal-ips", help="You mean to have no external addresses.")
+@shared_option
+@yes_option
+@json_option
+@with_opener
+def command(
+    opener: Opener, name: str | None, log: IO[bytes] | None, fix: bool, python: str | None, shared: bool, as_json: bool
+) -> int:
+    """Say what is wrong, and what mends it: in the project, on every worker of a slice, or in a log."""
+    mended: list[str] = []
+    if log and fix:
+        raise BadInput("--log only explains", hint="`tpuvm doctor NAME --fix` repairs a slice")
+    if log:
+        from provision.doctor.logs import CHUNK_BYTES, explain
+
+        report = explain(iter(lambda: log.read(CHUNK_BYTES), b""), name or "NAME")
+    else:
+        from provision.lifecycle.examining import Examination
+        from provision.lifecycle.mending import mend
+
+        examination = Examination(opener(name), python, shared)
+        report, mended = mend(examination) if fix else (examination.run(), [])
+    if as_json:
+        show_json({**report.as_data(), "mended": mended})
+    else:
+        _show(report, mended)
+    return 0 if report.ok else 1
+
+
+def _show(report: Report, mended: list[str]) -> None:
+    for words in mended:
+        click.echo(labelled(f"{words}.", "Mended:", "green"))
+    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else 10_000
+    for finding, text in report.merged():
+        label = f"{finding.severity} [{finding.id}]"
+        wrapped = textwrap.fill(f"{label} {text}", max(width - 2, 60), break_on_hyphens=False).removeprefix(label)
+        click.echo(
+            labelled(
+                wrapped.strip() + (f"\nFix: {finding.fix}" if finding.fix else ""), label, _COLOURS[finding.severity]
+            )
+        )
+    verdict = "Nothing is wrong" if not report.findings else "No errors" if report.ok else ""
+    if closing := ": ".join(filter(None, [verdict, report.summary])):
+        show(f"{closing[0].upper()}{closing[1:]}.")

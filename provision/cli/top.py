@@ -1,0 +1,52 @@
+import shutil
+import sys
+import time
+
+import click
+
+from provision.cli.options import json_option, name_argument, with_target
+from provision.cli.pod_table import table
+from provision.cli.printing import show, show_json
+from provision.jobs.readings import Monitor, as_data
+from provision.lifecycle.target import Target
+from provision.lifecycle.working import on_workers
+from provision.ssh.fleet import Fleet
+
+
+@click.command("top", epilog="Example: tpuvm top lab")
+@name_argument
+@click.option("--once", is_flag=True, help="Print every worker once. So it does with no terminal, too.")
+@click.option("--interval", type=click.FloatRange(0.5), default=2.0, metavar="SECONDS", help="Default: 2.")
+@json_option
+@with_target()
+def command(target: Target, once: bool, interval: float, as_json: bool) -> None:
+    """Show each worker's chips, host and process, live. Ctrl-C ends it."""
+
+    def sampled(fleet: Fleet) -> Monitor:
+        (monitor := Monitor(fleet, interval)).sample()
+        return monitor
+
+    monitor = on_workers(target, sampled)[1]
+    if as_json:
+        show_json(as_data(monitor.readings))
+    elif once or not sys.stdout.isatty():
+        show("\n".join(text for text, _ in table(target.title, monitor.readings)))
+    else:
+        _show_live(target, monitor)
+
+
+def _show_live(target: Target, monitor: Monitor) -> None:
+    from rich.live import Live
+    from rich.text import Text
+
+    def view() -> Text:
+        lines = table(target.title, monitor.readings, shutil.get_terminal_size().lines)
+        return Text("\n", no_wrap=True, overflow="ellipsis").join(Text(text, style) for text, style in lines)
+
+    monitor.start()
+    try:
+        with Live(get_renderable=view, screen=True, refresh_per_second=2):
+            while True:
+                time.sleep(3600)
+    except KeyboardInterrupt:
+        pass

@@ -1,0 +1,53 @@
+"""The kinds of failure and what they print, from the two data files beside this one."""
+
+import functools
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from provision.doctor.findings import Finding
+
+
+@dataclass(frozen=True)
+class Kind:
+    title: str
+    cause: str
+    tell: str
+    fix: str
+    severity: str = "error"
+    up: str = ""
+    repair: str = ""
+
+
+@dataclass(frozen=True)
+class Signature:
+    text: str
+    causes: list[str]
+    line: str = ""
+    under: str = ""
+    shown: str = ""
+
+
+def _data(name: str) -> dict[str, Any]:
+    return tomllib.loads(Path(__file__).with_name(name).read_text())
+
+
+@functools.cache
+def kinds() -> dict[str, Kind]:
+    return {name: Kind(**values) for name, values in _data("kinds.toml").items()}
+
+
+@functools.cache
+def signatures() -> list[Signature]:
+    return [Signature(**values) for values in _data("signatures.toml")["signatures"]]
+
+
+def finding(kind: str, name: str, worker: int | None, message: str, severity: str = "", fix: str = "") -> Finding:
+    """About the slice of that name, with the kind's own severity and fix unless others are given."""
+    known = kinds()[kind]
+    return Finding(kind, severity or known.severity, worker, message, fix or about(name, known.fix))
+
+
+def about(name: str, text: str) -> str:
+    return text.replace(" NAME", f" {name}").replace("=NAME", f"={name}")

@@ -1,0 +1,1 @@
+"""One Ray cluster over one or more slices."""

@@ -1,0 +1,170 @@
+"""Ray's own processes, one detached job on each slice. Ray does all of the scheduling."""
+
+import json
+import shlex
+from dataclasses import dataclass
+from typing import Any
+
+from provision.agent.files import read_json
+from provision.errors import BadInput, TpuvmError
+from provision.jobs import detached
+from provision.jobs.attached import Job, Launch
+from provision.jobs.capture import Capture
+from provision.jobs.detached import Aftercare, JobState
+from provision.jobs.following import LogReader
+from provision.lifecycle import detaching, groups, reaching
+from provision.lifecycle.groups import Group
+from provision.lifecycle.target import Target
+from provision.ray import linking
+from provision.resources import render
+from provision.ssh.fleet import Fleet
+from provision.state import home
+from provision.waiting import polls
+
+_SUFFIX = "-ray"
+_START_SECONDS = 600
+_COUNT_NODES = """\
+import ray, sys
+print(sum(node["Alive"] for node in (ray.init(sys.argv[1], log_to_driver=False), ray.nodes())[1]))
+"""
+
+
+@dataclass(frozen=True)
+class Member:
+    target: Target
+    group: Group
+    fleet: Fleet
+    facts: dict[str, Any]  # its first worker's Ray and Python, and the ports that it would use
+
+
+@dataclass(frozen=True)
+class Cluster:
+    names: list[str]  # the first has the head
+    address: str
+    dashboard_port: int | None
+    nodes: int
+
+
+def last() -> Cluster | None:
+    stored = read_json(str(home.path("ray.json")))
+    return stored and Cluster(**stored)
+
+
+def _join(target: Target, shared: bool) -> Member:
+    group = reaching.require_ready(target, groups.require(target))
+    groups.claim(target, group, "ray up", shared)
+    fleet = detaching.connected(target)
+    facts = fleet.call(0, "ray.describe")
+    if not facts["ray"]:
+        raise BadInput(
+            f"the environment of {target.title} has no Ray",
+            hint=f"add ray[default] to `requirements`, and run `tpuvm up {target.name}`",
+        )
+    return Member(target, group, fleet, facts)
+
+
+def _require_alike(members: list[Member]) -> None:
+    for what, of in {
+        "Ray and Python": [f"Ray {member.facts['ray']} on Python {member.facts['python']}" for member in members],
+        "network": [member.group.first.network for member in members],
+    }.items():
+        if len(set(of)) > 1:
+            listed = "; ".join(f"{member.target.name} has {its}" for member, its in zip(members, of, strict=True))
+            raise BadInput(f"one cluster needs one {what}: {listed}", hint="bring the slices up from the same config")
+
+
+def _command(member: Member, head: Member) -> list[str]:
+    group, accelerator = member.group, member.group.accelerator
+    if accelerator is None:
+        raise BadInput(f"the catalog does not know the type {group.first.type}", hint="upgrade tpuvm")
+    script = render(
+        "ray_node.sh.j2",
+        has_head=member is head,
+        head=head.group.workers[0].internal_ip,
+        slices=shlex.join(one.name for one in group.slices),
+        workers=accelerator.workers,
+        chips=accelerator.chips // accelerator.workers,
+        type=accelerator.name,
+        generation=accelerator.chip.family.upper(),
+        topology=group.first.topology or accelerator.topologies()[0],
+        **{key: head.facts[key] for key in ("port", "dashboard_port")},
+    )
+    return ["bash", "--norc", "-c", script, "ray"]
+
+
+def _ray_jobs(target: Target) -> tuple[Fleet, list[JobState]]:
+    fleet, jobs = detaching.listing(target)
+    return fleet, [job for job in jobs if job.id.endswith(_SUFFIX) and job.state == "running"]
+
+
+def _stop_on(target: Target) -> bool:
+    fleet, jobs = _ray_jobs(target)
+    for job in jobs:
+        detached.end(fleet, job, target.events)
+    fleet.attempt(lambda index: fleet.call(index, "ray.announce", address=None))
+    return bool(jobs)
+
+
+def up(targets: list[Target], shared: bool) -> Cluster:
+    members, events = [_join(target, shared) for target in targets], targets[0].events
+    _require_alike(members)
+    if running := [member.target.name for member in members if _ray_jobs(member.target)[1]]:
+        raise BadInput(f"Ray already runs on {', '.join(running)}", hint=f"tpuvm ray down {' '.join(running)}")
+    head, job_id = members[0], detached.new_id() + _SUFFIX
+    address = f"{head.group.workers[0].internal_ip}:{head.facts['port']}"
+    nodes = sum(len(member.fleet.indexes) for member in members)
+    cluster = Cluster([target.name for target in targets], address, head.facts["dashboard_port"], nodes)
+    home.write_atomically(home.folder() / "ray.json", json.dumps(vars(cluster)))
+    try:
+        with events.phase("Firewall"):
+            linking.link([(member.target, member.group) for member in members])
+        with events.phase("Ray"):
+            for member in members:
+                job = Job(_command(member, head), {"RAY_USAGE_STATS_ENABLED": "0"}, keep_going=True)
+                detached.start(member.fleet, member.fleet.indexes, job_id, job, Aftercare(), events)
+            _await_nodes(members, job_id, cluster)
+    except (TpuvmError, KeyboardInterrupt):
+        down(targets)
+        raise
+    for member in members:
+        member.fleet.ask("ray.announce", address=address)
+    return cluster
+
+
+def _await_nodes(members: list[Member], job_id: str, cluster: Cluster) -> None:
+    head, joined = members[0], 0
+    for _ in polls(_START_SECONDS, first=1):
+        for member in members:
+            _raise_if_ended(member, job_id)
+        if head.fleet.call(0, "ray.accepts", address=cluster.address):
+            capture = Capture()
+            Launch(head.fleet, [0], Job(["python", cluster.address], script=_COUNT_NODES, timeout=60)).follow(capture)
+            joined = next((int(word) for word in capture.text(0, "stdout").split()[-1:] if word.isdigit()), joined)
+        head.target.events.status("nodes", f"{joined} of {cluster.nodes}")
+        if joined >= cluster.nodes:
+            return
+    raise TpuvmError(f"only {joined} of {cluster.nodes} workers joined Ray", hint=f"tpuvm logs {cluster.names[-1]}")
+
+
+def _raise_if_ended(member: Member, job_id: str) -> None:
+    capture = Capture()
+    reader = LogReader(job_id, member.fleet.indexes, capture, member.target.events)
+    reader.read(member.fleet, follow=False)
+    for index, record in reader.records.items():
+        if not (record and record["running"]):
+            said = "\n".join(capture.text(index, "stdout").strip().splitlines()[-8:])
+            raise TpuvmError(f"Ray ended on worker {index} of {member.target.title}:\n{said}")
+
+
+def down(targets: list[Target]) -> list[str]:
+    """The names on which Ray was running. A slice that has gone meanwhile is no obstacle."""
+    stopped = []
+    for target in targets:
+        group = groups.find(target)
+        if group and group.state == "READY" and _stop_on(target):
+            stopped.append(target.name)
+        if group:
+            linking.unlink(target, group)
+    if (cluster := last()) and cluster.names[0] in [target.name for target in targets]:
+        home.path("ray.json").unlink()
+    return stopped

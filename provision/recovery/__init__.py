@@ -1,0 +1,1 @@
+"""Bring a job back after it has lost its slice."""

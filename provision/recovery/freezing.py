@@ -1,0 +1,63 @@
+"""Keep the code and the settings as they are at launch, whatever is edited afterwards."""
+
+import dataclasses
+import os
+import shutil
+from pathlib import Path
+
+from provision.errors import BadInput
+from provision.jobs.detached import new_id
+from provision.lifecycle import groups, intent, reaching, supplying
+from provision.lifecycle.deadlines import Deadlines
+from provision.lifecycle.target import Target
+from provision.lifecycle.working import observe, on_workers
+from provision.recovery import ledger
+from provision.recovery.ledger import Ledger, Request
+from provision.state import home
+from provision.sync.tree import Tree
+
+
+def _copy(tree: Tree, folder: Path) -> Tree:
+    root = folder / tree.folder
+    root.mkdir(parents=True)
+    for name in tree.files:
+        os.makedirs((root / name).parent, exist_ok=True)
+        shutil.copy(tree.root / name, root / name, follow_symlinks=False)
+    return dataclasses.replace(tree, root=root)
+
+
+def freeze(target: Target, request: Request) -> Ledger:
+    """Also syncs, so that the first attempt runs the same code as any later one."""
+    options = intent.Options(shared=request.shared)
+    spec = intent.load_spec(target, options)
+    group = reaching.require_ready(target, groups.require(target))
+    groups.claim(target, group, "run", request.shared)
+    spec = intent.inherit(spec, group)
+    if spec.disks:  # a disk of the same name elsewhere holds other data
+        spec = spec.replace(zones=[group.zone])
+    settled = intent.settle(target, spec, options)
+    if (on_workers(target, observe)[1][0]["environment"] or {}).get("identity") != settled.blueprint.identity:
+        raise BadInput(
+            f"{target.title} does not have the environment that the config asks for, so a new slice would differ",
+            hint=f"tpuvm up {target.name}",
+        )
+    if not spec.outputs:
+        target.events.warning(
+            "There is no `outputs`, so checkpoints are lost with the slice and each attempt starts over."
+        )
+    ledger.discard(target.name)
+    tree = settled.tree and _copy(settled.tree, home.folder("slices", target.name, "recovery") / "code")
+    supplying.send(target, tree, settled.belongings)
+    if tree and settled.tree:
+        old, paths = settled.tree.root, [path.resolve() for path in spec.playbooks]
+        inside = {p: tree.root / p.relative_to(old) for p in paths if p.is_relative_to(old)}
+        spec = spec.replace(playbooks=[inside[p] if p in inside and inside[p].exists() else p for p in paths])
+    frozen = {
+        "spec": spec.model_dump(mode="json", exclude_defaults=True),
+        "lock": None if spec.image else settled.blueprint.lock.as_data(),
+        "tree": tree and {**dataclasses.asdict(tree), "root": str(tree.root)},
+        "repos": settled.blueprint.repos,
+    }
+    home.folder("slices", target.name, "recovery")
+    deadlines = dataclasses.asdict(Deadlines.of(group.first).anchored(group.first))
+    return Ledger(target.name, new_id(), request, frozen, deadlines)

@@ -1,0 +1,107 @@
+"""The bill stops with no tpuvm process left on the laptop."""
+
+import json
+import signal
+import subprocess
+import time
+
+from tests.support.buckets import gcs_bucket
+from tests.support.lab import ZONE, wait_until
+
+
+def by_workers(lab):
+    return [(call["method"], call["path"].split("/")[-2]) for call in lab.mutations() if call["by_worker"]]
+
+
+def test_a_busy_slice_is_left_alone_and_an_idle_one_deletes_itself(lab):
+    script = "#!/usr/bin/env python3\nopen('theirs-ran', 'a').write('x')\n"
+    lab.configure(type="v4-16", idle_timeout="6s", metadata={"startup-script": script})
+    assert "after 6 s idle" in lab.up().out
+    lab("run", "--detach", "--worker", "1", "--", "until [ -e ~/go ]; do sleep 0.1; done")
+    assert by_workers(lab) == [("PATCH", "nodes")] and (lab.root(1) / "theirs-ran").read_text() == "x"
+    assert lab("up", "--json").json["changes"] == [] and len(by_workers(lab)) == 1
+
+    def outlasts_the_timeout():
+        time.sleep(9)
+        return len(by_workers(lab)) == 1
+
+    assert outlasts_the_timeout(), "a job on another worker"
+    shell = lab.start("ssh", "--worker", "1", "--", "echo in; cat", stdin=subprocess.PIPE)
+    shell.stdout.readline()
+    (lab.worker_home(1) / "go").touch()
+    assert outlasts_the_timeout(), "a shell"
+    with open(lab.root(1) / "dev/accel0"):
+        shell.communicate()
+        assert outlasts_the_timeout(), "a held chip"
+        warden = next(pid for pid in lab.lockers(lab.root(1) / "var/lib/tpuvm/warden.lock"))
+        subprocess.run(["kill", f"-{signal.SIGKILL}", str(warden)], check=True)
+    assert outlasts_the_timeout(), "a worker that does not answer"
+
+    lab.cloud.steer("reboot", name="lab", worker=1)
+    wait_until(lambda: lab.nodes() == [])
+    assert by_workers(lab)[1:] == [("DELETE", "nodes")]
+
+
+def test_a_deadline_holds_for_a_queued_slice_that_comes_after_the_laptop_closed(lab):
+    lab.cloud.steer("capacity", zone=ZONE, condition="none")
+    lab.configure(queued=True, zone=ZONE, max_lifetime="2s")
+    process = lab.start("up", "--local")
+    wait_until(lambda: lab.inspect()["requests"])
+    process.kill()
+    lab.cloud.steer("capacity", zone=ZONE, condition="normal")
+    wait_until(lambda: lab.leftovers() == [])
+    assert by_workers(lab) == [("DELETE", "queuedResources")]
+
+
+def test_deadlines_change_on_a_running_slice(bare):
+    lab = bare
+    lab.conditions(powerless_workers=True, clock_offset=-7200)
+    lab.configure()
+    lab.up()
+    changed = lab("up", "--max-lifetime", "1h", "--json")
+    assert "have lab delete itself in 60 min" in changed.json["changes"] and "roles/tpu.admin" in changed.err
+    assert changed.json["deleted_at"] > time.time() + 3000, "it counts from now, not from the slice's making"
+    lab.conditions(powerless_workers=False)
+    assert lab.colleague("bo")("up", "lab", "--shared", "--json").json["deleted_at"] == changed.json["deleted_at"]
+    lab("stop")
+    lab("start")
+    assert lab("status", "--json").json["deleted_at"] > changed.json["deleted_at"]
+    assert lab("up", "--max-lifetime", "off", "--json").json["deleted_at"] is None
+    assert "startup-script" not in lab.nodes()[0]["metadata"]
+    wait_until(lambda: not lab.lockers(lab.root() / "var/lib/tpuvm/warden.lock"))
+    lab("up", "--max-lifetime", "3s", code=None)
+    wait_until(lambda: lab.nodes() == [])
+
+
+def test_then_down_saves_the_logs_first(lab):
+    tokens = {"nobody"}
+    with gcs_bucket(tokens, []) as variables:
+        lab.variables.update(variables)
+        lab.configure(type="v4-16", queued=True, outputs="gs://bucket/runs")
+        assert "roles/storage.objectUser" in lab.up(code=1).err
+        tokens.add("")
+        assert "is in US and the slice in us-central2" in lab.up().err
+        assert "use --then down" in lab("run", "--then", "stop", "--", "true", code=2).err
+
+        lab("run", "--detach", "--then", "down", "--", "sleep 600")
+        lab("cancel")
+        job = lab("run", "--detach", "--then", "down", "--", "echo to $TPUVM_OUTPUTS; exit $TPUVM_WORKER").out.strip()
+        wait_until(lambda: lab.leftovers() == [])
+        saved = f"runs/tpuvm-logs/lab/{job}/worker-1"
+        assert lab.read_bucket(f"{saved}.log") == b"to gs://bucket/runs\n"
+        assert json.loads(lab.read_bucket(f"{saved}.json"))["exit_code"] == 1
+    assert by_workers(lab).count(("DELETE", "queuedResources")) == 1
+
+
+def test_then_stop_and_what_is_said_at_launch(lab):
+    lab.configure()
+    lab.up()
+    lab.conditions(powerless_workers=True)
+    assert (
+        "roles/tpu.admin" in lab("run", "--then", "down", "--", "true", code=1).err and lab("jobs", "--json").json == []
+    )
+    lab.conditions(powerless_workers=False)
+    assert "no `outputs`" in lab("run", "--detach", "--then", "down", "--", "sleep 600").err
+    lab("cancel")
+    assert lab("run", "--then", "stop", "--", "echo done").out == "[0] done\n"
+    wait_until(lambda: lab.nodes()[0]["state"] == "STOPPED")

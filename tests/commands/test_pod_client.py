@@ -1,0 +1,11 @@
+"""A pod that one client drives, as with TensorFlow."""
+
+
+def test_only_a_pods_client_gets_its_variables(lab):
+    lab.write("pod.yml", "python: 3.11\nhosts: pod\nclient_variables: {TPU_NAME: '${NODE_ID}', TPU_LOAD_LIBRARY: 0}\n")
+    lab.configure(type="v4-16", env="pod.yml")
+    lab.up()
+    line = "echo $TPUVM_WORKER ${TPU_NAME-} ${TPU_LOAD_LIBRARY-}"
+    assert lab.sh(line) == ["0 lab 0"] and lab("run", "--", "true").err == ""
+    assert lab.sh(line, "--worker", "all") == ["0", "1"]
+    assert lab("ssh", "--", line).out == "0\n"

@@ -1,0 +1,106 @@
+"""`run --recover`."""
+
+import re
+import shutil
+import time
+
+import pytest
+
+from tests.support.buckets import gcs_bucket
+from tests.support.lab import REPOSITORY, wait_until
+
+ZONES = ["us-central2-b", "europe-west4-a"]
+
+
+def read_until(process, pattern):
+    for line in process.stdout:
+        if match := re.search(pattern, line):
+            return match
+    raise AssertionError(process.stderr.read())
+
+
+@pytest.mark.timeout(1200)
+def test_training_preempted_twice_ends_with_the_same_weights(lab):
+    shutil.copytree(REPOSITORY / "examples/jax_resuming", lab.project, dirs_exist_ok=True)
+    train = ["--show", "0", "--", "python", "train.py", "--steps", "1200", "--every", "100"]
+    with gcs_bucket({""}, []) as variables:
+        emulator = variables["CLOUDSDK_API_ENDPOINT_OVERRIDES_STORAGE"].removesuffix("/storage/v1/")
+        lab.variables.update(variables)
+        lab.up("--zone", ",".join(ZONES), "--outputs", "gs://bucket/run", "--var", f"STORAGE_EMULATOR_HOST={emulator}")
+        calm = lab("run", "--var", "TPUVM_OUTPUTS=gs://bucket/calm", *train).out
+
+        lab("run", "--detach", "--var", "TPUVM_OUTPUTS=gs://bucket/traced", *train, "--steps", "9999999", "--profile")
+        wait_until(lambda: "saved step" in lab("logs").out)
+        traced = lab("profile", "--duration", "1s", "-o", "../traces")
+        (trace,) = lab.folder.glob("traces/plugins/profile/*/worker-0.xplane.pb")
+        assert b"/host:CPU" in trace.read_bytes() and b"jit_step" in trace.read_bytes() and "xprof" in traced.out
+        lab("cancel")
+        assert "jax.profiler.start_server(9012)" in lab("profile", code=1).err
+
+        watcher = lab.start("run", "--recover", *train)
+        read_until(watcher, "saved step")
+        lab.write("train.py", "raise SystemExit('a later edit')")
+        lab("local", "preempt", "resuming")
+        first = read_until(watcher, r"attempt 1 starts after step (\d+)")
+        read_until(watcher, "saved step")
+        lab("local", "capacity", ZONES[0], "none")
+        lab("local", "preempt", "resuming")
+        second = read_until(watcher, r"attempt 2 starts after step (\d+)")
+        weights = read_until(watcher, r"weights \w+")
+        assert watcher.wait(timeout=60) == 0
+    assert 0 < int(first[1]) < int(second[1]) < 1200 and weights[0] in calm
+    assert lab.creates() == [ZONES[0]] * 3 + [ZONES[1]] and len(lab.nodes()) == 1
+
+
+def test_budgets_and_a_watcher_that_is_killed(lab):
+    lab.configure(spot=True, secrets=["TOKEN"], max_lifetime="1h")
+    lab.variables["TOKEN"] = "kept"
+    deadline = lab.up("--yes", "--json").json["deleted_at"]
+    runs = lab.folder / "runs"
+    failed = lab("run", "--recover", "--", f"echo $TPUVM_ATTEMPT >> {runs}; exit 3", code=3)
+    assert runs.read_text() == "0\n" and "no `outputs`" in failed.err
+    lab("run", "--recover", "--max-crashes", "1", "--", f"echo $TPUVM_ATTEMPT >> {runs}; exit 3", code=3)
+    assert runs.read_text() == "0\n0\n1\n"
+
+    runs.unlink()
+    command = [
+        "run",
+        "--recover",
+        "--max-preemptions",
+        "1",
+        "--",
+        f"echo $TPUVM_ATTEMPT $TOKEN | tee -a {runs}; sleep 600",
+    ]
+    watcher = lab.start(*command)
+    read_until(watcher, "0 kept")
+    assert "another `run --recover` is watching" in lab(*command, code=2).err
+    watcher.kill()
+    assert "whose recovery is not over" in lab("run", "--recover", "--", "other", code=2).err
+    read_until(watcher := lab.start(*command), "0 kept")
+    lab("local", "preempt", "lab")
+    wait_until(lambda: len(lab.creates()) == 2)
+    watcher.kill()
+    read_until(watcher := lab.start("run", "--recover"), "1 kept")
+    assert lab("status", "--json").json["deleted_at"] == pytest.approx(deadline, abs=1)
+    lab.cloud.steer("wipe", name="lab", worker=0)
+    assert watcher.wait(timeout=120) == 1 and "--max-preemptions" in watcher.stderr.read()
+    assert runs.read_text() == "0 kept\n1 kept\n" and len(lab.creates()) == 2
+
+
+def test_it_undoes_no_down(lab):
+    lab.configure(spot=True, queued=True, zone=ZONES[1])
+    lab.up()
+    read_until(watcher := lab.start("run", "--recover", "--", "echo running; sleep 600"), "running")
+    lab.cloud.call("DELETE", f"/v2/{lab.nodes()[0]['name']}")  # from another machine
+    assert watcher.wait(timeout=120) == 1 and "was deleted" in watcher.stderr.read() and len(lab.creates()) == 1
+
+    lab.up()
+    assert "watches it from this machine" in lab("run", "--recover", "--detach", "--", "sleep 600").err
+    lab("local", "capacity", ZONES[1], "none")
+    lab("local", "preempt", "lab")
+    wait_until(lambda: len(lab.creates()) == 3)
+    lab("down", "--yes")
+    wait_until(lambda: "called off" in (lab.home / "slices/lab/watcher.log").read_text())
+    lab("local", "capacity", ZONES[1], "normal")
+    time.sleep(1)
+    assert lab.leftovers() == []

@@ -1,0 +1,53 @@
+"""Run by test_ray.py where only loopback exists, since Ray has addresses of its own built in."""
+
+import os
+import re
+import shutil
+import socket
+import subprocess
+import urllib.request
+from pathlib import Path
+
+from tests.support.lab import Lab, wait_until
+
+STAGE = Path(os.environ["STAGE"])
+
+
+def fetched(url):
+    try:
+        return urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, timeout=10).read().decode()
+    except OSError:
+        return ""
+
+
+def test_a_sweep_runs_on_every_worker_of_two_slices():
+    assert [name for _, name in socket.if_nameindex() if name.startswith(("e", "w"))] == [], "not in a namespace"
+    subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
+    lab = Lab(STAGE / "inner", os.environ["WARM_CACHE"])
+    lab.workers_get(UV_OFFLINE="1")
+    lab.network()
+    shutil.copytree(STAGE / "project", lab.project, dirs_exist_ok=True)
+    for name in ("east", "west"):
+        lab.up(name, "--network", "closed")
+    workers = {worker["internal_ip"] for slice_workers in lab.inspect()["workers"].values() for worker in slice_workers}
+
+    assert lab("ray", "up", "east", "west", "--json").json["nodes"] == 4
+    tags = {node["tags"][0] for node in lab.nodes()}
+    links = [rule for rule in lab.our_rules() if rule["name"].endswith("-ray")]
+    assert [({*rule["sourceTags"], *rule["targetTags"]}, rule.get("sourceRanges")) for rule in links] == [
+        (tags, None)
+    ] * 2
+    assert "already runs" in lab("ray", "up", "east", code=2).err
+
+    swept = lab("run", "east", "--worker", "0", "--", "python", "sweep.py").out
+    assert set(re.findall(r"127[\d.]+", swept)) == workers and len(set(re.findall(r"loss \S+", swept))) == 4
+    tunnel = lab.start("ray", "dashboard", "--port", "18265")
+    status = wait_until(lambda: fetched("http://127.0.0.1:18265/api/v0/nodes"))
+    assert all(f'"{name}"' in status for name in ("TPU", "TPU-v4-16-head", "accelerator_type:TPU-V4", "east", "west"))
+    assert '"usageStatsEnabled": false' in fetched("http://127.0.0.1:18265/usage_stats_enabled")
+    tunnel.terminate()
+
+    assert lab("ray", "down", "--json").json == {"stopped": ["east", "west"]}
+    assert not [rule for rule in lab.our_rules() if rule["name"].endswith("-ray")]
+    assert subprocess.run(["pgrep", "raylet|gcs_server"]).returncode == 1
+    assert lab.sh("echo ${RAY_ADDRESS-none}", "west") == ["none"] * 2

@@ -1,0 +1,18 @@
+"""Ray over two slices, in namespaces of their own."""
+
+import os
+import shutil
+
+import pytest
+
+from tests.support.isolation import run_isolated
+from tests.support.lab import REPOSITORY
+
+
+@pytest.mark.skipif(os.geteuid() != 0 or not shutil.which("ip"), reason="needs root and ip")
+@pytest.mark.timeout(1200)
+def test_the_sweep_example(lab, scratch, uv_cache):
+    """The namespace has no package index, so a first slice outside it warms the cache."""
+    shutil.copytree(REPOSITORY / "examples/ray_sweep", lab.project, dirs_exist_ok=True)
+    lab.up("warm", "--type", "v4-8")
+    run_isolated("inside_ray.py", STAGE=scratch, WARM_CACHE=uv_cache)
