@@ -4,7 +4,7 @@ BIN := $(CURDIR)/.venv/bin
 DEMO := cd examples/jax_training && TPUVM_HOME="$${TPUVM_HOME:-$(CURDIR)/.cache/demo}" "$(BIN)/tpuvm"
 INSTALL := UV_CACHE_DIR="$${UV_CACHE_DIR:-$(CURDIR)/.cache/uv}" "$(BIN)/uv" pip install --quiet --compile-bytecode --python .venv
 
-.PHONY: demo test test-frameworks lint bench docs
+.PHONY: demo test test-frameworks test-installs test-google lint bench bench-scale bench-install docs
 
 .venv/installed: pyproject.toml
 	test -x "$(BIN)/uv" || { $(PYTHON) -m venv .venv && "$(BIN)/python" -m pip install --quiet --no-cache-dir uv; }
@@ -29,6 +29,14 @@ test: .venv/installed-dev
 test-frameworks: .venv/installed-dev
 	"$(BIN)/pytest" -m frameworks -v $(if $(ENV),-k "$(ENV)") tests/frameworks
 
+test-installs: .venv/installed-dev
+	"$(BIN)/pytest" -m installs -v tests/package
+
+# This spends money in your own project, unless LOCAL=1. TYPE, ENV and ZONE change what it asks for.
+test-google: .venv/installed
+	"$(BIN)/python" scripts/test_google.py $(if $(LOCAL),--local) $(if $(YES),--yes) \
+		$(if $(TYPE),--type "$(TYPE)") $(if $(ENV),--env "$(ENV)") $(if $(ZONE),--zone "$(ZONE)")
+
 lint: .venv/installed-dev
 	"$(BIN)/ruff" check .
 	"$(BIN)/ruff" format --check .
@@ -41,7 +49,13 @@ lint: .venv/installed-dev
 		ANSIBLE_COLLECTIONS_PATH="$(CURDIR)/.cache/collections" ansible-lint --offline -c .ansible-lint
 
 bench: .venv/installed-dev
+	"$(BIN)/python" benchmarks/pod.py
+
+bench-scale: .venv/installed-dev
+	"$(BIN)/python" benchmarks/scale.py
+
+bench-install: .venv/installed-dev
 	"$(BIN)/python" benchmarks/environments.py $(if $(TORCH),--torch)
 
 docs: .venv/installed
-	"$(BIN)/python" scripts/config_reference.py
+	"$(BIN)/python" scripts/write_docs.py

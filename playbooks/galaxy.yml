@@ -7,3 +7,5 @@ authors:
   - The tpuvm maintainers
 description: Set up Cloud TPU workers with a locked Python environment, variables and repositories.
 tags: [cloud, linux, tools]
+license_file: LICENSE
+build_ignore: [.ansible-lint]

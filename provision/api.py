@@ -1,1 +1,180 @@
-"""x"""
+"""The Python API. It never prints, prompts or exits: it returns, reports to `events`, or raises a TpuvmError.
+
+A name, `config` and `local` mean what they do on the command line, and a name's binding is shared with it.
+"""
+
+import contextlib
+import dataclasses
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from provision.entry import open_target
+from provision.errors import BadInput, Interrupted, TpuvmError
+from provision.events import Events
+from provision.jobs.attached import Job, command_argv
+from provision.jobs.capture import Capture
+from provision.lifecycle import down as deleting
+from provision.lifecycle import groups, status, supplying, working
+from provision.lifecycle import up as converging
+from provision.lifecycle.intent import Options
+from provision.lifecycle.target import Target
+from provision.spec.names import check_variable_name
+
+ConfigPath = str | os.PathLike[str] | None
+
+
+@dataclass(frozen=True)
+class Worker:
+    index: int
+    slice: int
+    internal_ip: str
+    external_ip: str | None
+
+
+@dataclass(frozen=True)
+class Slice:
+    name: str
+    zone: str
+    type: str
+    state: str
+    managed: bool
+    local: bool
+    owner: str | None
+    hourly_price: float | None
+    workers: tuple[Worker, ...]
+    changes: tuple[str, ...] = ()  # what `up` did, in words
+
+
+@dataclass(frozen=True)
+class SyncResult:
+    changes: tuple[str, ...]
+    sent: int
+    deleted: int
+
+
+@dataclass(frozen=True)
+class WorkerResult:
+    worker: int
+    exit_code: int
+    stdout: str  # the last megabyte of each
+    stderr: str
+    truncated: bool
+
+
+@dataclass(frozen=True)
+class RunResult:
+    exit_code: int  # of the first worker to fail
+    workers: tuple[WorkerResult, ...]
+
+
+def _target(
+    name: str | None, config: ConfigPath, local: bool, yes: bool, events: Events | None,
+    settings: Mapping[str, Any] | None = None, despite_config: bool = False,
+) -> Target:  # fmt: skip
+    spelled = {"zone": "zones"}
+    flags = {spelled.get(key, key): value for key, value in (settings or {}).items() if value is not None}
+    flags = {key: os.fspath(value) if isinstance(value, os.PathLike) else value for key, value in flags.items()}
+    path = None if config is None else Path(config)
+    return open_target(name, path, flags, local, yes, events or Events(), despite_config=despite_config)
+
+
+def _slice(group: groups.Group, local: bool, changes: Sequence[str] = ()) -> Slice:
+    data = status.detail(group, local, None)
+    data.update(workers=tuple(Worker(**worker) for worker in data["workers"]), changes=tuple(changes))
+    return Slice(**{field.name: data[field.name] for field in dataclasses.fields(Slice)})
+
+
+@contextlib.contextmanager
+def _interruptible() -> Iterator[None]:
+    """Ctrl-C stays a KeyboardInterrupt, so that `except TpuvmError` does not swallow it."""
+    try:
+        yield
+    except Interrupted as error:
+        raise KeyboardInterrupt(error.left) from None
+
+
+def up(
+    name: str | None = None, *, config: ConfigPath = None, local: bool = False, yes: bool = False, adopt: bool = False,
+    shared: bool = False, events: Events | None = None, **settings: Any,
+) -> Slice:  # fmt: skip
+    """Create the slice, or bring it in line. `settings` are keys of tpuvm.yaml, and beat the file's."""
+    target = _target(name, config, local, yes, events, settings)
+    with _interruptible():
+        outcome = converging.up(target, Options(adopt=adopt, shared=shared))
+    assert outcome.group
+    return _slice(outcome.group, target.local, outcome.changes)
+
+
+def sync(
+    name: str | None = None, *, config: ConfigPath = None, local: bool = False, yes: bool = False,
+    events: Events | None = None,
+) -> SyncResult:  # fmt: skip
+    """Send code, secrets, credentials and files to every worker."""
+    synced = supplying.sync(_target(name, config, local, yes, events))
+    return SyncResult(tuple(synced.changes()), synced.sent, synced.deleted)
+
+
+def run(
+    name: str | None, command: str | Sequence[str], *, workers: str | None = None,
+    variables: Mapping[str, str] | None = None, keep_going: bool = False,
+    on_output: Callable[[int, str, bytes], None] | None = None, config: ConfigPath = None, local: bool = False,
+    events: Events | None = None,
+) -> RunResult:  # fmt: skip
+    """Run a shell line, or a list of arguments, on the workers. A command that fails raises nothing.
+
+    `on_output` gets the worker, "stdout" or "stderr", and what was written, on one thread for each worker.
+    """
+    if not command:
+        raise BadInput("there is no command to run")
+    argv = command_argv([command]) if isinstance(command, str) else [*command]
+    named = {check_variable_name(key): str(value) for key, value in (variables or {}).items()}
+    capture = Capture()
+
+    def output(worker: int, stream: str, chunk: bytes) -> None:
+        capture(worker, stream, chunk)
+        if on_output and chunk:
+            on_output(worker, stream, chunk)
+
+    target = _target(name, config, local, False, events)
+    outcome = working.launch(target, Job(argv, named, keep_going=keep_going), workers)[1].follow(output)
+    return RunResult(outcome.exit_code, tuple(WorkerResult(**one) for one in capture.as_data(outcome.exit_codes)))
+
+
+def down(
+    name: str | None = None, *, config: ConfigPath = None, local: bool = False, project: str | None = None,
+    shared: bool = False, events: Events | None = None,
+) -> bool:  # fmt: skip
+    """Delete the slice and all that came with it, without asking. False if there was nothing."""
+    target = _target(name, config, local, True, events, {"project": project}, despite_config=True)
+    with _interruptible():
+        return bool(deleting.down(target, shared, lambda doomed: None).words())
+
+
+def list_slices(
+    *, project: str | None = None, config: ConfigPath = None, local: bool = False, events: Events | None = None
+) -> list[Slice]:
+    """Every slice in the project, ours or not."""
+    target = _target(None, config, local, False, events, {"project": project})
+    return [_slice(group, target.local) for group in status.all_groups(target)]
+
+
+@contextlib.contextmanager
+def temporary(
+    name: str | None = None, *, config: ConfigPath = None, local: bool = False, yes: bool = False,
+    events: Events | None = None, **settings: Any,
+) -> Iterator[Slice]:  # fmt: skip
+    """A new slice that is deleted on leaving, whatever failed. A name that is in use is refused."""
+    target = _target(name, config, local, yes, events, settings)
+    if groups.find(target):
+        raise BadInput(f"{target.title} exists, and would be deleted afterwards", hint="use another name, or `up`")
+    try:
+        yield up(target.name, config=config, local=local, yes=yes, events=events, **settings)
+    finally:
+        try:
+            down(target.name, config=config, local=target.local, project=target.cloud.project, events=events)
+        except TpuvmError as error:
+            error.left = error.left or f"{target.title} may still exist and be billed"
+            raise

@@ -74,6 +74,13 @@ def bare(lab):
     return lab
 
 
+@pytest.fixture
+def quick(lab):
+    """A lab whose `up` needs no Ansible, for tests of what comes after it."""
+    lab.command = forked.QUICK
+    return lab
+
+
 @pytest.fixture(scope="module")
 def shared_lab():
     """For the tests of one module that make no slice."""
@@ -88,6 +95,7 @@ def pod(uv_cache):
     """A v3-32 that is up, for the tests of one module to share. They carry its xdist group."""
     with tempfile.TemporaryDirectory(prefix="tpuvm-test-") as folder:
         lab = Lab(folder, uv_cache)
+        lab.command = forked.QUICK
         try:
             lab.configure(type="v3-32")
             lab.write("train.py", "print('trained')\n")

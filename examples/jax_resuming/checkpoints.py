@@ -1,4 +1,4 @@
-"""The latest checkpoint in TPUVM_OUTPUTS, a bucket or a folder. Either is replaced in one step, so never half written."""
+"""The latest checkpoint in TPUVM_OUTPUTS, a bucket or a folder. It is replaced in one step, so never half written."""
 
 import io
 import os

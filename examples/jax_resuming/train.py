@@ -1,4 +1,4 @@
-"""Data-parallel training that goes on from its last checkpoint, and ends with the same weights however often it does."""
+"""Data-parallel training that goes on from its last checkpoint, and always ends with the same weights."""
 
 import argparse
 import hashlib

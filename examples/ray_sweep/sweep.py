@@ -1,4 +1,4 @@
-"""Try learning rates over a Ray cluster. Each trial takes one whole slice, so as many run at once as there are slices."""
+"""Try learning rates over a Ray cluster. Each trial takes one whole slice, so each slice runs one at a time."""
 
 import os
 

@@ -1,4 +1,4 @@
-"""Data-parallel training with TensorFlow, on one host or on a pod. For a pod, `tpuvm run` starts it on worker 0 alone."""
+"""Data-parallel training with TensorFlow, on one host or on a pod. On a pod `tpuvm run` starts it on worker 0."""
 
 import os
 

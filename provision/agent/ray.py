@@ -7,7 +7,7 @@ import os
 import socket
 from typing import Any
 
-from .files import ours, write_variables
+from .files import ours, write_private, write_variables
 from .wire import Channel
 
 
@@ -30,6 +30,8 @@ def accepts(channel: Channel, address: str) -> bool:
         return probe.connect_ex((host, int(port))) == 0
 
 
-def announce(channel: Channel, address: str | None) -> None:
-    """So that a plain `ray.init()` in a job or a shell joins the cluster."""
-    write_variables("ray", {"RAY_ADDRESS": address, "RAY_USAGE_STATS_ENABLED": "0"} if address else {})
+def announce(channel: Channel, address: str | None, token: str = "") -> None:
+    """For Ray's own processes, and so that a plain `ray.init()` in a job or a shell joins the cluster."""
+    write_private(ours("ray-token"), token)
+    variables = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN_PATH": ours("ray-token"), "RAY_USAGE_STATS_ENABLED": "0"}
+    write_variables("ray", {**variables, "RAY_ADDRESS": address} if address else {})

@@ -4,13 +4,17 @@ import importlib
 import os
 import signal
 import sys
+from typing import TYPE_CHECKING
 
 import click
+
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
 
 VERBS = {
     "init": "Write a commented tpuvm.yaml",
     "up": "Create a slice, or bring it in line with the config",
-    "sync": "Send code and secrets to every worker",
+    "sync": "Send code, secrets and files to every worker",
     "pull": "Copy results back from the workers",
     "run": "Run a command on all workers",
     "jobs": "List detached jobs",
@@ -19,6 +23,8 @@ VERBS = {
     "top": "Watch the chips and hosts of every worker",
     "profile": "Capture a trace from a running job",
     "ssh": "Open a shell or a tunnel on one worker",
+    "ssh-config": "Give ssh, rsync and editors an alias for each worker",
+    "inventory": "Print an Ansible inventory",
     "check": "Prove that the framework drives the chips",
     "doctor": "Explain, and mend, what is wrong with a project, a slice or a log",
     "ls": "List the slices in every zone",
@@ -33,6 +39,8 @@ VERBS = {
     "image": "Save, list and remove images",
     "ray": "Run one Ray cluster over one or more slices",
     "local": "Start, stop and steer the local cloud",
+    "schema": "Print the JSON Schema of tpuvm.yaml",
+    "completion": "Print a script for Tab completion",
 }
 
 
@@ -46,8 +54,14 @@ class _Verbs(click.Group):
 
             guess = {"create": "up", "delete": "down", "list": "ls"}.get(cmd_name) or nearest(cmd_name, VERBS)
             ctx.fail(f"No such command {cmd_name!r}." + (f" Did you mean {guess!r}?" if guess else ""))
-        command: click.Command = importlib.import_module(f"{__name__}.{cmd_name}").command
+        command: click.Command = importlib.import_module(f"{__name__}.{cmd_name.replace('-', '_')}").command
         return command
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> "list[CompletionItem]":
+        from click.shell_completion import CompletionItem
+
+        verbs = [CompletionItem(verb, help=words) for verb, words in VERBS.items() if verb.startswith(incomplete)]
+        return [*verbs, *click.Command.shell_complete(self, ctx, incomplete)]
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):

@@ -41,3 +41,13 @@ def zones() -> list[str]:
 
 
 SETTINGS = {"type": types, "env": environments, "zones": zones}
+
+
+@click.command("completion", epilog='Example: eval "$(tpuvm completion bash)"')
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+@click.pass_context
+def command(context: click.Context, shell: str) -> None:
+    """Print a script that completes commands, flags, types, environments, zones and slice names."""
+    from click.shell_completion import shell_complete
+
+    shell_complete(context.find_root().command, {}, "tpuvm", "_TPUVM_COMPLETE", f"{shell}_source")

@@ -8,9 +8,10 @@ from provision.errors import BadInput, TpuvmError
 from provision.images.library import Image
 from provision.lifecycle import imaging
 from provision.lifecycle.target import Target
+from provision.spec.names import check_image_name
 
 _store_option = setting("--store", key="image_store", metavar="PLACE", help="gs://..., s3://... or a folder.")
-_image_argument = click.argument("setting_image", metavar="IMAGE")
+_image_argument = click.argument("image", callback=lambda context, argument, text: check_image_name(text))
 
 
 @click.group("image", epilog="Example: tpuvm image save ready --from lab; tpuvm up lab2 --type v4-8 --image ready")
@@ -30,7 +31,7 @@ def _as_data(image: Image) -> dict[str, Any]:
     }
 
 
-@command.command("save")
+@command.command("save", epilog="Example: tpuvm image save ready --from lab")
 @_image_argument
 @click.option("--from", "name", metavar="NAME", help="The slice to take it from.")
 @click.option("--worker", default="0", metavar="W", help="The worker to take it from. Default: 0.")
@@ -39,16 +40,16 @@ def _as_data(image: Image) -> dict[str, Any]:
 @yes_option
 @json_option
 @with_target()
-def save(target: Target, worker: str, force: bool, as_json: bool) -> None:
+def save(target: Target, image: str, worker: str, force: bool, as_json: bool) -> None:
     """Pack a worker's environment as it stands."""
-    data = _as_data(imaging.save(target, str(target.spec.image), worker, force))
+    data = _as_data(imaging.save(target, image, worker, force))
     if as_json:
         return show_json(data)
     show(f"Saved {data['name']}: {data['env']}, {data['bytes'] / 1e6:,.0f} MB.")
     show(f"Restore it with: tpuvm up NAME --type TYPE --image {data['name']}")
 
 
-@command.command("ls")
+@command.command("ls", epilog="Example: tpuvm image ls --store gs://my-bucket/tpuvm")
 @_store_option
 @json_option
 @with_target()
@@ -68,18 +69,20 @@ def list_images(target: Target, as_json: bool) -> None:
     show_table([("IMAGE", "ENV", "SIZE", "SAVED (UTC)"), *rows])
 
 
-@command.command("rm")
+@command.command("rm", epilog="Example: tpuvm image rm ready --yes")
 @_image_argument
 @_store_option
 @yes_option
 @json_option
 @with_target()
-def remove(target: Target, as_json: bool) -> None:
+def remove(target: Target, image: str, as_json: bool) -> None:
     """Remove an image, and its archive unless another name needs it."""
-    library, name = imaging.library_of(target), str(target.spec.image)
-    if library.has(name) and not (target.yes or target.events.confirm(f"Remove {name} from {library.store.location}?")):
-        raise BadInput(f"the image {name} was not removed", hint="add --yes")
-    library.remove(name)
+    library = imaging.library_of(target)
+    if library.has(image) and not (
+        target.yes or target.events.confirm(f"Remove {image} from {library.store.location}?")
+    ):
+        raise BadInput(f"the image {image} was not removed", hint="add --yes")
+    library.remove(image)
     if as_json:
-        return show_json({"name": name, "removed": True})
-    show(f"Removed {name}.")
+        return show_json({"name": image, "removed": True})
+    show(f"Removed {image}.")

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import click
 
+from provision.cli import completion
 from provision.cli.printing import say, show
 from provision.spec.from_gcloud import Conversion, convert
 from provision.spec.starter import write_starter
@@ -11,8 +12,8 @@ from provision.spec.starter import write_starter
 @click.command("init", epilog="Example: tpuvm init --from-gcloud - < create_tpu.sh")
 @click.argument("name", required=False)
 @click.option("--from-gcloud", "line", metavar="'LINE'", help="Start from a gcloud create line, or with - from stdin.")
-@click.option("--type", "--accelerator-type", metavar="TYPE", help="Accelerator type.")
-@click.option("--env", metavar="ENV", help="Environment.")
+@click.option("--type", "--accelerator-type", metavar="TYPE", shell_complete=completion.types, help="Accelerator type.")
+@click.option("--env", metavar="ENV", shell_complete=completion.environments, help="Environment.")
 @click.option("--project", metavar="ID", help="Google Cloud project.")
 @click.option("--zone", metavar="ZONES", help="Zones, between commas.")
 @click.option("-c", "--config", type=Path, default="tpuvm.yaml", help="The file to write.")

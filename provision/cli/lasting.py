@@ -14,6 +14,7 @@ from provision.jobs.attached import Job
 from provision.jobs.following import LogReader
 from provision.lifecycle import detaching
 from provision.lifecycle.target import Target
+from provision.lifecycle.working import connected
 from provision.spec.names import parse_workers
 from provision.state import bindings
 
@@ -42,7 +43,7 @@ class Lasting:
         if (self.max_preemptions, self.max_crashes) != (None, None):
             raise BadInput("--max-preemptions and --max-crashes are for --recover", hint="add it")
         target, job_id = self.target, detached.new_id()
-        fleet = detaching.connected(target)
+        fleet = connected(target)
         display = endings.Display(self.shown, len(fleet.indexes), self.as_json)
         care = detaching.arrange(target, fleet, self.then, self.hang_timeout, self.shared)
         indexes = detaching.start(target, fleet, job_id, self.job, self.workers, care)

@@ -4,6 +4,7 @@ import shlex
 import click
 
 from provision.catalog.zones import find_zone
+from provision.cli import completion
 from provision.cli.options import json_option, yes_option
 from provision.cli.printing import show, show_json
 from provision.entry import local_cloud
@@ -26,13 +27,13 @@ def _steer(action: str, **arguments: object) -> None:
         raise BadInput(str(error), hint="`tpuvm ls --local` shows what there is") from error
 
 
-@command.command()
+@command.command(epilog="Example: tpuvm local start")
 def start() -> None:
     """Start it, if it is not running."""
     show(f"The local cloud is running at {local_cloud().url}")
 
 
-@command.command()
+@command.command(epilog="Example: tpuvm local stop")
 @yes_option
 def stop(yes: bool) -> None:
     """Stop it. Its slices and their files go with it."""
@@ -48,10 +49,10 @@ def stop(yes: bool) -> None:
         raise TpuvmError(str(error)) from error
 
 
-@command.command()
+@command.command(epilog='Example: eval "$(tpuvm local env)"')
 @json_option
 def env(as_json: bool) -> None:
-    """Print `export` lines that point tpuvm and gcloud at it: eval "$(tpuvm local env)"."""
+    """Print `export` lines that point tpuvm and gcloud at it."""
     cloud = local_cloud()
     if as_json:
         return show_json(cloud.settings())
@@ -61,15 +62,15 @@ def env(as_json: bool) -> None:
     show("# Workers refuse root: as root, write tpuvm@NAME.")
 
 
-@command.command()
-@click.argument("name")
+@command.command(epilog="Example: tpuvm local preempt demo")
+@click.argument("name", shell_complete=completion.names)
 def preempt(name: str) -> None:
     """Preempt a slice."""
     _steer("preempt", name=name)
     show(f"Preempted {name}.")
 
 
-@command.command()
+@command.command(epilog="Example: tpuvm local capacity europe-west4-a none")
 @click.argument("zone")
 @click.argument("condition", type=click.Choice(CONDITIONS), metavar="CONDITION")
 def capacity(zone: str, condition: str) -> None:
@@ -81,7 +82,7 @@ def capacity(zone: str, condition: str) -> None:
     show(f"Capacity in {find_zone(zone)}: {condition}.")
 
 
-@command.command()
+@command.command(epilog="Example: tpuvm local network closed")
 @click.argument("name")
 @click.option("--project", metavar="ID", help="The project to make it in.")
 def network(name: str, project: str | None) -> None:

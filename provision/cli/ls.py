@@ -12,9 +12,9 @@ from provision.lifecycle.target import Target
 def command(target: Target, as_json: bool) -> None:
     """List every slice and queued request in the project, ours or not."""
     from provision.catalog.accelerators import hardware_data
-    from provision.lifecycle.status import list_slices
+    from provision.lifecycle.status import all_groups, summary
 
-    slices = list_slices(target)
+    slices = [summary(group, target.local) for group in all_groups(target)]
     where = "the local cloud" if target.local else target.cloud.project
     if as_json:
         return show_json(slices)

@@ -1,6 +1,7 @@
 """The flags that verbs share, and the target that they add up to."""
 
 import functools
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,6 +10,7 @@ import click
 
 from provision.cli import completion
 from provision.errors import BadInput
+from provision.spec import gcloud
 from provision.spec.names import parse_duration
 
 if TYPE_CHECKING:
@@ -18,6 +20,7 @@ Command = Callable[..., Any]
 Decorator = Callable[[Command], Command]
 
 name_argument = click.argument("name", required=False, shell_complete=completion.names)
+names_argument = click.argument("names", nargs=-1, metavar="[NAME]...", shell_complete=completion.names)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 yes_option = click.option("-y", "--yes", is_flag=True, help="Accept what would be asked.")
 shared_option = click.option("--shared", is_flag=True, help="Act on a colleague's slice. Needs its NAME.")
@@ -95,26 +98,27 @@ def with_target(start_local: bool = True, despite_config: bool = False) -> Decor
 
     def decorate(command: Command) -> Command:
         def use(opener: "Opener", name: str | None = None, **arguments: Any) -> Any:
-            return command(opener(name), **arguments)
+            target = opener(name)
+            os.environ.update(gcloud.overlay.get({}))  # for the programs that we start, such as gcloud
+            return command(target, **arguments)
 
         return _with_opener(use, command, start_local=start_local, despite_config=despite_config)
 
     return decorate
 
 
-def with_targets(otherwise: Callable[[], list[str]] = list, mixed: bool = False) -> Decorator:
+def with_targets(otherwise: Callable[[], list[str]] = list) -> Decorator:
     """The same for NAME..., which default to `otherwise`, and then to the config's."""
 
     def decorate(command: Command) -> Command:
         def use(opener: "Opener", names: tuple[str, ...], **arguments: Any) -> Any:
             chosen: list[str | None] = list(dict.fromkeys(names or otherwise()))
             targets = [opener(name) for name in chosen or [None]]
-            if not mixed and len({target.local for target in targets}) > 1:
+            if len({target.local for target in targets}) > 1:
                 raise BadInput("some of those slices are on the local cloud, and some on Google")
             return command(targets, **arguments)
 
-        names = click.argument("names", nargs=-1, metavar="[NAME]...", shell_complete=completion.names)
-        return names(_with_opener(use, command))
+        return names_argument(_with_opener(use, command))
 
     return decorate
 

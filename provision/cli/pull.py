@@ -9,7 +9,7 @@ from provision.events import count, name_workers
 from provision.lifecycle.target import Target
 from provision.lifecycle.working import on_workers
 from provision.spec.names import parse_workers
-from provision.sync.pulling import pull
+from provision.syncing.pulling import pull
 
 
 @click.command("pull", epilog="Example: tpuvm pull lab 'runs/*.json' results")

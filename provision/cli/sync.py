@@ -10,7 +10,7 @@ from provision.errors import BadInput
 from provision.events import count, name_workers
 from provision.lifecycle import supplying
 from provision.lifecycle.target import Target
-from provision.sync.transfer import Synced
+from provision.syncing.transfer import Synced
 
 
 @click.command("sync", epilog="Example: tpuvm sync lab --watch")

@@ -5,6 +5,7 @@ import click
 from provision.catalog.accelerators import AcceleratorType, all_types, chips, find_type, hardware_data
 from provision.catalog.environments import Environment, choose_environment, spell_environment
 from provision.catalog.runtimes import choose_runtime
+from provision.cli import completion
 from provision.cli.options import json_option
 from provision.cli.printing import dollars, show, show_json, show_table
 from provision.errors import BadInput
@@ -12,8 +13,14 @@ from provision.events import count
 
 
 @click.command("types", epilog="Example: tpuvm types v3-8")
-@click.argument("name", required=False, metavar="[TYPE]")
-@click.option("--env", default="base", metavar="ENV", help="Choose the runtime version for this environment.")
+@click.argument("name", required=False, metavar="[TYPE]", shell_complete=completion.types)
+@click.option(
+    "--env",
+    default="base",
+    metavar="ENV",
+    shell_complete=completion.environments,
+    help="Choose the runtime version for this environment.",
+)
 @json_option
 def command(name: str | None, env: str, as_json: bool) -> None:
     """List accelerator types, or say what to expect of one."""

@@ -7,7 +7,7 @@ from pathlib import Path
 from provision.events import Events
 from provision.ssh.failures import Unreachable, WorkerError
 from provision.ssh.fleet import Fleet
-from provision.sync.pulling import pull
+from provision.syncing.pulling import pull
 
 _HOW = (
     "the job has to start a profiler server: jax.profiler.start_server({0}), "

@@ -22,10 +22,6 @@ from provision.state import recoveries
 _ROUNDS_WITHOUT = 3  # tries at a silent worker, once the rest of the job is over
 
 
-def connected(target: Target) -> Fleet:
-    return on_workers(target, lambda fleet: fleet.ask("state.ping"))[0]
-
-
 def arrange(target: Target, fleet: Fleet, then: str | None, hang_timeout: float, shared: bool) -> Aftercare:
     """Check now, while the user is here, what the workers will have to do later."""
     location, nodes = target.spec.outputs, []

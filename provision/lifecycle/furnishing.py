@@ -15,7 +15,7 @@ from provision.lifecycle.target import Target
 from provision.lifecycle.working import Seen, observe
 from provision.ssh import peering
 from provision.ssh.fleet import Fleet
-from provision.sync import transfer
+from provision.syncing import transfer
 
 _WORDS = {
     "system": "prepare the system",

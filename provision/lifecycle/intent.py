@@ -19,9 +19,9 @@ from provision.lifecycle.target import Target
 from provision.secret import MASK
 from provision.spec import coherence
 from provision.spec.model import Spec
-from provision.sync import tree as trees
-from provision.sync.belongings import Belongings
-from provision.sync.tree import Tree
+from provision.syncing import tree as trees
+from provision.syncing.belongings import Belongings
+from provision.syncing.tree import Tree
 
 
 @dataclass(frozen=True)

@@ -48,14 +48,13 @@ def detail(group: Group, local: bool, env: str | None) -> dict[str, Any]:
     }
 
 
-def list_slices(target: Target) -> list[dict[str, Any]]:
+def all_groups(target: Target) -> list[Group]:
     inventory = target.cloud.tpu.inventory()
     if inventory.unreachable:
         target.events.warning(
             f"Google cannot list {', '.join(inventory.unreachable)} just now; slices there are missing."
         )
-    found = [group for group in groups.groups_in(inventory) if group.zone in (target.given_zones or [group.zone])]
-    return [summary(group, target.local) for group in found]
+    return [group for group in groups.groups_in(inventory) if group.zone in (target.given_zones or [group.zone])]
 
 
 def status(target: Target) -> dict[str, Any]:

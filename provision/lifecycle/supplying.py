@@ -19,10 +19,10 @@ from provision.spec.supplies import Supplies
 from provision.ssh import peering
 from provision.ssh.fleet import Fleet
 from provision.state import bindings, home, trust
-from provision.sync import belongings, credentials, transfer
-from provision.sync.belongings import Belongings
-from provision.sync.transfer import Synced
-from provision.sync.tree import Tree, scan
+from provision.syncing import belongings, credentials, transfer
+from provision.syncing.belongings import Belongings
+from provision.syncing.transfer import Synced
+from provision.syncing.tree import Tree, scan
 
 _RECHECK_SECONDS = 30  # how often a watch looks for changed tokens and wiped workers
 

@@ -25,7 +25,7 @@ from provision.lifecycle.working import Seen, SliceLost, observe
 from provision.ssh.failures import Unreachable
 from provision.ssh.fleet import Fleet
 from provision.state import keys, locks
-from provision.sync.tree import scan
+from provision.syncing.tree import scan
 
 _MOST_LOSSES = 3
 

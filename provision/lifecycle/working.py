@@ -34,6 +34,10 @@ def on_workers(target: Target, work: Callable[[Fleet], T]) -> tuple[Fleet, T]:
     return reach_again(target, work)
 
 
+def connected(target: Target) -> Fleet:
+    return on_workers(target, lambda fleet: fleet.ask("state.ping"))[0]
+
+
 def observe(fleet: Fleet, folder: str | None = None, holders: bool = True) -> Seen:
     return fleet.ask("state.observe", folder=folder, holders=holders)
 

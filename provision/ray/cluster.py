@@ -1,6 +1,7 @@
 """Ray's own processes, one detached job on each slice. Ray does all of the scheduling."""
 
 import json
+import secrets
 import shlex
 from dataclasses import dataclass
 from typing import Any
@@ -15,6 +16,7 @@ from provision.jobs.following import LogReader
 from provision.lifecycle import detaching, groups, reaching
 from provision.lifecycle.groups import Group
 from provision.lifecycle.target import Target
+from provision.lifecycle.working import connected
 from provision.ray import linking
 from provision.resources import render
 from provision.ssh.fleet import Fleet
@@ -53,7 +55,7 @@ def last() -> Cluster | None:
 def _join(target: Target, shared: bool) -> Member:
     group = reaching.require_ready(target, groups.require(target))
     groups.claim(target, group, "ray up", shared)
-    fleet = detaching.connected(target)
+    fleet = connected(target)
     facts = fleet.call(0, "ray.describe")
     if not facts["ray"]:
         raise BadInput(
@@ -110,7 +112,7 @@ def up(targets: list[Target], shared: bool) -> Cluster:
     _require_alike(members)
     if running := [member.target.name for member in members if _ray_jobs(member.target)[1]]:
         raise BadInput(f"Ray already runs on {', '.join(running)}", hint=f"tpuvm ray down {' '.join(running)}")
-    head, job_id = members[0], detached.new_id() + _SUFFIX
+    head, job_id, token = members[0], detached.new_id() + _SUFFIX, secrets.token_hex(32)
     address = f"{head.group.workers[0].internal_ip}:{head.facts['port']}"
     nodes = sum(len(member.fleet.indexes) for member in members)
     cluster = Cluster([target.name for target in targets], address, head.facts["dashboard_port"], nodes)
@@ -120,14 +122,13 @@ def up(targets: list[Target], shared: bool) -> Cluster:
             linking.link([(member.target, member.group) for member in members])
         with events.phase("Ray"):
             for member in members:
-                job = Job(_command(member, head), {"RAY_USAGE_STATS_ENABLED": "0"}, keep_going=True)
+                member.fleet.ask("ray.announce", address=address, token=token)
+                job = Job(_command(member, head), keep_going=True)
                 detached.start(member.fleet, member.fleet.indexes, job_id, job, Aftercare(), events)
             _await_nodes(members, job_id, cluster)
     except (TpuvmError, KeyboardInterrupt):
         down(targets)
         raise
-    for member in members:
-        member.fleet.ask("ray.announce", address=address)
     return cluster
 
 

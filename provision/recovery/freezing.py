@@ -14,7 +14,7 @@ from provision.lifecycle.working import observe, on_workers
 from provision.recovery import ledger
 from provision.recovery.ledger import Ledger, Request
 from provision.state import home
-from provision.sync.tree import Tree
+from provision.syncing.tree import Tree
 
 
 def _copy(tree: Tree, folder: Path) -> Tree:

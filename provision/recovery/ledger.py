@@ -14,7 +14,7 @@ from provision.lifecycle.deadlines import Deadlines
 from provision.lifecycle.intent import Pinned
 from provision.spec.model import Spec
 from provision.state import home, recoveries
-from provision.sync.tree import Tree
+from provision.syncing.tree import Tree
 
 FORMAT = 1
 

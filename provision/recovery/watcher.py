@@ -22,7 +22,7 @@ from provision.lifecycle.groups import Group
 from provision.lifecycle.intent import Options
 from provision.lifecycle.target import Target
 from provision.lifecycle.up import up
-from provision.lifecycle.working import SliceLost
+from provision.lifecycle.working import SliceLost, connected
 from provision.recovery import ledger as ledgers
 from provision.recovery import losses
 from provision.recovery.freezing import freeze
@@ -132,7 +132,7 @@ class Watcher:
     def start(self) -> None:
         ledger, request, target = self._ledger, self._ledger.request, self._target
         ledger.advance("start")
-        fleet, jobs = detaching.connected(target), detaching.listing(target)[1]
+        fleet, jobs = connected(target), detaching.listing(target)[1]
         if all(job.id != ledger.job_id for job in jobs):
             care = detaching.arrange(target, fleet, request.then, request.hang_timeout, request.shared)
             spared = ["lost"] * (ledger.preemptions < request.max_preemptions)

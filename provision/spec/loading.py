@@ -12,7 +12,7 @@ from provision.spec.locating import Config
 from provision.spec.model import TIERS, Spec
 from provision.spec.validation import validate
 
-_ALIASES = {"zone": "zones", "accelerator_type": "type", "environment": "env"}
+ALIASES = {"zone": "zones", "accelerator_type": "type", "environment": "env"}
 _FLAGS = {"name": "NAME", "zones": "--zone", "variables": "--var"}
 _MERGED = ("variables", "labels", "metadata", "files")
 _FILES_ONLY = (*_MERGED, "allow", "disks", "repos")
@@ -61,10 +61,10 @@ def load(sources: Sources, cross_check: Callable[[Spec], list[str]] = lambda spe
     if sources.config and "allow" in sources.config.values:
         faults.append(f"{sources.config.path.name}: allow: a project cannot set this; move it to {sources.user_config}")
     for number, layer in enumerate(_layers(sources)):
-        written = {_ALIASES.get(key, key): key for key in layer.values}
+        written = {ALIASES.get(key, key): key for key in layer.values}
         if len(written) < len(layer.values):
-            twice = next(key for key in layer.values if _ALIASES.get(key) in layer.values)
-            faults.append(f"{layer.label(twice)}: {_ALIASES[twice]} is given too; keep one of them")
+            twice = next(key for key in layer.values if ALIASES.get(key) in layer.values)
+            faults.append(f"{layer.label(twice)}: {ALIASES[twice]} is given too; keep one of them")
         good, bad = validate(Spec, {key: layer.values[spelling] for key, spelling in written.items()}, layer.base)
         if number > 0:  # a default of gcloud's that we cannot use is no fault of this command
             faults += [f"{layer.label(written[key])}: {fault}" for key in bad for fault in bad[key]]

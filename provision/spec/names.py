@@ -24,6 +24,12 @@ def check_name(text: str) -> str:
     return text
 
 
+def check_image_name(text: str) -> str:
+    if not re.fullmatch(r"[a-z0-9][a-z0-9_.-]{0,99}", name := text.strip().lower()):
+        raise BadInput(f"{shown(text)} is not an image name: use letters, digits, _ . -")
+    return name
+
+
 def local_user() -> str:
     try:
         return getpass.getuser()

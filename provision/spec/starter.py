@@ -22,7 +22,10 @@ _SUGGESTED: dict[str, Any] = {
     "apt": ["ffmpeg"],
     "variables": {"WANDB_PROJECT": "lm"},
     "secrets": ["WANDB_API_KEY"],
+    "credentials": ["git", "huggingface"],
     "setup": "make kernels",
+    "outputs": "gs://my-bucket/runs",
+    "idle_timeout": "30m",
 }
 
 

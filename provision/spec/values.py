@@ -13,7 +13,7 @@ from provision.catalog.accelerators import find_type
 from provision.catalog.environments import spell_environment
 from provision.catalog.zones import find_zone
 from provision.errors import BadInput, shown
-from provision.spec.names import check_name, check_variable_name, parse_duration
+from provision.spec.names import check_image_name, check_name, check_variable_name, parse_duration
 
 T = TypeVar("T")
 
@@ -131,6 +131,6 @@ Outputs = Annotated[str, AfterValidator(_outputs)]
 Seconds = Annotated[float, BeforeValidator(_seconds)]
 AddressRange = Annotated[str, AfterValidator(_address_range)]
 Text = Annotated[str, BeforeValidator(_text)]
-ImageName = Annotated[str, matching(r"[a-z0-9][a-z0-9_.-]{0,99}", "an image name: use letters, digits, _ . -", True)]
+ImageName = Annotated[str, AfterValidator(_for_schema(check_image_name))]
 Project = Annotated[str, matching(r"([a-z0-9.-]+:)?[a-z0-9][a-z0-9-]{0,62}", "a project id, such as my-project", True)]
 ResourceName = Annotated[str, matching(r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?", "a name of letters, digits and hyphens")]

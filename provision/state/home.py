@@ -32,12 +32,12 @@ def user_config() -> Path:
     return _root("config") / "config.yaml"
 
 
-def write_atomically(target: Path, text: str, mode: int = 0o600) -> None:
+def write_atomically(target: Path, content: str | bytes, mode: int = 0o600) -> None:
     descriptor, draft = tempfile.mkstemp(dir=target.parent, prefix=f".{target.name}.")
     try:
-        with open(descriptor, "w", encoding="utf-8") as file:
+        with open(descriptor, "wb") as file:
             os.fchmod(descriptor, mode)
-            file.write(text)
+            file.write(content if isinstance(content, bytes) else content.encode())
         os.replace(draft, target)
     finally:
         Path(draft).unlink(missing_ok=True)

@@ -177,6 +177,7 @@ def test_a_config_is_asked_about_once_and_again_when_it_wants_more(bare, laptop)
     assert "the secret TOKEN2" in lab("lock", code=2).err
 
 
+@pytest.mark.usefixtures("quick")
 def test_files_and_private_keys(lab, laptop):
     for key in (laptop / "dots/id_ed25519", lab.project / "deploy"):
         subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key], check=True)

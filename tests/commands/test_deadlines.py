@@ -5,8 +5,12 @@ import signal
 import subprocess
 import time
 
+import pytest
+
 from tests.support.buckets import gcs_bucket
 from tests.support.lab import ZONE, wait_until
+
+pytestmark = pytest.mark.usefixtures("quick")
 
 
 def by_workers(lab):

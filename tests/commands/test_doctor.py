@@ -116,7 +116,9 @@ def test_faults_of_the_machine_are_found_and_mended(pod):
     (lab.root(2) / "proc").mkdir()
     (lab.root(2) / "proc/vmstat").write_text("oom_kill 2\n")
     (lab.root(2) / "var/lib/dpkg").mkdir(parents=True)
-    hold = "import fcntl, sys, time; fcntl.lockf(f := open(sys.argv[1], 'w'), fcntl.LOCK_EX); print('held'); time.sleep(600)"
+    hold = (
+        "import os, sys, time; os.lockf(os.open(sys.argv[1], os.O_RDWR), os.F_LOCK, 0); print('held'); time.sleep(600)"
+    )
     job = lab("run", "-d", "--worker", "3", "--", "python", "-c", hold, lab.root(3) / "tmp/libtpu_lockfile").out.strip()
     wait_until(lambda: "held" in lab("logs").out)
     (holder,) = lab.lockers(lab.root(3) / "tmp/libtpu_lockfile")
@@ -140,6 +142,7 @@ def test_faults_of_the_machine_are_found_and_mended(pod):
     assert set(findings(lab, "--fix", "--yes")) == {("host-oom", 2)} and not is_running(holder)
 
 
+@pytest.mark.usefixtures("quick")
 def test_faults_of_a_real_environment_are_found_and_mended(lab):
     lab.configure(type="v4-16", env="jax-0.10")
     assert lab.up("--json").json["check"]["summary"] == "JAX 0.10.2 summed across 8 CPU devices"

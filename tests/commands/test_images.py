@@ -75,6 +75,7 @@ def store(request, lab, scratch):
         yield f"{request.param}://bucket/some/prefix"
 
 
+@pytest.mark.usefixtures("quick")
 def test_up_saves_and_reuses_by_digest(lab, store):
     lab.configure(image_store=store, requirements=["six"], setup='touch "$VIRTUAL_ENV/made-by-$USER"')
     first = lab.up("--json")
@@ -106,6 +107,7 @@ def test_up_saves_and_reuses_by_digest(lab, store):
         assert len(list((lab.folder / "store/blobs").iterdir())) == 2
 
 
+@pytest.mark.usefixtures("quick")
 def test_what_is_refused_leaves_the_worker_as_it_was(lab):
     lab.variables["TOKEN"] = "planted-token-value"
     lab.configure(secrets=["TOKEN"])

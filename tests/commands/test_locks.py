@@ -13,6 +13,8 @@ from tests.support.lab import git, wait_until
 from tests.support.packages import write_project, write_wheel
 from tests.support.servers import serving_folder
 
+pytestmark = pytest.mark.usefixtures("quick")
+
 
 def locked(person):
     return {

@@ -1,5 +1,9 @@
 """A pod that one client drives, as with TensorFlow."""
 
+import pytest
+
+pytestmark = pytest.mark.usefixtures("quick")
+
 
 def test_only_a_pods_client_gets_its_variables(lab):
     lab.write("pod.yml", "python: 3.11\nhosts: pod\nclient_variables: {TPU_NAME: '${NODE_ID}', TPU_LOAD_LIBRARY: 0}\n")

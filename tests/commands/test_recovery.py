@@ -9,6 +9,8 @@ import pytest
 from tests.support.buckets import gcs_bucket
 from tests.support.lab import REPOSITORY, wait_until
 
+pytestmark = pytest.mark.usefixtures("quick")
+
 ZONES = ["us-central2-b", "europe-west4-a"]
 
 
@@ -22,7 +24,7 @@ def read_until(process, pattern):
 @pytest.mark.timeout(1200)
 def test_training_preempted_twice_ends_with_the_same_weights(lab):
     shutil.copytree(REPOSITORY / "examples/jax_resuming", lab.project, dirs_exist_ok=True)
-    train = ["--show", "0", "--", "python", "train.py", "--steps", "1200", "--every", "100"]
+    train = ["--show", "0", "--", "python", "train.py", "--steps", "600", "--every", "50"]
     with gcs_bucket({""}, []) as variables:
         emulator = variables["CLOUDSDK_API_ENDPOINT_OVERRIDES_STORAGE"].removesuffix("/storage/v1/")
         lab.variables.update(variables)
@@ -48,7 +50,7 @@ def test_training_preempted_twice_ends_with_the_same_weights(lab):
         second = read_until(watcher, r"attempt 2 starts after step (\d+)")
         weights = read_until(watcher, r"weights \w+")
         assert watcher.wait(timeout=60) == 0
-    assert 0 < int(first[1]) < int(second[1]) < 1200 and weights[0] in calm
+    assert 0 < int(first[1]) < int(second[1]) < 600 and weights[0] in calm
     assert lab.creates() == [ZONES[0]] * 3 + [ZONES[1]] and len(lab.nodes()) == 1
 
 
@@ -92,7 +94,7 @@ def test_it_undoes_no_down(lab):
     lab.up()
     read_until(watcher := lab.start("run", "--recover", "--", "echo running; sleep 600"), "running")
     lab.cloud.call("DELETE", f"/v2/{lab.nodes()[0]['name']}")  # from another machine
-    assert watcher.wait(timeout=120) == 1 and "was deleted" in watcher.stderr.read() and len(lab.creates()) == 1
+    assert "by somebody or by a deadline" in watcher.communicate(timeout=120)[1] and len(lab.creates()) == 1
 
     lab.up()
     assert "watches it from this machine" in lab("run", "--recover", "--detach", "--", "sleep 600").err

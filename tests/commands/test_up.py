@@ -121,6 +121,7 @@ def test_apt_without_sudo_fails_clearly(lab):
     assert "`apt` needs admin rights" in lab.up(code=1).err
 
 
+@pytest.mark.usefixtures("quick")
 def test_ctrl_c_says_what_exists_and_is_billed(lab):
     lab.configure(setup="touch ~/started; sleep 60")
     process = lab.start("up", "--local")

@@ -75,12 +75,7 @@ class User:
 
     def __call__(self, *arguments, code=0, timeout=500, env=None):
         words, variables = list(map(str, arguments)), self.environment(**env or {})
-        if self.command in (TPUVM, forked.BARE):
-            result = Result(*forked.run_forked(words, self.project, variables, timeout, self.command == forked.BARE))
-        else:
-            streams = {"stdin": subprocess.DEVNULL, "capture_output": True, "text": True}
-            done = subprocess.run([*self.command, *words], cwd=self.project, env=variables, timeout=timeout, **streams)
-            result = Result(done.returncode, done.stdout, done.stderr)
+        result = Result(*forked.run_forked(self.command, words, self.project, variables, timeout))
         crash = self.home / "crash.log"
         assert "Traceback" not in result.err and not crash.exists(), crash.read_text() if crash.exists() else result.err
         assert code in (None, result.code), f"exit {result.code}\n{result.out}\n{result.err}"

@@ -8,12 +8,14 @@ import subprocess
 import urllib.request
 from pathlib import Path
 
+from tests.support import forked
 from tests.support.lab import Lab, wait_until
 
 STAGE = Path(os.environ["STAGE"])
 
 
-def fetched(url):
+def fetched(path, token):
+    url = urllib.request.Request(f"http://127.0.0.1:18265/{path}", headers={"Authorization": f"Bearer {token}"})
     try:
         return urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, timeout=10).read().decode()
     except OSError:
@@ -24,6 +26,7 @@ def test_a_sweep_runs_on_every_worker_of_two_slices():
     assert [name for _, name in socket.if_nameindex() if name.startswith(("e", "w"))] == [], "not in a namespace"
     subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
     lab = Lab(STAGE / "inner", os.environ["WARM_CACHE"])
+    lab.command = forked.QUICK
     lab.workers_get(UV_OFFLINE="1")
     lab.network()
     shutil.copytree(STAGE / "project", lab.project, dirs_exist_ok=True)
@@ -42,9 +45,11 @@ def test_a_sweep_runs_on_every_worker_of_two_slices():
     swept = lab("run", "east", "--worker", "0", "--", "python", "sweep.py").out
     assert set(re.findall(r"127[\d.]+", swept)) == workers and len(set(re.findall(r"loss \S+", swept))) == 4
     tunnel = lab.start("ray", "dashboard", "--port", "18265")
-    status = wait_until(lambda: fetched("http://127.0.0.1:18265/api/v0/nodes"))
+    token = lab("ssh", "east", "--", "cat .tpuvm/ray-token").out
+    status = wait_until(lambda: fetched("api/v0/nodes", token))
+    assert fetched("api/v0/nodes", "guess") == ""
     assert all(f'"{name}"' in status for name in ("TPU", "TPU-v4-16-head", "accelerator_type:TPU-V4", "east", "west"))
-    assert '"usageStatsEnabled": false' in fetched("http://127.0.0.1:18265/usage_stats_enabled")
+    assert '"usageStatsEnabled": false' in fetched("usage_stats_enabled", token)
     tunnel.terminate()
 
     assert lab("ray", "down", "--json").json == {"stopped": ["east", "west"]}

@@ -11,6 +11,7 @@ from tests.support.lab import REPOSITORY
 
 @pytest.mark.skipif(os.geteuid() != 0 or not shutil.which("ip"), reason="needs root and ip")
 @pytest.mark.timeout(1200)
+@pytest.mark.usefixtures("quick")
 def test_the_sweep_example(lab, scratch, uv_cache):
     """The namespace has no package index, so a first slice outside it warms the cache."""
     shutil.copytree(REPOSITORY / "examples/ray_sweep", lab.project, dirs_exist_ok=True)

@@ -27,6 +27,7 @@ def debian_root():
     return root
 
 
+@pytest.mark.usefixtures("quick")
 def test_a_worker_with_admin_rights(lab, scratch):
     """The namespace has no package index, so the environment goes in as an image."""
     lab.configure(image_store=str(scratch / "images"))

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from provision.ssh.failures import WorkerError
-from provision.sync.pulling import Receiver
+from provision.syncing.pulling import Receiver
 
 
 def receive(folder, *entries):

@@ -1,13 +1,9 @@
-import subprocess
-import sys
-
 import pytest
 import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from provision.errors import BadInput
-from provision.resources import PACKAGE
 from provision.spec.loading import Sources, load
 from provision.spec.locating import Config
 from provision.spec.model import Spec
@@ -99,8 +95,3 @@ def test_workers():
     for text in ("", "3-1", "-1", "5", "0-999999999"):
         with pytest.raises(BadInput):
             parse_workers(text, 5)
-
-
-def test_the_config_reference_is_current():
-    command = [sys.executable, PACKAGE.parent / "scripts/config_reference.py", "--check"]
-    assert subprocess.run(command).returncode == 0, "run `make docs`"

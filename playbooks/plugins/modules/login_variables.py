@@ -12,6 +12,7 @@ options:
   addresses: {description: The internal addresses of all workers., type: list, elements: str, required: true}
 """
 
+import json
 import os
 import re
 import shlex
@@ -76,7 +77,12 @@ def write_all(module: AnsibleModule) -> dict[str, Any]:
         files[home(".bashrc")] = _HOOK + read(home(".bashrc"))
     if not any(os.path.exists(home(name)) for name in (".bash_profile", ".bash_login", ".profile")):
         files[home(".profile")] = _HOOK
+    if not check_mode:
+        os.makedirs(ours(), mode=0o700, exist_ok=True)
     changes = [write(path, text, 0o600, check_mode) for path, text in files.items()]
+    stamps = json.loads(read(ours("layers.json")) or "{}")
+    if any(changes) and stamps.pop("variables", None):  # so that `tpuvm up` does not take these for its own
+        write(ours("layers.json"), json.dumps(stamps), 0o600, check_mode)
     return {"changed": any(changes)}
 
 

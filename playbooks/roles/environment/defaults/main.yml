@@ -1,4 +1,6 @@
 ---
+environment_lock: >-
+  {{ lookup('tpuvm.workers.lock', path=tpuvm_lock | default(''), env=tpuvm_env | default('base')) }}
 environment_workdir: ""
 environment_image: ""
 environment_identity: ""

@@ -5,8 +5,7 @@ argument_specs:
     options:
       environment_lock:
         type: dict
-        required: true
-        description: The contents of a C(tpuvm.lock).
+        description: The contents of a lock. By default, of the file C(tpuvm_lock), else of C(tpuvm_env) in the catalog.
       environment_workdir:
         type: str
         description: The folder, inside the home, that the lock's local paths start from.

@@ -5,8 +5,7 @@ argument_specs:
     options:
       python_version:
         type: str
-        required: true
-        description: The version, such as C(3.11).
+        description: The version, such as C(3.11). By default, that of C(tpuvm_lock) or C(tpuvm_env).
       python_mirror:
         type: str
         description: Where to download Python, in place of uv's default.

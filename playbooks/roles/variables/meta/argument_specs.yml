@@ -6,13 +6,16 @@ argument_specs:
       variables_values:
         type: dict
         description: Names and their values, taken literally.
+      variables_pod:
+        type: str
+        description: A group whose hosts, in order, are one pod, each with an C(internal_ip). If empty, each is alone.
       variables_worker:
         type: int
-        description: This worker's index.
+        description: This worker's index. By default, its place in C(variables_pod).
       variables_slice:
         type: int
         description: The index of its slice in a multislice group.
       variables_addresses:
         type: list
         elements: str
-        description: Every worker's internal address, in order.
+        description: Every worker's internal address, in order. By default, those of C(variables_pod).

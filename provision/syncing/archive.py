@@ -9,7 +9,7 @@ from typing import IO
 
 from provision.agent.code import mode_of
 from provision.errors import TpuvmError
-from provision.sync.tree import Tree
+from provision.syncing.tree import Tree
 
 _CHUNK = 1 << 20
 

@@ -13,9 +13,9 @@ from provision.events import Events, name_workers
 from provision.ssh.fleet import Fleet
 from provision.ssh.spreading import deliver
 from provision.state import home
-from provision.sync.archive import write_change
-from provision.sync.belongings import Belongings
-from provision.sync.tree import Tree
+from provision.syncing.archive import write_change
+from provision.syncing.belongings import Belongings
+from provision.syncing.tree import Tree
 
 Observations = Mapping[int, dict[str, Any]]
 

@@ -16,8 +16,8 @@ from provision.events import Events
 from provision.secret import Secret
 from provision.spec.secrets import read_secrets
 from provision.spec.supplies import Supplies
-from provision.sync import credentials
-from provision.sync.tree import is_private_key
+from provision.syncing import credentials
+from provision.syncing.tree import is_private_key
 
 MAX_FILES = 5_000
 MAX_BYTES = 20_000_000

@@ -18,7 +18,7 @@ from provision.errors import BadInput
 from provision.events import Events
 from provision.spec.documents import read_text
 from provision.state import home
-from provision.sync import git
+from provision.syncing import git
 
 MAX_FILES = 200_000
 MAX_BYTES = 2_000_000_000

@@ -12,7 +12,7 @@ from provision.agent.belongings import GIT_CONFIG
 from provision.errors import BadInput
 from provision.secret import Secret
 from provision.spec.documents import read_text
-from provision.sync import git
+from provision.syncing import git
 
 # It only ever reads, so a refused token is not erased and the file stays as sync left it.
 _HELPER = '!f() {{ test "$1" != get || cat "$HOME/{path}"; }}; f'

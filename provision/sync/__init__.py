@@ -1,1 +1,0 @@
-"""Code and secrets, from the laptop to every worker."""

@@ -1,0 +1,1 @@
+"""Code, secrets and files from the laptop to every worker, and results back."""

@@ -1,0 +1,103 @@
+"""The manual, the help and the schema say what the program does."""
+
+import json
+import re
+import shlex
+import subprocess
+import sys
+
+import click
+import jsonschema
+import pytest
+import yaml
+
+from provision.cli import tpuvm
+from provision.spec.schema import json_schema
+from tests.support.lab import REPOSITORY
+
+PAGES = [REPOSITORY / "README.md", *REPOSITORY.glob("docs/*.md"), *REPOSITORY.glob("*/README.md")]
+
+
+def blocks(page, language):
+    return re.findall(rf"(?ms)^```{language}\n(.*?)^```", page.read_text())
+
+
+def all_commands(group=tpuvm):
+    for name in group.list_commands(None):
+        yield (command := group.get_command(None, name))
+        yield from all_commands(command) if isinstance(command, click.Group) else ()
+
+
+@pytest.mark.usefixtures("quick")
+def test_getting_started(lab):
+    """To a colleague the local cloud is Google. Only gcloud's lines, and pip's, are left out."""
+    bo, page = lab.colleague("bo"), REPOSITORY / "docs/getting-started.md"
+    lines = [
+        line for block in blocks(page, "sh") for line in block.splitlines() if not re.match("gcloud|pip|cd|  ", line)
+    ]
+    script = "\n".join([f'tpuvm() {{ {shlex.join(bo.command)} "$@"; }}', "set -e", *lines])
+    done = subprocess.run(["bash", "-c", script], cwd=bo.project, env=bo.environment(), capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "[CpuDevice(id=0)]" in done.stdout and lab.creates() and lab.leftovers() == []
+
+
+def test_the_trial_on_google_can_be_rehearsed(lab):
+    command = [sys.executable, REPOSITORY / "scripts/test_google.py", "--env", "base"]
+    unasked = subprocess.run(command, env=lab.environment(), stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    assert "Nothing was created" in unasked.stderr
+    done = subprocess.run([*command, "--local"], env=lab.environment(), capture_output=True, text=True)
+    assert done.stdout.startswith("Passed: ") and "[0] hello" in done.stdout, done.stdout
+    lab.cloud.steer("fault", match="getGuestAttributes", action="refuse", status="UNAUTHENTICATED", times=99)
+    failed = subprocess.run([*command, "--local"], env=lab.environment(), capture_output=True, text=True)
+    assert failed.returncode == 1 and failed.stdout.startswith("FAILED")
+    assert len(lab.creates()) == 2 and lab.leftovers() == []
+
+
+def test_the_generated_pages_are_current():
+    assert subprocess.run([sys.executable, REPOSITORY / "scripts/write_docs.py", "--check"]).returncode == 0
+
+
+def test_links_lead_somewhere():
+    links = [(page, link) for page in PAGES for link in re.findall(r"\]\(([^)#:]+)[#)]", page.read_text())]
+    assert len(links) > 20 and [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
+
+
+def test_each_command_has_an_example():
+    assert [command.name for command in all_commands() if not re.match("Example: .*tpuvm", command.epilog or "")] == []
+
+
+@pytest.mark.parametrize(
+    ("typed", "offered"),
+    [
+        ("ssh-", "ssh-config"),
+        ("up --type v5e-6", "v5e-64"),
+        ("up --env pt-2.", "pt-2.9"),
+        ("down l", "lab"),
+        ("ray u", "up"),
+    ],
+)
+def test_completion(user, typed, offered):
+    user.write("../tpuvm/slices/lab/binding.json", "{}")
+    words = ["tpuvm", *typed.split()]
+    asking = {"_TPUVM_COMPLETE": "bash_complete", "COMP_WORDS": " ".join(words), "COMP_CWORD": str(len(words) - 1)}
+    assert f"plain,{offered}" in user(env={**asking, "TPUVM_HOME": str(user.folder / "tpuvm")}).out.split()
+
+
+def test_the_version_the_completion_script_and_the_schema(user):
+    assert (
+        user("--version").out.split()[-1]
+        == yaml.safe_load((REPOSITORY / "playbooks/galaxy.yml").read_text())["version"]
+    )
+    subprocess.run(["bash", "-n"], input=(script := user("completion", "bash").out), text=True, check=True)
+    assert "_TPUVM_COMPLETE" in script and json.loads(user("schema").out) == json_schema()
+
+    schema = jsonschema.Draft202012Validator(json_schema())
+    configs = [path.read_text() for path in REPOSITORY.glob("examples/*/tpuvm.yaml")]
+    configs += [
+        block for page in PAGES if page.name != "ansible.md" for block in blocks(page, "yaml") if "pins:" not in block
+    ]
+    typed = "{zone: a, repos: [https://a/b, {url: x}], variables: {A: 1}, apt: a b, max_lifetime: off, wait: 6h}"
+    for text in (*configs, typed):
+        schema.validate(yaml.safe_load(text))
+    for text in ("spto: true", "spot: maybe", "idle_timeout: 30", "disks: [{name: a}]", "credentials: [{a: b}]"):
+        assert not schema.is_valid(yaml.safe_load(text)), text
