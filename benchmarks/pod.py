@@ -70,7 +70,7 @@ def syncs(cloud: LocalCloud) -> str:
     )
     row("Sync a one-line edit, 32 workers", "parallel rsync", *side_by_side(["tpuvm sync big", rsync], ROUNDS, edit))
     shell("tpuvm down big --yes")
-    return f"A first sync to 32 workers sent {sent / 1e6:.2f} MB, {sent / copy:.2f} times one tar.gz ({copy / 1e6:.2f} MB)."
+    return f"A first sync to 32 workers sent {sent:,} bytes, {sent / copy:.2f} times one tar.gz ({copy:,})."
 
 
 def on_eight(cloud: LocalCloud) -> None:

@@ -1,3 +1,4 @@
+# tpuvm up && tpuvm run -- python train.py
 name: demo
 type: v3-32
 env: jax-0.10

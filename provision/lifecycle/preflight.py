@@ -145,8 +145,9 @@ def packages_route(target: Target, network: str, zone: str) -> Iterator[Finding]
         yield Finding(
             "no-route-to-packages", "warning" if target.spec.image else "error", None,
             f"workers in {zone} have no external address and no Cloud NAT, so pip and apt cannot work",
-            f"gcloud compute routers create tpu-nat --network {network.split('/')[-1]} {where} && gcloud compute routers "
-            f"nats create tpu-nat --router tpu-nat --auto-allocate-nat-external-ips --nat-all-subnet-ip-ranges {where}",
+            f"gcloud compute routers create tpu-nat --network {network.split('/')[-1]} {where} && "
+            "gcloud compute routers nats create tpu-nat --router tpu-nat --auto-allocate-nat-external-ips "
+            f"--nat-all-subnet-ip-ranges {where}",
         )  # fmt: skip
 
 

@@ -93,7 +93,8 @@ def test_a_slice_that_we_did_not_set_up(lab):
     assert "v2-alpha-tpuv6e suits it" in found["wrong-runtime-version", None]["message"]
     expected = {
         ("tpu-device-missing", 0), ("libtpu-missing", 1), ("libpython-missing", 2), ("torch-abi-mismatch", 3),
-        ("workers-differ", 3), ("tensorflow-grabs-libtpu", 0), ("workers-unreachable", 1), ("workers-unreachable", None),
+        ("workers-differ", 3), ("tensorflow-grabs-libtpu", 0), ("workers-unreachable", 1),
+        ("workers-unreachable", None),
     }  # fmt: skip
     assert expected <= set(found) and not {("workers-unreachable", 0), ("workers-differ", 0)} & set(found)
     assert "labels" not in lab.nodes()[0]
