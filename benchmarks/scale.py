@@ -111,7 +111,7 @@ def main() -> None:
     with staged() as cloud:
         write_tree(20, 1000)
         commit()
-        by_workers([int(word) for word in sys.argv[1:]] or [16, 64, 256])
+        by_workers([int(word) for word in sys.argv[1:]] or [32, 256])
         shell("tpuvm up lab --type v3-32 --idle-timeout 30m --max-lifetime 12h")
         at_rest(cloud)
         by_files()

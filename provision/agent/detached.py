@@ -12,8 +12,6 @@ from . import chips, escort, joblog, launching, processes, records, supervisor
 from .files import hold, is_held, write_json, write_private
 from .wire import DATA, ENTRY, READY, Channel, Failure
 
-_JOBS_KEPT = 20
-
 
 def start(channel: Channel, record: dict[str, Any], variables: dict[str, str], plan: dict[str, Any]) -> None:
     """Get ready, and start only on the word `go`, which the laptop gives once every worker is."""
@@ -21,7 +19,7 @@ def start(channel: Channel, record: dict[str, Any], variables: dict[str, str], p
     job = record["id"]
     if records.read(job):
         raise Failure(f"the job {job} was started already")
-    for old in records.all_ids()[: 1 - _JOBS_KEPT]:
+    for old in records.all_ids()[: 1 - records.KEPT]:
         if not is_held(records.path(old, "settling")):
             shutil.rmtree(records.path(old), ignore_errors=True)
     shutil.rmtree(records.path(job), ignore_errors=True)

@@ -15,6 +15,7 @@ from typing import Any
 
 from .files import is_held, ours, read_json
 
+KEPT = 20
 STAGES = ("running", "ending", "settling")
 EXIT_CODES = {"lost": 255, "hung": 124, "cancelled": 130}
 

@@ -57,6 +57,11 @@ def _serve(listener: socket.socket, alive: int) -> None:
                 signal.signal(signal.SIGCHLD, signal.SIG_DFL)
                 os.chdir(home())
                 answer(connection.makefile("rb"), connection.makefile("wb"))
+                # Closing on a payload that was refused unread could cost the laptop the reply.
+                connection.shutdown(socket.SHUT_WR)
+                signal.alarm(2)
+                while connection.recv(1 << 16):
+                    pass
             finally:
                 os._exit(0)
         connection.close()

@@ -86,6 +86,8 @@ def _write_members(stream: io.BufferedReader, staging: str, manifest: dict[str, 
     folders = {""}
     archive = tarfile.TarFile(fileobj=stream)
     for member in iter(archive.next, None):
+        if member.isdir():
+            member.name = member.name.rstrip("/")  # Python 3.8 leaves it on a long name
         parts = member.name.split("/")
         # A link in place of one of the top folders would have us move what it points at.
         if {"", ".", ".."} & set(parts) or parts[0] not in _TOP_FOLDERS or not (parts[1:] or member.isdir()):

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from provision.cli.printing import say, show_json
 from provision.cli.streaming import Streamer
 from provision.events import name_workers
-from provision.jobs.attached import Outcome, name_holders
+from provision.jobs.attached import Outcome, name_failure, name_holders
 from provision.jobs.capture import KEPT_BYTES, Capture
 from provision.lifecycle import working
 from provision.lifecycle.target import Target
@@ -48,14 +48,12 @@ def explain_attached(target: Target, outcome: Outcome, display: Display) -> None
         return
     if first in outcome.lost:
         what = f"the connection to worker {first} dropped; the command was not run again"
+    elif outcome.out_of_memory:
+        what = f"the host ran out of memory on {name_workers(outcome.out_of_memory)}, and the kernel killed a process"
     else:
-        what = f"worker {first} failed first, with exit code {outcome.exit_code}"
+        what = name_failure(first, outcome.exit_code)
     say(what + (f", so {name_workers(outcome.ended)} had to end" if outcome.ended else ""), "Error:", "red")
-    if outcome.out_of_memory:
-        where = name_workers(outcome.out_of_memory)
-        say(f"the host ran out of memory on {where}, and the kernel killed a process", "Cause:", "yellow")
-    else:
-        _say_likely_causes(target, display, first)
+    _say_likely_causes(target, display, first)
     for line in name_holders(outcome.holders):
         target.events.warning(line)
     if outcome.unconfirmed:

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import queue
+import signal
 import threading
 import time
 from collections.abc import Callable, Mapping
@@ -58,6 +59,12 @@ class Outcome:
 def command_argv(words: list[str]) -> list[str]:
     """One word is a shell line; several are an argument list."""
     return ["bash", "--norc", "-c", words[0]] if len(words) == 1 else words
+
+
+def name_failure(worker: int | None, exit_code: int | None) -> str:
+    """Of a job during which the kernel killed nothing for memory."""
+    killed = " (killed, and not by the kernel for want of memory)" if exit_code == 128 + signal.SIGKILL else ""
+    return f"worker {worker} failed first, with exit code {exit_code}{killed}"
 
 
 def name_holders(holders: Mapping[int, list[dict[str, Any]]]) -> list[str]:

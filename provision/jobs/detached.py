@@ -12,7 +12,7 @@ from typing import Any
 from provision.agent import records
 from provision.errors import BadInput
 from provision.events import Events
-from provision.jobs.attached import Job, warn_of_holders
+from provision.jobs.attached import Job, name_failure, warn_of_holders
 from provision.ssh.failures import Unreachable, WorkerError
 from provision.ssh.fleet import Fleet
 from provision.ssh.session import Session
@@ -50,7 +50,7 @@ class JobState:
             "hung": "it hung: no worker printed anything or used a chip for its whole --hang-timeout",
             "lost": f"worker {self.worker} was lost, restarted or shut down",
             "out-of-memory": f"the host ran out of memory on worker {self.worker}, and the kernel killed a process",
-            "failed": f"worker {self.worker} failed first, with exit code {self.exit_code}",
+            "failed": name_failure(self.worker, self.exit_code),
         }[self.cause]
 
 
@@ -117,7 +117,9 @@ def listing(fleet: Fleet, events: Events) -> list[JobState]:
     kept, errors = fleet.attempt(lambda index: {one["id"]: one for one in fleet.call(index, "detached.listing")})
     tolerate(errors, kept, events)
     ids = {job_id for theirs in kept.values() for job_id in theirs}
+    full = {index for index, theirs in kept.items() if len(theirs) >= records.KEPT}
     jobs = [combine({index: theirs.get(job_id) for index, theirs in kept.items()}) for job_id in ids]
+    jobs = [job for job in jobs if job.worker not in full or job.id in kept[job.worker or 0]]  # else just forgotten
     return sorted(jobs, key=lambda job: (job.started, job.id))
 
 

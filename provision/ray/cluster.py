@@ -1,4 +1,4 @@
-"""Ray's own processes, one detached job on each slice. Ray does all of the scheduling."""
+"""Ray's own processes, as detached jobs. Ray does all of the scheduling."""
 
 import json
 import secrets
@@ -26,8 +26,13 @@ from provision.waiting import polls
 _SUFFIX = "-ray"
 _START_SECONDS = 600
 _COUNT_NODES = """\
-import ray, sys
-print(sum(node["Alive"] for node in (ray.init(sys.argv[1], log_to_driver=False), ray.nodes())[1]))
+import ray, sys, time
+ray.init(log_to_driver=False)
+for _ in range(30):
+    if (alive := sum(node["Alive"] for node in ray.nodes())) >= int(sys.argv[1]):
+        break
+    time.sleep(0.5)
+print(alive)
 """
 
 
@@ -112,7 +117,7 @@ def up(targets: list[Target], shared: bool) -> Cluster:
     _require_alike(members)
     if running := [member.target.name for member in members if _ray_jobs(member.target)[1]]:
         raise BadInput(f"Ray already runs on {', '.join(running)}", hint=f"tpuvm ray down {' '.join(running)}")
-    head, job_id, token = members[0], detached.new_id() + _SUFFIX, secrets.token_hex(32)
+    head, job_id, token = members[0], detached.new_id(), secrets.token_hex(32)
     address = f"{head.group.workers[0].internal_ip}:{head.facts['port']}"
     nodes = sum(len(member.fleet.indexes) for member in members)
     cluster = Cluster([target.name for target in targets], address, head.facts["dashboard_port"], nodes)
@@ -123,33 +128,44 @@ def up(targets: list[Target], shared: bool) -> Cluster:
         with events.phase("Ray"):
             for member in members:
                 member.fleet.ask("ray.announce", address=address, token=token)
-                job = Job(_command(member, head), keep_going=True)
-                detached.start(member.fleet, member.fleet.indexes, job_id, job, Aftercare(), events)
-            _await_nodes(members, job_id, cluster)
+            # The others give up on a head that takes long to start, so it goes first.
+            first, rest = f"{job_id}-head{_SUFFIX}", job_id + _SUFFIX
+            _start(head, head, [0], first)
+            _await_nodes(head, [(head, [0], first)], address, 1)
+            others = [(member, member.fleet.indexes[member is head :], rest) for member in members]
+            for member, indexes, _ in others:
+                _start(member, head, indexes, rest)
+            _await_nodes(head, [(head, [0], first), *others], address, nodes)
     except (TpuvmError, KeyboardInterrupt):
         down(targets)
         raise
     return cluster
 
 
-def _await_nodes(members: list[Member], job_id: str, cluster: Cluster) -> None:
-    head, joined = members[0], 0
-    for _ in polls(_START_SECONDS, first=1):
-        for member in members:
-            _raise_if_ended(member, job_id)
-        if head.fleet.call(0, "ray.accepts", address=cluster.address):
+def _start(member: Member, head: Member, indexes: list[int], job_id: str) -> None:
+    if indexes:
+        job = Job(_command(member, head), keep_going=True)
+        detached.start(member.fleet, indexes, job_id, job, Aftercare(), member.target.events)
+
+
+def _await_nodes(head: Member, started: list[tuple[Member, list[int], str]], address: str, wanted: int) -> None:
+    joined = 0
+    for _ in polls(_START_SECONDS, first=2):
+        for job in started:
+            _raise_if_ended(*job)
+        if head.fleet.call(0, "ray.accepts", address=address):
             capture = Capture()
-            Launch(head.fleet, [0], Job(["python", cluster.address], script=_COUNT_NODES, timeout=60)).follow(capture)
+            Launch(head.fleet, [0], Job(["python", str(wanted)], script=_COUNT_NODES, timeout=90)).follow(capture)
             joined = next((int(word) for word in capture.text(0, "stdout").split()[-1:] if word.isdigit()), joined)
-        head.target.events.status("nodes", f"{joined} of {cluster.nodes}")
-        if joined >= cluster.nodes:
+        head.target.events.status("nodes", f"{joined} of {wanted}")
+        if joined >= wanted:
             return
-    raise TpuvmError(f"only {joined} of {cluster.nodes} workers joined Ray", hint=f"tpuvm logs {cluster.names[-1]}")
+    raise TpuvmError(f"only {joined} of {wanted} workers joined Ray", hint=f"tpuvm logs {head.target.name}")
 
 
-def _raise_if_ended(member: Member, job_id: str) -> None:
+def _raise_if_ended(member: Member, indexes: list[int], job_id: str) -> None:
     capture = Capture()
-    reader = LogReader(job_id, member.fleet.indexes, capture, member.target.events)
+    reader = LogReader(job_id, indexes, capture, member.target.events)
     reader.read(member.fleet, follow=False)
     for index, record in reader.records.items():
         if not (record and record["running"]):

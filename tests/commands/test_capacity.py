@@ -97,6 +97,7 @@ def test_down_removes_a_request_that_has_no_slice_yet(bare, state):
     assert bare.leftovers() == []
 
 
+@pytest.mark.usefixtures("quick")
 def test_multislice_is_one_group_of_workers(lab):
     lab.network()
     lab.configure(type="v4-8", slices=2, network="closed")
@@ -144,6 +145,7 @@ def test_up_converges_from_each_state_of_a_node(bare):
     assert bare("up", "--json").json["state"] == "READY" and len(bare.nodes()) == 1
 
 
+@pytest.mark.usefixtures("quick")
 def test_a_slice_preempted_during_setup_is_made_again(lab):
     lab.configure(setup="if [ -e slow ]; then touch ~/started; sleep 600; fi")
     lab.write("slow", "")
@@ -168,6 +170,7 @@ def test_a_different_slice_of_the_same_name_is_explained(bare):
     assert bare("up", "lab", "--json").json["type"] == "v3-8", "a refused flag must not be remembered"
 
 
+@pytest.mark.usefixtures("quick")
 def test_stop_and_start(lab):
     lab.configure()
     before = lab.up("--json").json["workers"][0]["external_ip"]
@@ -226,15 +229,16 @@ def test_a_slice_made_by_others_is_adopted_only_on_request(bare):
     assert bare.leftovers() == []
 
 
+@pytest.mark.usefixtures("quick")
 def test_two_logins_on_one_slice(lab):
     bo = lab.colleague("bo")
     for person, word in ((lab, "first-secret"), (bo, "second-secret")):
         person.configure(secrets=["TOKEN"])
         person.variables["TOKEN"] = word
-    lab.up()
-    for command in (["up"], ["up", "--shared"], ["up", "lab"], ["down", "lab", "--yes"], ["down", "--shared", "--yes"]):
-        assert "belongs to ada" in bo(*command, code=2).err
-    assert "add your SSH key to lab" in bo("up", "lab", "--shared", "--json").json["changes"]
+    lab.up("--yes")
+    for command in (["up"], ["up", "--shared"], ["up", "lab"], ["down", "lab"], ["down", "--shared"]):
+        assert "belongs to ada" in bo(*command, "--yes", code=2).err
+    assert "add your SSH key to lab" in bo("up", "lab", "--shared", "--yes", "--json").json["changes"]
     assert bo.sh("echo $USER $TOKEN") == ["bo second-secret"]
     subprocess.run(["ssh", "-F", lab.home / "slices/lab/ssh_config", "-O", "exit", "lab.0"], capture_output=True)
     assert lab.sh("echo $USER $TOKEN") == ["ada first-secret"]

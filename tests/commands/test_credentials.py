@@ -23,7 +23,7 @@ def laptop(lab):
     """A home with the logins that git, Hugging Face and wandb keep."""
     home = lab.folder / "laptop"
     for name, text in {
-        ".gitconfig": '[user]\nname = Ada "Q" Test\nemail = a@example.org\n[credential]\nhelper = "!cat ~/login; :"\n',
+        ".gitconfig": '[user]\nname = "Ada \\"Q\\" #1"\n[credential]\nhelper = "!cat ~/login; :"\n',
         "login": f"username=ada\npassword={GIT_TOKEN}\n",
         ".cache/huggingface/token": "planted-hf\r\n",
         ".netrc": "machine example.org login a password not-for-workers\nmachine api.wandb.ai password planted-wandb\n",
@@ -110,7 +110,7 @@ def test_a_planted_token_reaches_the_job_and_nothing_else(lab, laptop, private, 
 
     git(lab.origin, "commit", "-q", "--allow-empty", "-m", "two")
     line = "cd ~/lib && git pull -q && git log -1 --format=%s && git config user.name"
-    assert lab.sh(line) == ['two\nAda "Q" Test'] * 2
+    assert lab.sh(line) == ['two\nAda "Q" #1'] * 2
     lab.git_tokens.symmetric_difference_update({GIT_TOKEN, "planted-anew"})
     (laptop / "login").write_text("username=ada\npassword=planted-anew\n")
     assert lab("sync", "--json", env={"TOKEN": "changed"}).json["secrets"] == [0, 1]

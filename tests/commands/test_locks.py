@@ -13,8 +13,6 @@ from tests.support.lab import git, wait_until
 from tests.support.packages import write_project, write_wheel
 from tests.support.servers import serving_folder
 
-pytestmark = pytest.mark.usefixtures("quick")
-
 
 def locked(person):
     return {
@@ -104,6 +102,7 @@ def test_pyproject_and_an_environment_of_ones_own(user):
     assert "try framework" in err and "python is missing" in err
 
 
+@pytest.mark.usefixtures("quick")
 def test_every_kind_of_requirement_installs(lab, scratch):
     write_wheel(lab.project / "wheels", "found", "1.0")
     write_wheel(lab.project / "wheels", "found", "2.0rc1", requires=['six; extra == "more"'])

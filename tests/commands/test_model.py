@@ -23,9 +23,9 @@ def test_any_history(lab, monkeypatch):
     for name, value in {**lab.variables, **lab.cloud.settings()}.items():
         monkeypatch.setenv(name, value)
     monkeypatch.chdir(lab.project)
-    sleep = time.sleep
+    sleep, seen = time.sleep, {0: {"platform": "cpu", "deadlines": None}}
     monkeypatch.setattr(time, "sleep", lambda seconds: sleep(min(seconds, 0.02)))
-    monkeypatch.setattr("provision.lifecycle.up._Up._reach", lambda *_, **__: (None, {0: {"platform": "cpu"}}))
+    monkeypatch.setattr("provision.lifecycle.up._Up._reach", lambda *_, **__: (mock.MagicMock(), seen))
     monkeypatch.setattr("provision.lifecycle.up.Furnisher", mock.Mock())
     lab.network()
     lab.conditions(pace=0.005)

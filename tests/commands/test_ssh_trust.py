@@ -7,6 +7,7 @@ import pytest
 from tests.support.lab import PROJECT, wait_until
 
 
+@pytest.mark.usefixtures("quick")
 def test_keys_come_from_the_api_and_any_other_is_refused(lab):
     lab.configure(type="v4-16", boot_timeout="15s")
     assert "first use" not in lab.up().err
@@ -26,6 +27,7 @@ def test_keys_come_from_the_api_and_any_other_is_refused(lab):
 
 
 @pytest.mark.parametrize(("mode", "why"), [("blocked", "are blocked"), ("never", "never appeared")])
+@pytest.mark.usefixtures("quick")
 def test_first_use_is_trusted_only_without_guest_attributes(lab, mode, why):
     lab.conditions(guest_attributes=mode)
     lab.configure(boot_timeout="10s")
@@ -35,6 +37,7 @@ def test_first_use_is_trusted_only_without_guest_attributes(lab, mode, why):
     assert "ssh-keygen -R" in lab("run", "--", "true", code=1).err
 
 
+@pytest.mark.usefixtures("quick")
 def test_a_failure_is_diagnosed(lab):
     lab.network()
     lab.configure(network="closed", boot_timeout="5s")

@@ -50,11 +50,13 @@ def demo(stage, tpuvm, *around, **variables):
     """The Makefile's own commands. The runs share one home, and with it the local cloud's cache."""
     home = stage / "home"
     project = shutil.copytree(REPOSITORY / "examples/jax_training", Path(tempfile.mkdtemp(dir=home), "jax_training"))
-    stranger.hand_over(project.parent)
+    stranger.hand_over(project.parent, tpuvm.parents[1])
     verbs = re.findall(r"^\t\$\(DEMO\) (.*)", (REPOSITORY / "Makefile").read_text(), re.MULTILINE)
     assert [verb.split()[0] for verb in verbs] == ["up", "sync", "run", "down"]
     script = f"trap '{tpuvm} local stop' EXIT; " + " && ".join(f"{tpuvm} {verb}" for verb in verbs)
-    inherited = {name: value for name, value in os.environ.items() if not re.match("PY|UV_CACHE|TPUVM|XDG", name)}
+    inherited = {
+        name: value for name, value in os.environ.items() if not re.match("PY|UV_CACHE|TPUVM|XDG|CLOUDSDK_CONFIG", name)
+    }
     own = {"HOME": str(home), "PATH": "/usr/bin:/bin", "USER": "nobody", "LOGNAME": "nobody", **variables}
     printed = run(*NOBODY, *around, "bash", "-c", script, cwd=project, env={**inherited, **own})
     losses = [float(loss) for loss in re.findall(r"loss ([\d.]+)", printed)]
@@ -75,7 +77,7 @@ def test_on_python_3_13_it_changes_nothing_outside_its_own_folders(stage, wheel)
     assert "training on 8 cpu devices" in demo(stage, tpuvm, *strace, TPUVM_TYPE="v3-8", TPUVM_NAME="demo")
     paths = set(changed_paths((home / "trace").read_text(errors="replace")))
     assert any(path.endswith("libtpu.so") for path in paths), "the trace missed the workers"
-    outside = {path for path in paths if path.startswith("/") and not path.startswith(str(home))}
+    outside = {path for path in paths if path.startswith("/") and not path.startswith(str(stage))}
     # Python may cache its own bytecode. Whatever else was made outside has to be gone again.
     devices = re.compile(r"/dev/(null|tty|ptmx|pts/\d+)$|/proc/")
     bytecode = re.compile(r".*/__pycache__(/|$)")

@@ -37,7 +37,7 @@ def build_wheel(folder):
 def install(folder, version, *what):
     program = uv.find_uv_bin()
     run(program, "venv", "--quiet", "--python", readable_python(version), folder)
-    run(program, "pip", "install", "--quiet", "--compile-bytecode", "--python", folder, *what)
+    run(program, "pip", "install", "--quiet", "--link-mode=copy", "--python", folder, *what)
     return folder / "bin/tpuvm"
 
 

@@ -47,7 +47,7 @@ def lab():
         patch.setenv("TPUVM_HOME", str(lab.home))
         put("etc/skel/.ssh/authorized_keys", keys.public_key())
     put("etc/sudoers.d/ada", "ada ALL=(ALL) NOPASSWD: ALL\n", 0o440)
-    put("etc/hosts", f"127.0.0.1 localhost {os.uname().nodename}\n")
+    put("etc/hosts", f"127.0.0.1 localhost metadata.google.internal {os.uname().nodename}\n")
     put(
         "srv/hello/DEBIAN/control", "Package: hello-tpu\nVersion: 1\nArchitecture: all\nMaintainer: x\nDescription: x\n"
     )
@@ -93,6 +93,33 @@ def test_apt_waits_for_the_dpkg_lock_and_the_system_is_tuned(lab):
     assert "SystemMaxUse" in (ROOT / "etc/systemd/journald.conf.d/tpuvm.conf").read_text()
     assert inside("find /home/ada ! -user ada") == ""
     assert lab("up", "--json").json["changes"] == []
+
+
+def test_requests_reach_the_resident_through_real_sshd(lab):
+    assert lab.sh("cat /proc/$(cut -d' ' -f4 /proc/$PPID/stat)/comm") == ["python3"], "else its parent would be sshd"
+
+
+def test_the_warden_and_repairs_use_sudo(lab):
+    lab.configure(image=lab.image, idle_timeout="1h")
+    err = lab("up").err
+    assert "will not work" in err and "for want of sudo" not in err, "there is no metadata server here"
+    (warden,) = wait_until(lambda: lab.lockers(ROOT / "var/lib/tpuvm/warden.lock"))
+    assert os.stat(f"/proc/{warden}").st_uid == 0
+    lab.configure(image=lab.image, idle_timeout="off")
+    lab("up")
+
+    put("tmp/libtpu_lockfile", "")
+    (ROOT / "tmp/tpu_logs").chmod(0o755)
+    before = {one["id"]: one for one in lab("doctor", "--json", code=1).json["findings"]}
+    assert "another user" in before["stale-lockfile"]["message"] and "tpu-logs-permission" in before
+    after = {one["id"] for one in lab("doctor", "--fix", "--json", code=1).json["findings"]}
+    assert after == {"tpu-device-missing"}
+
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=1m", "tmpfs", ROOT / "tmp"], check=True)
+    put("tmp/cache/model", "x" * 1_040_000)
+    full = {one["id"]: one for one in lab("doctor", "--json", code=1).json["findings"]}["boot-disk-full"]
+    subprocess.run(["umount", ROOT / "tmp"], check=True)
+    assert "the disk of /tmp has 0.0 GB free. Largest: /tmp/cache" in full["message"]
 
 
 def test_a_package_that_does_not_exist(lab):

@@ -1,0 +1,25 @@
+"""What `stop` and `start` share."""
+
+from collections.abc import Callable
+
+import click
+
+from provision.cli.options import json_option, name_argument, shared_option, with_target, yes_option
+from provision.cli.printing import show, show_json
+from provision.lifecycle import billing, status
+from provision.lifecycle.groups import Group
+from provision.lifecycle.target import Target
+
+
+def power_command(act: Callable[[Target, bool], Group], help: str) -> click.Command:
+    @click.command(act.__name__, help=help, epilog=f"Example: tpuvm {act.__name__} lab")
+    @name_argument
+    @shared_option
+    @yes_option
+    @json_option
+    @with_target()
+    def command(target: Target, shared: bool, as_json: bool) -> None:
+        group = act(target, shared)
+        show_json(status.summary(group, target.local)) if as_json else show(f"{billing.standing(target, group)}.")
+
+    return command
