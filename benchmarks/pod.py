@@ -101,7 +101,7 @@ def main() -> None:
         runs(cloud)
         uplink = syncs(cloud)
         on_eight(cloud)
-    print(f"\n{uplink}")
+        print(f"\n{uplink}", flush=True)
 
 
 if __name__ == "__main__":

@@ -14,7 +14,9 @@ from provision.agent.processes import all_ids, descendants
 from provision.localcloud.control import LocalCloud
 
 AS_ON_A_MAC = "ulimit -Sn 256; "
-REST_SECONDS = 60
+REST_SECONDS = 40
+# Setting up is not measured here, and Ansible takes each local worker several seconds of these same cores.
+QUICK = f"{sys.executable} {Path(__file__).resolve().parents[1]}/tests/support/forked.py quick"
 
 
 def megabytes(pids: Iterable[int]) -> float:
@@ -42,7 +44,7 @@ def by_workers(sizes: list[int]) -> None:
         "| Workers | `run -- true`, s | Sync an edit, s | Spread of start times, s | Peak, MB |\n|---|---|---|---|---|"
     )
     for workers in sizes:
-        shell(f"{AS_ON_A_MAC}tpuvm up lab --type v3-{8 * workers}")
+        shell(f"{AS_ON_A_MAC}{QUICK} up lab --type v3-{8 * workers}")
         lines = [f"{AS_ON_A_MAC}tpuvm run lab -- true", f"{AS_ON_A_MAC}tpuvm sync lab"]
         run, sync = side_by_side(lines, 5, edit)
         starts = [float(line.split()[-1]) for line in shell("tpuvm run lab -- date +%s.%N").splitlines()]
@@ -112,7 +114,7 @@ def main() -> None:
         write_tree(20, 1000)
         commit()
         by_workers([int(word) for word in sys.argv[1:]] or [32, 256])
-        shell("tpuvm up lab --type v3-32 --idle-timeout 30m --max-lifetime 12h")
+        shell(f"{QUICK} up lab --type v3-32 --idle-timeout 30m --max-lifetime 12h")
         at_rest(cloud)
         by_files()
         floods()

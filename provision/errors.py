@@ -1,6 +1,5 @@
 """The failures we expect, each with its exit code and what to do next."""
 
-import difflib
 from collections.abc import Iterable, Sequence
 
 
@@ -41,6 +40,8 @@ def refuse(faults: Sequence[str]) -> None:
 
 
 def nearest(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str | None:
+    import difflib
+
     return next(iter(difflib.get_close_matches(word, list(choices), n=1, cutoff=cutoff)), None)
 
 

@@ -35,9 +35,9 @@ def fingerprint(path: str, status: os.stat_result) -> str:
     return "other"
 
 
-def signature(status: os.stat_result) -> list[int]:
-    """While this stays the same, so does the content."""
-    return [status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_mode]
+def signature(status: os.stat_result) -> int:
+    """While this stays the same, so does the content. A hash of numbers is the same in every process."""
+    return hash((status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_mode))
 
 
 def _record(folder: str) -> dict[str, Any]:
@@ -53,7 +53,9 @@ def _present(path: str, entry: list[Any] | None) -> str | None:
 
 
 def survey(folder: str) -> dict[str, Any]:
-    record, root = _record(folder), home(folder, "")
+    record = _record(folder)
+    os.chdir(home())  # short paths are looked up sooner, and there may be 200,000
+    root = os.path.join(folder, "")
     return {
         "digest": record["digest"],
         "revision": record.get("revision"),

@@ -6,6 +6,7 @@ It listens on a socket that only this login can reach, and the laptop's SSH conn
 from __future__ import annotations
 
 import contextlib
+import gc
 import importlib
 import os
 import select
@@ -18,7 +19,7 @@ from .serving import answer
 from .wire import Channel
 
 _LINGER_SECONDS = 900  # longer than the laptop keeps an unused connection
-_PRELOADED = ("job", "state", "code")
+_PRELOADED = ("job", "state")
 
 
 def start(channel: Channel) -> str:
@@ -45,6 +46,8 @@ def _login_script_time() -> int:
 def _serve(listener: socket.socket, alive: int) -> None:
     for module in _PRELOADED:
         importlib.import_module(f".{module}", __package__)
+    gc.freeze()  # a collection in a fork would copy every page that it looks at
+    gc.set_threshold(100_000)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     started_with = _login_script_time()
     # Jobs inherit what the login script set, so a change to it calls for a new resident.

@@ -4,6 +4,7 @@ import importlib
 import os
 import signal
 import sys
+from gc import freeze, set_threshold  # here `gc` is a verb
 from typing import TYPE_CHECKING
 
 import click
@@ -78,6 +79,7 @@ def tpuvm() -> None:
 
 
 def main() -> None:
+    set_threshold(100_000)  # imports make many objects, and no garbage
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is not signal.SIG_IGN:  # under nohup it stays ignored
             signal.signal(number, signal.default_int_handler)
@@ -96,4 +98,5 @@ def main() -> None:
         from provision.cli.failures import report
 
         code = report(error)
+    freeze()  # or Python would go through them all once more as it exits
     sys.exit(code)

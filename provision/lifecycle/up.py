@@ -188,7 +188,9 @@ class _Up:
             supplying.remember(target)
         with events.phase("Firewall"):
             self.changes += self.firewall.apply(self.firewall.plan(needs_of(target, group), tidy=True))
-        if (tree := self.intent.tree) and not self._pinned:  # the lock is new, and a wait leaves hours for edits
+        # The lock may be new, and a wait for a slice leaves hours for edits.
+        waited = self.changes or group != self.group
+        if (tree := self.intent.tree) and waited and not self._pinned:
             self.intent = dataclasses.replace(self.intent, tree=scan(tree.root, self.intent.spec.env_file, events))
         with events.phase("SSH"):
             fleet, seen = self._reach(group, self.intent.spec.boot_timeout)

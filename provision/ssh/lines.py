@@ -3,7 +3,6 @@
 import contextlib
 import socket
 import subprocess
-import tempfile
 from typing import IO, Protocol, cast
 
 from provision.ssh.failures import Unreachable, WorkerError
@@ -28,6 +27,8 @@ class Line(Protocol):
 
 class CommandLine:
     def __init__(self, argv: list[str]) -> None:
+        import tempfile
+
         self._complaints = tempfile.TemporaryFile(dir=home.folder())  # noqa: SIM115 (closed with the line)
         # In a session of its own, Ctrl-C does not reach ssh, and we can still end the job in good order.
         self._process = subprocess.Popen(

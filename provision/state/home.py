@@ -1,7 +1,6 @@
 """Where our files go. TPUVM_HOME moves all of them."""
 
 import os
-import tempfile
 from pathlib import Path
 
 
@@ -33,6 +32,8 @@ def user_config() -> Path:
 
 
 def write_atomically(target: Path, content: str | bytes, mode: int = 0o600) -> None:
+    import tempfile
+
     descriptor, draft = tempfile.mkstemp(dir=target.parent, prefix=f".{target.name}.")
     try:
         with open(descriptor, "wb") as file:

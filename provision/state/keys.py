@@ -3,7 +3,6 @@
 import os
 import shutil
 import subprocess
-import tempfile
 from pathlib import Path
 
 from provision.errors import BadInput
@@ -23,6 +22,8 @@ def make_once(folder: Path) -> Path:
     """The private half of the key in that folder."""
     key = folder / "id_ed25519"
     if not key.exists():
+        import tempfile
+
         require_openssh()
         draft = tempfile.mkdtemp(dir=home.folder())
         command = ["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "tpuvm", "-f", os.path.join(draft, key.name)]

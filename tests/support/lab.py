@@ -77,7 +77,9 @@ class User:
         words, variables = list(map(str, arguments)), self.environment(**env or {})
         result = Result(*forked.run_forked(self.command, words, self.project, variables, timeout))
         crash = self.home / "crash.log"
-        assert "\nTraceback" not in f"\n{result.err}" and not crash.exists(), crash.read_text() if crash.exists() else result.err
+        assert "\nTraceback" not in f"\n{result.err}" and not crash.exists(), (
+            crash.read_text() if crash.exists() else result.err
+        )
         assert code in (None, result.code), f"exit {result.code}\n{result.out}\n{result.err}"
         return result
 
