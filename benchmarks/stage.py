@@ -91,7 +91,7 @@ def write_tree(files: int, size: int, folder: str = "src") -> None:
 
 
 def commit() -> None:
-    shell("git add --all && git -c user.name=bench -c user.email=bench@example.org commit -qm tree")
+    shell("git add --all && git -c gc.auto=0 -c user.name=bench -c user.email=bench@example.org commit -qm tree")
 
 
 def edit() -> None:

@@ -8,6 +8,7 @@ from provision.cloud.model import DEAD_REQUEST_STATES, DEAD_STATES, Inventory, Q
 from provision.errors import BadInput, TpuvmError, nearest
 from provision.lifecycle.identity import MANAGED, OWNER_LABEL, owner_of
 from provision.lifecycle.target import Target
+from provision.lifecycle.working import SliceLost
 
 
 @dataclass(frozen=True)
@@ -126,7 +127,7 @@ def require(target: Target) -> Group:
         return group
     guess = nearest(target.name, [group.name for group in groups_in(inventory)])
     hint = f"did you mean {guess}?" if guess else f"`tpuvm up {target.typed}` makes it; `tpuvm ls` lists what there is"
-    raise TpuvmError(f"there is no slice {target.title} in {target.cloud.project}", hint=hint)
+    raise SliceLost(f"there is no slice {target.title} in {target.cloud.project}", hint=hint)
 
 
 def refresh(target: Target, group: Group) -> Group | None:

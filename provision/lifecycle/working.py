@@ -17,7 +17,7 @@ Seen = dict[int, dict[str, Any]]
 
 
 class SliceLost(TpuvmError):
-    """The slice is no longer READY."""
+    """The slice is not READY, or not there."""
 
 
 def on_workers(target: Target, work: Callable[[Fleet], T]) -> tuple[Fleet, T]:

@@ -12,6 +12,8 @@ from typing import Any
 
 PROJECT = "local-project"
 _START_SECONDS = 60
+# Stopping deletes every worker's files, and a large tree on a pod is hundreds of thousands of them.
+_STOP_SECONDS = 300
 
 
 class LocalCloudError(Exception):
@@ -113,7 +115,7 @@ def stop(folder: Path) -> bool:
     if running is None:
         return False
     running.steer("stop")
-    deadline = time.monotonic() + _START_SECONDS
+    deadline = time.monotonic() + _STOP_SECONDS
     while find(folder):
         if time.monotonic() > deadline:
             raise LocalCloudError(f"the local cloud (process {running.pid}) did not stop")

@@ -10,7 +10,7 @@ import filelock
 
 from provision.agent import records
 from provision.cloud.failures import PASSING, CloudError
-from provision.errors import BadInput, NoCapacity, TpuvmError
+from provision.errors import BadInput, NoCapacity, TpuvmError, refuse
 from provision.events import Relay
 from provision.jobs import detached
 from provision.jobs.attached import Output
@@ -27,6 +27,7 @@ from provision.recovery import ledger as ledgers
 from provision.recovery import losses
 from provision.recovery.freezing import freeze
 from provision.recovery.ledger import Ledger, Request
+from provision.spec.secrets import supply_faults
 from provision.ssh.failures import Unreachable
 from provision.state import bindings, recoveries
 
@@ -61,6 +62,7 @@ def begin(target: Target, request: Request) -> Ledger:
                 f"{target.title} has a job, {ledger.job_id}, whose recovery is not over",
                 hint=f"`tpuvm run {target.name} --recover` takes it up, and `tpuvm cancel {target.name}` ends it",
             )
+        refuse(supply_faults(ledger.pinned.spec.supplies))  # now, and not when a new slice needs them
         target.events.notice(f"Taking up the job {ledger.job_id}, as it was launched.")
         return ledger
     if not request.argv:

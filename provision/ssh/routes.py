@@ -57,6 +57,7 @@ def _socket_folder() -> Path:
 
 
 def prepare_sockets() -> Path:
+    home.folder()
     folder = _socket_folder()
     folder.mkdir(mode=0o700, exist_ok=True)
     status = folder.lstat()

@@ -89,18 +89,25 @@ def test_budgets_and_a_watcher_that_is_killed(lab):
     assert runs.read_text() == "0 kept\n1 kept\n" and len(lab.creates()) == 2
 
 
-def test_it_undoes_no_down(lab):
-    lab.configure(spot=True, queued=True, zone=ZONES[1])
+@pytest.mark.parametrize("queued", [False, True])
+def test_it_undoes_no_deletion_from_elsewhere(lab, queued):
+    lab.configure(spot=True, queued=queued)
     lab.up()
     read_until(watcher := lab.start("run", "--recover", "--", "echo running; sleep 600"), "running")
-    lab.cloud.call("DELETE", f"/v2/{lab.nodes()[0]['name']}")  # from another machine
+    read_until(follower := lab.start("logs", "-f"), "running")
+    lab.conditions(pace=0)
+    lab.cloud.call("DELETE", f"/v2/{lab.nodes()[0]['name']}")
     assert "by somebody or by a deadline" in watcher.communicate(timeout=120)[1] and len(lab.creates()) == 1
+    assert follower.wait(timeout=60) == 1
 
+
+def test_down_calls_off_a_watcher_that_is_hunting(lab):
+    lab.configure(spot=True, queued=True, zone=ZONES[1])
     lab.up()
     assert "watches it from this machine" in lab("run", "--recover", "--detach", "--", "sleep 600").err
     lab("local", "capacity", ZONES[1], "none")
     lab("local", "preempt", "lab")
-    wait_until(lambda: len(lab.creates()) == 3)
+    wait_until(lambda: len(lab.creates()) == 2)
     lab("down", "--yes")
     wait_until(lambda: "called off" in (lab.home / "slices/lab/watcher.log").read_text())
     lab("local", "capacity", ZONES[1], "normal")
