@@ -11,7 +11,6 @@ from provision.catalog.accelerators import AcceleratorType
 from provision.errors import BadInput, nearest, shown
 from provision.resources import ENVIRONMENTS
 
-FRAMEWORK_NAMES = {"jax": "JAX", "torch_xla": "torch_xla", "tensorflow": "TensorFlow", "none": "no framework"}
 _PREFIXES = {
     "pt": "pt", "pytorch": "pt", "torch": "pt", "torchxla": "pt", "pytorchxla": "pt",
     "tf": "tf", "tensorflow": "tf", "jax": "jax",

@@ -60,10 +60,6 @@ class Lock:
     def digest(self) -> str:
         return digest_of(self._contents())
 
-    @property
-    def needs_workdir(self) -> bool:
-        return any(package.path for package in self.packages)
-
     def as_data(self) -> dict[str, Any]:
         head = {"format": FORMAT, "digest": self.digest, "requested": self.requested, "inputs": self.inputs}
         return {**head, **self._contents()}

@@ -21,7 +21,10 @@ def read_mapping(path: Path) -> dict[str, Any]:
     except yaml.MarkedYAMLError as error:
         mark = error.context_mark or error.problem_mark
         line = f", line {mark.line + 1}" if mark else ""
-        hint = "indent with spaces, not tabs, and put quotes around a value that holds `: ` or starts with a symbol"
+        hint = (
+            "use plain spaces (no tabs or no-break spaces), leave out Markdown's ``` lines, "
+            "and put quotes around a value that holds `: ` or starts with a symbol"
+        )
         raise BadInput(f"{path}{line}: not valid YAML: {error.problem}", hint=hint) from error
     except yaml.YAMLError as error:
         raise BadInput(f"{path} is not UTF-8 text", hint="save it as UTF-8") from error

@@ -18,6 +18,7 @@ from provision.syncing.belongings import Belongings
 from provision.syncing.tree import Tree
 
 Observations = Mapping[int, dict[str, Any]]
+_PACKAGE_LISTS = {"requirements.txt", "pyproject.toml", "tpuvm.lock"}
 
 
 @dataclass
@@ -42,8 +43,11 @@ def plan(tree: Tree | None, belongings: Belongings, seen: Observations) -> Synce
     )
 
 
-def send(fleet: Fleet, tree: Tree | None, belongings: Belongings, seen: Observations, events: Events) -> Synced:
+def send(
+    fleet: Fleet, tree: Tree | None, belongings: Belongings, seen: Observations, events: Events, in_up: bool = False
+) -> Synced:
     synced = plan(tree, belongings, seen)
+    edited: set[str] = set()
     if synced.secrets:
         content = belongings.packed()
         _report_kept(
@@ -61,6 +65,7 @@ def send(fleet: Fleet, tree: Tree | None, belongings: Belongings, seen: Observat
         for name in altered:
             there.pop(name, None)
         sent = {name: wanted for name, wanted in tree.files.items() if there.get(name) != wanted}
+        edited |= sent.keys() & there.keys()
         with tempfile.TemporaryFile(dir=home.folder("cache")) as file:
             digest = tree.digest if write_change(file, tree, sent, gone) else PARTIAL
             file.flush()
@@ -70,6 +75,8 @@ def send(fleet: Fleet, tree: Tree | None, belongings: Belongings, seen: Observat
         synced.sent, synced.deleted = max(synced.sent, len(sent)), max(synced.deleted, len(gone))
     if tree and groups:
         home.write_atomically(home.path("slices", fleet.name, "sent.json"), json.dumps({tree.digest: tree.files}))
+    if not in_up and (lists := sorted(edited & _PACKAGE_LISTS)):
+        events.warning(f"{' and '.join(lists)} changed, and sync installs nothing: `tpuvm up` updates the packages.")
     return synced
 
 

@@ -133,7 +133,7 @@ def test_gh_lends_its_token_and_unpushed_work_is_left_alone(lab, laptop, private
     lab.variables["PATH"] = f"{lab.folder}/tools:{os.environ['PATH']}"
     lab.configure(repos=[private], credentials=["git"])
     lab.up("--yes")
-    lab.sh("git -C ~/lib commit -q --allow-empty -m mine")
+    lab.sh("git -C ~/lib -c user.email=ada@example.org commit -q --allow-empty -m mine")
     git(lab.origin, "commit", "-q", "--allow-empty", "-m", "two")
     assert "commits that were never pushed" in lab("up", code=1).err
     assert lab.sh("git -C ~/lib log -1 --format=%s") == ["mine"]

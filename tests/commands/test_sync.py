@@ -51,6 +51,13 @@ def test_the_working_tree_is_mirrored(pod):
     assert "up to date" in pod("sync").out
 
 
+def test_a_new_dependency_points_to_up(pod):
+    pod.write("pyproject.toml", "")
+    assert "tpuvm up" not in pod("sync").err
+    pod.write("pyproject.toml", "[project]\ndependencies = ['six']\n")
+    assert "pyproject.toml changed, and sync installs nothing" in pod("sync").err
+
+
 def test_an_edit_made_on_a_worker_is_kept(pod):
     pod.write("notes.txt", "laptop")
     pod("sync")
