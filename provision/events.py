@@ -1,7 +1,8 @@
 """Progress, as events. The library reports them and only the command line draws them."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from typing import Any
 
 
 class Events:
@@ -47,6 +48,10 @@ class Relay(Events):
     def status(self, subject: str, text: str) -> None:
         self._check()
         self._events.status(subject, text)
+
+
+def name_process(process: Mapping[str, Any]) -> str:
+    return f"process {process['pid']} ({process['command']}, of {process['user']})"
 
 
 def name_workers(indexes: Iterable[int]) -> str:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from provision.cli.printing import say, show_json
 from provision.cli.streaming import Streamer
 from provision.events import name_workers
-from provision.jobs.attached import Outcome, name_failure, name_holders
+from provision.jobs.attached import Outcome, name_failure, warn_of_holders
 from provision.jobs.capture import KEPT_BYTES, Capture
 from provision.lifecycle import working
 from provision.lifecycle.target import Target
@@ -54,8 +54,7 @@ def explain_attached(target: Target, outcome: Outcome, display: Display) -> None
         what = name_failure(first, outcome.exit_code)
     say(what + (f", so {name_workers(outcome.ended)} had to end" if outcome.ended else ""), "Error:", "red")
     _say_likely_causes(target, display, first)
-    for line in name_holders(outcome.holders):
-        target.events.warning(line)
+    warn_of_holders(outcome.holders, target.events)
     if outcome.unconfirmed:
         say(working.fate(target, outcome.unconfirmed), "Now:", "yellow")
 

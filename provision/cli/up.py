@@ -127,7 +127,7 @@ def _show_result(target: Target, outcome: "Outcome") -> None:
     if outcome.platform != "tpu":
         rows.append(("devices", f"{outcome.platform.upper()} devices stand in for the TPU's"))
     rows.append(("cost", "free here; on Google " * target.local + name_price(group.hourly_price)))
-    if deadlines := Deadlines.of(group.first).anchored(group.first):
+    if deadlines := Deadlines.anchored(group.first):
         rows.append(("deletes itself", deadlines.words()))
     show(f"\n{target.title} is ready." + ("" if outcome.changes else " No changes."))
     show_table(rows, indent="  ")

@@ -8,6 +8,7 @@ from typing import Any
 from provision.catalog.accelerators import AcceleratorType
 from provision.doctor import knowledge, logs
 from provision.doctor.findings import Finding, Report
+from provision.events import name_process
 from provision.jobs.attached import Job, Launch, Outcome
 from provision.jobs.capture import Capture
 from provision.resources import CHECK_SCRIPT
@@ -34,7 +35,7 @@ def _obstacles(name: str, seen: Mapping[int, Mapping[str, Any]], client: bool) -
             findings.append(Finding("not-set-up", "error", index, "it has no environment", f"tpuvm up {name}"))
         # On a TensorFlow pod the runtime's own server always holds the chips.
         elif holder := next((h for h in worker["holders"] if not (client and h["system"])), None):
-            who = f"process {holder['pid']} ({holder['command']}, of {holder['user']})"
+            who = name_process(holder)
             findings.append(Finding("tpu-busy", "warning", index, f"busy, not checked: {who} holds the chips"))
     return findings
 

@@ -7,7 +7,7 @@ from typing import Any
 from provision.catalog.accelerators import AcceleratorType
 from provision.doctor import knowledge
 from provision.doctor.findings import Finding
-from provision.events import count, name_duration
+from provision.events import count, name_duration, name_process
 
 _QUIET_SECONDS = 1800
 
@@ -35,10 +35,6 @@ class Subject:
     def holders(self) -> list[dict[str, Any]]:
         """Less the runtime's own server, which on a TensorFlow pod always holds the chips."""
         return [one for one in self.facts["holders"] if not (self.is_tensorflow_pod and one["system"])]
-
-
-def name_process(process: Mapping[str, Any]) -> str:
-    return f"process {process['pid']} ({process['command']}, of {process['user']})"
 
 
 def judge_host(worker: Subject) -> Iterator[Finding]:

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from provision.agent import wire
-from provision.events import Events, name_workers
+from provision.events import Events, name_process, name_workers
 from provision.ssh.failures import Unreachable, WorkerError
 from provision.ssh.fleet import Fleet
 from provision.ssh.session import Session
@@ -67,18 +67,12 @@ def name_failure(worker: int | None, exit_code: int | None) -> str:
     return f"worker {worker} failed first, with exit code {exit_code}{killed}"
 
 
-def name_holders(holders: Mapping[int, list[dict[str, Any]]]) -> list[str]:
-    busy = {index: found[0] for index, found in sorted(holders.items()) if found}
-    lines = [
-        f"The chips of worker {index} are held by process {one['pid']} ({one['command']}, of {one['user']})."
-        for index, one in list(busy.items())[:3]
-    ]
-    return lines + ([f"So are those of {name_workers(list(busy)[3:])}."] if len(busy) > 3 else [])
-
-
 def warn_of_holders(holders: Mapping[int, list[dict[str, Any]]], events: Events) -> None:
-    for line in name_holders(holders):
-        events.warning(line)
+    busy = [index for index, found in sorted(holders.items()) if found]
+    for index in busy[:3]:
+        events.warning(f"The chips of worker {index} are held by {name_process(holders[index][0])}.")
+    if busy[3:]:
+        events.warning(f"So are those of {name_workers(busy[3:])}.")
 
 
 class Launch:

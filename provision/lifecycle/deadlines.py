@@ -37,9 +37,11 @@ class Deadlines:
         except (ValueError, TypeError):
             return cls()
 
-    def anchored(self, found: Slice) -> "Deadlines":
-        """With the lifetime's start fixed, so that a successor gets only what is left of it."""
-        return dataclasses.replace(self, since=self.since or (found.created.timestamp() if found.created else None))
+    @classmethod
+    def anchored(cls, found: Slice) -> "Deadlines":
+        """Its own, with the lifetime's start fixed, so that a successor gets only what is left of it."""
+        stored = cls.of(found)
+        return dataclasses.replace(stored, since=stored.since or (found.created.timestamp() if found.created else None))
 
     @property
     def end(self) -> float | None:

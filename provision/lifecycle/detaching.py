@@ -1,6 +1,5 @@
 """Detached jobs by a slice's name: start, find, follow and cancel."""
 
-import dataclasses
 import time
 from collections.abc import Callable
 
@@ -13,7 +12,7 @@ from provision.jobs.following import LogReader
 from provision.lifecycle import groups, power, safeguards
 from provision.lifecycle.deadlines import Deadlines
 from provision.lifecycle.target import Target
-from provision.lifecycle.working import SliceLost, on_workers, place_job, warn_if_partial
+from provision.lifecycle.working import SliceLost, fit_job, on_workers
 from provision.spec.names import parse_workers
 from provision.ssh.failures import Unreachable, WorkerError
 from provision.ssh.fleet import TRANSFER_SECONDS, Fleet
@@ -43,9 +42,7 @@ def arrange(target: Target, fleet: Fleet, then: str | None, hang_timeout: float,
 
 
 def start(target: Target, fleet: Fleet, job_id: str, job: Job, workers: str | None, care: Aftercare) -> list[int]:
-    indexes, client = place_job(target, fleet, workers)
-    warn_if_partial(target, fleet, indexes, job)
-    job = dataclasses.replace(job, variables={**client, **job.variables})
+    indexes, job = fit_job(target, fleet, job, workers)
     detached.start(fleet, indexes, job_id, job, care, target.events)
     return indexes
 

@@ -1,10 +1,9 @@
 """`doctor --fix`: repair what is safe to, and look again."""
 
-from provision.doctor import hosts
 from provision.doctor.findings import Report
 from provision.doctor.packages import REBUILT
 from provision.errors import TpuvmError
-from provision.events import name_workers
+from provision.events import name_process, name_workers
 from provision.lifecycle import groups
 from provision.lifecycle.examining import Examination
 from provision.lifecycle.intent import Options
@@ -46,7 +45,7 @@ class _Mender:
     def end_holders(self) -> list[int]:
         """The workers on which it may have left a lock file."""
         busy = {worker.index: worker for worker in self._examination.workers if worker.holders}
-        listed = [f"worker {i}: {hosts.name_process(one)}" for i, worker in busy.items() for one in worker.holders]
+        listed = [f"worker {i}: {name_process(one)}" for i, worker in busy.items() for one in worker.holders]
         question = "\n  ".join(["These hold the chips, and may be somebody's work:", *listed])
         if not busy:
             return []

@@ -33,7 +33,7 @@ def summary(group: Group, local: bool) -> dict[str, Any]:
 
 
 def detail(group: Group, local: bool, env: str | None) -> dict[str, Any]:
-    deadlines = Deadlines.of(group.first).anchored(group.first)
+    deadlines = Deadlines.anchored(group.first)
     workers = [(number, worker) for number, one in enumerate(group.slices) for worker in one.workers]
     return {
         **summary(group, local),

@@ -48,7 +48,7 @@ def place_job(target: Target, fleet: Fleet, workers: str | None) -> tuple[list[i
     if client is None:
         from provision.doctor.check import client_variables
 
-        installed = fleet.call(0, "state.observe")["environment"] or {"definition": {}}
+        installed = fleet.call(0, "state.observe", holders=False)["environment"] or {"definition": {}}
         client = client_variables(installed["definition"], fleet.route.hosts[0].node)
     indexes = names.parse_workers(workers or ("0" if client else "all"), len(fleet.indexes))
     return indexes, client if indexes == [0] else {}
@@ -63,13 +63,15 @@ def warn_if_partial(target: Target, fleet: Fleet, indexes: list[int], job: Job) 
         )
 
 
-def launch(target: Target, job: Job, workers: str | None) -> tuple[Fleet, Launch]:
-    def ready(fleet: Fleet) -> Launch:
-        indexes, client = place_job(target, fleet, workers)
-        warn_if_partial(target, fleet, indexes, job)
-        return Launch(fleet, indexes, dataclasses.replace(job, variables={**client, **job.variables}))
+def fit_job(target: Target, fleet: Fleet, job: Job, workers: str | None) -> tuple[list[int], Job]:
+    """The workers that run it, and the job with the variables that it needs there."""
+    indexes, client = place_job(target, fleet, workers)
+    warn_if_partial(target, fleet, indexes, job)
+    return indexes, dataclasses.replace(job, variables={**client, **job.variables})
 
-    fleet, ready_launch = on_workers(target, ready)
+
+def launch(target: Target, job: Job, workers: str | None) -> tuple[Fleet, Launch]:
+    fleet, ready_launch = on_workers(target, lambda fleet: Launch(fleet, *fit_job(target, fleet, job, workers)))
     if not (target.binding and target.binding.client_variables):  # a TensorFlow pod's chips are always held
         warn_of_holders(ready_launch.holders, target.events)
     return fleet, ready_launch

@@ -46,7 +46,8 @@ def freeze(target: Target, request: Request) -> Ledger:
             "There is no `outputs`, so checkpoints are lost with the slice and each attempt starts over."
         )
     ledger.discard(target.name)
-    tree = settled.tree and _copy(settled.tree, home.folder("slices", target.name, "recovery") / "code")
+    folder = home.folder("slices", target.name, "recovery")
+    tree = settled.tree and _copy(settled.tree, folder / "code")
     supplying.send(target, tree, settled.belongings)
     if tree and settled.tree:
         old, paths = settled.tree.root, [path.resolve() for path in spec.playbooks]
@@ -58,6 +59,5 @@ def freeze(target: Target, request: Request) -> Ledger:
         "tree": tree and {**dataclasses.asdict(tree), "root": str(tree.root)},
         "repos": settled.blueprint.repos,
     }
-    home.folder("slices", target.name, "recovery")
-    deadlines = dataclasses.asdict(Deadlines.of(group.first).anchored(group.first))
+    deadlines = dataclasses.asdict(Deadlines.anchored(group.first))
     return Ledger(target.name, new_id(), request, frozen, deadlines)

@@ -110,7 +110,7 @@ class Watcher:
         if how := losses.ended_on_purpose(group):
             raise _Over(f"{self._target.title} {how}, by somebody or by a deadline")
         assert group
-        self._ledger.deadlines = dataclasses.asdict(Deadlines.of(group.first).anchored(group.first))
+        self._ledger.deadlines = dataclasses.asdict(Deadlines.anchored(group.first))
         return group
 
     def watch(self, new_output: Callable[[], Output]) -> JobState:
