@@ -17,7 +17,7 @@ from provision.events import Events
 from provision.jobs.attached import Job, command_argv
 from provision.jobs.capture import Capture
 from provision.lifecycle import down as deleting
-from provision.lifecycle import groups, status, supplying, working
+from provision.lifecycle import groups, running, status, supplying
 from provision.lifecycle import up as converging
 from provision.lifecycle.intent import Options
 from provision.lifecycle.target import Target
@@ -139,7 +139,7 @@ def run(
             on_output(worker, stream, chunk)
 
     target = _target(name, config, local, False, events)
-    outcome = working.launch(target, Job(argv, named, keep_going=keep_going), workers)[1].follow(output)
+    outcome = running.launch(target, Job(argv, named, keep_going=keep_going), workers)[1].follow(output)
     return RunResult(outcome.exit_code, tuple(WorkerResult(**one) for one in capture.as_data(outcome.exit_codes)))
 
 

@@ -1,8 +1,7 @@
 """Progress, as events. The library reports them and only the command line draws them."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 
 class Events:
@@ -48,31 +47,3 @@ class Relay(Events):
     def status(self, subject: str, text: str) -> None:
         self._check()
         self._events.status(subject, text)
-
-
-def name_process(process: Mapping[str, Any]) -> str:
-    return f"process {process['pid']} ({process['command']}, of {process['user']})"
-
-
-def name_workers(indexes: Iterable[int]) -> str:
-    """`worker 3`, or `workers 0-2,5`, in the form that --worker takes."""
-    ordered = sorted(indexes)
-    runs: list[list[int]] = []
-    for index in ordered:
-        if runs and index == runs[-1][1] + 1:
-            runs[-1][1] = index
-        else:
-            runs.append([index, index])
-    ranges = ",".join(str(low) if low == high else f"{low}-{high}" for low, high in runs)
-    return f"worker {ranges}" if len(ordered) == 1 else f"workers {ranges}"
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number} {noun}" if number == 1 else f"{number} {noun}{'es' if noun.endswith('s') else 's'}"
-
-
-def name_duration(seconds: float) -> str:
-    for unit, size in (("d", 86400), ("h", 3600), ("min", 60)):
-        if seconds >= 2 * size:
-            return f"{seconds / size:.0f} {unit}"
-    return f"{seconds:.0f} s"

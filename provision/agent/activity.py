@@ -8,7 +8,8 @@ import glob
 import os
 
 from . import chips
-from .files import is_held, read_bytes, system
+from .files import read_bytes, system
+from .locks import is_held
 from .processes import all_ids
 from .wire import Channel
 

@@ -12,7 +12,9 @@ import shutil
 from collections.abc import Mapping
 from typing import Any
 
-from .files import backup_folder, exclusive, home, keep_line, ours, read_json, split_marked, write_json, write_private
+from .files import backup_folder, home, ours, read_json, write_json, write_private
+from .locks import exclusive
+from .marks import keep_line, split_marked
 from .wire import Channel
 
 GIT_CONFIG = ".tpuvm/git/config"

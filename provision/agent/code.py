@@ -16,7 +16,8 @@ import zlib
 from typing import Any
 
 from . import presence
-from .files import backup_folder, exclusive, home, ours, read_json, sha256, write_json, write_variables
+from .files import backup_folder, home, ours, read_json, sha256, write_json, write_variables
+from .locks import exclusive
 from .wire import Channel, Failure
 
 PARTIAL = "partial"  # in place of a digest, where only the listing can tell what is here

@@ -9,7 +9,8 @@ import time
 from typing import Any
 
 from . import chips, escort, joblog, launching, processes, records, supervisor
-from .files import hold, is_held, write_json, write_private
+from .files import write_json, write_private
+from .locks import hold, is_held
 from .wire import DATA, ENTRY, READY, Channel, Failure
 
 

@@ -15,7 +15,8 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from . import activity, joblog, metrics, outputs, own_slice, peers, presence, records
-from .files import is_held, read_bytes, write_json
+from .files import read_bytes, write_json
+from .locks import is_held
 from .wire import Failure
 
 _LOST_AFTER_SECONDS = 120  # a worker that is short of memory can be slow to answer for a long while

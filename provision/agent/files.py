@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import hashlib
 import json
 import os
 import shlex
 import time
 from collections.abc import Mapping
-from typing import IO, Any
+from typing import Any
 
 AGENT = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))  # this release's folder
-_MARK = b" # added by tpuvm\n"
 
 
 def home(*parts: str) -> str:
@@ -74,50 +72,12 @@ def read_bytes(path: str) -> bytes:
     return b""
 
 
-def split_marked(content: bytes) -> tuple[bytes, bytes]:
-    """The line that tpuvm keeps in someone else's file, and the rest."""
-    if _MARK not in content:
-        return b"", content
-    lines = content.splitlines(keepends=True)
-    return b"".join(n for n in lines if n.endswith(_MARK)), b"".join(n for n in lines if not n.endswith(_MARK))
-
-
-def has_line(path: str, line: str) -> bool:
-    return split_marked(read_bytes(path))[0] == os.fsencode(line) + _MARK
-
-
-def keep_line(path: str, line: str) -> None:
-    """Make this our one line in that file, at its top."""
-    if not has_line(path, line):
-        write_private(os.path.realpath(path), os.fsencode(line) + _MARK + split_marked(read_bytes(path))[1])
-
-
 def sha256(path: str) -> str:
     digest = hashlib.sha256()
     with open(path, "rb") as file:
         for chunk in iter(lambda: file.read(1 << 20), b""):
             digest.update(chunk)
     return digest.hexdigest()
-
-
-def hold(path: str) -> IO[str]:
-    """Lock the file until it is closed, which the system does for a process that dies."""
-    lock = open(path, "a")  # noqa: SIM115 (the caller's to close)
-    fcntl.flock(lock, fcntl.LOCK_EX)
-    return lock
-
-
-def is_held(path: str, how: int = fcntl.LOCK_SH) -> bool:
-    try:
-        with open(path) as lock:
-            fcntl.flock(lock, how | fcntl.LOCK_NB)
-    except OSError as error:
-        return isinstance(error, BlockingIOError)
-    return False
-
-
-def exclusive(name: str) -> IO[str]:
-    return hold(ours(f"{name}.lock"))
 
 
 def glibc() -> tuple[int, int]:

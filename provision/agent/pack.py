@@ -13,7 +13,8 @@ from collections.abc import Iterator
 from typing import IO, Any
 
 from . import belongings, presence, state
-from .files import exclusive, glibc, home, ours, read_bytes, read_json
+from .files import glibc, home, ours, read_bytes, read_json
+from .locks import exclusive
 from .wire import DATA, Channel, Failure
 from .zstd import Compressor
 

@@ -9,7 +9,8 @@ import subprocess
 from typing import Any
 
 from . import wire
-from .files import AGENT, has_line, home, keep_line, ours, read_json, write_json, write_private
+from .files import AGENT, home, ours, read_json, write_json, write_private
+from .marks import has_line, keep_line
 from .wire import Channel, Failure
 
 _SETTINGS = """\

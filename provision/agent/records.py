@@ -13,7 +13,8 @@ import os
 import time
 from typing import Any
 
-from .files import is_held, ours, read_json
+from .files import ours, read_json
+from .locks import is_held
 
 KEPT = 20
 STAGES = ("running", "ending", "settling")

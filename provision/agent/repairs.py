@@ -7,7 +7,8 @@ import subprocess
 import time
 
 from . import chips, probes
-from .files import exclusive, ours, read_json, system, write_json
+from .files import ours, read_json, system, write_json
+from .locks import exclusive
 from .wire import Channel, Failure
 
 

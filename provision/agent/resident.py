@@ -14,7 +14,8 @@ import signal
 import socket
 
 from . import processes
-from .files import AGENT, exclusive, hold, home, is_held, read_json, write_json
+from .files import AGENT, home, read_json, write_json
+from .locks import exclusive, hold, is_held
 from .serving import answer
 from .wire import Channel
 

@@ -7,7 +7,8 @@ import os
 from typing import Any
 
 from . import belongings, chips, code, peers
-from .files import exclusive, home, is_held, ours, read_json, system, write_json
+from .files import home, ours, read_json, system, write_json
+from .locks import exclusive, is_held
 from .wire import Channel
 
 

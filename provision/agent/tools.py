@@ -6,7 +6,8 @@ import os
 import shutil
 import subprocess
 
-from .files import AGENT, exclusive, ours, sha256
+from .files import AGENT, ours, sha256
+from .locks import exclusive
 from .wire import Channel, Failure
 
 

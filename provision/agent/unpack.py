@@ -15,7 +15,8 @@ from http.client import HTTPException
 from typing import IO, Any
 
 from . import google
-from .files import exclusive, glibc, ours, write_private
+from .files import glibc, ours, write_private
+from .locks import exclusive
 from .wire import Channel, Failure
 from .zstd import Decompressor
 

@@ -17,7 +17,8 @@ import time
 from typing import Any
 
 from . import activity, google, own_slice
-from .files import hold, is_held, read_json, system, write_private
+from .files import read_json, system, write_private
+from .locks import hold, is_held
 from .wire import Channel, Failure
 
 _FIRST_GRACE_SECONDS = 30  # for `up` to arrive, however short the idle timeout

@@ -15,7 +15,7 @@ from provision.lifecycle.target import Target
 @with_target()
 def command(target: Target, timeout: int, as_json: bool) -> int:
     """Import the framework on every worker, count its devices, and compute something."""
-    from provision.lifecycle.examining import check
+    from provision.lifecycle.checking import check
 
     report = check(target, timeout)
     if as_json:

@@ -40,8 +40,8 @@ def command(
 
         report = explain(iter(lambda: log.read(CHUNK_BYTES), b""), name or "NAME")
     else:
-        from provision.lifecycle.examining import Examination
-        from provision.lifecycle.mending import mend
+        from provision.examining.examination import Examination
+        from provision.examining.mending import mend
 
         examination = Examination(opener(name), python, shared)
         report, mended = mend(examination) if fix else (examination.run(), [])

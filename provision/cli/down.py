@@ -3,7 +3,8 @@ import click
 from provision.cli.options import json_option, name_argument, shared_option, with_target, yes_option
 from provision.cli.printing import show, show_json
 from provision.errors import BadInput
-from provision.lifecycle.down import Doomed, down
+from provision.lifecycle.disposal import Doomed
+from provision.lifecycle.down import down
 from provision.lifecycle.target import Target
 
 

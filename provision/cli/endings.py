@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING
 
 from provision.cli.printing import say, show_json
 from provision.cli.streaming import Streamer
-from provision.events import name_workers
 from provision.jobs.attached import Outcome, name_failure, warn_of_holders
 from provision.jobs.capture import KEPT_BYTES, Capture
-from provision.lifecycle import working
+from provision.lifecycle import running
 from provision.lifecycle.target import Target
-from provision.spec.names import parse_workers
+from provision.spec.arguments import parse_workers
+from provision.words import name_workers
 
 if TYPE_CHECKING:
     from provision.jobs.detached import JobState
@@ -56,7 +56,7 @@ def explain_attached(target: Target, outcome: Outcome, display: Display) -> None
     _say_likely_causes(target, display, first)
     warn_of_holders(outcome.holders, target.events)
     if outcome.unconfirmed:
-        say(working.fate(target, outcome.unconfirmed), "Now:", "yellow")
+        say(running.fate(target, outcome.unconfirmed), "Now:", "yellow")
 
 
 def explain_detached(target: Target, job: "JobState", display: Display) -> int:

@@ -2,7 +2,7 @@ import click
 
 from provision.cli.options import json_option, with_target
 from provision.cli.printing import show, show_json
-from provision.lifecycle.down import collect, garbage
+from provision.lifecycle.garbage import collect, garbage
 from provision.lifecycle.target import Target
 
 

@@ -5,10 +5,10 @@ import click
 
 from provision.cli.options import json_option, name_argument, next_command, with_target
 from provision.cli.printing import show, show_json, show_table
-from provision.events import name_duration
 from provision.jobs.detached import JobState
 from provision.lifecycle import detaching
 from provision.lifecycle.target import Target
+from provision.words import name_duration
 
 
 @click.command("jobs", epilog="Example: tpuvm jobs lab")

@@ -15,7 +15,7 @@ from provision.jobs.following import LogReader
 from provision.lifecycle import detaching
 from provision.lifecycle.target import Target
 from provision.lifecycle.working import connected
-from provision.spec.names import parse_workers
+from provision.spec.arguments import parse_workers
 from provision.state import bindings
 
 if TYPE_CHECKING:
@@ -68,7 +68,7 @@ class Lasting:
         return 0
 
     def _with_recovery(self) -> int:
-        from provision.recovery import watcher
+        from provision.recovery import beginning
         from provision.recovery.ledger import Request
 
         budgets = {
@@ -81,8 +81,8 @@ class Lasting:
         )  # fmt: skip
         if route := self.target.known_route():
             parse_workers(self.shown, len(route.hosts))
-        with watcher.only_watcher(self.target):
-            ledger = watcher.begin(self.target, request)
+        with beginning.only_watcher(self.target):
+            ledger = beginning.begin(self.target, request)
             if not self.detach:
                 return self._watch(ledger)
         log = bindings.slice_folder(self.target.name) / "watcher.log"

@@ -7,7 +7,7 @@ from typing import Any
 
 from provision.cli.printing import harmless
 from provision.cli.progress import Progress
-from provision.events import name_workers
+from provision.words import name_workers
 
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _MOST_ROWS = 12

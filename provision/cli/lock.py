@@ -4,10 +4,10 @@ from provision.cli.options import json_option, name_argument, setting, with_targ
 from provision.cli.printing import show, show_json
 from provision.environments.locking import differences
 from provision.errors import BadInput, TpuvmError, refuse
-from provision.events import count
 from provision.lifecycle import locking
 from provision.lifecycle.target import Target
 from provision.spec.coherence import fit_faults
+from provision.words import count
 
 
 @click.command("lock", epilog="Example: tpuvm lock --upgrade")

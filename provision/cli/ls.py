@@ -2,8 +2,8 @@ import click
 
 from provision.cli.options import json_option, with_target
 from provision.cli.printing import dollars, show, show_json, show_table
-from provision.events import name_duration
 from provision.lifecycle.target import Target
+from provision.words import name_duration
 
 
 @click.command("ls", epilog="Example: tpuvm ls --project my-project")

@@ -11,7 +11,7 @@ import click
 from provision.cli import completion
 from provision.errors import BadInput
 from provision.spec import gcloud
-from provision.spec.names import parse_duration
+from provision.spec.arguments import parse_duration
 
 if TYPE_CHECKING:
     from provision.lifecycle.target import Opener, Target

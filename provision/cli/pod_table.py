@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from provision.cli.printing import harmless
-from provision.events import count, name_workers
 from provision.jobs.readings import HISTORY, Reading, stragglers
+from provision.words import count, name_workers
 
 Line = tuple[str, str]  # text and style
 _BARS = "▁▂▃▄▅▆▇█"

@@ -6,11 +6,11 @@ import click
 from provision.cli.options import duration, json_option, name_argument, with_target
 from provision.cli.printing import show, show_json
 from provision.errors import BadInput
-from provision.events import count
 from provision.jobs.profiling import capture
 from provision.lifecycle.target import Target
 from provision.lifecycle.working import on_workers
-from provision.spec.names import parse_workers
+from provision.spec.arguments import parse_workers
+from provision.words import count
 
 _LONGEST_SECONDS = 600
 

@@ -5,11 +5,11 @@ import click
 
 from provision.cli.options import json_option, leading_name, with_target
 from provision.cli.printing import show, show_json
-from provision.events import count, name_workers
 from provision.lifecycle.target import Target
 from provision.lifecycle.working import on_workers
-from provision.spec.names import parse_workers
+from provision.spec.arguments import parse_workers
 from provision.syncing.pulling import pull
+from provision.words import count, name_workers
 
 
 @click.command("pull", epilog="Example: tpuvm pull lab 'runs/*.json' results")

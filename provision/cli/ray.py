@@ -4,9 +4,9 @@ from provision.cli.options import json_option, shared_option, with_targets, yes_
 from provision.cli.printing import show, show_json
 from provision.cli.remote_command import become, one_worker
 from provision.errors import BadInput
-from provision.events import count
 from provision.lifecycle.target import Target
 from provision.ray import cluster
+from provision.words import count
 
 
 @click.group("ray", epilog="Example: tpuvm ray up east west; tpuvm run east --worker 0 -- python sweep.py")

@@ -9,9 +9,11 @@ import click
 
 from provision.errors import BadInput
 from provision.jobs.attached import command_argv
+from provision.lifecycle.running import place_job
 from provision.lifecycle.target import Target
-from provision.lifecycle.working import on_workers, place_job
-from provision.spec.names import check_variable_name, parse_assignments
+from provision.lifecycle.working import on_workers
+from provision.spec.arguments import parse_assignments
+from provision.spec.names import check_variable_name
 from provision.ssh.fleet import Fleet
 
 

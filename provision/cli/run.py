@@ -7,7 +7,7 @@ from provision.cli.options import duration, json_option, name_argument, shared_o
 from provision.cli.remote_command import WithRemoteCommand, become, in_workdir, one_worker, parse_variables
 from provision.errors import BadInput, Interrupted
 from provision.jobs.attached import ALONE, Job, command_argv
-from provision.lifecycle import working
+from provision.lifecycle import running
 from provision.lifecycle.target import Target
 
 _BUDGET: dict[str, Any] = {"type": click.IntRange(0), "metavar": "N"}
@@ -61,10 +61,10 @@ def command(
         return Lasting(target, job, worker, shown, as_json, shared, **lasting).run()
     if terminal:
         fleet, index, client = one_worker(target, worker or "0")
-        working.warn_if_partial(target, fleet, [index], job)
+        running.warn_if_partial(target, fleet, [index], job)
         folder = fleet.call(index, "state.observe", holders=False)["workdir"]
         become(fleet.ssh(index, ["-tt"], in_workdir(words, {**client, **job.variables}, folder)))
-    fleet, launch = working.launch(target, job, worker)
+    fleet, launch = running.launch(target, job, worker)
     display = endings.Display(shown, len(fleet.indexes), as_json)
     try:
         outcome = launch.follow(display)

@@ -4,6 +4,7 @@ from provision.cli.known import chosen_routes
 from provision.cli.options import json_option, names_argument, with_opener, yes_option
 from provision.cli.printing import show, show_json
 from provision.lifecycle import exporting
+from provision.lifecycle.aliases import include_line, install_include
 from provision.lifecycle.target import Opener
 from provision.ssh import routes
 
@@ -22,13 +23,13 @@ def command(opener: Opener, names: tuple[str, ...], install: bool, as_json: bool
     slices = chosen_routes(opener, names) if names else exporting.known_routes()
     routes.prepare_sockets()
     aliases = [routes.alias(name, index) for name, route in slices.items() for index in range(len(route.hosts))]
-    path, added = exporting.install_include() if install else (None, False)
+    path, added = install_include() if install else (None, False)
     if as_json:
-        show_json({"include": exporting.include_line(), "aliases": aliases, "added": added})
+        show_json({"include": include_line(), "aliases": aliases, "added": added})
     elif install:
         show(f"{'Added the line to' if added else 'The line is already in'} {path}. Try: ssh {[*aliases, 'NAME.0'][0]}")
     else:
-        show(f"# `tpuvm ssh-config --install` adds this line to ~/.ssh/config.\n{exporting.include_line()}")
+        show(f"# `tpuvm ssh-config --install` adds this line to ~/.ssh/config.\n{include_line()}")
         if aliases:
             show(
                 "\n".join(

@@ -5,8 +5,8 @@ import click
 
 from provision.cli.options import json_option, name_argument, next_command, with_target
 from provision.cli.printing import dollars, show, show_json, show_table
-from provision.events import name_duration
 from provision.lifecycle.target import Target
+from provision.words import name_duration
 
 
 @click.command("status", epilog="Example: tpuvm status lab")

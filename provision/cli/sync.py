@@ -7,10 +7,10 @@ import click
 from provision.cli.options import json_option, name_argument, setting, with_target, yes_option
 from provision.cli.printing import show, show_json
 from provision.errors import BadInput
-from provision.events import count, name_workers
 from provision.lifecycle import supplying
 from provision.lifecycle.target import Target
 from provision.syncing.transfer import Synced
+from provision.words import count, name_workers
 
 
 @click.command("sync", epilog="Example: tpuvm sync lab --watch")

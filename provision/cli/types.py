@@ -9,7 +9,7 @@ from provision.cli import completion
 from provision.cli.options import json_option
 from provision.cli.printing import dollars, show, show_json, show_table
 from provision.errors import BadInput
-from provision.events import count
+from provision.words import count
 
 
 @click.command("types", epilog="Example: tpuvm types v3-8")

@@ -12,12 +12,12 @@ from provision.cli.options import (
     yes_option,
 )
 from provision.cli.printing import say, show, show_json, show_table
-from provision.events import count
 from provision.lifecycle.target import Target
-from provision.spec.names import parse_assignments
+from provision.spec.arguments import parse_assignments
+from provision.words import count
 
 if TYPE_CHECKING:
-    from provision.lifecycle.up import Outcome
+    from provision.lifecycle.preparation import Outcome
 
 
 def _pairs(context: click.Context, flag: click.Parameter, values: tuple[str, ...]) -> dict[str, str] | None:

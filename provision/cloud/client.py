@@ -7,6 +7,7 @@ from provision.errors import BadInput
 from provision.spec import gcloud
 
 if TYPE_CHECKING:
+    from provision.cloud.access import AccessApi
     from provision.cloud.compute import ComputeApi
     from provision.cloud.credentials import Caller
     from provision.cloud.tpu import TpuApi
@@ -43,5 +44,10 @@ class Cloud:
     def compute(self) -> "ComputeApi":
         from provision.cloud.compute import ComputeApi
 
-        endpoints = {api: endpoint(api) for api in ("compute", "oslogin", "cloudresourcemanager")}
-        return ComputeApi(self.project, self.caller.credentials, endpoints)
+        return ComputeApi(self.project, self.caller.credentials, endpoint)
+
+    @functools.cached_property
+    def access(self) -> "AccessApi":
+        from provision.cloud.access import AccessApi
+
+        return AccessApi(self.project, self.caller.credentials, endpoint)

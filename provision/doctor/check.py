@@ -8,13 +8,13 @@ from typing import Any
 from provision.catalog.accelerators import AcceleratorType
 from provision.doctor import knowledge, logs
 from provision.doctor.findings import Finding, Report
-from provision.events import name_process
 from provision.jobs.attached import Job, Launch, Outcome
 from provision.jobs.capture import Capture
 from provision.resources import CHECK_SCRIPT
 from provision.secret import Secret, redact
 from provision.ssh.failures import Unreachable
 from provision.ssh.fleet import Fleet
+from provision.words import name_process
 
 DEADLINE_SECONDS = 600
 _FIXES = {

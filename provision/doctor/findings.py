@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from provision.events import name_workers
+from provision.words import name_workers
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import Any
 from provision.catalog.accelerators import AcceleratorType
 from provision.doctor import knowledge
 from provision.doctor.findings import Finding
-from provision.events import count, name_duration, name_process
+from provision.words import count, name_duration, name_process
 
 _QUIET_SECONDS = 1800
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from provision.agent import wire
 from provision.errors import BadInput, TpuvmError
-from provision.events import Events, name_workers
+from provision.events import Events
 from provision.images.library import Image, Library, blob_key
 from provision.images.store import Store, StoreError
 from provision.secret import Secret
@@ -19,6 +19,7 @@ from provision.ssh.failures import Unreachable, WorkerError
 from provision.ssh.fleet import TRANSFER_SECONDS, Fleet
 from provision.ssh.spreading import deliver
 from provision.state import home
+from provision.words import name_workers
 
 
 def save(

@@ -12,10 +12,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from provision.agent import wire
-from provision.events import Events, name_process, name_workers
+from provision.events import Events
 from provision.ssh.failures import Unreachable, WorkerError
 from provision.ssh.fleet import Fleet
 from provision.ssh.session import Session
+from provision.words import name_process, name_workers
 
 LINK_LOST = 255  # as ssh has it
 # What confines libtpu to the four chips of one worker of a pod, and our own count to match.

@@ -13,7 +13,6 @@ from provision.cloud import failures
 from provision.cloud.failures import PASSING, CloudError, Kind
 from provision.cloud.model import DEAD_REQUEST_STATES, Order
 from provision.errors import NoCapacity, TpuvmError
-from provision.events import name_duration
 from provision.lifecycle import deadlines, groups, removal
 from provision.lifecycle.groups import Group
 from provision.lifecycle.hunt import Hunt
@@ -22,6 +21,7 @@ from provision.lifecycle.orders import Wanted
 from provision.lifecycle.plan import QUEUEING, Step, amendments, next_step
 from provision.lifecycle.target import Target
 from provision.waiting import polls
+from provision.words import name_duration
 
 _SETTLE_SECONDS = 3 * 3600  # provisioning has taken two hours and succeeded
 _QUEUE_SECONDS = 3600  # with no `wait`

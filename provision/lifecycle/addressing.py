@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from provision.cloud.model import GuestFacts
 from provision.errors import BadInput, TpuvmError
-from provision.events import name_workers
 from provision.lifecycle.groups import Group
 from provision.lifecycle.networking import if_permitted
 from provision.lifecycle.target import Target
@@ -14,6 +13,7 @@ from provision.spec.names import default_login
 from provision.ssh.routes import Host, Route
 from provision.state import keys
 from provision.waiting import polls
+from provision.words import name_workers
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ def find_login(target: Target, metadata: dict[str, str], register: bool) -> Logi
             "the project uses OS Login, which needs your account's address, and the credentials do not tell it",
             hint="gcloud config set account you@example.org",
         )
-    name, missing = target.cloud.compute.os_login(account, keys.public_key(), register)
+    name, missing = target.cloud.access.os_login(account, keys.public_key(), register)
     return Login(name or default_login(), True, missing)
 
 

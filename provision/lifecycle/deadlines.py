@@ -9,12 +9,12 @@ from dataclasses import dataclass, field
 
 from provision.cloud.client import Cloud
 from provision.cloud.model import Slice
-from provision.events import name_duration
 from provision.resources import render
 from provision.ssh import bootstrap
+from provision.words import name_duration
 
 _KEY = "startup-script"
-_MODULES = ("__init__", "activity", "chips", "files", "google", "own_slice", "processes", "warden", "wire")
+_MODULES = ("__init__", "activity", "chips", "files", "google", "locks", "own_slice", "processes", "warden", "wire")
 
 
 @dataclass(frozen=True)

@@ -4,19 +4,20 @@ import time
 from collections.abc import Callable
 
 from provision.errors import BadInput, TpuvmError, shown
-from provision.events import name_workers
 from provision.jobs import detached
 from provision.jobs.attached import Job
 from provision.jobs.detached import Aftercare, JobState
 from provision.jobs.following import LogReader
 from provision.lifecycle import groups, power, safeguards
 from provision.lifecycle.deadlines import Deadlines
+from provision.lifecycle.running import fit_job
 from provision.lifecycle.target import Target
-from provision.lifecycle.working import SliceLost, fit_job, on_workers
-from provision.spec.names import parse_workers
+from provision.lifecycle.working import SliceLost, on_workers
+from provision.spec.arguments import parse_workers
 from provision.ssh.failures import Unreachable, WorkerError
 from provision.ssh.fleet import TRANSFER_SECONDS, Fleet
 from provision.state import recoveries
+from provision.words import name_workers
 
 _ROUNDS_WITHOUT = 3  # tries at a silent worker, once the rest of the job is over
 

@@ -1,14 +1,11 @@
-"""Our workers as other tools want them: an Ansible inventory, and SSH aliases."""
+"""Our workers as an Ansible inventory."""
 
-import os
 import shlex
-from pathlib import Path
 from typing import Any
 
-from provision.errors import BadInput
 from provision.ssh import routes
 from provision.ssh.routes import Route
-from provision.state import bindings, home
+from provision.state import bindings
 
 _TAKEN = ("all", "ungrouped", "workers")
 
@@ -38,22 +35,3 @@ def inventory(slices: dict[str, Route]) -> dict[str, Any]:
         "ansible_remote_tmp": "$HOME/.tpuvm/tmp",
     }
     return {"all": {"children": {"workers": {"children": groups, "vars": shared}}}}
-
-
-def include_line() -> str:
-    """It takes in every slice's own config, so it is right for slices that are yet to come."""
-    return 'Include "{}"'.format(str(home.path("slices", "*", "ssh_config")).replace('"', '\\"'))
-
-
-def install_include() -> tuple[Path, bool]:
-    """The user's SSH config, and whether the line had to be added. At its top, since below a Host it is that host's."""
-    path = Path.home() / ".ssh/config"
-    real, line = path.resolve(), os.fsencode(include_line())
-    content = real.read_bytes() if real.exists() else b""
-    if line in content.splitlines():
-        return path, False
-    if real.exists() and not os.access(real, os.W_OK):
-        raise BadInput(f"{real} is read-only", hint=f"put this at the top of whatever writes it: {include_line()}")
-    real.parent.mkdir(mode=0o700, exist_ok=True)
-    home.write_atomically(real, line + b"\n" + content, real.stat().st_mode & 0o777 if real.exists() else 0o600)
-    return path, True

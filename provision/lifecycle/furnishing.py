@@ -7,7 +7,6 @@ from provision.configure.layers import ORDER, Blueprint
 from provision.doctor.check import check
 from provision.doctor.findings import Report
 from provision.errors import TpuvmError
-from provision.events import name_workers
 from provision.images import transfer as images
 from provision.lifecycle import imaging
 from provision.lifecycle.intent import Intent
@@ -16,6 +15,7 @@ from provision.lifecycle.working import Seen, observe
 from provision.ssh import peering
 from provision.ssh.fleet import Fleet
 from provision.syncing import transfer
+from provision.words import name_workers
 
 _WORDS = {
     "system": "prepare the system",

@@ -7,7 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from provision.cloud.failures import CloudError, Kind
-from provision.events import Events, count, name_duration
+from provision.events import Events
+from provision.words import count, name_duration
 
 # How often a zone is tried within one round, by how it last failed. Other kinds end the hunt at once.
 _TRIES_IN_A_ROUND = {

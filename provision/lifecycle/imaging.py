@@ -10,7 +10,7 @@ from provision.images.library import AUTOMATIC, Image, Library, name_taken, open
 from provision.lifecycle.target import Target
 from provision.lifecycle.working import on_workers
 from provision.secret import Secret
-from provision.spec.names import parse_workers
+from provision.spec.arguments import parse_workers
 from provision.spec.secrets import available_secrets
 from provision.ssh.failures import Unreachable
 from provision.ssh.fleet import Fleet

@@ -11,10 +11,10 @@ from provision.doctor.check import client_variables
 from provision.environments.lockfile import Lock
 from provision.errors import BadInput, refuse
 from provision.images.library import Image
-from provision.lifecycle import imaging, locking, supplying
+from provision.lifecycle import gathering, imaging, locking
 from provision.lifecycle.deadlines import Deadlines
+from provision.lifecycle.grants import grant_fault, outside_grant
 from provision.lifecycle.groups import Group
-from provision.lifecycle.orders import grant_fault, outside_grant
 from provision.lifecycle.target import Target
 from provision.secret import MASK
 from provision.spec import coherence
@@ -142,7 +142,7 @@ def settle(target: Target, spec: Spec, options: Options, pinned: Pinned | None =
         f"to run the playbook {path} on this machine" for path in spec.playbooks if target.from_project("playbooks")
     ]
     urls = [package.git for package in lock.packages if package.git]
-    belongings = supplying.gather(target, target.supplies(spec), urls, playbooks, options.dry_run)
+    belongings = gathering.gather(target, target.supplies(spec), urls, playbooks, options.dry_run)
     tree = pinned.tree if pinned else None
     if spec.workdir and not pinned:
         tree = trees.scan(spec.workdir, spec.env_file, target.events)

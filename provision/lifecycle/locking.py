@@ -7,7 +7,7 @@ from provision.catalog.accelerators import AcceleratorType
 from provision.environments.lockfile import Lock, read_lock, write_lock
 from provision.environments.locking import Locker
 from provision.errors import BadInput
-from provision.lifecycle.supplying import consent
+from provision.lifecycle.gathering import consent
 from provision.lifecycle.target import Target
 
 

@@ -7,12 +7,13 @@ from provision.catalog.zones import zone_warning
 from provision.cloud.model import Attachment, Order, network_path
 from provision.errors import BadInput
 from provision.lifecycle.deadlines import Deadlines
+from provision.lifecycle.grants import grant_fault, outside_grant
 from provision.lifecycle.identity import Identity, owner_of
 from provision.lifecycle.networking import if_permitted
 from provision.lifecycle.rules import Needs
 from provision.lifecycle.target import Target
 from provision.spec.model import Spec
-from provision.state import home, keys
+from provision.state import keys
 
 
 @dataclass(frozen=True)
@@ -42,23 +43,6 @@ def with_key(metadata: dict[str, str], login: str) -> dict[str, str]:
     if any(known.split()[:2] == line.split()[:2] for known in lines):
         return metadata
     return {**metadata, "ssh-keys": "\n".join([*filter(None, lines), line])}
-
-
-def outside_grant(spec: Spec, accelerator: AcceleratorType, zones: list[str]) -> list[str]:
-    if spec.allow is None:
-        return []
-    return [zone for zone in zones if not any(grant.covers(zone, accelerator, spec.tier) for grant in spec.allow)]
-
-
-def grant_fault(spec: Spec, accelerator: AcceleratorType, zones: list[str]) -> str:
-    granted = "; ".join(
-        " ".join(["/".join(g.tier) or "any tier", "/".join(g.type) or "any type", "in", "/".join(g.zone) or "any zone"])
-        for g in spec.allow or []
-    )
-    return (
-        f"{spec.tier} {accelerator.name} in {', '.join(zones)} is outside `allow` in {home.user_config()} "
-        f"(it allows: {granted or 'nothing'})"
-    )
 
 
 def candidate_zones(wanted: Wanted) -> list[str]:

@@ -8,8 +8,8 @@ from provision.cloud.model import Slice
 from provision.errors import BadInput, Interrupted, NoCapacity, TpuvmError
 from provision.lifecycle import billing, deadlines, groups
 from provision.lifecycle.addressing import find_login
+from provision.lifecycle.grants import grant_fault, outside_grant
 from provision.lifecycle.groups import Group
-from provision.lifecycle.orders import grant_fault, outside_grant
 from provision.lifecycle.reaching import reach
 from provision.lifecycle.target import Target
 from provision.ssh.fleet import Fleet

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from provision.errors import TpuvmError
-from provision.events import name_workers
 from provision.lifecycle import groups
 from provision.lifecycle.addressing import find_login, require_tunnel_tools, route_to
 from provision.lifecycle.groups import Group
@@ -18,6 +17,7 @@ from provision.ssh import routes
 from provision.ssh.failures import Cause, Unreachable
 from provision.ssh.fleet import Fleet
 from provision.waiting import polls
+from provision.words import name_workers
 
 T = TypeVar("T")
 

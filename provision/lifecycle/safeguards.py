@@ -4,13 +4,14 @@ import dataclasses
 
 from provision.environments.lockfile import digest_of
 from provision.errors import TpuvmError
-from provision.events import Events, name_workers
+from provision.events import Events
 from provision.lifecycle.deadlines import Deadlines
 from provision.lifecycle.groups import Group
 from provision.lifecycle.working import Seen
 from provision.spec import gcloud
 from provision.ssh.failures import Unreachable, WorkerError
 from provision.ssh.fleet import Fleet
+from provision.words import name_workers
 
 
 def outputs_place(location: str, name: str) -> dict[str, str]:

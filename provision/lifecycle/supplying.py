@@ -1,78 +1,27 @@
 """`sync`: code and belongings, with the user's consent, to a slice that is up."""
 
 import dataclasses
-import hashlib
-import json
-import os
 import re
 import time
-from collections.abc import Callable, Iterable
-from pathlib import Path
+from collections.abc import Callable
 
-from provision.agent.files import read_bytes, read_json
-from provision.errors import TpuvmError, refuse
+from provision.agent.files import read_bytes
+from provision.errors import TpuvmError
+from provision.lifecycle.gathering import gather
+from provision.lifecycle.remembering import recall
 from provision.lifecycle.target import Target
 from provision.lifecycle.working import on_workers
 from provision.spec import locating
-from provision.spec.secrets import supply_faults
 from provision.spec.supplies import Supplies
 from provision.ssh import peering
 from provision.ssh.fleet import Fleet
-from provision.state import bindings, home, trust
-from provision.syncing import belongings, credentials, transfer
+from provision.state import bindings
+from provision.syncing import transfer
 from provision.syncing.belongings import Belongings
 from provision.syncing.transfer import Synced
 from provision.syncing.tree import Tree, scan
 
 _RECHECK_SECONDS = 30  # how often a watch looks for changed tokens and wiped workers
-
-
-def _settings_digest(target: Target) -> str:
-    """Of everything that the supplies are worked out from."""
-    sources = [
-        str(target.config.path) if target.config else str(locating.git_root(Path.cwd()) or target.last_workdir),
-        [read_bytes(str(path)).hex() for path in (target.config.path if target.config else "", home.user_config())],
-        sorted(item for item in os.environ.items() if re.match(r"TPUVM_(?!CONFIG$)|HOME$", item[0])),
-        target.flags.get("workdir") and os.path.abspath(target.flags["workdir"]),
-    ]
-    return hashlib.sha256(json.dumps(sources).encode()).hexdigest()
-
-
-def remember(target: Target) -> Supplies:
-    supplies = target.supplies()
-    record = {"digest": _settings_digest(target), "supplies": supplies.dumps()}
-    home.write_atomically(bindings.slice_folder(target.name) / "supplies.json", json.dumps(record))
-    return supplies
-
-
-def _supplies(target: Target) -> Supplies:
-    """The schema is slow to import, so settings that have not changed are not validated again."""
-    record = read_json(str(home.path("slices", target.name, "supplies.json")), {}) if target.binding else {}
-    if record.get("digest") == _settings_digest(target):
-        return Supplies.loads(record["supplies"])
-    target.load_spec(lambda spec: supply_faults(target.supplies(spec)))
-    return remember(target) if target.binding else target.supplies()
-
-
-def consent(target: Target, asked: Iterable[str], rehearsal: bool = False) -> None:
-    if target.config and not rehearsal:
-        trust.require(target.config.path, asked, target.yes, target.events)
-    elif target.config and (new := trust.unagreed(target.config.path, asked)):
-        target.events.notice("\n  - ".join([f"You will be asked before {target.config.path} gets:", *new]))
-
-
-def gather(
-    target: Target, supplies: Supplies, git_urls: Iterable[str], more: Iterable[str] = (), rehearsal: bool = False
-) -> Belongings:
-    """`more` is what else the config asks for, so that there is one question."""
-    refuse(supply_faults(supplies))
-    sites = (
-        credentials.git_sites(supplies.workdir, [*supplies.repos, *git_urls]) if "git" in supplies.credentials else {}
-    )
-    if target.config:
-        project = locating.git_root(target.config.path.parent) or target.config.path.parent
-        consent(target, [*belongings.requests(supplies, project, sites), *more], rehearsal)
-    return belongings.gather(supplies, sites, target.events)
 
 
 def _locked_repositories(target: Target) -> list[str]:
@@ -89,7 +38,7 @@ def send(target: Target, tree: Tree | None, gathered: Belongings) -> Synced:
 
 
 def _sync(target: Target) -> tuple[Supplies, Tree | None, Synced]:
-    supplies = _supplies(target)
+    supplies = recall(target)
     gathered = gather(target, supplies, _locked_repositories(target))
     tree = scan(supplies.workdir, supplies.env_file, target.events) if supplies.workdir else None
     synced = send(target, tree, gathered)

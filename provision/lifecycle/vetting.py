@@ -6,11 +6,13 @@ from provision.catalog.environments import Environment
 from provision.cloud.model import Order
 from provision.errors import BadInput
 from provision.lifecycle import billing, groups, orders, plan
+from provision.lifecycle.grants import grant_fault, outside_grant
 from provision.lifecycle.groups import Group
 from provision.lifecycle.identity import owner_of
 from provision.lifecycle.intent import Options
 from provision.lifecycle.orders import Wanted
 from provision.lifecycle.target import Target
+from provision.spec.model import TIERS
 from provision.state import keys
 
 
@@ -42,11 +44,9 @@ class Vetter:
         target, spec, found = self.target, self.wanted.spec, group.first
         if lacking := orders.check_disks(target, self.wanted, group.zone):
             raise BadInput(f"there is no disk {lacking} in {group.zone}, where {target.title} is")
-        as_it_is = spec.replace(**{tier: tier == found.tier for tier in ("spot", "preemptible", "reserved")})
-        if plan.next_step(group) is plan.Step.START and orders.outside_grant(
-            as_it_is, self.wanted.accelerator, [group.zone]
-        ):
-            raise BadInput(orders.grant_fault(as_it_is, self.wanted.accelerator, [group.zone]))
+        as_it_is = spec.replace(**{tier: tier == found.tier for tier in TIERS})
+        if plan.next_step(group) is plan.Step.START and outside_grant(as_it_is, self.wanted.accelerator, [group.zone]):
+            raise BadInput(grant_fault(as_it_is, self.wanted.accelerator, [group.zone]))
         if spec.tier not in ("on-demand", found.tier):
             target.events.warning(f"{target.title} is {found.tier}, not {spec.tier}; only a new slice can change that.")
         if spec.network != "default" and not found.network.endswith(spec.network.rpartition("/global")[2]):

@@ -1,12 +1,9 @@
 """Commands on a slice that is up. With a known route they need no cloud until something fails."""
 
-import dataclasses
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 from provision.errors import TpuvmError
-from provision.events import name_workers
-from provision.jobs.attached import Job, Launch, warn_of_holders
 from provision.lifecycle.target import Target
 from provision.spec import names
 from provision.ssh.failures import Unreachable
@@ -40,51 +37,3 @@ def connected(target: Target) -> Fleet:
 
 def observe(fleet: Fleet, folder: str | None = None, holders: bool = True) -> Seen:
     return fleet.ask("state.observe", folder=folder, holders=holders)
-
-
-def place_job(target: Target, fleet: Fleet, workers: str | None) -> tuple[list[int], dict[str, str]]:
-    """Where a command runs, and what a TensorFlow pod's one client gets besides."""
-    client = target.binding.client_variables if target.binding else None
-    if client is None:
-        from provision.doctor.check import client_variables
-
-        installed = fleet.call(0, "state.observe", holders=False)["environment"] or {"definition": {}}
-        client = client_variables(installed["definition"], fleet.route.hosts[0].node)
-    indexes = names.parse_workers(workers or ("0" if client else "all"), len(fleet.indexes))
-    return indexes, client if indexes == [0] else {}
-
-
-def warn_if_partial(target: Target, fleet: Fleet, indexes: list[int], job: Job) -> None:
-    alone = "TPU_PROCESS_BOUNDS" in job.variables
-    if indexes != fleet.indexes and not alone and not place_job(target, fleet, None)[1]:
-        target.events.warning(
-            f"Running on {name_workers(indexes)} of {len(fleet.indexes)}: "
-            "a framework that opens the TPU will wait for the others, unless you add --alone."
-        )
-
-
-def fit_job(target: Target, fleet: Fleet, job: Job, workers: str | None) -> tuple[list[int], Job]:
-    """The workers that run it, and the job with the variables that it needs there."""
-    indexes, client = place_job(target, fleet, workers)
-    warn_if_partial(target, fleet, indexes, job)
-    return indexes, dataclasses.replace(job, variables={**client, **job.variables})
-
-
-def launch(target: Target, job: Job, workers: str | None) -> tuple[Fleet, Launch]:
-    fleet, ready_launch = on_workers(target, lambda fleet: Launch(fleet, *fit_job(target, fleet, job, workers)))
-    if not (target.binding and target.binding.client_variables):  # a TensorFlow pod's chips are always held
-        warn_of_holders(ready_launch.holders, target.events)
-    return fleet, ready_launch
-
-
-def fate(target: Target, silent: list[int]) -> str:
-    """What has become of workers that stopped answering in the middle of a job."""
-    from provision.lifecycle import groups, reaching
-
-    try:
-        reaching.require_ready(target, groups.find(target))
-    except SliceLost as loss:
-        return f"{loss.message}; {loss.hint}"
-    except TpuvmError:
-        pass  # our own network is down, most likely
-    return f"the command may still be running on {name_workers(silent)}, until it notices that the line is dead"

@@ -13,7 +13,8 @@ from provision.catalog.accelerators import find_type
 from provision.catalog.environments import spell_environment
 from provision.catalog.zones import find_zone
 from provision.errors import BadInput, shown
-from provision.spec.names import check_image_name, check_name, check_variable_name, parse_duration
+from provision.spec.arguments import parse_duration
+from provision.spec.names import check_image_name, check_name, check_variable_name
 
 T = TypeVar("T")
 

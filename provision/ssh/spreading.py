@@ -3,8 +3,9 @@
 import os
 from typing import Any
 
-from provision.events import Events, name_workers
+from provision.events import Events
 from provision.ssh.fleet import TRANSFER_SECONDS, Fleet, Payload
+from provision.words import name_workers
 
 _CHEAP_BYTES = 256_000  # all copies together; so little arrives sooner than a second hop would
 _FAN_OUT = 8  # sshd starts to refuse at ten logins at once

@@ -9,9 +9,10 @@ from typing import IO, Any
 
 from provision.agent import wire
 from provision.errors import TpuvmError, shown
-from provision.events import Events, name_workers
+from provision.events import Events
 from provision.ssh.failures import WorkerError
 from provision.ssh.fleet import TRANSFER_SECONDS, Fleet
+from provision.words import name_workers
 
 _AT_ONCE = 8
 

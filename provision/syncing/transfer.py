@@ -9,13 +9,14 @@ from typing import IO, Any
 
 from provision.agent.code import PARTIAL
 from provision.agent.files import read_json
-from provision.events import Events, name_workers
+from provision.events import Events
 from provision.ssh.fleet import Fleet
 from provision.ssh.spreading import deliver
 from provision.state import home
 from provision.syncing.archive import write_change
 from provision.syncing.belongings import Belongings
 from provision.syncing.tree import Tree
+from provision.words import name_workers
 
 Observations = Mapping[int, dict[str, Any]]
 _PACKAGE_LISTS = {"requirements.txt", "pyproject.toml", "tpuvm.lock"}

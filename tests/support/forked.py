@@ -22,7 +22,7 @@ BARE, QUICK = ([sys.executable, __file__, shortcut] for shortcut in ("bare", "qu
 _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(
     [f"provision.{name}" for name in ("cli.up", "cloud.compute", "cloud.tpu", "lifecycle.up", "spec.loading")]
-    + ["ansible_runner", "jinja2", "unittest.mock", "provision.environments.conflicts", "provision.lifecycle.mending"]
+    + ["ansible_runner", "jinja2", "unittest.mock", "provision.environments.conflicts", "provision.examining.mending"]
 )
 _ON_WORKER = """
 import importlib, json, sys, types

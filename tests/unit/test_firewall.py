@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from provision.cloud.compute import _body_for
 from provision.cloud.firewall import SSH
 from provision.cloud.model import Rule, Traffic
+from provision.cloud.rule_messages import _body_for
 from provision.lifecycle.identity import Identity
 from provision.lifecycle.rules import Needs, plan_rules
 from provision.localcloud import firewall as emulated

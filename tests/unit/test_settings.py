@@ -4,10 +4,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from provision.errors import BadInput
+from provision.spec.arguments import parse_workers
 from provision.spec.loading import Sources, load
 from provision.spec.locating import Config
 from provision.spec.model import Spec
-from provision.spec.names import parse_workers
 
 CLEAN = "type: v3-8\nzones: [us-central1-a]\nspot: true\nvariables:\n  VERSION: 3.10\n  DEBUG: no\n"
 LAUGHS = "a: &a [x, x, x, x, x, x, x, x, x]\n" + "".join(

@@ -1,4 +1,4 @@
-"""`doctor` and `check` by a slice's name."""
+"""One look at a project and, if the slice is there, at all of its workers."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -6,35 +6,20 @@ from dataclasses import dataclass, field
 from provision.catalog.environments import Environment, all_environments
 from provision.catalog.runtimes import choose_runtime, runtime_misfit
 from provision.doctor import hosts, knowledge, packages
-from provision.doctor.check import check as run_check
 from provision.doctor.findings import Finding, Report
 from provision.doctor.hosts import Subject
 from provision.errors import TpuvmError
-from provision.lifecycle import addressing, groups, preflight, reaching
+from provision.examining import placement, project
+from provision.lifecycle import addressing, groups, reaching
 from provision.lifecycle.groups import Group
 from provision.lifecycle.networking import needs_of
 from provision.lifecycle.orders import with_key
 from provision.lifecycle.target import Target
-from provision.lifecycle.working import observe, on_workers
-from provision.spec.secrets import available_secrets
 from provision.ssh.failures import Cause, Unreachable
 from provision.ssh.fleet import Fleet
 
 _SECONDS = 900
 _SSH_KINDS = {Cause.HOST_KEY: "ssh-host-key-changed", Cause.KEY_REFUSED: "ssh-key-rejected"}
-
-
-def check(target: Target, deadline: float) -> Report:
-    group = reaching.require_ready(target, groups.require(target))
-    if group.accelerator is None:
-        raise TpuvmError(f"the catalog does not know the type {group.first.type}", hint="upgrade tpuvm")
-    with target.events.phase("Check"):
-        fleet, seen = on_workers(target, observe)
-        secrets = list(available_secrets(target.spec.supplies).values())
-        report = run_check(fleet, group.accelerator, seen, secrets, deadline)
-        if not report.ok:  # so that the next `up` does not take it for working
-            fleet.ask("state.stamp", layers={"check": None})
-    return report
 
 
 @dataclass
@@ -50,14 +35,14 @@ class Examination:
     def run(self) -> Report:
         target = self.target
         with target.events.phase("Project"):
-            self.findings = [*preflight.local_tools(target), *preflight.access(target)]
+            self.findings = [*project.local_tools(target), *project.access(target)]
             if not Report(self.findings).ok:
                 return Report(self.findings)
             self.group = group = groups.find(target)
-            self._add(lambda: preflight.permissions(target))
-            self._add(lambda: preflight.os_login(target, group.first.metadata if group else target.spec.metadata))
-            self._add(lambda: preflight.leftovers(target))
-            self._add(lambda: self._of_slice(group) if group else preflight.placement(target))
+            self._add(lambda: project.permissions(target))
+            self._add(lambda: project.os_login(target, group.first.metadata if group else target.spec.metadata))
+            self._add(lambda: project.leftovers(target))
+            self._add(lambda: self._of_slice(group) if group else placement.placement(target))
         if group is None or group.state != "READY":
             state = f"{target.title} is {group.state}" if group else f"there is no slice {target.title}"
             return Report(self.findings, f"{state}, so only the project was looked at")
@@ -81,9 +66,9 @@ class Examination:
             yield knowledge.finding("preempted-leftover", target.name, None, f"{target.title} is {group.state}")
         if group.state != "READY":
             return
-        yield from preflight.firewall(target, needs_of(target, group), exists=True)
+        yield from placement.firewall(target, needs_of(target, group), exists=True)
         if not group.first.external_ips:
-            yield from preflight.packages_route(target, group.first.network, group.zone)
+            yield from placement.packages_route(target, group.first.network, group.zone)
 
     def _let_in(self, group: Group) -> str:
         """The login. As gcloud's ssh does, we add our key to a slice that lacks it."""

@@ -3,12 +3,12 @@
 from provision.doctor.findings import Report
 from provision.doctor.packages import REBUILT
 from provision.errors import TpuvmError
-from provision.events import name_process, name_workers
+from provision.examining.examination import Examination
 from provision.lifecycle import groups
-from provision.lifecycle.examining import Examination
 from provision.lifecycle.intent import Options
 from provision.lifecycle.up import up
 from provision.ssh.fleet import Fleet
+from provision.words import name_process, name_workers
 
 
 def mend(examination: Examination) -> tuple[Report, list[str]]:

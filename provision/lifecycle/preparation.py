@@ -1,0 +1,84 @@
+"""What `up` knows once it has looked at the cloud and changed nothing. A dry run and a real one start from here."""
+
+import functools
+from dataclasses import dataclass
+
+from provision.cloud.model import Order
+from provision.doctor.findings import Report
+from provision.lifecycle import addressing, orders, plan
+from provision.lifecycle.deadlines import Deadlines
+from provision.lifecycle.groups import Group
+from provision.lifecycle.intent import Intent, Options, Pinned
+from provision.lifecycle.networking import Firewall
+from provision.lifecycle.orders import Wanted
+from provision.lifecycle.reaching import reach
+from provision.lifecycle.rules import Needs
+from provision.lifecycle.target import Target
+from provision.lifecycle.vetting import Vetter
+from provision.lifecycle.working import Seen, observe
+from provision.ssh.fleet import Fleet
+
+
+@dataclass(frozen=True)
+class Outcome:
+    intent: Intent
+    zone: str
+    group: Group | None  # none only in a dry run
+    changes: list[str]
+    report: Report | None = None
+    platform: str = "tpu"
+
+
+def _deadlines(settled: Intent, group: Group | None) -> Deadlines:
+    """A deadline of which the settings say nothing stays, since a colleague may rely on it."""
+    spec, old = settled.spec, Deadlines.of(group.first) if group else Deadlines()
+    return Deadlines(
+        old.idle_timeout if spec.idle_timeout is None else spec.idle_timeout,
+        old.max_lifetime if spec.max_lifetime is None else spec.max_lifetime,
+        roots_count=not settled.blueprint.lock.environment.client_variables,
+    )
+
+
+class Preparation:
+    def __init__(
+        self, target: Target, options: Options, settled: Intent, group: Group | None, pinned: Pinned | None
+    ) -> None:
+        self.pinned = pinned
+        self._deadlines = pinned.deadlines if pinned else _deadlines(settled, group)
+        self.target, self.options, self.intent, self.group = target, options, settled, group
+        self.firewall = Firewall(target, may_outrank=target.yes)
+        self.metadata = group.first.metadata if group and plan.will_last(group) else settled.spec.metadata
+        self.login = addressing.find_login(target, self.metadata, register=False)
+
+    @property
+    def wanted(self) -> Wanted:
+        return Wanted(
+            self.intent.spec, self.intent.accelerator, self.intent.runtime_version, self.login.name, self._deadlines
+        )
+
+    @functools.cached_property
+    def prepared(self) -> list[tuple[Order, Needs]]:
+        """Asked for only if a slice has to be created."""
+        return orders.prepare(self.target, self.wanted)
+
+    @property
+    def vetter(self) -> Vetter:
+        return Vetter(self.target, self.options, self.wanted, self.intent.blueprint.lock.environment)
+
+    def vet(self) -> None:
+        if self.group:
+            self.vetter.may_use(self.group)
+        if self.group and plan.will_last(self.group):
+            self.vetter.may_keep(self.group)
+        elif not self.options.dry_run:
+            self.vetter.may_create([order for order, _ in self.prepared])
+            self.firewall.approve(self.firewall.plan(self.prepared[0][1]))
+
+    def early_changes(self) -> list[str]:
+        settled = self.intent.settled
+        changes = [f"write {settled.path.name}"] if settled and settled.changed else []
+        return changes + (["add your SSH key to OS Login"] if self.login.key_was_missing else [])
+
+    def reach(self, group: Group, patience: float) -> tuple[Fleet, Seen]:
+        folder = self.intent.tree.folder if self.intent.tree else None
+        return reach(self.target, group, self.login.name, lambda fleet: observe(fleet, folder, holders=False), patience)

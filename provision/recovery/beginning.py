@@ -1,0 +1,53 @@
+"""Begin a job that is to be recovered, or take one up, as the only watcher of its name."""
+
+import contextlib
+from collections.abc import Iterator
+
+import filelock
+
+from provision.errors import BadInput, TpuvmError, refuse
+from provision.lifecycle.target import Target
+from provision.recovery import ledger as ledgers
+from provision.recovery.freezing import freeze
+from provision.recovery.ledger import Ledger, Request
+from provision.recovery.watcher import Watcher
+from provision.spec.secrets import supply_faults
+from provision.ssh.failures import Unreachable
+from provision.state import bindings
+
+
+@contextlib.contextmanager
+def only_watcher(target: Target) -> Iterator[None]:
+    lock = filelock.FileLock(bindings.slice_folder(target.name) / "watcher.lock")
+    try:
+        lock.acquire(timeout=0)
+    except filelock.Timeout:
+        hint = f"`tpuvm logs {target.name} -f` follows its job, and `tpuvm cancel {target.name}` ends it"
+        raise BadInput(f"another `run --recover` is watching {target.title}", hint=hint) from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def begin(target: Target, request: Request) -> Ledger:
+    """The job that is being recovered, if there is one; else this one, with its first attempt started."""
+    if ledger := ledgers.load(target.name):
+        if request.argv not in ([], ledger.request.argv):
+            raise BadInput(
+                f"{target.title} has a job, {ledger.job_id}, whose recovery is not over",
+                hint=f"`tpuvm run {target.name} --recover` takes it up, and `tpuvm cancel {target.name}` ends it",
+            )
+        refuse(supply_faults(ledger.pinned.spec.supplies))  # now, and not when a new slice needs them
+        target.events.notice(f"Taking up the job {ledger.job_id}, as it was launched.")
+        return ledger
+    if not request.argv:
+        raise BadInput(f"{target.title} has no job to take up", hint="give a command after `--`")
+    ledger = freeze(target, request)
+    try:
+        Watcher(target, ledger).start()
+    except TpuvmError as error:
+        if not isinstance(error, Unreachable):
+            ledgers.discard(target.name)
+        raise
+    return ledger

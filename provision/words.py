@@ -1,0 +1,32 @@
+"""How workers, processes, amounts and times are put in messages."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+
+def name_process(process: Mapping[str, Any]) -> str:
+    return f"process {process['pid']} ({process['command']}, of {process['user']})"
+
+
+def name_workers(indexes: Iterable[int]) -> str:
+    """`worker 3`, or `workers 0-2,5`, in the form that --worker takes."""
+    ordered = sorted(indexes)
+    runs: list[list[int]] = []
+    for index in ordered:
+        if runs and index == runs[-1][1] + 1:
+            runs[-1][1] = index
+        else:
+            runs.append([index, index])
+    ranges = ",".join(str(low) if low == high else f"{low}-{high}" for low, high in runs)
+    return f"worker {ranges}" if len(ordered) == 1 else f"workers {ranges}"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}" if number == 1 else f"{number} {noun}{'es' if noun.endswith('s') else 's'}"
+
+
+def name_duration(seconds: float) -> str:
+    for unit, size in (("d", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:.0f} {unit}"
+    return f"{seconds:.0f} s"
