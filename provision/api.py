@@ -21,6 +21,8 @@ from provision.lifecycle import groups, running, status, supplying
 from provision.lifecycle import up as converging
 from provision.lifecycle.intent import Options
 from provision.lifecycle.target import Target
+from provision.spec import gcloud
+from provision.spec.loading import ALIASES
 from provision.spec.names import check_variable_name
 
 ConfigPath = str | os.PathLike[str] | None
@@ -74,8 +76,7 @@ def _target(
     name: str | None, config: ConfigPath, local: bool, yes: bool, events: Events | None,
     settings: Mapping[str, Any] | None = None, despite_config: bool = False,
 ) -> Target:  # fmt: skip
-    spelled = {"zone": "zones"}
-    flags = {spelled.get(key, key): value for key, value in (settings or {}).items() if value is not None}
+    flags = {ALIASES.get(key, key): value for key, value in (settings or {}).items() if value is not None}
     flags = {key: os.fspath(value) if isinstance(value, os.PathLike) else value for key, value in flags.items()}
     path = None if config is None else Path(config)
     return open_target(name, path, flags, local, yes, events or Events(), despite_config=despite_config)
@@ -88,26 +89,30 @@ def _slice(group: groups.Group, local: bool, changes: Sequence[str] = ()) -> Sli
 
 
 @contextlib.contextmanager
-def _interruptible() -> Iterator[None]:
-    """Ctrl-C stays a KeyboardInterrupt, so that `except TpuvmError` does not swallow it."""
+def _call() -> Iterator[None]:
+    """The thread's settings are put back afterwards, and Ctrl-C is not for `except TpuvmError` to swallow."""
+    before = gcloud.overlay.set({})
     try:
         yield
     except Interrupted as error:
         raise KeyboardInterrupt(error.left) from None
+    finally:
+        gcloud.overlay.reset(before)
 
 
+@_call()
 def up(
     name: str | None = None, *, config: ConfigPath = None, local: bool = False, yes: bool = False, adopt: bool = False,
     shared: bool = False, events: Events | None = None, **settings: Any,
 ) -> Slice:  # fmt: skip
     """Create the slice, or bring it in line. `settings` are keys of tpuvm.yaml, and beat the file's."""
     target = _target(name, config, local, yes, events, settings)
-    with _interruptible():
-        outcome = converging.up(target, Options(adopt=adopt, shared=shared))
+    outcome = converging.up(target, Options(adopt=adopt, shared=shared))
     assert outcome.group
     return _slice(outcome.group, target.local, outcome.changes)
 
 
+@_call()
 def sync(
     name: str | None = None, *, config: ConfigPath = None, local: bool = False, yes: bool = False,
     events: Events | None = None,
@@ -117,8 +122,9 @@ def sync(
     return SyncResult(tuple(synced.changes()), synced.sent, synced.deleted)
 
 
+@_call()
 def run(
-    name: str | None, command: str | Sequence[str], *, workers: str | None = None,
+    name: str | None, command: str | Sequence[str | os.PathLike[str]], *, workers: str | None = None,
     variables: Mapping[str, str] | None = None, keep_going: bool = False,
     on_output: Callable[[int, str, bytes], None] | None = None, config: ConfigPath = None, local: bool = False,
     events: Events | None = None,
@@ -129,8 +135,10 @@ def run(
     """
     if not command:
         raise BadInput("there is no command to run")
-    argv = command_argv([command]) if isinstance(command, str) else [*command]
+    argv = command_argv([command]) if isinstance(command, str) else [os.fspath(word) for word in command]
     named = {check_variable_name(key): str(value) for key, value in (variables or {}).items()}
+    if any("\0" in text for text in (*argv, *named.values())):
+        raise BadInput("a command or a variable cannot hold a NUL character", hint="pass such data in a file")
     capture = Capture()
 
     def output(worker: int, stream: str, chunk: bytes) -> None:
@@ -143,16 +151,17 @@ def run(
     return RunResult(outcome.exit_code, tuple(WorkerResult(**one) for one in capture.as_data(outcome.exit_codes)))
 
 
+@_call()
 def down(
     name: str | None = None, *, config: ConfigPath = None, local: bool = False, project: str | None = None,
     shared: bool = False, events: Events | None = None,
 ) -> bool:  # fmt: skip
     """Delete the slice and all that came with it, without asking. False if there was nothing."""
     target = _target(name, config, local, True, events, {"project": project}, despite_config=True)
-    with _interruptible():
-        return bool(deleting.down(target, shared, lambda doomed: None).words())
+    return bool(deleting.down(target, shared, lambda doomed: None).words())
 
 
+@_call()
 def list_slices(
     *, project: str | None = None, config: ConfigPath = None, local: bool = False, events: Events | None = None
 ) -> list[Slice]:
@@ -167,9 +176,10 @@ def temporary(
     events: Events | None = None, **settings: Any,
 ) -> Iterator[Slice]:  # fmt: skip
     """A new slice that is deleted on leaving, whatever failed. A name that is in use is refused."""
-    target = _target(name, config, local, yes, events, settings)
-    if groups.find(target):
-        raise BadInput(f"{target.title} exists, and would be deleted afterwards", hint="use another name, or `up`")
+    with _call():
+        target = _target(name, config, local, yes, events, settings)
+        if groups.find(target):
+            raise BadInput(f"{target.title} exists, and would be deleted afterwards", hint="use another name, or `up`")
     try:
         yield up(target.name, config=config, local=local, yes=yes, events=events, **settings)
     finally:

@@ -1,6 +1,6 @@
 """How workers, processes, amounts and times are put in messages."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 
@@ -30,3 +30,7 @@ def name_duration(seconds: float) -> str:
         if seconds >= 2 * size:
             return f"{seconds / size:.0f} {unit}"
     return f"{seconds:.0f} s"
+
+
+def name_few(items: Sequence[str], most: int = 5, between: str = ", ") -> str:
+    return between.join(items[:most]) + (f" and {len(items) - most} more" if len(items) > most else "")

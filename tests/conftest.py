@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
-from provision.spec import gcloud
 from tests.support import forked
 from tests.support.lab import REPOSITORY, Lab, User
 
@@ -66,12 +65,6 @@ def lab(scratch, uv_cache):
     lab = Lab(scratch, uv_cache)
     yield lab
     lab.close()
-
-
-@pytest.fixture(autouse=True)
-def no_earlier_cloud():
-    """A call of the Python API leaves this thread's settings on its own cloud, until the next call."""
-    gcloud.overlay.set({})
 
 
 @pytest.fixture

@@ -15,10 +15,10 @@ from .files import ours
 from .wire import Channel, Failure
 
 
-def is_listening(port: int) -> bool:
+def is_listening(port: int, host: str = "127.0.0.1") -> bool:
     with socket.socket() as probe:
         probe.settimeout(2)
-        return probe.connect_ex(("127.0.0.1", port)) == 0
+        return probe.connect_ex((host, port)) == 0
 
 
 def script(name: str) -> tuple[list[str], dict[str, str]]:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import glob
 import os
-import socket
 from typing import Any
 
 from .files import ours, write_private, write_variables
+from .metrics import is_listening
 from .wire import Channel
 
 
@@ -25,9 +25,7 @@ def describe(channel: Channel) -> dict[str, Any]:
 
 def accepts(channel: Channel, address: str) -> bool:
     host, _, port = address.rpartition(":")
-    with socket.socket() as probe:
-        probe.settimeout(5)
-        return probe.connect_ex((host, int(port))) == 0
+    return is_listening(int(port), host)
 
 
 def announce(channel: Channel, address: str | None, token: str = "") -> None:

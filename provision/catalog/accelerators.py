@@ -10,6 +10,7 @@ from typing import Any
 
 from provision.errors import BadInput, shown
 
+TIERS = ("spot", "preemptible", "reserved")  # besides on-demand
 _CHIPS_PER_WORKER = 4
 _CUBE = 64  # chips in a 4x4x4 cube
 
@@ -38,6 +39,9 @@ class Chip:
     most_chips_on_one_host: int = _CHIPS_PER_WORKER
     price: dict[str, float] = field(default_factory=dict)
     spot_price: dict[str, float] = field(default_factory=dict)
+
+    def type_name(self, topology: str) -> str:
+        return f"{self.family}-{math.prod(map(int, re.findall('[0-9]{1,9}', topology))) * self.cores_per_chip}"
 
     def types(self) -> list["AcceleratorType"]:
         cube = _CUBE * self.cores_per_chip

@@ -60,6 +60,10 @@ def all_environments() -> dict[str, Environment]:
     return {path.stem: Environment(path.stem, **read_yaml(path.read_text())) for path in paths}
 
 
+def all_names() -> list[str]:
+    return [*_NEWEST.values(), *all_environments()]
+
+
 def _family(name: str) -> list[Environment]:
     return [env for env in all_environments().values() if env.name.partition("-")[0] == name.partition("-")[0]]
 
@@ -91,7 +95,7 @@ def spell_environment(text: str) -> str:
             f"the catalog has no {shown(text)}, only {family[0].name} to {family[-1].name} "
             f"(try {closest.name}, or give the path of your own definition)"
         )
-    guess = nearest(spelled[:60], [*all_environments(), *_NEWEST.values()], cutoff=0.4) or "base"
+    guess = nearest(spelled[:60], all_names(), cutoff=0.4) or "base"
     raise BadInput(f"{shown(text)} is not an environment (try {guess}; `tpuvm envs` lists them)")
 
 

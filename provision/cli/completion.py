@@ -28,16 +28,16 @@ def types() -> list[str]:
 
 @_from
 def environments() -> list[str]:
-    from provision.catalog.environments import all_environments
+    from provision.catalog.environments import all_names
 
-    return ["jax", "pt-2.x", "tf-2.x", *all_environments()]
+    return all_names()
 
 
 @_from
 def zones() -> list[str]:
-    from provision.catalog.accelerators import chips
+    from provision.catalog.zones import known_zones
 
-    return sorted({zone for chip in chips().values() for zone in (*chip.zones, *chip.pod_zones)})
+    return known_zones()
 
 
 SETTINGS = {"type": types, "env": environments, "zones": zones}

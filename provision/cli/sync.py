@@ -1,4 +1,3 @@
-import dataclasses
 import json
 import time
 
@@ -40,7 +39,8 @@ def command(target: Target, watch: bool, revoke: bool, as_json: bool) -> None:
 
 
 def _as_data(synced: Synced) -> dict[str, object]:
-    return {**dataclasses.asdict(synced), "changes": synced.changes()}
+    shown = {key: getattr(synced, key) for key in ("folder", "code", "secrets", "sent", "deleted")}
+    return {**shown, "changes": synced.changes()}
 
 
 def _in_words(target: Target, synced: Synced) -> list[str]:

@@ -1,13 +1,11 @@
 """Between the TPU API's messages and our model."""
 
-import math
 import re
 from typing import Any
 
 from google.cloud import tpu_v2
 
-from provision.catalog.accelerators import chips
-from provision.catalog.environments import version_key
+from provision.catalog.accelerators import TIERS, chips
 from provision.cloud.model import (
     UNRECOGNISED,
     Attachment,
@@ -19,7 +17,6 @@ from provision.cloud.model import (
     network_path,
 )
 
-_TIERS = ("spot", "preemptible", "reserved")
 _BY_USER = tpu_v2.QueuedResourceState.StateInitiator.USER
 _READ_ONLY, _READ_WRITE = tpu_v2.AttachedDisk.DiskMode.READ_ONLY, tpu_v2.AttachedDisk.DiskMode.READ_WRITE
 
@@ -54,7 +51,7 @@ def node_for(order: Order) -> tpu_v2.Node:
         node.accelerator_config = tpu_v2.AcceleratorConfig(type_=chip, topology=order.topology)
     else:
         node.accelerator_type = order.accelerator.name
-    if order.tier in _TIERS:
+    if order.tier in TIERS:
         node.scheduling_config = tpu_v2.SchedulingConfig({order.tier: True})
     if order.service_account or order.scopes:
         scopes = [scope if "://" in scope else f"https://www.googleapis.com/auth/{scope}" for scope in order.scopes]
@@ -88,7 +85,7 @@ def slice_from(node: tpu_v2.Node, full_name: str = "", tier: str = "") -> Slice:
         topology=node.accelerator_config.topology,
         state=_state(tpu_v2.Node.State, tpu_v2.Node.pb(node).state),
         runtime_version=node.runtime_version,
-        tier=tier or next((name for name in _TIERS if getattr(node.scheduling_config, name)), "on-demand"),
+        tier=tier or next((name for name in TIERS if getattr(node.scheduling_config, name)), "on-demand"),
         # With several interfaces, each worker has that many endpoints in a row.
         workers=[
             Worker(endpoint.ip_address, endpoint.access_config.external_ip or None)
@@ -111,7 +108,7 @@ def _type_name(config: tpu_v2.AcceleratorConfig) -> str:
     name = _state(tpu_v2.AcceleratorConfig.Type, tpu_v2.AcceleratorConfig.pb(config).type_)
     for chip in chips().values():
         if chip.api_enum == name:
-            return f"{chip.family}-{math.prod(version_key(config.topology)) * chip.cores_per_chip}"
+            return chip.type_name(config.topology)
     return "unknown"
 
 

@@ -9,6 +9,7 @@ from provision.catalog.environments import all_environments, version_key
 from provision.doctor import logs
 from provision.doctor.findings import Finding
 from provision.doctor.hosts import Subject
+from provision.words import name_few
 
 _FRAMEWORKS = ("torch-xla", "jax", "tensorflow-tpu")  # torch_xla may bring jax along, so it comes first
 REBUILT = (
@@ -83,7 +84,9 @@ def judge_python(worker: Subject) -> Iterator[Finding]:
     if worker.index == 0:
         yield from _judge_pod_variables(worker, python["variables"])
     if installed and (drift := [*(f"+{p}" for p in installed["added"]), *(f"-{p}" for p in installed["removed"])]):
-        yield worker.finding("workers-differ", f"its packages have drifted from the lock: {_few(drift)}", "warning")
+        yield worker.finding(
+            "workers-differ", f"its packages have drifted from the lock: {name_few(drift, 6, ' ')}", "warning"
+        )
 
 
 def _judge_pod_variables(worker: Subject, variables: dict[str, str | None]) -> Iterator[Finding]:
@@ -94,10 +97,6 @@ def _judge_pod_variables(worker: Subject, variables: dict[str, str | None]) -> I
     elif not worker.is_tensorflow_pod and variables["TPU_LOAD_LIBRARY"] == "0":
         message = "TPU_LOAD_LIBRARY=0 keeps libtpu from loading, and is only for a TensorFlow pod's client"
         yield worker.finding("tf-pod-env", message, "warning", "take it out of `variables` and the login scripts")
-
-
-def _few(items: list[str]) -> str:
-    return " ".join(items[:6]) + (f" and {len(items) - 6} more" if len(items) > 6 else "")
 
 
 def judge_differences(workers: list[Subject]) -> Iterator[Finding]:
@@ -118,4 +117,6 @@ def judge_differences(workers: list[Subject]) -> Iterator[Finding]:
             )
         elif (own := contents(worker)) != usual:
             differences = [*(f"+{p}" for p in sorted(own - usual)), *(f"-{p}" for p in sorted(usual - own))]
-            yield worker.finding("workers-differ", f"it differs from most workers: {_few(differences)}", "warning")
+            yield worker.finding(
+                "workers-differ", f"it differs from most workers: {name_few(differences, 6, ' ')}", "warning"
+            )

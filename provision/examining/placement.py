@@ -14,7 +14,7 @@ from provision.lifecycle.deadlines import Deadlines
 from provision.lifecycle.identity import Identity
 from provision.lifecycle.networking import if_permitted
 from provision.lifecycle.orders import Wanted
-from provision.lifecycle.rules import Needs, blockers, gcloud_command, plan_rules
+from provision.lifecycle.rules import AUTO_SUBNETS, Needs, blockers, gcloud_command, plan_rules
 from provision.lifecycle.target import Target
 from provision.spec.definitions import find_environment
 
@@ -69,7 +69,7 @@ def placement(target: Target) -> Iterator[Finding]:
         yield Finding(
             "type-not-set", "info", None, "no type is set, so no zone was looked at", "add --type, such as v3-8"
         )
-        needs = Needs(Identity(project, "-", target.name), network, frozenset(), ("10.128.0.0/9",), False)
+        needs = Needs(Identity(project, "-", target.name), network, frozenset(), (AUTO_SUBNETS,), False)
         yield from firewall(target, needs, exists=False)
         return
     environment = find_environment(spec.env, accelerator)

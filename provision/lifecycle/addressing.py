@@ -3,6 +3,7 @@
 import shutil
 from dataclasses import dataclass
 
+from provision.cloud.client import endpoint
 from provision.cloud.model import GuestFacts
 from provision.errors import BadInput, TpuvmError
 from provision.lifecycle.groups import Group
@@ -63,7 +64,19 @@ def _tunnel(target: Target, address: str, hostname: str | None, zone: str, port:
             hint="lift the policy compute.disableGuestAttributesAccess, or use a jump_host",
         )
     where = [f"--project={target.cloud.project}", f"--zone={zone}", "--verbosity=error"]
-    return ["gcloud", "compute", "start-iap-tunnel", hostname, str(port), "--listen-on-stdin", *where]
+    # Any ssh may run this, with none of our settings, and a slice that is not at Google must not lead gcloud there.
+    elsewhere = [f"CLOUDSDK_API_ENDPOINT_OVERRIDES_COMPUTE={url}"] if (url := endpoint("compute")) else []
+    return [
+        "env",
+        *elsewhere,
+        "gcloud",
+        "compute",
+        "start-iap-tunnel",
+        hostname,
+        str(port),
+        "--listen-on-stdin",
+        *where,
+    ]
 
 
 def _guest_facts(target: Target, group: Group, expected: list[bool], seconds: float) -> tuple[list[GuestFacts], bool]:

@@ -60,7 +60,7 @@ class Furnisher:
         applier.forget({index: stale.get(index, []) for index in seen})
         if transfer.plan(intent.tree, intent.belongings, seen).changes():
             with events.phase("Sync"):
-                transfer.send(self.fleet, intent.tree, intent.belongings, seen, events, in_up=True)
+                transfer.send(self.fleet, intent.tree, intent.belongings, seen, events)
         self._apply_roles(applier, only(stale, *ORDER[:-1]))
         if lacking := only(stale, "playbooks"):
             with events.phase("Playbooks"):

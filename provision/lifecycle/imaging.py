@@ -26,10 +26,14 @@ def save(target: Target, name: str, worker: str, force: bool) -> Image:
         raise BadInput(f"names that start with {AUTOMATIC} are kept for environments fresh from their lock")
     if library.has(name) and not force:
         raise name_taken(name, library.store)
-    fleet, _ = on_workers(target, lambda fleet: fleet.call(parse_workers(worker, len(fleet.indexes))[0], "state.ping"))
+
+    def reach(fleet: Fleet) -> int:
+        fleet.call(index := parse_workers(worker, len(fleet.indexes))[0], "state.ping")
+        return index
+
+    fleet, index = on_workers(target, reach)
     notes = {"paths": spec.image_paths, "variables": spec.variables, "apt": spec.apt}
     with target.events.phase("Image"):
-        index = parse_workers(worker, len(fleet.indexes))[0]
         return transfer.save(fleet, index, library, name, notes, available_secrets(spec.supplies), target.events, force)
 
 

@@ -10,7 +10,7 @@ from provision.lifecycle.deadlines import Deadlines
 from provision.lifecycle.grants import grant_fault, outside_grant
 from provision.lifecycle.identity import Identity, owner_of
 from provision.lifecycle.networking import if_permitted
-from provision.lifecycle.rules import Needs
+from provision.lifecycle.rules import AUTO_SUBNETS, Needs
 from provision.lifecycle.target import Target
 from provision.spec.model import Spec
 from provision.state import keys
@@ -91,7 +91,7 @@ def prepare(target: Target, wanted: Wanted, zones: list[str] | None = None) -> l
         elif lacking := check_disks(target, wanted, zone):
             faults.append(f"{zone}: it has no disk {lacking}")
         else:
-            subnet, addresses = next(iter(fitting.items()), (spec.subnetwork, "10.128.0.0/9"))
+            subnet, addresses = next(iter(fitting.items()), (spec.subnetwork, AUTO_SUBNETS))
             prepared.append(_for_zone(target, wanted, zone, network, subnet, addresses))
     if not prepared:
         raise BadInput("\n  - ".join([f"no zone can take {target.title}:", *faults]))

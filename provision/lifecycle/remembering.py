@@ -1,5 +1,6 @@
 """Keep the settings that `sync` needs. The schema is slow to import, so unchanged ones are not validated again."""
 
+import dataclasses
 import hashlib
 import json
 import os
@@ -17,6 +18,7 @@ from provision.state import bindings, home
 def _settings_digest(target: Target) -> str:
     """Of everything that the supplies are worked out from."""
     sources = [
+        [field.name for field in dataclasses.fields(Supplies)],  # another release may keep others
         str(target.config.path) if target.config else str(locating.git_root(Path.cwd()) or target.last_workdir),
         [read_bytes(str(path)).hex() for path in (target.config.path if target.config else "", home.user_config())],
         sorted(item for item in os.environ.items() if re.match(r"TPUVM_(?!CONFIG$)|HOME$", item[0])),

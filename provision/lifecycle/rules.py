@@ -9,6 +9,7 @@ from provision.cloud.model import Rule
 from provision.lifecycle.identity import Identity
 
 IAP_RANGE = "35.235.240.0/20"
+AUTO_SUBNETS = "10.128.0.0/9"  # where workers are taken to be, until their own subnet is known
 _USUAL_PRIORITY = 1000
 
 

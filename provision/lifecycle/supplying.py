@@ -37,20 +37,32 @@ def send(target: Target, tree: Tree | None, gathered: Belongings) -> Synced:
     return on_workers(target, level)[1]
 
 
-def _sync(target: Target) -> tuple[Supplies, Tree | None, Synced]:
-    supplies = recall(target)
-    gathered = gather(target, supplies, _locked_repositories(target))
-    tree = scan(supplies.workdir, supplies.env_file, target.events) if supplies.workdir else None
-    synced = send(target, tree, gathered)
+def _scan(target: Target, supplies: Supplies) -> Tree | None:
+    return scan(supplies.workdir, supplies.env_file, target.events) if supplies.workdir else None
+
+
+def _warn_of_packages(target: Target, supplies: Supplies, tree: Tree, synced: Synced) -> None:
+    lists = {path.resolve() for path in (supplies.requirements, target.lock_path) if path}
+    if edited := sorted(name for name in synced.edited if tree.root / name in lists):
+        target.events.warning(
+            f"{' and '.join(edited)} changed, and sync installs nothing: `tpuvm up` updates the packages."
+        )
+
+
+def _sync(target: Target, supplies: Supplies, tree: Tree | None) -> Synced:
+    synced = send(target, tree, gather(target, supplies, _locked_repositories(target)))
+    if tree:
+        _warn_of_packages(target, supplies, tree, synced)
     if target.binding and supplies.workdir and target.binding.workdir != str(supplies.workdir):
         target.binding = dataclasses.replace(target.binding, workdir=str(supplies.workdir))
         bindings.save(target.binding)
-    return supplies, tree, synced
+    return synced
 
 
 def sync(target: Target) -> Synced:
     with target.events.phase("Sync"):
-        return _sync(target)[2]
+        supplies = recall(target)
+        return _sync(target, supplies, _scan(target, supplies))
 
 
 def revoke(target: Target) -> list[int]:
@@ -59,17 +71,19 @@ def revoke(target: Target) -> list[int]:
 
 def watch(target: Target, report: Callable[[Synced], None]) -> None:
     """Sync whenever the tree changes, for ever. After the first, a failure is only reported."""
-    supplies, tree, synced = _sync(target)
-    report(synced)
+    supplies = recall(target)
+    report(_sync(target, supplies, tree := _scan(target, supplies)))
     checked, failure = time.monotonic(), ""
     while True:
         started = time.monotonic()
         try:
-            now = scan(supplies.workdir, supplies.env_file, target.events) if supplies.workdir else None
+            now = _scan(target, supplies)
             pause = max(0.3, 5 * (time.monotonic() - started))  # so that a large tree takes a sixth of a core at most
             if now != tree or failure or started > checked + _RECHECK_SECONDS:
                 target.config = target.config and locating.Config(target.config.path)
-                supplies, tree, synced = _sync(target)
+                if (latest := recall(target)) != supplies:
+                    supplies, now = latest, _scan(target, latest)
+                synced = _sync(target, supplies, tree := now)
                 checked, failure = time.monotonic(), ""
                 if synced.changes():
                     report(synced)

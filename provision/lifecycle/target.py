@@ -155,8 +155,8 @@ class Target:
         if self.is_frozen and (binding := bindings.load(self.name)):
             self.binding = dataclasses.replace(binding, zone=zone, **changes)
             return bindings.save(self.binding)
+        from provision.catalog.accelerators import TIERS
         from provision.spec.loading import storable
-        from provision.spec.model import TIERS
 
         keys = {*self._remembered(), *self.flags}
         keys |= set(TIERS) if keys & set(TIERS) else set()

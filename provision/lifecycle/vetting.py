@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from provision.catalog.accelerators import TIERS
 from provision.catalog.environments import Environment
 from provision.cloud.model import Order
 from provision.errors import BadInput
@@ -12,7 +13,6 @@ from provision.lifecycle.identity import owner_of
 from provision.lifecycle.intent import Options
 from provision.lifecycle.orders import Wanted
 from provision.lifecycle.target import Target
-from provision.spec.model import TIERS
 from provision.state import keys
 
 

@@ -1,6 +1,5 @@
 """Settings from a gcloud create line, as people keep them in scripts."""
 
-import math
 import os
 import re
 import shlex
@@ -9,7 +8,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from provision.catalog.accelerators import chips
-from provision.catalog.environments import version_key
 from provision.errors import BadInput
 
 _PLAIN = {
@@ -121,7 +119,7 @@ def convert(script: str) -> Conversion:
         else:
             result.dropped.append(f"--{flag}: tpuvm has no such setting")
     if chip := next((chip for chip in chips().values() if family in (chip.name, chip.family)), None):
-        settings["type"] = f"{chip.family}-{math.prod(version_key(settings.get('topology', ''))) * chip.cores_per_chip}"
+        settings["type"] = chip.type_name(settings.get("topology", ""))
     elif family:
         result.dropped.append(f"--type: tpuvm does not know {family}")
     return result

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from provision.catalog.accelerators import TIERS
 from provision.errors import refuse, shown
 from provision.spec import gcloud
 from provision.spec.locating import Config
-from provision.spec.model import TIERS, Spec
+from provision.spec.model import Spec
 from provision.spec.validation import validate
 
 ALIASES = {"zone": "zones", "accelerator_type": "type", "environment": "env"}

@@ -1,16 +1,16 @@
 """Every setting, with its meaning. Each is a key of tpuvm.yaml, and all are optional."""
 
 import re
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
-from provision.catalog.accelerators import AcceleratorType, chips, find_type
+from provision.catalog.accelerators import TIERS, AcceleratorType, chips, find_type
 from provision.spec import values as v
 from provision.spec.supplies import Supplies
 from provision.spec.values import matching
 
-TIERS = ("spot", "preemptible", "reserved")
 _NETWORK = r"(projects/[\w.:-]+/global/networks/)?[a-z][-a-z0-9]*"
 _SUBNETWORK = r"(projects/[\w.:-]+/regions/[\w-]+/subnetworks/)?[a-z][-a-z0-9]*"
 
@@ -183,7 +183,8 @@ class Spec(Frozen):
     @property
     def supplies(self) -> Supplies:
         urls = [repo.url for repo in self.repos]
-        return Supplies(self.workdir, self.env_file, self.secrets, list(self.credentials), self.files, urls)
+        listed = self.requirements if isinstance(self.requirements, Path) else None
+        return Supplies(self.workdir, self.env_file, self.secrets, list(self.credentials), self.files, urls, listed)
 
     def replace(self, **changes: Any) -> Self:
         return self.model_copy(update=changes)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from provision.catalog.environments import all_environments
+from provision.catalog.environments import all_names
 from provision.spec.loading import ALIASES
 from provision.spec.model import Spec
 
@@ -35,6 +35,6 @@ def json_schema() -> dict[str, Any]:
     schema: dict[str, Any] = _widened(Spec.model_json_schema())
     keys, repo = schema["properties"], schema["$defs"]["Repo"]
     schema["$defs"]["Repo"] = {"anyOf": [{"type": "string"}, {**repo, "required": ["url"]}]}
-    keys["env"]["examples"] = ["jax", "pt-2.x", "tf-2.x", *all_environments()]
+    keys["env"]["examples"] = all_names()
     keys.update({alias: keys[key] for alias, key in ALIASES.items()})
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "tpuvm.yaml", **schema}

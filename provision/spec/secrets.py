@@ -3,7 +3,7 @@
 import io
 import os
 
-from provision.errors import BadInput, nearest, refuse
+from provision.errors import BadInput, nearest
 from provision.secret import Secret
 from provision.spec.documents import read_text
 from provision.spec.supplies import Supplies
@@ -30,7 +30,7 @@ def available_secrets(supplies: Supplies) -> dict[str, Secret]:
     return {name: Secret(value) for name in supplies.secrets if (value := os.environ.get(name) or stored.get(name))}
 
 
-def secret_faults(supplies: Supplies) -> list[str]:
+def _secret_faults(supplies: Supplies) -> list[str]:
     try:
         found = available_secrets(supplies)
     except BadInput as fault:
@@ -49,11 +49,6 @@ def secret_faults(supplies: Supplies) -> list[str]:
     return faults
 
 
-def read_secrets(supplies: Supplies) -> dict[str, Secret]:
-    refuse(secret_faults(supplies))
-    return available_secrets(supplies)
-
-
 def supply_faults(supplies: Supplies) -> list[str]:
     missing = [path for path in supplies.files.values() if not (path.is_file() or path.is_dir())]
-    return [*secret_faults(supplies), *(f"files: there is no {path}" for path in missing)]
+    return [*_secret_faults(supplies), *(f"files: there is no {path}" for path in missing)]

@@ -14,6 +14,7 @@ class Supplies:
     credentials: list[str] = field(default_factory=list)
     files: dict[str, Path] = field(default_factory=dict)  # inside the worker's home: on this machine
     repos: list[str] = field(default_factory=list)  # their addresses
+    requirements: Path | None = None
     from_project: list[str] = field(default_factory=list)  # the keys that the project's config, and not the user, set
 
     def dumps(self) -> str:
@@ -22,5 +23,5 @@ class Supplies:
     @classmethod
     def loads(cls, text: str) -> "Supplies":
         stored = json.loads(text)
-        paths = {key: Path(stored[key]) for key in ("workdir", "env_file") if stored[key]}
+        paths = {key: Path(stored[key]) for key in ("workdir", "env_file", "requirements") if stored[key]}
         return cls(**{**stored, **paths, "files": {name: Path(path) for name, path in stored["files"].items()}})

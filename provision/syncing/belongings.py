@@ -14,7 +14,7 @@ from provision.agent.files import as_script
 from provision.errors import BadInput, refuse
 from provision.events import Events
 from provision.secret import Secret
-from provision.spec.secrets import read_secrets
+from provision.spec.secrets import available_secrets
 from provision.spec.supplies import Supplies
 from provision.syncing import credentials
 from provision.syncing.tree import is_private_key
@@ -82,7 +82,7 @@ def gather(supplies: Supplies, git_sites: dict[str, str], events: Events) -> Bel
         found.variables.update(credential.variables)
         found.secrets.update(credential.tokens)
     refuse(faults)
-    named = read_secrets(supplies)
+    named = available_secrets(supplies)
     found.variables.update(named)
     found.secrets.update(named)
     found.files.update(_read_files(supplies.files, events))

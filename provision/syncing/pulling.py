@@ -12,7 +12,7 @@ from provision.errors import TpuvmError, shown
 from provision.events import Events
 from provision.ssh.failures import WorkerError
 from provision.ssh.fleet import TRANSFER_SECONDS, Fleet
-from provision.words import name_workers
+from provision.words import name_few, name_workers
 
 _AT_ONCE = 8
 
@@ -110,5 +110,5 @@ def pull(fleet: Fleet, indexes: list[int], remote: str, target: Path, events: Ev
     if lacking := [index for index, pulled in results.items() if not pulled]:
         events.notice(f"There is no {shown(remote)} on {name_workers(lacking)}.")
     if skipped := sorted({name for pulled in results.values() if pulled for name in pulled.skipped}):
-        events.warning(f"Links that lead out of the folder were left out: {', '.join(skipped[:5])}")
+        events.warning(f"Links that lead out of the folder were left out: {name_few(skipped)}")
     return [pulled for pulled in results.values() if pulled]

@@ -16,10 +16,9 @@ from provision.state import home
 from provision.syncing.archive import write_change
 from provision.syncing.belongings import Belongings
 from provision.syncing.tree import Tree
-from provision.words import name_workers
+from provision.words import name_few, name_workers
 
 Observations = Mapping[int, dict[str, Any]]
-_PACKAGE_LISTS = {"requirements.txt", "pyproject.toml", "tpuvm.lock"}
 
 
 @dataclass
@@ -29,6 +28,7 @@ class Synced:
     secrets: list[int] = field(default_factory=list)
     sent: int = 0  # files, to the worker that lagged most
     deleted: int = 0
+    edited: set[str] = field(default_factory=set)  # those sent that a worker had another version of
 
     def changes(self) -> list[str]:
         code = [f"sync code to {name_workers(self.code)}"] if self.code else []
@@ -44,11 +44,8 @@ def plan(tree: Tree | None, belongings: Belongings, seen: Observations) -> Synce
     )
 
 
-def send(
-    fleet: Fleet, tree: Tree | None, belongings: Belongings, seen: Observations, events: Events, in_up: bool = False
-) -> Synced:
+def send(fleet: Fleet, tree: Tree | None, belongings: Belongings, seen: Observations, events: Events) -> Synced:
     synced = plan(tree, belongings, seen)
-    edited: set[str] = set()
     if synced.secrets:
         content = belongings.packed()
         _report_kept(
@@ -66,7 +63,7 @@ def send(
         for name in altered:
             there.pop(name, None)
         sent = {name: wanted for name, wanted in tree.files.items() if there.get(name) != wanted}
-        edited |= sent.keys() & there.keys()
+        synced.edited |= sent.keys() & there.keys()
         with tempfile.TemporaryFile(dir=home.folder("cache")) as file:
             digest = tree.digest if write_change(file, tree, sent, gone) else PARTIAL
             file.flush()
@@ -76,8 +73,6 @@ def send(
         synced.sent, synced.deleted = max(synced.sent, len(sent)), max(synced.deleted, len(gone))
     if tree and groups:
         home.write_atomically(home.path("slices", fleet.name, "sent.json"), json.dumps({tree.digest: tree.files}))
-    if not in_up and (lists := sorted(edited & _PACKAGE_LISTS)):
-        events.warning(f"{' and '.join(lists)} changed, and sync installs nothing: `tpuvm up` updates the packages.")
     return synced
 
 
@@ -107,7 +102,8 @@ def _report_kept(replies: Mapping[int, dict[str, Any]], events: Events) -> None:
         if reply["kept"]:
             alike.setdefault(tuple(reply["kept"]), []).append(index)
     for kept, indexes in alike.items():
-        names = ", ".join(kept[:5]) + (f" and {len(kept) - 5} more" if len(kept) > 5 else "")
         where = replies[indexes[0]]["backup"] if len(indexes) == 1 else "~/.tpuvm/backups"
         owner = "its" if len(indexes) == 1 else "their"
-        events.warning(f"{name_workers(indexes)} had {owner} own version of {names}; it is kept there in {where}")
+        events.warning(
+            f"{name_workers(indexes)} had {owner} own version of {name_few(kept)}; it is kept there in {where}"
+        )

@@ -5,6 +5,8 @@ import os
 import pytest
 
 import provision
+from provision.spec import gcloud
+from provision.state import bindings
 
 
 @pytest.fixture(autouse=True)
@@ -22,10 +24,10 @@ def test_a_slice_from_start_to_end_in_silence(lab, capfd):
 
     with (
         pytest.raises(ZeroDivisionError),
-        provision.temporary("lab", local=True, type="v3-8", events=Listener()) as made,
+        provision.temporary("lab", local=True, accelerator_type="v3-8", events=Listener()) as made,
     ):
         assert (made.state, len(made.workers), made.local) == ("READY", 1, True) and made.changes and heard
-        assert provision.up("lab").changes == ()
+        assert provision.up("lab").changes == () and bindings.load("lab").flags["type"] == "v3-8"
         lab.write("note", "sent")
         assert provision.sync("lab").sent == 1
         chunks = []
@@ -34,6 +36,8 @@ def test_a_slice_from_start_to_end_in_silence(lab, capfd):
         )
         assert (result.exit_code, result.workers[0].stdout, chunks) == (3, "sent", [(0, "stdout", b"sent")])
         assert provision.run("lab", ["echo a; echo b"]).exit_code == 127, "a list is never a shell line"
+        with pytest.raises(provision.BadInput, match="NUL"):
+            provision.run("lab", "true", variables={"X": "\0"})
         assert [one.name for one in provision.list(local=True)] == ["lab"]
         with pytest.raises(provision.BadInput, match="exists"), provision.temporary("lab"):
             pass
@@ -41,6 +45,7 @@ def test_a_slice_from_start_to_end_in_silence(lab, capfd):
         raise ZeroDivisionError
     assert lab.leftovers() == [] and provision.down("lab") is False
     assert capfd.readouterr() == ("", "") and "CLOUDSDK_AUTH_ACCESS_TOKEN" not in os.environ
+    assert gcloud.variable("CLOUDSDK_AUTH_ACCESS_TOKEN") is None
 
 
 def test_failures_are_raised_and_a_failed_up_is_deleted_too(lab):

@@ -103,7 +103,8 @@ def test_internal_addresses(bare):
 
 IAP = """
 import json, os, socket, sys, threading
-with open({calls!r}, "a") as calls: print(*sys.argv[1:], file=calls)
+with open({calls!r}, "a") as calls:
+    print(*sys.argv[1:], os.environ["CLOUDSDK_API_ENDPOINT_OVERRIDES_COMPUTE"], file=calls)
 sys.path.insert(0, {repository!r})
 from provision.localcloud.control import LocalCloud
 workers = LocalCloud(**{cloud!r}).steer("inspect")["workers"]["lab"]
@@ -130,6 +131,9 @@ def test_iap_opens_one_tunnel_for_the_whole_slice(lab):
         and f"--listen-on-stdin --project={PROJECT} --zone={ZONE}" in call
     )
     assert purposes(lab) == ["iap", "internal"]
+    alias = ["ssh", "-F", lab.home / "slices/lab/ssh_config", "-o", "ControlPath=none", "lab.0", "true"]
+    subprocess.run(alias, env=lab.environment(), check=True)
+    assert [call.split()[-1] for call in calls.read_text().splitlines()] == [lab.cloud.url] * 2
 
 
 def test_a_jump_host_is_reached_with_the_users_own_settings(bare):

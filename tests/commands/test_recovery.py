@@ -7,7 +7,7 @@ import time
 import pytest
 
 from tests.support.buckets import gcs_bucket
-from tests.support.lab import REPOSITORY, wait_until
+from tests.support.lab import PROJECT, REPOSITORY, wait_until
 
 pytestmark = pytest.mark.usefixtures("quick")
 
@@ -113,3 +113,18 @@ def test_down_calls_off_a_watcher_that_is_hunting(lab):
     lab("local", "capacity", ZONES[1], "normal")
     time.sleep(1)
     assert lab.leftovers() == []
+
+
+def test_it_stays_in_the_zone_of_its_disks(lab):
+    """The other zone has a disk of the same name, and capacity."""
+    for zone in ZONES:
+        lab.cloud.steer("disk", project=PROJECT, zone=zone, name="data", type="pd-balanced")
+    lab.configure(spot=True, zones=ZONES)
+    lab.up()
+    lab.configure(spot=True, zones=ZONES, disks=[{"name": "data", "mount": "/data"}])
+    lab("run", "--recover", "--detach", "--", "sleep 600")
+    lab("local", "capacity", ZONES[0], "none")
+    lab("local", "preempt", "lab")
+    wait_until(lambda: len(lab.creates()) >= 3)
+    lab("down", "--yes")
+    assert set(lab.creates()) == {ZONES[0]}

@@ -52,10 +52,13 @@ def test_the_working_tree_is_mirrored(pod):
 
 
 def test_a_new_dependency_points_to_up(pod):
-    pod.write("pyproject.toml", "")
-    assert "tpuvm up" not in pod("sync").err
-    pod.write("pyproject.toml", "[project]\ndependencies = ['six']\n")
-    assert "pyproject.toml changed, and sync installs nothing" in pod("sync").err
+    mine = {"TPUVM_REQUIREMENTS": "deps/tpu.txt"}
+    for name in ("deps/tpu.txt", "requirements.txt"):
+        pod.write(name, "")
+    assert "tpuvm up" not in pod("sync", env=mine).err
+    for name in ("deps/tpu.txt", "requirements.txt"):
+        pod.write(name, "six\n")
+    assert "Warning: deps/tpu.txt changed, and sync installs nothing" in pod("sync", env=mine).err
 
 
 def test_an_edit_made_on_a_worker_is_kept(pod):

@@ -70,14 +70,16 @@ def test_the_wheel_runs_the_demo(stage, wheel):
 
 
 @pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")
-def test_on_python_3_13_it_changes_nothing_outside_its_own_folders(stage, wheel):
-    """On one host, since strace slows a pod down several times."""
-    tpuvm, home = stranger.install(stage / "on-3.13", "3.13", wheel), stage / "home"
+@pytest.mark.parametrize(("size", "devices"), [("v3-8", 8), pytest.param("v3-32", 32, marks=pytest.mark.installs)])
+def test_on_python_3_13_it_changes_nothing_outside_its_own_folders(stage, wheel, size, devices):
+    """CI takes one host, since strace slows a pod down several times."""
+    tpuvm, home = stranger.install(stage / f"on-3.13-{size}", "3.13", wheel), stage / "home"
     strace = shlex.split(f"strace -f -y -qq -z -s 4096 --seccomp-bpf --trace={CHANGING} -o {home}/trace")
-    assert "training on 8 cpu devices" in demo(stage, tpuvm, *strace, TPUVM_TYPE="v3-8", TPUVM_NAME="demo")
+    assert f"training on {devices} cpu devices" in demo(stage, tpuvm, *strace, TPUVM_TYPE=size)
     paths = set(changed_paths((home / "trace").read_text(errors="replace")))
     assert any(path.endswith("libtpu.so") for path in paths), "the trace missed the workers"
-    outside = {path for path in paths if path.startswith("/") and not path.startswith(str(stage))}
+    own = re.compile(rf"{home}/(\.local(/share)?$|\.local/share/tpuvm(/|$)|\w+/jax_training/\.?tpuvm\.lock)")
+    outside = {path for path in paths if path.startswith("/") and not own.match(path)}
     # Python may cache its own bytecode. Whatever else was made outside has to be gone again.
     devices = re.compile(r"/dev/(null|tty|ptmx|pts/\d+)$|/proc/")
     bytecode = re.compile(r".*/__pycache__(/|$)")
