@@ -1,16 +1,14 @@
-"""Figures for `top`, and traces for `profile`."""
+"""Figures for `top`."""
 
 from __future__ import annotations
 
 import contextlib
-import os
 import shutil
-import socket
-import subprocess
-import time
+from concurrent import futures
+from typing import Any
 
 from . import chips, metrics
-from .files import home, ours, read_bytes
+from .files import home, read_bytes
 from .wire import DATA, Channel, Failure
 
 
@@ -20,18 +18,26 @@ def _cpu_times() -> tuple[int, int]:
     return sum(ticks) - ticks[3] - ticks[4], sum(ticks)
 
 
+def _read_chips(reader: metrics.Reader) -> tuple[list[dict[str, Any]] | None, str]:
+    try:
+        return reader.read(), ""
+    except Failure as error:
+        return None, str(error)
+
+
 def watch(channel: Channel, interval: float) -> None:
     """Send a sample soon, and then at each interval until the laptop hangs up."""
-    before, pause = _cpu_times(), 0.3
-    with contextlib.closing(metrics.Reader()) as reader:
+    before, pause, asked, devices = _cpu_times(), 0.3, None, None
+    # The first reading may have to install tpu-info, and the host's figures do not wait for that.
+    with contextlib.closing(metrics.Reader()) as reader, futures.ThreadPoolExecutor(1) as aside:
         while not channel.hung_up(pause):
+            asked = asked or aside.submit(_read_chips, reader)
+            waiting = not futures.wait([asked], timeout=10 if devices else 1).done
+            (devices, note), asked = ((None, ""), asked) if waiting else (asked.result(), None)
             now, disk = _cpu_times(), shutil.disk_usage(home())
             memory = {line.split()[0]: int(line.split()[1]) << 10 for line in read_bytes("/proc/meminfo").splitlines()}
-            try:
-                devices, note = reader.read(), ""
-            except Failure as error:
-                devices, note = None, str(error)
             sample = {
+                "waiting": waiting,
                 "devices": devices,
                 "note": note,
                 "cpu": round(100 * (now[0] - before[0]) / max(1, now[1] - before[1]), 1),
@@ -43,20 +49,3 @@ def watch(channel: Channel, interval: float) -> None:
             }
             channel.send_json(DATA, sample)
             before, pause = now, interval
-
-
-def trace(channel: Channel, port: int, seconds: float, session: str) -> str:
-    """Have the job write a trace, and tell in which folder."""
-    if not metrics.is_listening(port):
-        raise Failure(f"nothing listens on port {port}")
-    command, variables = metrics.script("capture_trace.py")
-    folder = ours("traces")
-    for old in sorted(os.listdir(folder))[:-5] if os.path.isdir(folder) else ():
-        shutil.rmtree(os.path.join(folder, old), ignore_errors=True)
-    arguments = [str(port), str(seconds), folder, session, socket.gethostname()]
-    started = time.monotonic()
-    done = subprocess.run([*command, *arguments], env=variables, capture_output=True, text=True, errors="replace")
-    if done.returncode or not os.path.isdir(os.path.join(folder, session)):
-        said = (done.stderr.strip().splitlines() or [f"it wrote nothing in {time.monotonic() - started:.0f} s"])[-1]
-        raise Failure(f"the profiler on port {port} gave no trace: {said}")
-    return os.path.join(folder, session)

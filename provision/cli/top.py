@@ -12,6 +12,8 @@ from provision.lifecycle.target import Target
 from provision.lifecycle.working import on_workers
 from provision.ssh.fleet import Fleet
 
+_PATIENCE_SECONDS = 300  # a worker installs tpu-info for its first reading
+
 
 @click.command("top", epilog="Example: tpuvm top lab")
 @name_argument
@@ -21,18 +23,19 @@ from provision.ssh.fleet import Fleet
 @with_target()
 def command(target: Target, once: bool, interval: float, as_json: bool) -> None:
     """Show each worker's chips, host and process, live. Ctrl-C ends it."""
+    live = sys.stdout.isatty() and not (once or as_json)
 
     def sampled(fleet: Fleet) -> Monitor:
-        (monitor := Monitor(fleet, interval)).sample()
+        (monitor := Monitor(fleet, interval)).sample(0 if live else _PATIENCE_SECONDS)
         return monitor
 
     monitor = on_workers(target, sampled)[1]
     if as_json:
         show_json(as_data(monitor.readings))
-    elif once or not sys.stdout.isatty():
-        show("\n".join(text for text, _ in table(target.title, monitor.readings)))
-    else:
+    elif live:
         _show_live(target, monitor)
+    else:
+        show("\n".join(text for text, _ in table(target.title, monitor.readings)))
 
 
 def _show_live(target: Target, monitor: Monitor) -> None:

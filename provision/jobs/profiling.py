@@ -19,7 +19,7 @@ def capture(fleet: Fleet, indexes: list[int], port: int, seconds: float, target:
     session = time.strftime("%Y_%m_%d_%H_%M_%S")
     events.status("tracing", f"for {seconds:g} s")
     try:
-        fleet.ask("monitor.trace", indexes, timeout=seconds + 900, port=port, seconds=seconds, session=session)
+        fleet.ask("profiler.trace", indexes, timeout=seconds + 900, port=port, seconds=seconds, session=session)
     except WorkerError as error:
         error.hint = "" if isinstance(error, Unreachable) else _HOW.format(port)
         raise

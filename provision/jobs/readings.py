@@ -5,6 +5,7 @@ import json
 import statistics
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -21,6 +22,7 @@ class Reading:
     worker: int
     sample: dict[str, Any] | None = None  # none: it does not answer
     trouble: str = "connecting"
+    waiting: bool = False  # for the chips' figures
     duty_history: collections.deque[float | None] = field(default_factory=lambda: collections.deque(maxlen=HISTORY))
     hbm_history: collections.deque[float | None] = field(default_factory=lambda: collections.deque(maxlen=HISTORY))
 
@@ -37,14 +39,17 @@ class Reading:
         return (sum(self._devices("hbm_used")), total) if (total := sum(self._devices("hbm_total"))) else None
 
     def take(self, sample: dict[str, Any] | None, trouble: str = "") -> None:
+        self.waiting = bool(sample and sample.pop("waiting"))
         self.sample, self.trouble = sample, trouble
         self.duty_history.append(self.duty_cycle)
         self.hbm_history.append(self.hbm and 100 * self.hbm[0] / self.hbm[1])
 
 
 def stragglers(readings: list[Reading]) -> set[int]:
-    typical = statistics.median_high(reading.duty_cycle or 0 for reading in readings)
-    return {one.worker for one in readings if typical >= _AT_WORK and (one.duty_cycle or 0) < _LAGGING * typical}
+    """A worker that says it has no reading counts as idle. One that has yet to say is not judged."""
+    duties = {one.worker: one.duty_cycle or 0 for one in readings if one.sample and not one.waiting}
+    typical = statistics.median_high(duties.values() or [0])
+    return {worker for worker, duty in duties.items() if typical >= _AT_WORK and duty < _LAGGING * typical}
 
 
 def as_data(readings: list[Reading]) -> list[dict[str, Any]]:
@@ -68,17 +73,22 @@ class Monitor:
         self._fleet, self._interval = fleet, interval
         self.readings = [Reading(index) for index in fleet.indexes]
 
-    def _read(self, index: int, once: bool) -> None:
+    def _read(self, index: int, enough: Callable[[Reading], bool]) -> None:
         with self._fleet.session(index, "monitor.watch", interval=self._interval) as session:
             for _, content in session.frames():
                 self.readings[index].take(json.loads(content))
-                if once:
+                if enough(self.readings[index]):
                     return
                 session.limit(60 + self._interval)
 
-    def sample(self) -> None:
-        """Once. It fails only if no worker answers."""
-        answered, errors = self._fleet.attempt(lambda index: self._read(index, once=True))
+    def sample(self, patience: float) -> None:
+        """Once, waiting that long for the chips' figures. It fails only if no worker answers."""
+        deadline = time.monotonic() + patience
+
+        def enough(reading: Reading) -> bool:
+            return not reading.waiting or time.monotonic() > deadline
+
+        answered, errors = self._fleet.attempt(lambda index: self._read(index, enough))
         for error in errors:
             if not answered:
                 raise error
@@ -91,7 +101,7 @@ class Monitor:
         def keep_reading(index: int) -> None:
             while True:
                 try:
-                    self._read(index, once=False)
+                    self._read(index, lambda reading: False)
                 except WorkerError as error:
                     self.readings[index].take(None, error.reasons[index])
                     time.sleep(5)
