@@ -1,0 +1,9 @@
+name: lm
+type: v4-16
+zones: [us-central2-b]
+requirements: requirements.txt
+secrets: [WANDB_API_KEY]
+env_file: .env
+spot: true
+idle_timeout: 2h
+image_store: /home/ada/store
