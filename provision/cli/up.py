@@ -109,6 +109,7 @@ def _show_plan(target: Target, outcome: "Outcome") -> None:
 def _show_result(target: Target, outcome: "Outcome") -> None:
     from provision.lifecycle.billing import name_price
     from provision.lifecycle.deadlines import Deadlines
+    from provision.lifecycle.identity import owner_of
 
     group, intent = outcome.group, outcome.intent
     assert group
@@ -136,6 +137,8 @@ def _show_result(target: Target, outcome: "Outcome") -> None:
         (f"{next_command(target, 'run')} -- python train.py", "run your code"),
         (next_command(target, "sync"), "send your edits"),
         (next_command(target, "ssh"), "open a shell"),
-        (next_command(target, "down"), "delete it" if target.local else "delete it, and end the bill"),
+        (next_command(target, "down"), "delete it" if target.local else "delete it, and end the bill")
+        if group.owner == owner_of(target)
+        else (f"{next_command(target, 'sync')} --revoke", f"take your secrets off {group.owner}'s slice"),
     ]
     show_table(steps, indent="  ")

@@ -70,8 +70,8 @@ class Examination:
         if not group.first.external_ips:
             yield from placement.packages_route(target, group.first.network, group.zone)
 
-    def _let_in(self, group: Group) -> str:
-        """The login. As gcloud's ssh does, we add our key to a slice that lacks it."""
+    def _let_in(self, group: Group) -> tuple[Group, addressing.Login]:
+        """As gcloud's ssh does, we add our key to a slice that lacks it."""
         target = self.target
         login = addressing.find_login(target, group.first.metadata, register=target.named)
         for one in () if login.through_os_login or not target.named else group.slices:
@@ -80,10 +80,11 @@ class Examination:
                     groups.claim(target, group, "doctor", self.shared)
                 target.events.notice(f"Adding your SSH key to {one.name}, to look at its workers.")
                 target.cloud.tpu.update(one, metadata=metadata)
-        return login.name
+        return reaching.require_ready(target, groups.refresh(target, group)), login
 
     def _of_workers(self, group: Group) -> Iterator[Finding]:
-        target, login = self.target, self._let_in(group)
+        target = self.target
+        group, login = self._let_in(group)
         try:
             fleet = reaching.reach(
                 target, group, login, lambda fleet: fleet.ask("state.ping"), min(20, target.spec.boot_timeout)

@@ -87,7 +87,7 @@ def os_login(target: Target, metadata: dict[str, str]) -> Iterator[Finding]:
         message = "OS Login is on, and you lack compute.instances.osAdminLogin: workers refuse you, or give no sudo"
         fix = _grant(target, "roles/compute.osAdminLogin")
         yield knowledge.finding("ssh-key-rejected", target.name, None, message, "warning", fix)
-    elif login.key_was_missing:
+    elif login.key_is_missing:
         message = "OS Login is on, so keys in metadata are refused, and tpuvm's key is not in your profile yet"
         yield knowledge.finding("ssh-key-rejected", target.name, None, message, "info", f"tpuvm up {target.typed}")
 

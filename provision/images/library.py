@@ -14,7 +14,7 @@ from provision.images.store import FolderStore, Store, StoreError
 from provision.state import home
 
 FORMAT = 1
-AUTOMATIC = "lock-"  # names that `up` gives, followed by a lock's digest
+AUTOMATIC = "lock-"  # names that `up` gives, followed by the start of a lock's digest
 _LARGEST_MANIFEST = 30_000_000
 
 

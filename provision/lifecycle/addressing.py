@@ -21,7 +21,7 @@ from provision.words import name_workers
 class Login:
     name: str
     through_os_login: bool = False
-    key_was_missing: bool = False
+    key_is_missing: bool = False
 
 
 def ssh_port() -> int:
@@ -50,7 +50,7 @@ def find_login(target: Target, metadata: dict[str, str], register: bool) -> Logi
             hint="gcloud config set account you@example.org",
         )
     name, missing = target.cloud.access.os_login(account, keys.public_key(), register)
-    return Login(name or default_login(), True, missing)
+    return Login(name or default_login(), True, missing and not register)
 
 
 def _tunnel(target: Target, address: str, hostname: str | None, zone: str, port: int) -> list[str]:

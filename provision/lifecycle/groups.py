@@ -9,6 +9,7 @@ from provision.errors import BadInput, TpuvmError, nearest
 from provision.lifecycle.identity import MANAGED, OWNER_LABEL, owner_of
 from provision.lifecycle.target import Target
 from provision.lifecycle.working import SliceLost
+from provision.spec.names import local_user, tidy_name
 
 
 @dataclass(frozen=True)
@@ -145,5 +146,17 @@ def claim(target: Target, group: Group, verb: str, shared: bool) -> None:
     if group.owner != owner_of(target) and not (shared and target.named):
         raise BadInput(
             f"{target.title} belongs to {group.owner}, and you are {owner_of(target)}",
-            hint=f"if they agree: tpuvm {verb} {target.typed} --shared",
+            hint=f"--shared needs the slice's name too: tpuvm {verb} {target.typed} --shared"
+            if shared
+            else ways_past_owner(target, verb),
         )
+
+
+def ways_past_owner(target: Target, verb: str) -> str:
+    joining = f"if they agree: tpuvm {verb} {target.typed} --shared"
+    if verb != "up":
+        return joining
+    own = tidy_name(f"{target.name[:30]}-{local_user()}")
+    # A name that came from a committed config is theirs in every later command too.
+    how = f"tpuvm up {target.typed.replace(target.name, own, 1)}" if target.named else f"export TPUVM_NAME={own}"
+    return f"{joining}\nfor a slice of your own: {how}"

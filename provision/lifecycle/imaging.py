@@ -48,7 +48,7 @@ class ImageCache:
 
     @property
     def _name(self) -> str:
-        return AUTOMATIC + self.lock.digest
+        return AUTOMATIC + self.lock.digest[:16]
 
     def unpack(self, indexes: list[int]) -> dict[int, str] | None:
         """Each worker's folder; nothing if the store failed; None if it works and has no such image."""
@@ -56,8 +56,10 @@ class ImageCache:
             library = library_of(self.target)
             if not library.has(self._name):
                 return None
+            if (image := library.get(self._name)).manifest["lock"]["digest"] != self.lock.digest:
+                raise TpuvmError(f"{image.name} holds another lock; `tpuvm image rm {image.name}` removes it")
             with self.target.events.phase("Image"):
-                return transfer.unpack(self.fleet, indexes, library.store, library.get(self._name), self.target.events)
+                return transfer.unpack(self.fleet, indexes, library.store, image, self.target.events)
         except Unreachable:
             raise
         except TpuvmError as error:

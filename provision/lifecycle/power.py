@@ -85,6 +85,6 @@ def start(target: Target, shared: bool) -> Group:
     group = _drive(target, "start", "STOPPED", "READY", partial(deadlines.start_afresh, target.cloud), shared)
     if target.known_route():
         with target.events.phase("SSH"):
-            login = find_login(target, group.first.metadata, register=False).name
+            login = find_login(target, group.first.metadata, register=False)
             reach(target, group, login, lambda fleet: fleet.call(0, "state.ping"), target.spec.boot_timeout)
     return group

@@ -77,8 +77,8 @@ class Preparation:
     def early_changes(self) -> list[str]:
         settled = self.intent.settled
         changes = [f"write {settled.path.name}"] if settled and settled.changed else []
-        return changes + (["add your SSH key to OS Login"] if self.login.key_was_missing else [])
+        return changes + (["add your SSH key to OS Login"] if self.login.key_is_missing else [])
 
     def reach(self, group: Group, patience: float) -> tuple[Fleet, Seen]:
         folder = self.intent.tree.folder if self.intent.tree else None
-        return reach(self.target, group, self.login.name, lambda fleet: observe(fleet, folder, holders=False), patience)
+        return reach(self.target, group, self.login, lambda fleet: observe(fleet, folder, holders=False), patience)

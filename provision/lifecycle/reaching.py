@@ -7,8 +7,9 @@ from typing import TypeVar
 
 from provision.errors import TpuvmError
 from provision.lifecycle import groups
-from provision.lifecycle.addressing import find_login, require_tunnel_tools, route_to
+from provision.lifecycle.addressing import Login, find_login, require_tunnel_tools, route_to
 from provision.lifecycle.groups import Group
+from provision.lifecycle.identity import owner_of
 from provision.lifecycle.networking import Firewall
 from provision.lifecycle.orders import with_key
 from provision.lifecycle.target import Target
@@ -29,12 +30,12 @@ def require_ready(target: Target, group: Group | None) -> Group:
     return group
 
 
-def reach(target: Target, group: Group, login: str, work: Callable[[Fleet], T], patience: float) -> tuple[Fleet, T]:
+def reach(target: Target, group: Group, login: Login, work: Callable[[Fleet], T], patience: float) -> tuple[Fleet, T]:
     """Do `work`, which must be safe to repeat, waiting up to `patience` seconds for workers to boot."""
     route, started = routes.load(target.name), time.monotonic()
     failure: Unreachable | None = None
     for _ in polls(patience, first=0.3):
-        fresh = route_to(target, group, login, route, ask=failure is not None)
+        fresh = route_to(target, group, login.name, route, ask=failure is not None)
         if fresh != route or not routes.config_path(target.name).exists():
             if route:
                 Fleet(target.name, route).close([i for i, host in enumerate(route.hosts) if host not in fresh.hosts])
@@ -48,6 +49,8 @@ def reach(target: Target, group: Group, login: str, work: Callable[[Fleet], T], 
         except Unreachable as error:
             failure = error
             fleet.close(error.causes)
+            if Cause.KEY_REFUSED in error.causes.values() and _lacks_key(group, login):
+                raise _not_let_in(target, group, login, error) from error
             for index, cause in error.causes.items():
                 target.events.worker(index, f"waiting: it {cause.value}")
             group = require_ready(target, groups.refresh(target, group))
@@ -78,17 +81,26 @@ def _raise_if_hopeless(target: Target, group: Group, route: routes.Route, failur
         ) from failure
 
 
-def _explain(target: Target, group: Group, login: str, failure: Unreachable) -> TpuvmError:
-    causes = set(failure.causes.values())
-    if Cause.KEY_REFUSED in causes:
-        has_key = with_key(group.first.metadata, login) == group.first.metadata
-        hint = (
-            "if your organisation enforces OS Login, set `metadata: {enable-oslogin: TRUE}` and ask for "
-            "roles/compute.osAdminLogin"
-            if has_key
-            else f"`tpuvm up {target.name}` adds your key"
-        )
-        return TpuvmError(f"{failure.message} (login {login})", hint=hint)
+def _lacks_key(group: Group, login: Login) -> bool:
+    if login.through_os_login:
+        return login.key_is_missing
+    return any(with_key(one.metadata, login.name) != one.metadata for one in group.slices)
+
+
+def _not_let_in(target: Target, group: Group, login: Login, failure: Unreachable) -> TpuvmError:
+    message, hint = f"{failure.message} (login {login.name})", f"`tpuvm up {target.typed}` adds your key"
+    if not group.managed:
+        hint = f"`tpuvm up {target.typed} --adopt` takes the slice over, and adds your key"
+    elif group.owner != owner_of(target):
+        message, hint = f"{message}; the slice belongs to {group.owner}", groups.ways_past_owner(target, "up")
+    return TpuvmError(message, hint=hint)
+
+
+def _explain(target: Target, group: Group, login: Login, failure: Unreachable) -> TpuvmError:
+    if Cause.KEY_REFUSED in failure.causes.values():
+        enforced = "if your organisation enforces OS Login, set `metadata: {enable-oslogin: TRUE}` and "
+        hint = enforced * (not login.through_os_login) + "ask for roles/compute.osAdminLogin"
+        return TpuvmError(f"{failure.message} (login {login.name})", hint=hint)
     said = (next(iter(failure.complaints.values())).splitlines() or ["nothing"])[0]
     if any(one.in_maintenance for one in group.slices):
         return TpuvmError(f"{failure.message}: Google is doing maintenance on it", hint="try again in a few minutes")
@@ -111,5 +123,5 @@ def last_fleet(target: Target) -> Fleet:
 def reach_again(target: Target, work: Callable[[Fleet], T]) -> tuple[Fleet, T]:
     require_tunnel_tools(target)
     group = require_ready(target, groups.require(target))
-    login = find_login(target, group.first.metadata, register=False).name
+    login = find_login(target, group.first.metadata, register=False)
     return reach(target, group, login, work, min(10.0, target.spec.boot_timeout))

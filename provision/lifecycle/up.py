@@ -52,7 +52,7 @@ def _perform(ready: Preparation) -> Outcome:
     changes = ready.early_changes()
     if ready.intent.settled and ready.intent.settled.changed:
         ready.intent.settled.write()
-    if ready.login.key_was_missing:
+    if ready.login.key_is_missing:
         ready.login = addressing.find_login(ready.target, ready.metadata, register=True)
     try:
         for _ in range(0 if ready.pinned else _MOST_LOSSES - 1):

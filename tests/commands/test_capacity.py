@@ -238,8 +238,12 @@ def test_two_logins_on_one_slice(lab):
     lab.up("--yes")
     for command in (["up"], ["up", "--shared"], ["up", "lab"], ["down", "lab"], ["down", "--shared"]):
         assert "belongs to ada" in bo(*command, "--yes", code=2).err
+    assert "--shared needs the slice's name too" in bo("up", "--shared", code=2).err
+    refused = bo("run", "--", "true", code=1).err
+    assert "belongs to ada" in refused and "export TPUVM_NAME=lab-" in refused and "up lab --shared" in refused
     assert "add your SSH key to lab" in bo("up", "lab", "--shared", "--yes", "--json").json["changes"]
     assert bo.sh("echo $USER $TOKEN") == ["bo second-secret"]
+    assert "tpuvm down" not in bo("up", "lab", "--shared").out
     subprocess.run(["ssh", "-F", lab.home / "slices/lab/ssh_config", "-O", "exit", "lab.0"], capture_output=True)
     assert lab.sh("echo $USER $TOKEN") == ["ada first-secret"]
     assert lab("up", "--json").json["changes"] == [] and lab.nodes()[0]["labels"]["tpuvm-owner"] == "ada"

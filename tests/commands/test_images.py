@@ -81,7 +81,7 @@ def test_up_saves_and_reuses_by_digest(lab, store):
     first = lab.up("--json")
     assert "save the environment as an image" in first.json["changes"] and "through this machine" not in first.err
     (automatic,) = lab("image", "ls", "--json").json
-    assert automatic["name"] == "lock-" + lab("lock", "--json").json["digest"]
+    assert automatic["name"] == "lock-" + lab("lock", "--json").json["digest"][:16]
     assert "kept for environments fresh" in lab("image", "save", automatic["name"], "--force", code=2).err
 
     savers = [lab.start("image", "save", "mine") for _ in range(2)]
