@@ -78,7 +78,9 @@ def gather(supplies: Supplies, git_sites: dict[str, str], events: Events) -> Bel
         except BadInput as fault:
             faults.append(fault.message)
             continue
-        found.files.update({path: (os.fsencode(text), False) for path, text in credential.files.items()})
+        found.files.update(
+            {path: (text.encode(errors="surrogateescape"), False) for path, text in credential.files.items()}
+        )
         found.variables.update(credential.variables)
         found.secrets.update(credential.tokens)
     refuse(faults)
@@ -88,7 +90,7 @@ def gather(supplies: Supplies, git_sites: dict[str, str], events: Events) -> Bel
     found.files.update(_read_files(supplies.files, events))
     if found.variables:
         script = as_script({name: secret.reveal() for name, secret in found.variables.items()})
-        found.files[".tpuvm/secrets.sh"] = os.fsencode(script), False
+        found.files[".tpuvm/secrets.sh"] = script.encode(errors="surrogateescape"), False
     return found
 
 

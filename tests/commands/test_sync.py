@@ -61,6 +61,15 @@ def test_a_new_dependency_points_to_up(pod):
     assert "Warning: deps/tpu.txt changed, and sync installs nothing" in pod("sync", env=mine).err
 
 
+def test_a_secret_with_an_accent_under_an_ascii_locale(pod):
+    path = pod.write("../accents.env", "TOKEN=café\n")
+    ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    syncing = pod.start("sync", env={"TPUVM_ENV_FILE": str(path), "TPUVM_SECRETS": "TOKEN", **ascii_only})
+    assert syncing.wait(timeout=120) == 0, syncing.stderr.read()
+    assert pod.sh("echo $TOKEN") == ["café"] * 4
+    pod("sync")
+
+
 def test_an_edit_made_on_a_worker_is_kept(pod):
     pod.write("notes.txt", "laptop")
     pod("sync")

@@ -43,8 +43,12 @@ def test_an_infra_repo_sets_up_hosts_without_tpuvm(bare, scratch, uv_cache):
     assert yaml.safe_load(lab("inventory", "lab").out) == lab("inventory", "--json").json
     assert json.loads(ansible("inventory", "-i", "hosts.yml", "--list"))["lab"]["hosts"] == ["lab.0", "lab.1"]
     locked = ["site.yml", "-e", f"tpuvm_lock={lab.project}/tpuvm.lock", "--limit", "lab.1"]
-    assert changes(*locked, "--check") == [5] and not (lab.worker_home(1) / ".tpuvm/bin").exists()
-    assert changes(*locked) == [5]
+    repo = {"url": str(fork), "name": "fork", "commit": git(fork, "rev-parse", "HEAD")}
+    locked += ["-e", json.dumps({"repos_wanted": [repo]})]
+    before = sorted(lab.worker_home(1).glob("*")), sorted(lab.worker_home(1).glob(".tpuvm/[bel]*"))
+    assert changes(*locked, "--check") == [6]
+    assert (sorted(lab.worker_home(1).glob("*")), sorted(lab.worker_home(1).glob(".tpuvm/[bel]*"))) == before
+    assert changes(*locked) == [6] and (lab.worker_home(1) / "fork/playbooks").is_dir()
     assert changes(*locked) == [0]
     line = "python -c 'import six' && echo $TPUVM_WORKER/$TPUVM_WORKER_COUNT $TEAM && cat README.txt"
     assert lab("ssh", "--worker", "1", "--", line).out == "1/2 speech\nThis is worker 1 of the speech team.\n"

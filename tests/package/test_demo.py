@@ -6,9 +6,12 @@ import shlex
 import shutil
 import sys
 import tempfile
+import tomllib
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
+from packaging.version import Version
 
 from tests.support import stranger
 from tests.support.lab import REPOSITORY
@@ -104,31 +107,13 @@ def test_the_oldest_dependencies_that_it_allows(stage):
     tpuvm = stranger.install(folder, "3.11", "--resolution=lowest-direct", "--editable", f"{REPOSITORY}[s3]")
     frozen = run(sys.executable, "-m", "uv", "pip", "freeze", "--python", folder, "--exclude-editable")
     (stage / "oldest.txt").write_text(frozen)
-    assert "pydantic==2.10.0" in frozen
-    tools = [
-        "pytest",
-        "pytest-timeout",
-        "pytest-xdist",
-        "hypothesis",
-        "gcp-storage-emulator",
-        "moto[server]",
-        "jsonschema",
-    ]
-    run(sys.executable, "-m", "uv", "pip", "install", "-q", "--python", folder, "-c", stage / "oldest.txt", *tools)
-    chosen = (
-        "second_up or reuses_by_digest or manual or settings or api or private_keys or working_tree or before_there"
-    )
-    files = [
-        f"tests/commands/test_{name}.py" for name in ("up", "images", "manual", "api", "credentials", "sync", "doctor")
-    ]
-    run(
-        tpuvm.with_name("pytest"),
-        "-q",
-        "-n2",
-        "--dist=loadgroup",
-        "-k",
-        chosen,
-        *files,
-        "tests/unit/test_settings.py",
-        cwd=REPOSITORY,
-    )
+    installed = dict(line.split("==") for line in frozen.splitlines())
+    project = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["project"]
+    for wanted in map(Requirement, [*project["dependencies"], *project["optional-dependencies"]["s3"]]):
+        (bound,) = (one.version for one in wanted.specifier if one.operator == ">=")
+        assert Version(installed[wanted.name]) == Version(bound), f"{wanted} is not the bound that is tested"
+    tools = "pytest pytest-timeout pytest-xdist hypothesis gcp-storage-emulator moto[server] jsonschema tpu-info"
+    install = [sys.executable, "-m", "uv", "pip", "install", "-q", "--python", folder, "-c", stage / "oldest.txt"]
+    run(*install, *tools.split())
+    tests = ["tests/unit", "tests/commands", "tests/stored"]
+    run(tpuvm.with_name("pytest"), "-q", "-n4", "--dist=loadgroup", *tests, cwd=REPOSITORY)
