@@ -25,7 +25,7 @@ def test_any_history(lab, monkeypatch):
     monkeypatch.chdir(lab.project)
     sleep, seen = time.sleep, {0: {"platform": "cpu", "deadlines": None}}
     monkeypatch.setattr(time, "sleep", lambda seconds: sleep(min(seconds, 0.02)))
-    monkeypatch.setattr("provision.lifecycle.up._Up._reach", lambda *_, **__: (mock.MagicMock(), seen))
+    monkeypatch.setattr("provision.lifecycle.preparation.Preparation.reach", lambda *_, **__: (mock.MagicMock(), seen))
     monkeypatch.setattr("provision.lifecycle.up.Furnisher", mock.Mock())
     lab.network()
     lab.conditions(pace=0.005)

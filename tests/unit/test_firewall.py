@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from provision.cloud.firewall import SSH
 from provision.cloud.model import Rule, Traffic
-from provision.cloud.rule_messages import _body_for
+from provision.cloud.rule_messages import body_for
 from provision.lifecycle.identity import Identity
 from provision.lifecycle.rules import Needs, plan_rules
 from provision.localcloud import firewall as emulated
@@ -89,7 +89,7 @@ def test_with_our_rules_exactly_the_given_sources_get_in(tmp_path_factory, their
 
     world = World(tmp_path_factory.getbasetemp())
     for one in rules:
-        world.project("p").add_rule({**_body_for(one), "disabled": one.disabled}, "n")
+        world.project("p").add_rule({**body_for(one), "disabled": one.disabled}, "n")
     body = {"tags": list(needs.tags), "networkConfig": {"network": NETWORK}, "serviceAccount": {"email": "e"}}
     for caller, welcome in (("203.0.113.9", True), ("203.0.113.200", True), ("198.51.100.9", False)):
         world.conditions.caller_address = caller
