@@ -25,9 +25,9 @@ class Cost:
 
 
 def _cpu_so_far() -> float:
-    """Each live process's own time, and that of the children it has waited for."""
-    ticks = 0
-    for pid in (os.getpid(), *descendants()):
+    """Each process's own time, and that of the children it has waited for. Orphans that have ended are ours."""
+    ticks, orphans = 0, Path(f"/proc/self/task/{os.getpid()}/children").read_text().split()
+    for pid in {os.getpid(), *descendants(), *map(int, orphans)}:
         with contextlib.suppress(OSError):
             ticks += sum(map(int, Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:15]))
     return ticks / os.sysconf("SC_CLK_TCK")

@@ -44,12 +44,19 @@ def _login_script_time() -> int:
     return os.stat(home(".bashrc")).st_mtime_ns if os.path.exists(home(".bashrc")) else 0
 
 
+def _reap(*_: object) -> None:
+    """Ignoring the signal would do too, but the kernel would then drop the requests' CPU time from our account."""
+    with contextlib.suppress(ChildProcessError):
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
+
+
 def _serve(listener: socket.socket, alive: int) -> None:
     for module in _PRELOADED:
         importlib.import_module(f".{module}", __package__)
     gc.freeze()  # a collection in a fork would copy every page that it looks at
     gc.set_threshold(100_000)
-    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    signal.signal(signal.SIGCHLD, _reap)
     started_with = _login_script_time()
     # Jobs inherit what the login script set, so a change to it calls for a new resident.
     while select.select([listener], [], [], _LINGER_SECONDS)[0] and _login_script_time() == started_with:
