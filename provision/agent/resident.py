@@ -14,8 +14,9 @@ import signal
 import socket
 
 from . import processes
-from .files import AGENT, home, read_json, write_json
+from .files import AGENT, home, read_bytes, read_json, write_json
 from .locks import exclusive, hold, is_held
+from .marks import split_marked
 from .serving import answer
 from .wire import Channel
 
@@ -40,8 +41,9 @@ def start(channel: Channel) -> str:
         return str(read_json(note))
 
 
-def _login_script_time() -> int:
-    return os.stat(home(".bashrc")).st_mtime_ns if os.path.exists(home(".bashrc")) else 0
+def _login_script() -> bytes:
+    """Less our own line, which does nothing for the agent."""
+    return split_marked(read_bytes(home(".bashrc")))[1]
 
 
 def _reap(*_: object) -> None:
@@ -57,9 +59,9 @@ def _serve(listener: socket.socket, alive: int) -> None:
     gc.freeze()  # a collection in a fork would copy every page that it looks at
     gc.set_threshold(100_000)
     signal.signal(signal.SIGCHLD, _reap)
-    started_with = _login_script_time()
+    started_with = _login_script()
     # Jobs inherit what the login script set, so a change to it calls for a new resident.
-    while select.select([listener], [], [], _LINGER_SECONDS)[0] and _login_script_time() == started_with:
+    while select.select([listener], [], [], _LINGER_SECONDS)[0] and _login_script() == started_with:
         connection, _ = listener.accept()
         if os.fork() == 0:
             try:

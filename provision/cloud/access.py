@@ -7,7 +7,7 @@ from provision.cloud.failures import CloudError
 class AccessApi(DiscoveredApi):
     def lacking(self, permissions: list[str]) -> list[str] | None:
         """Those that the caller lacks on the project, or None if there is no telling."""
-        if self._endpoints("compute") and not self._endpoints("cloudresourcemanager"):
+        if self._endpoints["compute"] and not self._endpoints["cloudresourcemanager"]:
             return None  # the project is somewhere else than at Google's usual address
         projects = self._build("cloudresourcemanager").projects()
         try:

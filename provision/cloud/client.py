@@ -17,6 +17,10 @@ def endpoint(api: str) -> str | None:
     return gcloud.setting("api_endpoint_overrides", api)
 
 
+def _discovered_endpoints() -> dict[str, str | None]:
+    return {api: endpoint(api) for api in ("compute", "oslogin", "cloudresourcemanager")}
+
+
 class Cloud:
     """Google's libraries are slow to import, so each is loaded when first used."""
 
@@ -44,10 +48,10 @@ class Cloud:
     def compute(self) -> "ComputeApi":
         from provision.cloud.compute import ComputeApi
 
-        return ComputeApi(self.project, self.caller.credentials, endpoint)
+        return ComputeApi(self.project, self.caller.credentials, _discovered_endpoints())
 
     @functools.cached_property
     def access(self) -> "AccessApi":
         from provision.cloud.access import AccessApi
 
-        return AccessApi(self.project, self.caller.credentials, endpoint)
+        return AccessApi(self.project, self.caller.credentials, _discovered_endpoints())

@@ -1,7 +1,6 @@
 """Calls to the APIs that Google's library builds from discovery documents, with their errors turned into ours."""
 
 import http.client
-from collections.abc import Callable
 from typing import Any
 
 import google.auth.exceptions
@@ -18,13 +17,13 @@ _MOST_PAGES = 10_000
 
 
 class DiscoveredApi:
-    def __init__(self, project: str, credentials: Any, endpoints: Callable[[str], str | None]) -> None:
+    def __init__(self, project: str, credentials: Any, endpoints: dict[str, str | None]) -> None:
         self._project = project
         self._http = google_auth_httplib2.AuthorizedHttp(credentials, http=httplib2.Http(timeout=CALL_SECONDS))
         self._endpoints = endpoints
 
     def _build(self, api: str) -> Any:
-        endpoint = self._endpoints(api)
+        endpoint = self._endpoints[api]
         if api == "compute" and endpoint and "/compute/" not in endpoint:  # gcloud completes a bare host so too
             endpoint = f"{endpoint.rstrip('/')}/compute/v1/"
         options = {"api_endpoint": endpoint}

@@ -204,3 +204,9 @@ def test_an_sshd_that_forbids_forwarding(pod):
         assert pod.sh("echo $TPUVM_WORKER", "--sync") == ["0", "1", "2", "3"]
     finally:
         pod.conditions(socket_forwarding=True)
+
+
+def test_a_job_sees_an_edit_to_the_login_script(pod):
+    pod.sh("sed -i '1i export FROM_BASHRC=yes' ~/.bashrc")
+    assert pod.sh("echo $FROM_BASHRC; sed -i 1d ~/.bashrc") == ["yes"] * 4
+    assert pod.sh("echo $FROM_BASHRC") == [""] * 4
