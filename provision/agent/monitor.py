@@ -33,7 +33,9 @@ def watch(channel: Channel, interval: float) -> None:
         while not channel.hung_up(pause):
             asked = asked or aside.submit(_read_chips, reader)
             waiting = not futures.wait([asked], timeout=10 if devices else 1).done
-            (devices, note), asked = ((None, ""), asked) if waiting else (asked.result(), None)
+            devices, note = (None, "") if waiting else asked.result()
+            if not waiting:
+                asked = None
             now, disk = _cpu_times(), shutil.disk_usage(home())
             memory = {line.split()[0]: int(line.split()[1]) << 10 for line in read_bytes("/proc/meminfo").splitlines()}
             sample = {

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from provision.catalog.versions import version_key
 from provision.errors import BadInput, shown
 
 TIERS = ("spot", "preemptible", "reserved")  # besides on-demand
@@ -41,7 +42,7 @@ class Chip:
     spot_price: dict[str, float] = field(default_factory=dict)
 
     def type_name(self, topology: str) -> str:
-        return f"{self.family}-{math.prod(map(int, re.findall('[0-9]{1,9}', topology))) * self.cores_per_chip}"
+        return f"{self.family}-{math.prod(version_key(topology)) * self.cores_per_chip}"
 
     def types(self) -> list["AcceleratorType"]:
         cube = _CUBE * self.cores_per_chip

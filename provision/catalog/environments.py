@@ -8,6 +8,7 @@ from typing import Any
 import yaml
 
 from provision.catalog.accelerators import AcceleratorType
+from provision.catalog.versions import version_key
 from provision.errors import BadInput, nearest, shown
 from provision.resources import ENVIRONMENTS
 
@@ -42,10 +43,6 @@ class Environment:
         if self.hosts == "one" and accelerator.is_pod:
             return f"{self.name} is for one host (Google has no pod runtime of its version), unlike {accelerator.name}"
         return None
-
-
-def version_key(text: str) -> tuple[int, ...]:
-    return tuple(map(int, re.findall(r"\d{1,9}", text)))
 
 
 def read_yaml(text: str) -> Any:

@@ -4,7 +4,8 @@ import re
 from typing import Any
 
 from provision.catalog.accelerators import AcceleratorType, chips, hardware_data
-from provision.catalog.environments import Environment, version_key
+from provision.catalog.environments import Environment
+from provision.catalog.versions import version_key
 from provision.errors import nearest, shown
 
 

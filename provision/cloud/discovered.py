@@ -22,11 +22,8 @@ class DiscoveredApi:
         self._http = google_auth_httplib2.AuthorizedHttp(credentials, http=httplib2.Http(timeout=CALL_SECONDS))
         self._endpoints = endpoints
 
-    def _build(self, api: str) -> Any:
-        endpoint = self._endpoints[api]
-        if api == "compute" and endpoint and "/compute/" not in endpoint:  # gcloud completes a bare host so too
-            endpoint = f"{endpoint.rstrip('/')}/compute/v1/"
-        options = {"api_endpoint": endpoint}
+    def _build(self, api: str, endpoint: str | None = None) -> Any:
+        options = {"api_endpoint": endpoint or self._endpoints[api]}
         return discovery.build(api, "v1", http=self._http, static_discovery=True, client_options=options)
 
     def _execute(self, request: Any) -> Any:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from provision.catalog.environments import version_key
+from provision.catalog.versions import version_key
 from provision.configure.ansible import Play
 from provision.configure.layers import Blueprint
 from provision.configure.listening import Run

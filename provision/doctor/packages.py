@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 from packaging.requirements import Requirement
 
-from provision.catalog.environments import all_environments, version_key
+from provision.catalog.environments import all_environments
+from provision.catalog.versions import version_key
 from provision.doctor import logs
 from provision.doctor.findings import Finding
 from provision.doctor.hosts import Subject

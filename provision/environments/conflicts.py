@@ -5,7 +5,8 @@ import re
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from provision.catalog.environments import Environment, all_environments, version_key
+from provision.catalog.environments import Environment, all_environments
+from provision.catalog.versions import version_key
 from provision.environments.lockfile import Lock
 from provision.environments.resolver import Resolver, Unsatisfiable
 from provision.errors import BadInput, TpuvmError

@@ -74,13 +74,15 @@ class Examination:
         """As gcloud's ssh does, we add our key to a slice that lacks it."""
         target = self.target
         login = addressing.find_login(target, group.first.metadata, register=target.named)
+        added = False
         for one in () if login.through_os_login or not target.named else group.slices:
             if (metadata := with_key(one.metadata, login.name)) != one.metadata:
                 if group.managed:
                     groups.claim(target, group, "doctor", self.shared)
                 target.events.notice(f"Adding your SSH key to {one.name}, to look at its workers.")
                 target.cloud.tpu.update(one, metadata=metadata)
-        return reaching.require_ready(target, groups.refresh(target, group)), login
+                added = True
+        return reaching.require_ready(target, groups.refresh(target, group)) if added else group, login
 
     def _of_workers(self, group: Group) -> Iterator[Finding]:
         target = self.target

@@ -49,20 +49,21 @@ def _warn_of_packages(target: Target, supplies: Supplies, tree: Tree, synced: Sy
         )
 
 
-def _sync(target: Target, supplies: Supplies, tree: Tree | None) -> Synced:
-    synced = send(target, tree, gather(target, supplies, _locked_repositories(target)))
+def _sync(target: Target, supplies: Supplies, scanned: Tree | None = None) -> tuple[Tree | None, Synced]:
+    gathered = gather(target, supplies, _locked_repositories(target))  # first, since the workdir may need consent
+    tree = scanned or _scan(target, supplies)
+    synced = send(target, tree, gathered)
     if tree:
         _warn_of_packages(target, supplies, tree, synced)
     if target.binding and supplies.workdir and target.binding.workdir != str(supplies.workdir):
         target.binding = dataclasses.replace(target.binding, workdir=str(supplies.workdir))
         bindings.save(target.binding)
-    return synced
+    return tree, synced
 
 
 def sync(target: Target) -> Synced:
     with target.events.phase("Sync"):
-        supplies = recall(target)
-        return _sync(target, supplies, _scan(target, supplies))
+        return _sync(target, recall(target))[1]
 
 
 def revoke(target: Target) -> list[int]:
@@ -72,7 +73,8 @@ def revoke(target: Target) -> list[int]:
 def watch(target: Target, report: Callable[[Synced], None]) -> None:
     """Sync whenever the tree changes, for ever. After the first, a failure is only reported."""
     supplies = recall(target)
-    report(_sync(target, supplies, tree := _scan(target, supplies)))
+    tree, synced = _sync(target, supplies)
+    report(synced)
     checked, failure = time.monotonic(), ""
     while True:
         started = time.monotonic()
@@ -81,10 +83,9 @@ def watch(target: Target, report: Callable[[Synced], None]) -> None:
             pause = max(0.3, 5 * (time.monotonic() - started))  # so that a large tree takes a sixth of a core at most
             if now != tree or failure or started > checked + _RECHECK_SECONDS:
                 target.config = target.config and locating.Config(target.config.path)
-                if (latest := recall(target)) != supplies:
-                    supplies, now = latest, _scan(target, latest)
-                synced = _sync(target, supplies, tree := now)
-                checked, failure = time.monotonic(), ""
+                latest = recall(target)
+                tree, synced = _sync(target, latest, now if latest == supplies else None)
+                supplies, checked, failure = latest, time.monotonic(), ""
                 if synced.changes():
                     report(synced)
         except TpuvmError as error:

@@ -46,7 +46,7 @@ def test_an_infra_repo_sets_up_hosts_without_tpuvm(bare, scratch, uv_cache):
     repo = {"url": str(fork), "name": "fork", "commit": git(fork, "rev-parse", "HEAD")}
     locked += ["-e", json.dumps({"repos_wanted": [repo]})]
     before = sorted(lab.worker_home(1).glob("*")), sorted(lab.worker_home(1).glob(".tpuvm/[bel]*"))
-    assert changes(*locked, "--check") == [6]
+    assert changes(*locked, "--check") == [6] and not (lab.worker_home(1) / ".tpuvm/bin").exists()
     assert (sorted(lab.worker_home(1).glob("*")), sorted(lab.worker_home(1).glob(".tpuvm/[bel]*"))) == before
     assert changes(*locked) == [6] and (lab.worker_home(1) / "fork/playbooks").is_dir()
     assert changes(*locked) == [0]

@@ -1,6 +1,7 @@
-"""What a release stored still opens. Each numbered folder is as its release wrote it, and is never edited.
+"""What a release stored still opens. Each numbered folder is in its release's formats, and is never edited.
 
-Its user was ada, with the project in /home/ada/lm. The image holds one module and no packages, to keep it small.
+It is from a real run, with the paths moved to /home/ada, a lifetime of a century, and the startup script cut to its
+settings. The image was packed anew with one module and no packages, to keep it small.
 """
 
 import hashlib
