@@ -11,6 +11,6 @@ from provision.resources import ENVIRONMENTS
 
 for name in sys.argv[1:] or all_environments():
     environment = all_environments()[name]
-    packages = Resolver(Requirements(Path.cwd())).resolve(environment, [])
+    packages = Resolver(Requirements(Path.cwd()), use_catalog=False).resolve(environment, [])
     write_lock(ENVIRONMENTS / f"{name}.lock", Lock(name, "catalog", environment, packages))
     print(f"{name}: {len(packages)} packages")

@@ -118,6 +118,7 @@ def pack(channel: Channel, name: str, paths: list[str], secrets: dict[str, str])
             "origin": origin,
             "glibc": f"2.{min(inspector.glibc_minor, glibc()[1])}",
             "lock": read_json(ours("env", "tpuvm.json"))["lock"],
+            "left_out": installed["left_out"],
             "added": installed["added"],
             "removed": installed["removed"],
         }

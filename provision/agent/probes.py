@@ -27,6 +27,7 @@ def examine(channel: Channel, python: str | None, neighbour: list[Any] | None) -
     quiet = {job: escort.quiet_for(job) for job in records.all_ids() if records.read(job) and not job.endswith("-ray")}
     return {
         "home": home(),
+        "platform": state.platform(),
         "environment": state.environment(),
         "devices": len(chips.device_files()),
         "holders": chips.holders(),

@@ -22,12 +22,16 @@ def observe(channel: Channel, folder: str | None = None, holders: bool = True) -
         **survey(channel, folder),
         "deadlines": deadlines(),
         "home": home(),
-        "platform": os.environ.get("TPUVM_PLATFORM", "tpu"),
+        "platform": platform(),
         "workdir": read_json(ours("workdir.json"), ""),
         "layers": read_json(ours("layers.json"), {}),
         "environment": environment(),
         "holders": chips.holders() if holders else [],
     }
+
+
+def platform() -> str:
+    return os.environ.get("TPUVM_PLATFORM", "tpu")
 
 
 def deadlines() -> Any:
@@ -48,6 +52,7 @@ def environment() -> dict[str, Any] | None:
         "identity": record["identity"],
         "lock": record["lock"]["digest"],
         "definition": record["lock"]["environment"],
+        "left_out": record.get("left_out", []),
         "added": sorted(present - expected),
         "removed": sorted(expected - present),
     }

@@ -22,4 +22,6 @@ def command(target: Target, timeout: int, as_json: bool) -> int:
         show_json(report.as_data())
     else:
         show("\n".join(report.lines()) or f"{target.title} works: {report.summary}.")
+        if report.left_out:
+            show(f"{' and '.join(report.left_out)} is left out, and was not checked: these workers use the CPU.")
     return 0 if report.ok else 1

@@ -91,7 +91,7 @@ def _as_data(target: Target, outcome: "Outcome", dry_run: bool) -> dict[str, obj
     data = {**(detail(outcome.group, target.local, env) if outcome.group else planned), "changes": outcome.changes}
     if dry_run:
         return {**data, "variables": intent.job_variables()}
-    return {**data, "check": outcome.report.as_data() if outcome.report else None}
+    return {**data, "check": outcome.report.as_data() if outcome.report else None, "left_out": outcome.left_out}
 
 
 def _show_plan(target: Target, outcome: "Outcome") -> None:
@@ -127,6 +127,8 @@ def _show_result(target: Target, outcome: "Outcome") -> None:
         rows.append(("check", outcome.report.summary or "busy, not checked"))
     if outcome.platform != "tpu":
         rows.append(("devices", f"{outcome.platform.upper()} devices stand in for the TPU's"))
+    if outcome.left_out:
+        rows.append(("left out", f"{', '.join(outcome.left_out)}: a CPU worker never loads it"))
     rows.append(("cost", "free here; on Google " * target.local + name_price(group.hourly_price)))
     if deadlines := Deadlines.anchored(group.first):
         rows.append(("deletes itself", deadlines.words()))

@@ -85,6 +85,8 @@ class Blueprint:
         """For a worker as the agent saw it. A new worker is an empty mapping."""
         stale = {layer for layer, digest in self.digests.items() if seen.get("layers", {}).get(layer) != digest}
         stale.discard("environment")  # it carries its own record, which cannot outlive it as a stamp could
-        if self.rebuild or (seen.get("environment") or {}).get("identity") != self.identity:
+        installed = seen.get("environment") or {}
+        lacks_libtpu = installed.get("left_out") and seen["platform"] != "cpu"
+        if self.rebuild or lacks_libtpu or installed.get("identity") != self.identity:
             stale |= {"environment", "setup", "playbooks"}
         return [layer for layer in self.digests if layer in stale]

@@ -47,7 +47,7 @@ def check(
     definition = (seen[0]["environment"] or {}).get("definition", {})
     client = client_variables(definition, fleet.route.hosts[0].node)
     if obstacles := _obstacles(fleet.name, seen, bool(client)):
-        return Report(obstacles)
+        return Report(obstacles, left_out=(seen[0]["environment"] or {}).get("left_out", []))
     local_devices = accelerator.devices // accelerator.workers
     wanted = {
         "framework": definition["framework"],
@@ -70,7 +70,8 @@ def check(
         findings += [
             Finding("check-timeout", "error", index, message, f"tpuvm up {fleet.name}") for index in outcome.ended
         ]
-    return Report(findings, "" if findings else _reported(capture, 0)["summary"])
+    summary = "" if findings else _reported(capture, 0)["summary"]
+    return Report(findings, summary, seen[0]["environment"]["left_out"])
 
 
 def _reported(capture: Capture, index: int) -> dict[str, str]:

@@ -21,13 +21,15 @@ class Finding:
 class Report:
     findings: list[Finding] = field(default_factory=list)
     summary: str = ""  # what was proved; empty if nothing was
+    left_out: list[str] = field(default_factory=list)  # packages of the lock that CPU workers do without
 
     @property
     def ok(self) -> bool:
         return all(finding.severity != "error" for finding in self.findings)
 
     def as_data(self) -> dict[str, Any]:
-        return {"ok": self.ok, "summary": self.summary, "findings": list(map(dataclasses.asdict, self.findings))}
+        findings = list(map(dataclasses.asdict, self.findings))
+        return {"ok": self.ok, "summary": self.summary, "findings": findings, "left_out": self.left_out}
 
     def merged(self) -> list[tuple[Finding, str]]:
         """The same finding on many workers once, with its text. Numbers, such as a process's, may differ."""

@@ -34,6 +34,10 @@ def _libtpu_pin(worker: Subject, framework: str) -> str | None:
     return next((str(pin) for pin in pins if pin.startswith("libtpu==")), declared)
 
 
+def _does_without_libtpu(worker: Subject) -> bool:
+    return worker.facts["platform"] == "cpu" and bool((worker.facts["environment"] or {}).get("left_out"))
+
+
 def _judge_libtpu(worker: Subject, framework: str) -> Iterator[Finding]:
     python = worker.facts["python"]
     version, pin = python["packages"].get("libtpu"), _libtpu_pin(worker, framework)
@@ -45,7 +49,7 @@ def _judge_libtpu(worker: Subject, framework: str) -> Iterator[Finding]:
         yield worker.finding(
             "libtpu-missing", f"TPU_LIBRARY_PATH names {python['libtpu']}, which is not there", fix=unset
         )
-    elif not python["libtpu_exists"]:
+    elif not python["libtpu_exists"] and not _does_without_libtpu(worker):
         state = f"libtpu {version} is listed, but its libtpu.so is gone" if version else "libtpu is not installed"
         yield worker.finding("libtpu-missing", f"{state}, so {framework} cannot use the chips")
     if version and pin and not Requirement(pin).specifier.contains(version, prereleases=True):

@@ -8,7 +8,8 @@ from packaging.utils import canonicalize_name
 from provision.catalog.environments import Environment, all_environments
 from provision.catalog.versions import version_key
 from provision.environments.lockfile import Lock
-from provision.environments.resolver import Resolver, Unsatisfiable
+from provision.environments.resolver import Resolver
+from provision.environments.uv_errors import Unsatisfiable
 from provision.errors import BadInput, TpuvmError
 
 _FRAMEWORK_OF = {"jax": "jax", "torch-xla": "torch_xla", "tensorflow-tpu": "tensorflow"}

@@ -65,7 +65,8 @@ class Locker:
 
     def _ask_uv(self, requirements: Requirements, environment: Environment, preferred: list[Package]) -> list[Package]:
         from provision.environments import conflicts
-        from provision.environments.resolver import Resolver, Unsatisfiable
+        from provision.environments.resolver import Resolver
+        from provision.environments.uv_errors import Unsatisfiable
 
         conflicts.refuse_second_framework(requirements.lines, environment)
         resolver = Resolver(requirements, self.spec.workdir, available_secrets(self.spec.supplies))

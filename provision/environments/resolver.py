@@ -15,6 +15,7 @@ from typing import Any
 import uv
 
 from provision.catalog.environments import Environment
+from provision.environments import libtpu, uv_errors
 from provision.environments.lockfile import Package
 from provision.environments.requirements import Requirements, relative_to_workdir
 from provision.errors import BadInput, TpuvmError
@@ -24,22 +25,22 @@ from provision.state import home
 _TIMEOUT_SECONDS = 1800
 
 
-class Unsatisfiable(BadInput):
-    """No set of versions meets the requirements; the message is uv's reasoning."""
-
-
 @dataclass(frozen=True)
 class Resolver:
     requirements: Requirements
     workdir: Path | None = None
     secrets: Mapping[str, Secret] = field(default_factory=dict)
+    use_catalog: bool = True  # for the hashes of libtpu
 
     def resolve(self, environment: Environment, preferred: list[Package]) -> list[Package]:
         """The environment's pins cannot move. Preferred versions move only where a requirement demands it."""
         with tempfile.TemporaryDirectory(dir=home.folder("cache")) as scratch:
             folder = Path(scratch).resolve()
             links = [f"--find-links {link}" for link in environment.find_links]
-            pins = "\n".join([*links, "pip", *environment.pins, *self.requirements.listed])
+            releases = libtpu.known_releases(environment.python, []) if self.use_catalog else {}
+            known = {one.name: one for one in releases.values() if f"libtpu=={one.version}" in environment.pins}
+            placeholders = [libtpu.write_placeholder(folder, package) for package in known.values()]
+            pins = "\n".join([*links, "pip", *environment.pins, *placeholders, *self.requirements.listed])
             (folder / "omit.in").write_text("\n".join(f"{name}; python_version < '0'" for name in environment.omit))
             output = folder / "pylock.toml"
             output.write_text(_as_preferences(preferred))
@@ -52,9 +53,15 @@ class Resolver:
                 *([f"--overrides={(folder / 'omit.in').as_uri()}"] if environment.omit else []),
                 *(["--prerelease=allow"] if self.requirements.prereleases else []),
             ]
-            self._compile(arguments, pins, folder)
+            try:
+                # As pip does, take the best version from any index; the lock's hashes then fix the files.
+                self._compile(["--index-strategy=unsafe-best-match", *arguments], pins, folder)
+            except uv_errors.NotOnIndex:
+                # uv tells a refusal from an absence only when it stops at the first index.
+                self._compile(["--index-strategy=first-index", *arguments], pins, folder)
+                raise
             entries = tomllib.loads(output.read_text()).get("packages", [])
-            return [self._package(entry, folder) for entry in entries]
+            return [known.get(entry["name"]) or self._package(entry, folder) for entry in entries]
 
     def _compile(self, arguments: list[str], pins: str, scratch: Path) -> None:
         variables = {
@@ -66,8 +73,7 @@ class Resolver:
             "GIT_TERMINAL_PROMPT": "0",
         }
         options = ["--quiet", "--no-header", "--no-python-downloads", "--color=never", f"--python={sys.executable}"]
-        # As pip does, take the best version from any index; the lock's hashes then fix the files.
-        command = [uv.find_uv_bin(), "pip", "compile", *options, "--index-strategy=unsafe-best-match", *arguments]
+        command = [uv.find_uv_bin(), "pip", "compile", *options, *arguments]
         try:
             result = subprocess.run(
                 command, input=pins, cwd=self.requirements.base, env=variables, capture_output=True, text=True,
@@ -75,14 +81,8 @@ class Resolver:
             )  # fmt: skip
         except subprocess.TimeoutExpired as error:
             raise TpuvmError(f"resolving the requirements took over {_TIMEOUT_SECONDS} s") from error
-        if result.returncode == 0:
-            return
-        reason = redact(result.stderr.strip().removeprefix("error: "), self.secrets.values())
-        if "No solution found" in reason:
-            raise Unsatisfiable(" ".join(reason[max(reason.find("Because"), 0) :].split()))
-        if re.search(r"Failed to fetch|Request failed|error sending request", reason):
-            raise TpuvmError(f"a package index did not answer: {reason}", hint="check the network, and try again")
-        raise BadInput(f"the requirements cannot be locked: {reason}")
+        if result.returncode != 0:
+            raise uv_errors.classify(redact(result.stderr, self.secrets.values()))
 
     def _text(self) -> str:
         return "\n".join(self.requirements.lines)

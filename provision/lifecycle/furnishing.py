@@ -61,13 +61,13 @@ class Furnisher:
         if transfer.plan(intent.tree, intent.belongings, seen).changes():
             with events.phase("Sync"):
                 transfer.send(self.fleet, intent.tree, intent.belongings, seen, events)
-        self._apply_roles(applier, only(stale, *ORDER[:-1]))
+        self._apply_roles(applier, only(stale, *ORDER[:-1]), seen[0]["platform"])
         if lacking := only(stale, "playbooks"):
             with events.phase("Playbooks"):
                 applier.apply_playbooks(list(lacking))
         return self._check()
 
-    def _apply_roles(self, applier: Applier, stale: Stale) -> None:
+    def _apply_roles(self, applier: Applier, stale: Stale, platform: str) -> None:
         intent, events = self.intent, self.target.events
         building = list(only(stale, "environment"))
         if building and intent.image:
@@ -75,7 +75,9 @@ class Furnisher:
                 store = imaging.library_of(self.target).store
                 applier.images = images.unpack(self.fleet, building, store, intent.image, events)
         elif building and intent.spec.image_store and not self.blueprint.rebuild:
-            cache = imaging.ImageCache(self.target, self.fleet, self.blueprint.lock, intent.belongings.secrets)
+            cache = imaging.ImageCache(
+                self.target, self.fleet, self.blueprint.lock, intent.belongings.secrets, platform
+            )
             unpacked = cache.unpack(building)
             if unpacked:
                 applier.images = unpacked

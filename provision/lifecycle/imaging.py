@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from provision.cloud.credentials import find_caller
+from provision.environments import libtpu
 from provision.environments.lockfile import Lock
 from provision.errors import BadInput, TpuvmError
 from provision.images import transfer
@@ -45,10 +46,13 @@ class ImageCache:
     fleet: Fleet
     lock: Lock
     secrets: dict[str, Secret]
+    platform: str
 
     @property
     def _name(self) -> str:
-        return AUTOMATIC + self.lock.digest[:16]
+        """A CPU worker's image lacks libtpu, so it must not take the name that a TPU looks for."""
+        partial = self.platform == "cpu" and any(package.name in libtpu.NAMES for package in self.lock.packages)
+        return AUTOMATIC + self.lock.digest[:16] + ("-cpu" if partial else "")
 
     def unpack(self, indexes: list[int]) -> dict[int, str] | None:
         """Each worker's folder; nothing if the store failed; None if it works and has no such image."""

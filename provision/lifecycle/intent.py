@@ -125,6 +125,12 @@ def settle(target: Target, spec: Spec, options: Options, pinned: Pinned | None =
     if image:
         lock = Lock.from_data(image.manifest["lock"], f"the image {image.name!r}")
         environment = dataclasses.replace(lock.environment, glibc=image.manifest["glibc"])
+        if absent := image.manifest.get("left_out"):
+            tell = target.events.notice if target.local else target.events.warning
+            tell(
+                f"The image {image.name!r} was saved on a CPU worker, without {', '.join(absent)}. "
+                "A TPU worker installs that from the package index."
+            )
     elif pinned and pinned.lock:
         lock, environment = pinned.lock, pinned.lock.environment
     else:

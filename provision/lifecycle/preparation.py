@@ -1,7 +1,7 @@
 """What `up` knows once it has looked at the cloud and changed nothing. A dry run and a real one start from here."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from provision.cloud.model import Order
 from provision.doctor.findings import Report
@@ -27,6 +27,7 @@ class Outcome:
     changes: list[str]
     report: Report | None = None
     platform: str = "tpu"
+    left_out: list[str] = field(default_factory=list)  # packages of the lock that CPU workers do without
 
 
 def _deadlines(settled: Intent, group: Group | None) -> Deadlines:

@@ -109,4 +109,5 @@ def _converge(ready: Preparation, changes: list[str]) -> Outcome:
         if isinstance(error, Unreachable):
             fleet.close(error.causes)
         raise
-    return Outcome(ready.intent, group.zone, group, changes, report, seen[0]["platform"])
+    left_out = report.left_out if report else seen[0]["environment"]["left_out"] if seen[0]["environment"] else []
+    return Outcome(ready.intent, group.zone, group, changes, report, seen[0]["platform"], left_out)

@@ -155,20 +155,22 @@ def test_faults_of_a_real_environment_are_found_and_mended(lab):
         return {(f["id"], f["worker"]): f["message"] for f in lab("check", "--json", *options, code=1).json["findings"]}
 
     # A worker that declares no platform is taken for a TPU.
-    assert "fell back to the CPU" in checked("unset TPUVM_PLATFORM\n")["tpu-device-missing", 1]
+    assert set(checked("unset TPUVM_PLATFORM\n")) == {("libtpu-missing", 1)}
+    as_tpu = "unset TPUVM_PLATFORM; export TPU_LIBRARY_PATH=/bin/sh\n"
+    assert "fell back to the CPU" in checked(as_tpu)["tpu-device-missing", 1]
     assert "sees 6 devices, not 8" in "".join(checked("export JAX_NUM_CPU_DEVICES=2\n").values())
     assert set(checked("sleep 600\n", "--timeout", "5")) == {("check-timeout", 0), ("check-timeout", 1)}
     assert "Likely: " in checked("echo 'AttributeError: _ARRAY_API not found' >&2; exit 1\n")["numpy-2", 1]
-    (own / "activate.sh").write_text(activation + "export TPU_LIBRARY_PATH=/bin/sh\n")
-    assert "TPU_LIBRARY_PATH loads /bin/sh" in findings(lab)["libtpu-mismatch", 1]["message"]
+    (own / "activate.sh").write_text(activation)
+    assert findings(lab) == {} and "libtpu is left out" in lab("check").out
 
-    next(own.glob("env/lib/*/site-packages/libtpu/libtpu.so")).unlink()
-    assert set(checked()) == set(findings(lab)) == {("libtpu-missing", 1)}
-    assert "libtpu.so" in lab("up", code=1).err
-    assert findings(lab, "--fix") == {} and (lab.worker_home(0) / ".tpuvm/env").resolve() == untouched
-
-    lab.sh("case $TPUVM_WORKER in 0) uv pip install -q libtpu==0.0.10 ;; 1) uv pip install -q six ;; esac")
+    wheels = write_wheel(lab.folder / "wheels", "libtpu", "0.0.10", files={"libtpu/libtpu.so": ""}).parent
+    install = f"uv pip install -q --no-index -f {wheels} libtpu"
+    lab.sh(f"case $TPUVM_WORKER in 1) {install} ;; esac")
     found = findings(lab)
-    assert set(found) == {("libtpu-mismatch", 0), ("workers-differ", 0), ("workers-differ", 1)}
-    assert "libtpu is 0.0.10, and jax 0.10.2 needs libtpu==0.0.42.1" in found["libtpu-mismatch", 0]["message"]
-    assert findings(lab, "--fix") == {}
+    assert set(found) == {("libtpu-mismatch", 1), ("workers-differ", 1)}
+    assert "libtpu is 0.0.10, and jax 0.10.2 needs libtpu==0.0.42.1" in found["libtpu-mismatch", 1]["message"]
+    (own / "activate.sh").write_text(activation + "export TPU_LIBRARY_PATH=/bin/sh\n")
+    assert "TPU_LIBRARY_PATH loads /bin/sh" in lab("doctor", code=1).out
+    (own / "activate.sh").write_text(activation)
+    assert findings(lab, "--fix") == {} and (lab.worker_home(0) / ".tpuvm/env").resolve() == untouched

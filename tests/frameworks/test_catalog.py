@@ -6,7 +6,10 @@ from pathlib import Path
 import pytest
 
 from provision.catalog.accelerators import chips
-from provision.catalog.environments import all_environments, choose_environment, spell_environment
+from provision.catalog.environments import Environment, all_environments, choose_environment, spell_environment
+from provision.environments.requirements import Requirements
+from provision.environments.resolver import Resolver
+from provision.environments.uv_errors import NotOnIndex
 from provision.resources import CHECK_SCRIPT
 from tests.support.lab import Lab
 from tests.support.pythons import fill_mirror, search_path_with_only
@@ -60,12 +63,22 @@ def test_installs_and_passes_its_check(lab, scratch, name):
     if environment.hosts == "pod":  # the client looks its pod up in the TPU API, and fails late without these
         probe = "from tensorflow.python.tpu.client import client; print(client._GOOGLE_API_CLIENT_INSTALLED)"
         assert lab("run", "demo", "--", "bash", "confined.sh", "python", "-c", probe).out == "[0] True\n"
-    if environment.framework == "jax":
-        targets = [
-            f"{chip}:{next(t for t in chips()[chip].types() if t.chips == 4).topologies()[0]}"
-            for chip in environment.chips
-        ]
-        compiled = lab("run", "demo", "--", "bash", "confined.sh", "python", "compile_for.py", *targets).out
-        assert compiled.splitlines() == [f"[0] {target} tpu True" for target in targets]
     lab("down", "demo", "--yes")
     assert lab.leftovers() == []
+
+
+@pytest.mark.parametrize("name", [name for name, env in all_environments().items() if env.framework == "jax"])
+def test_the_real_libtpu_compiles_for_each_chip(lab, name):
+    environment = all_environments()[name]
+    (pin,) = (pin for pin in environment.pins if pin.startswith("libtpu=="))
+    try:
+        Resolver(Requirements(lab.project, listed=[pin])).resolve(Environment("libtpu", environment.python), [])
+    except NotOnIndex as refusal:
+        pytest.skip(f"needs the real libtpu, and {refusal.message}")
+    lab.configure(env=name, setup=f"uv pip install --quiet {pin} && {rehearsal(environment)}")
+    lab.up(timeout=3000)
+    targets = [
+        f"{chip}:{next(t for t in chips()[chip].types() if t.chips == 4).topologies()[0]}" for chip in environment.chips
+    ]
+    compiled = lab("run", "--", "bash", "confined.sh", "python", "compile_for.py", *targets).out
+    assert compiled.splitlines() == [f"[0] {target} tpu True" for target in targets]

@@ -80,7 +80,7 @@ def test_on_python_3_13_it_changes_nothing_outside_its_own_folders(stage, wheel,
     strace = shlex.split(f"strace -f -y -qq -z -s 4096 --seccomp-bpf --trace={CHANGING} -o {home}/trace")
     assert f"training on {devices} cpu devices" in demo(stage, tpuvm, *strace, TPUVM_TYPE=size)
     paths = set(changed_paths((home / "trace").read_text(errors="replace")))
-    assert any(path.endswith("libtpu.so") for path in paths), "the trace missed the workers"
+    assert any("/jaxlib/" in path for path in paths), "the trace missed the workers"
     own = re.compile(rf"{home}/(\.local(/share)?$|\.local/share/tpuvm(/|$)|\w+/jax_training/\.?tpuvm\.lock)")
     outside = {path for path in paths if path.startswith("/") and not own.match(path)}
     # Python may cache its own bytecode. Whatever else was made outside has to be gone again.

@@ -4,14 +4,15 @@ import inspect
 import zipfile
 
 
-def write_wheel(folder, name, version, requires=(), code="", editable=""):
+def write_wheel(folder, name, version, requires=(), code="", editable="", files=None):
     """With a console script of the package's name, which prints where it runs."""
     folder.mkdir(parents=True, exist_ok=True)
     info = f"{name}-{version}.dist-info"
     metadata = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}", "Provides-Extra: more"]
     module = f"import sys\nVERSION = {version!r}\n{code}\ndef main():\n    print(VERSION, sys.prefix)\n"
+    contents = {f"{name}/__init__.py": module, **files} if files else {f"{name}.py": module}
     files = {
-        **({f"{name}.pth": editable} if editable else {f"{name}.py": module}),
+        **({f"{name}.pth": editable} if editable else contents),
         f"{info}/METADATA": "\n".join([*metadata, *(f"Requires-Dist: {line}" for line in requires)]) + "\n",
         f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
         f"{info}/entry_points.txt": f"[console_scripts]\n{name} = {name}:main\n",

@@ -7,7 +7,7 @@ import re
 from typing import Any
 from urllib.parse import quote
 
-from .worker import ours, run, uv_variables, write
+from .worker import Failure, attempt, ours, run, uv_variables, write
 
 # Passes on only the secrets that the lock names, since a package's build runs with these variables.
 _WITH_SECRETS = """
@@ -16,6 +16,14 @@ wanted=$1; shift
 if [ -f "$HOME/.tpuvm/secrets.sh" ]; then . "$HOME/.tpuvm/secrets.sh"; fi
 exec "$@"
 """
+_TPU_ONLY = ("libtpu", "libtpu-nightly")
+
+
+def left_out(lock: dict[str, Any]) -> list[str]:
+    """The lock's packages that this worker does without: one that declares the CPU never loads libtpu."""
+    if os.environ.get("TPUVM_PLATFORM") != "cpu":
+        return []
+    return [package["name"] for package in lock["packages"] if package["name"] in _TPU_ONLY]
 
 
 def _file_url(workdir: str, path: str) -> str:
@@ -43,6 +51,12 @@ def _index_lines(lock: dict[str, Any], workdir: str) -> list[str]:
     return [f"{option} {place if '://' in place else _file_url(workdir, place)}" for option, place in places]
 
 
+def _not_on_index(package: str, printed: str) -> str:
+    if refusal := re.search(r"index(?: URL)? \((\S+)\) (?:returned a|could not be queried).*?(40[13] \w+)", printed):
+        return f"the package index {refusal[1]} refuses {package} ({refusal[2]}); ask its administrator to allow it"
+    return f"the package index that this worker uses has no {package}; add an index that has it to the requirements"
+
+
 def _install(folder: str, lock: dict[str, Any], workdir: str, packages: list[dict[str, Any]], *options: str) -> None:
     if not packages:
         return
@@ -50,17 +64,40 @@ def _install(folder: str, lock: dict[str, Any], workdir: str, packages: list[dic
     write(os.path.join(folder, "wanted.txt"), text)
     secrets = " ".join(re.findall(r"\$\{(\w+)\}", text))
     command = [ours("bin", "uv"), "pip", "install", "--quiet", "--python", os.path.join(folder, "bin", "python")]
-    command += ["--no-deps", "--index-strategy=unsafe-best-match", *options, "-r", "wanted.txt"]
-    run(["sh", "-c", _WITH_SECRETS, "sh", secrets, *command], folder, GIT_TERMINAL_PROMPT="0", **uv_variables())
+    command = ["sh", "-c", _WITH_SECRETS, "sh", secrets, *command, "--no-deps", *options, "-r", "wanted.txt"]
+    variables = {"GIT_TERMINAL_PROMPT": "0", **uv_variables()}
+    try:
+        run([*command, "--index-strategy=unsafe-best-match"], folder, **variables)
+    except Failure as error:
+        # Every version is pinned, so when uv finds no solution it is the index that lacks something.
+        absent = re.search(r"(\S+) was not found in the package registry|there is no version of (\S+)", str(error))
+        if absent is None:
+            raise
+        # uv tells a refusal from an absence only when it stops at the first index.
+        printed = attempt([*command, "--index-strategy=first-index", "--dry-run"], folder, **variables).stderr
+        raise Failure(_not_on_index(absent[1] or absent[2], printed)) from error
     os.remove(os.path.join(folder, "wanted.txt"))
 
 
 def install_all(folder: str, lock: dict[str, Any], workdir: str) -> None:
-    _install(
-        folder, lock, workdir, [package for package in lock["packages"] if "hashes" in package], "--require-hashes"
-    )
-    _install(folder, lock, workdir, [package for package in lock["packages"] if "git" in package])
+    skipped = left_out(lock)
+    wanted = [package for package in lock["packages"] if package["name"] not in skipped]
+    _install(folder, lock, workdir, [package for package in wanted if "hashes" in package], "--require-hashes")
+    _install(folder, lock, workdir, [package for package in wanted if "git" in package])
     install_local(folder, lock, workdir)
+
+
+def complete_image(folder: str, lock: dict[str, Any], workdir: str, absent: list[str]) -> None:
+    """Install what an image from a CPU worker lacks and this worker needs."""
+    needed = set(absent) - set(left_out(lock))
+    wanted = [package for package in lock["packages"] if package["name"] in needed]
+    try:
+        _install(folder, lock, workdir, wanted, "--require-hashes")
+    except Failure as error:
+        raise Failure(
+            f"the image was saved on a CPU worker, without {', '.join(sorted(needed))}, which a TPU needs. "
+            f"Save it again from a TPU, or let workers reach an index that has it: {error}"
+        ) from error
 
 
 def install_local(folder: str, lock: dict[str, Any], workdir: str) -> None:

@@ -4,7 +4,9 @@ from __future__ import annotations
 DOCUMENTATION = """
 module: locked_environment
 short_description: Build a locked environment and switch to it
-description: It is built in a new folder. A link moves to it last, so a failure leaves the old one working.
+description:
+  - It is built in a new folder. A link moves to it last, so a failure leaves the old one working.
+  - A worker whose C(TPUVM_PLATFORM) is C(cpu) does not get libtpu.
 options:
   lock: {description: The contents of a lock file., type: dict, required: true}
   workdir: {description: Where in the home its local paths start., type: str, default: ""}
@@ -50,16 +52,18 @@ def link_libpython(folder: str) -> None:
     os.symlink(library, link)
 
 
-def describe(folder: str, lock: dict[str, Any], identity: str) -> None:
+def describe(folder: str, lock: dict[str, Any], identity: str, absent: list[str]) -> None:
     """The environment's own variables live inside it, so they switch with it."""
     site = '"$VIRTUAL_ENV"/' + shlex.quote(os.path.relpath(site_packages(folder), folder))
     lines = [
         f"tpuvm_set {name} {site.join(map(shlex.quote, value.split('${SITE_PACKAGES}')))}\n"
         for name, value in lock["environment"].get("variables", {}).items()
+        if not (absent and "${SITE_PACKAGES}/libtpu/" in value)
     ]
     write(os.path.join(folder, "tpuvm.sh"), "".join(["# This environment's variables.\n", *lines]))
     found = sorted(name.rpartition(".")[0] for name in os.listdir(site_packages(folder)) if name.endswith(".dist-info"))
-    write(os.path.join(folder, "tpuvm.json"), json.dumps({"identity": identity, "lock": lock, "distributions": found}))
+    record = {"identity": identity, "lock": lock, "distributions": found, "left_out": absent}
+    write(os.path.join(folder, "tpuvm.json"), json.dumps(record))
 
 
 def build(folder: str, wanted: dict[str, Any], identity: str) -> None:
@@ -67,11 +71,14 @@ def build(folder: str, wanted: dict[str, Any], identity: str) -> None:
     python = find_python(lock["environment"]["python"])
     if python is None:
         raise Failure(f"there is no Python {lock['environment']['python']}; the python role installs it")
+    absent = packages.left_out(lock)
     if image := wanted["image"]:
         manifest = json.loads(read(os.path.join(image, "manifest.json")))
         os.rename(os.path.join(image, "env"), folder)
         packed = manifest["origin"]["interpreter"]
         relocation.relocate(folder, manifest["origin"], ours(packed) if packed else python)
+        packages.complete_image(folder, lock, workdir, manifest.get("left_out", []))
+        absent = [name for name in absent if name in manifest.get("left_out", [])]
         if identity == lock["digest"]:  # standing in for an install, so today's code belongs in it
             packages.install_local(folder, lock, workdir)
     else:
@@ -79,7 +86,7 @@ def build(folder: str, wanted: dict[str, Any], identity: str) -> None:
         run(command, ours(), **uv_variables())
         packages.install_all(folder, lock, workdir)
     link_libpython(folder)
-    describe(folder, lock, identity)
+    describe(folder, lock, identity, absent)
     if image:
         relocation.place_extras(image, manifest["paths"])
 
@@ -106,7 +113,9 @@ def prune() -> None:
 
 def is_in_place(identity: str) -> bool:
     record = json.loads(read(ours("env", "tpuvm.json")) or "{}")
-    return record.get("identity") == identity and os.path.exists(ours("env", "bin", "python"))
+    if record.get("identity") != identity or not os.path.exists(ours("env", "bin", "python")):
+        return False
+    return set(record.get("left_out", [])) <= set(packages.left_out(record["lock"]))
 
 
 def install(module: AnsibleModule) -> dict[str, Any]:
@@ -127,7 +136,7 @@ def install(module: AnsibleModule) -> dict[str, Any]:
             prune()
             if wanted["image"]:
                 shutil.rmtree(wanted["image"], ignore_errors=True)
-    return {"changed": True}
+    return {"changed": True, "left_out": packages.left_out(wanted["lock"])}
 
 
 if __name__ == "__main__":

@@ -119,7 +119,8 @@ def main() -> None:
     summary = check_python(wanted)
     check = {"jax": check_jax, "torch_xla": check_torch_xla, "tensorflow": check_tensorflow}.get(wanted["framework"])
     if check:
-        if not wanted["client"]:  # a pod's client loads no libtpu; the runtime's containers do
+        # A pod's client loads no libtpu, since the runtime's containers do. Nor does a CPU worker.
+        if PLATFORM != "cpu" and not wanted["client"]:
             require_libtpu()
         summary = check(wanted)
     report(summary=summary)
