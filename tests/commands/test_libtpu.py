@@ -2,6 +2,8 @@
 
 import pytest
 
+from tests.support import forked
+from tests.support.lab import TPUVM
 from tests.support.packages import write_wheel
 from tests.support.servers import serving_index
 
@@ -28,9 +30,9 @@ def test_only_a_tpu_worker_gets_libtpu_also_from_a_cpu_workers_image(lab, wheels
 
         lab.workers_get(TPUVM_PLATFORM="")
         assert f"the package index {url}/simple refuses libtpu (403" in lab.up("tpu", code=1).err
-        assert (
-            "saved on a CPU worker, without libtpu, which a TPU" in lab("up", "tpu", "--image", "partial", code=1).err
-        )
+        lab.command = TPUVM  # a failed restore uses up its unpacked image, so Ansible has to be the first to try
+        assert "CPU worker, without libtpu, which a TPU" in lab("up", "tpu", "--image", "partial", code=1).err
+        lab.command = forked.QUICK
         refused.clear()
         assert lab("up", "tpu", "--image", "partial", "--json").json["left_out"] == []
         assert lab.sh(HAS_LIBTPU, "tpu") == ["True"]
