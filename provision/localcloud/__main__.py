@@ -11,7 +11,7 @@ import sys
 from pathlib import Path
 
 from . import compute, identity, nodes, queued, steering
-from .machines import end_processes
+from .processes import end_processes
 from .server import Server
 from .world import World
 

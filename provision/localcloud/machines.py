@@ -1,15 +1,12 @@
 """One local worker: its files, its variables and its processes."""
 
 import asyncio
-import contextlib
 import os
 import re
 import shlex
 import shutil
-import signal
 import socket
 import sys
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -67,6 +64,8 @@ class Machine:
     external_ip: str | None = None
     published_key: str | None = None
     services: "asyncio.Task[None] | None" = None
+    shutdown: "asyncio.Task[None] | None" = None
+    preempted: bool = False  # as its metadata server has it
     process_groups: set[int] = field(default_factory=set)
     connections: set[asyncssh.SSHServerConnection] = field(default_factory=set)
     logins: int = 0
@@ -158,20 +157,3 @@ class Machine:
         outside = [one for one in sockets if one and one.getsockname()[0] == self.external_ip]
         infos = [one.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 136) for one in outside]
         return sum(int.from_bytes(info[128:], sys.byteorder) for info in infos)  # tcpi_bytes_received
-
-
-def end_processes(root: Path, groups: Iterable[int] = ()) -> None:
-    """Kill the recorded groups, and whatever left them: it still carries its worker's root in its variables."""
-    for group in groups:
-        with contextlib.suppress(OSError):
-            os.killpg(group, signal.SIGKILL)
-    marker = re.compile(rb"(^|\0)TPUVM_SYSTEM_ROOT=" + re.escape(bytes(root)) + rb"[/\0]")
-    for _ in range(20):  # a process can fork between the look and the kill
-        found = False
-        for process in filter(str.isdigit, os.listdir("/proc")):
-            with contextlib.suppress(OSError):
-                if marker.search(Path("/proc", process, "environ").read_bytes()):
-                    os.kill(int(process), signal.SIGKILL)
-                    found = True
-        if not found:
-            return

@@ -1,5 +1,10 @@
 """What a worker learns from its metadata server, and what its service account may do."""
 
+import asyncio
+import hashlib
+import math
+import time
+
 from . import refusals
 from .refusals import Refusal
 from .world import Node, World
@@ -7,9 +12,30 @@ from .world import Node, World
 # A worker's GCE_METADATA_HOST holds a secret after the port, as this machine has other users and one address.
 PREFIX = "/worker-"
 TOKEN_PREFIX = "local-worker-"
+_POLL_SECONDS = 0.1
 
 
-def answer(world: World, path: str, flavor: str) -> str:
+def etag(value: str) -> str:
+    return hashlib.sha256(value.encode()).hexdigest()[:16]
+
+
+async def answer(world: World, path: str, query: dict[str, str], flavor: str) -> str:
+    """As on Google, a wait without `last_etag` misses a change that came before the request."""
+    value = _read(world, path, flavor)
+    if query.get("wait_for_change", "").lower() != "true":
+        return value
+    timeout = query.get("timeout_sec")
+    if timeout is not None and not timeout.isdecimal():
+        raise refusals.invalid("timeout_sec takes a whole number")
+    deadline = time.monotonic() + (int(timeout) if timeout else math.inf)
+    known = query.get("last_etag", etag(value))
+    while etag(value) == known and time.monotonic() < deadline:
+        await asyncio.sleep(_POLL_SECONDS)
+        value = _read(world, path, flavor)
+    return value
+
+
+def _read(world: World, path: str, flavor: str) -> str:
     secret, _, key = path.removeprefix(PREFIX).partition("/computeMetadata/v1/")
     found = [(node, machine) for node in world.nodes.values() for machine in node.machines if machine.secret == secret]
     if not found or flavor != "Google":
@@ -21,6 +47,7 @@ def answer(world: World, path: str, flavor: str) -> str:
         "instance/attributes/accelerator-type": node.hardware.type,
         "instance/attributes/agent-worker-number": str(node.machines.index(machine)),
         "instance/network-interfaces/0/ip": machine.internal_ip,
+        "instance/preempted": "TRUE" if machine.preempted else "FALSE",
         "instance/service-accounts/default/email": node.body["serviceAccount"]["email"],
         "instance/service-accounts/default/token": token,
         "project/project-id": node.project,

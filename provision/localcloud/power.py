@@ -1,12 +1,15 @@
-"""Boot, halt and wipe a node's workers."""
+"""Boot, shut down, halt and wipe a node's workers."""
 
 import asyncio
 import os
 import secrets
 import shutil
+import signal
+import time
 
 from . import metadata
-from .machines import Machine, end_processes
+from .machines import Machine
+from .processes import end_processes, find_processes, is_running, send_signal
 from .refusals import Json
 from .sshd import listen
 from .world import Node, World, free_port
@@ -22,9 +25,11 @@ async def boot(world: World, node: Node, coordinator_port: int = 0) -> None:
         if node.body["networkConfig"].get("enableExternalIps"):
             machine.external_ip = world.next_addresses()[1]  # an ephemeral address does not outlast a stop
             endpoints[-1]["accessConfig"] = {"externalIp": machine.external_ip}
-    node.body.update(state="READY", networkEndpoints=endpoints)
     for machine in node.machines:
         start_services(world, node, machine)
+    if world.conditions.boot_lead:
+        await asyncio.sleep(world.conditions.boot_lead)
+    node.body.update(state="READY", networkEndpoints=endpoints)
 
 
 def _build(world: World, node: Node, coordinator_port: int) -> None:
@@ -70,19 +75,69 @@ def start_services(world: World, node: Node, machine: Machine) -> None:
             machine.published_key = machine.public_host_key()
             await asyncio.Event().wait()
 
+    machine.shutdown = None
     machine.services = world.spawn(services())
 
 
-async def halt(machines: list[Machine]) -> None:
+def preempt(world: World, node: Node) -> None:
+    """Set the metadata key, shut the workers down, and then remove them."""
+    for machine in node.machines:
+        machine.preempted = world.conditions.preempted_key
+    shut_down(world, node.machines, notice=world.conditions.preemption_notice)
+    world.spawn(destroy(node))
+
+
+def shut_down(world: World, machines: list[Machine], *, notice: float = 0) -> None:
+    """Begin an orderly power-off. Whatever else would end these machines waits for it."""
+    running = [machine for machine in machines if not machine.shutdown]
+    shutdown = world.spawn(_power_off(running, notice=notice, grace=world.conditions.shutdown_grace))
+    for machine in running:
+        machine.shutdown = shutdown
+
+
+async def _power_off(machines: list[Machine], *, notice: float, grace: float) -> None:
+    await asyncio.sleep(notice)
+    if grace:
+        deadline = time.monotonic() + grace
+        pids: list[int] = []
+        for machine in machines:
+            pids += await asyncio.to_thread(find_processes, machine.root, set(machine.process_groups))
+        # systemd stops a login's scope with these three, sent to every process in it.
+        for number in (signal.SIGTERM, signal.SIGCONT, signal.SIGHUP):
+            send_signal(pids, number)
+        await _stop_services(machines)
+        while pids and time.monotonic() < deadline:
+            await asyncio.sleep(0.05)
+            pids = [pid for pid in pids if is_running(pid)]
+    await _cut_power(machines)
+
+
+async def _stop_services(machines: list[Machine]) -> None:
     running = [machine.services for machine in machines if machine.services]
     for services in running:
         services.cancel()
     await asyncio.gather(*running, return_exceptions=True)
+
+
+async def _cut_power(machines: list[Machine]) -> None:
+    await _stop_services(machines)
     for machine in machines:
         await asyncio.to_thread(end_processes, machine.root, set(machine.process_groups))
 
 
+async def _await_shutdown(machines: list[Machine]) -> None:
+    if shutdowns := {machine.shutdown for machine in machines if machine.shutdown}:
+        await asyncio.wait(shutdowns)
+
+
+async def halt(machines: list[Machine]) -> None:
+    await _await_shutdown(machines)
+    await _cut_power(machines)
+
+
 async def destroy(node: Node) -> None:
+    # Until its shutdown is over, a worker still has its metadata server and its token.
+    await _await_shutdown(node.machines)
     machines, node.machines = node.machines, []
     await halt(machines)
     if machines:

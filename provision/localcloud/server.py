@@ -70,8 +70,11 @@ class Server:
                 self.send_response(outcome[0])
                 self.send_header("Content-Type", "application/text" if is_text else "application/json; charset=UTF-8")
                 self.send_header("Content-Length", str(len(content)))
-                self.end_headers()
-                self.wfile.write(content)
+                if is_text:
+                    self.send_header("ETag", metadata.etag(str(outcome[1])))
+                with contextlib.suppress(ConnectionError):  # A worker that waited for a change may be gone.
+                    self.end_headers()
+                    self.wfile.write(content)
 
             do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = respond
 
@@ -91,7 +94,7 @@ class Server:
         token = headers.get("Authorization", "").removeprefix("Bearer ")
         try:
             if path.startswith(metadata.PREFIX):
-                return 200, metadata.answer(self._world, path, headers.get("Metadata-Flavor", ""))
+                return 200, await metadata.answer(self._world, path, query, headers.get("Metadata-Flavor", ""))
             if path.startswith("/token/"):  # an OAuth client knows only an address, so the token goes in that
                 path, token, payload = "/token", path.removeprefix("/token/"), b""
             if worker := metadata.holder(self._world, token):

@@ -57,7 +57,7 @@ def preempt(call: Call) -> Json:
         raise Refusal("ABORTED", f"an operation is running on {call.body['name']!r}; try again in a moment")
     for node in nodes:
         node.body["state"] = call.body.get("state", "PREEMPTED")
-        call.world.spawn(power.destroy(node))
+        power.preempt(call.world, node)
     return {}
 
 
@@ -77,6 +77,13 @@ def wipe(call: Call) -> Json:
 def reboot(call: Call) -> Json:
     node = _nodes(call)[0]
     call.world.spawn(power.reboot(call.world, node, [node.machines[call.body["worker"]]]))
+    return {}
+
+
+def shut_down(call: Call) -> Json:
+    """Power one worker off in good order. The others are told nothing, and `reboot` brings it back."""
+    node = _nodes(call)[0]
+    power.shut_down(call.world, [node.machines[call.body["worker"]]])
     return {}
 
 
@@ -149,6 +156,7 @@ ROUTES: list[Route] = [
         "fields": set_fields,
         "wipe": wipe,
         "reboot": reboot,
+        "shutdown": shut_down,
         "drop-links": drop_links,
         "fault": add_fault,
         "clear-faults": clear_faults,

@@ -37,6 +37,10 @@ class Conditions:
     """How the cloud behaves at the moment. `POST /local/conditions` sets any of these."""
 
     pace: float = 0.4  # seconds that each step of an operation takes
+    boot_lead: float = 0  # seconds for which workers are up, and run their startup script, before READY
+    preempted_key: bool = True  # `instance/preempted` turns TRUE, which Google promises only for Compute Engine
+    preemption_notice: float = 0  # seconds from that key to the shutdown's signals
+    shutdown_grace: float = 30  # seconds from those signals to the end; 0 ends a worker with no signal
     page_size: int = 20
     empty_pages: bool = False  # every page of results follows an empty one that carries a token
     operation_metadata: str = "google.cloud.common.OperationMetadata"
