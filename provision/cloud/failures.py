@@ -23,6 +23,8 @@ class Kind(enum.Enum):
     CLOSED_ZONE = "zone closed"
     NO_TYPE = "type not offered"
     NO_TIER = "tier not allowed"
+    NO_QUEUE = "no queue for this type"
+    ZONE_UNLISTED = "zone not listed"  # a list of all zones says that it left this one out
     API_DISABLED = "API disabled"
     SIGNED_OUT = "not signed in"
     FORBIDDEN = "no permission"
@@ -47,7 +49,8 @@ _BY_WORDS = (
     (Kind.PREEMPTED, r"while in state PREEMPTED"),
     (Kind.API_DISABLED, r"API has not been used in project|SERVICE_DISABLED"),
     (Kind.CLOSED_ZONE, r"is not found or access is unauthorized|LOCATION_POLICY_VIOLATED"),
-    (Kind.NO_TYPE, r"accelerator \S+ was not found in zone"),
+    (Kind.NO_TYPE, r"accelerator \S+ was not found in zone|Accelerator type .* is not available in zone"),
+    (Kind.NO_QUEUE, r"Queueing is not supported"),
     (Kind.NO_TIER, r"permission to submit requests"),
     (Kind.BUSY, r"unable to queue the operation|is not supported when state is|is not ready"),
 )
@@ -63,6 +66,8 @@ _BY_OPERATION_CODE = {
     13: Kind.INTERNAL, 14: Kind.INTERNAL,
 }  # fmt: skip
 PASSING = (Kind.UNCERTAIN, Kind.RATE_LIMIT, Kind.BUSY)
+# What a long wait outlasts: these say nothing about the slice, and end with time or with a new login.
+OUTAGES = (*PASSING, Kind.ZONE_UNLISTED, Kind.SIGNED_OUT)
 
 
 def _error(message: str, reason: str, otherwise: Kind, project: str) -> CloudError:

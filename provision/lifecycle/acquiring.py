@@ -83,7 +83,9 @@ class Acquirer:
 
     def _create(self) -> None:
         orders = {order.zone: order for order in self.orders()}
-        self._hunt = self._hunt or Hunt(list(orders), self.wanted.spec.wait, self.target.events)
+        self._hunt = self._hunt or Hunt(
+            list(orders), self.wanted.spec.wait, self.target.events, reserved=self.wanted.spec.reserved
+        )
         self._settle_pending(CloudError(Kind.PREEMPTED, "The slice was gone again as soon as it was made."))
         zone = self._hunt.next_zone()
         if zone is None:

@@ -10,12 +10,18 @@ from provision.cloud.failures import CloudError, Kind
 from provision.events import Events
 from provision.words import count, name_duration
 
-# How often a zone is tried within one round, by how it last failed. Other kinds end the hunt at once.
+# How often a zone is tried within one round, by how it last failed. Any other refusal drops that zone for good.
 _TRIES_IN_A_ROUND = {
-    Kind.STOCKOUT: 1, Kind.PREEMPTED: 2, Kind.INTERNAL: 3, Kind.RATE_LIMIT: 8, Kind.UNCERTAIN: 6, Kind.BUSY: 6,
-    Kind.EXISTS: 6, Kind.NOT_FOUND: 2,
-}  # fmt: skip
-_FINAL = (Kind.QUOTA, Kind.RESERVATION, Kind.CLOSED_ZONE, Kind.NO_TYPE, Kind.NO_TIER)
+    Kind.STOCKOUT: 1,
+    Kind.PREEMPTED: 2,
+    Kind.NOT_FOUND: 2,
+    Kind.INTERNAL: 3,
+    Kind.BUSY: 6,
+    Kind.EXISTS: 6,
+    Kind.SIGNED_OUT: 6,
+    Kind.UNCERTAIN: 6,
+    Kind.RATE_LIMIT: 8,
+}
 _FIRST_REST, _LONGEST_REST = 2.0, 120.0
 _NAP = 5
 _SHORTEST_SHARE = 3.0
@@ -29,6 +35,7 @@ class Hunt:
     clock: Callable[[], float] = time.monotonic
     sleep: Callable[[float], None] = time.sleep
     failures: dict[str, CloudError] = field(default_factory=dict)
+    reserved: bool = False  # whether the slice is asked for from a reservation
 
     def __post_init__(self) -> None:
         self._deadline = self.clock() + self.seconds
@@ -48,12 +55,12 @@ class Hunt:
     def next_zone(self) -> str | None:
         """None once nothing is left to try."""
         if not self._round:
-            self._round = [zone for zone in self.zones if self.failures[zone].kind not in _FINAL]
+            self._round = [zone for zone in self.zones if self.failures[zone].kind in _TRIES_IN_A_ROUND]
             if not self._round or not self.remaining:
                 return None
             rest = min(self._rest * random.uniform(0.8, 1.2), self.remaining)
             words = f"in {name_duration(rest)}; giving up in {name_duration(self.remaining)}"
-            for start in range(0, math.ceil(rest), _NAP):  # whoever hears the events may call the hunt off
+            for start in range(0, math.ceil(rest), _NAP):  # Whoever hears the events may cancel the search.
                 self.events.status("next round", words)
                 self.sleep(min(_NAP, rest - start))
             self._rest = min(self._rest * 2, _LONGEST_REST)
@@ -65,8 +72,11 @@ class Hunt:
         return zone
 
     def failed(self, zone: str, error: CloudError) -> None:
-        if error.kind not in (*_TRIES_IN_A_ROUND, *_FINAL):
-            raise error
+        if error.kind is Kind.API_DISABLED:
+            raise error  # This one is about the whole project.
+        if error.kind is Kind.RESERVATION and not self.reserved:
+            # Google also blames a reservation for an ordinary stockout, when none was asked for.
+            error = CloudError(Kind.STOCKOUT, error.message)
         self.failures[zone] = error
         self.events.status(zone, f"{error.kind.value}, after {count(self._attempts[zone], 'attempt')}")
         self._tries += 1

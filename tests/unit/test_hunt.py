@@ -4,6 +4,8 @@ from provision.cloud.failures import CloudError, Kind, from_operation, from_repl
 from provision.events import Events
 from provision.lifecycle.hunt import Hunt
 
+TIERS = "as preemptible (false) and reserved (false)"
+
 
 @pytest.mark.parametrize(
     ("error", "kind"),
@@ -17,6 +19,8 @@ from provision.lifecycle.hunt import Hunt
         (from_reply(403, "Permission 'tpu.nodes.list' denied on x", "", "p"), Kind.FORBIDDEN),
         (from_reply(409, "unable to queue the operation", "", "p"), Kind.BUSY),
         (from_reply(409, "anything else", "", "p"), Kind.EXISTS),
+        (from_reply(400, f"Accelerator type v2-512 {TIERS} is not available in zone z", "", "p"), Kind.NO_TYPE),
+        (from_reply(400, 'Queueing is not supported for accelerator type "v5litepod-8"', "", "p"), Kind.NO_QUEUE),
         (from_reply(503, "later", "", "p"), Kind.UNCERTAIN),
     ],
 )
@@ -24,9 +28,9 @@ def test_failures_are_told_apart(error, kind):
     assert error.kind is kind
 
 
-def hunt_through(kinds, seconds):
+def hunt_through(kinds, seconds, **options):
     naps, rests, tried = [], [], []
-    hunt = Hunt(list(kinds), seconds, Events(), clock=lambda: sum(rests) + sum(naps), sleep=naps.append)
+    hunt = Hunt(list(kinds), seconds, Events(), clock=lambda: sum(rests) + sum(naps), sleep=naps.append, **options)
     while zone := hunt.next_zone():
         rests += [sum(naps)] if naps else []
         naps.clear()
@@ -45,6 +49,17 @@ def test_a_limit_by_the_minute_is_outlasted_without_a_wait():
     assert sum(hunt_through({"a": Kind.RATE_LIMIT}, 0)[1]) > 60
 
 
-def test_a_failure_that_no_zone_can_mend_ends_the_hunt():
+def test_a_failure_that_no_zone_can_fix_ends_the_hunt():
     with pytest.raises(CloudError):
-        hunt_through({"a": Kind.FORBIDDEN, "b": Kind.STOCKOUT}, 0)
+        hunt_through({"a": Kind.API_DISABLED, "b": Kind.STOCKOUT}, 0)
+
+
+@pytest.mark.parametrize("kind", [Kind.REFUSED, Kind.FORBIDDEN, Kind.NO_QUEUE, Kind.NO_TYPE])
+def test_a_refusal_ends_only_its_own_zone(kind):
+    tried, _ = hunt_through({"a": kind, "b": Kind.STOCKOUT}, 60)
+    assert tried[:3] == ["a", "b", "b"] and tried.count("a") == 1
+
+
+def test_a_small_reservation_is_a_stockout_unless_one_was_asked_for():
+    assert len(hunt_through({"a": Kind.RESERVATION}, 60)[0]) > 2
+    assert hunt_through({"a": Kind.RESERVATION}, 60, reserved=True)[0] == ["a"]
