@@ -76,7 +76,8 @@ def start_services(world: World, node: Node, machine: Machine) -> None:
             await asyncio.Event().wait()
 
     machine.shutdown = None
-    machine.services = world.spawn(services())
+    if not world.conditions.external_workers:
+        machine.services = world.spawn(services())
 
 
 def preempt(world: World, node: Node) -> None:

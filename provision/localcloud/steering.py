@@ -87,6 +87,15 @@ def shut_down(call: Call) -> Json:
     return {}
 
 
+def set_worker(call: Call) -> Json:
+    """Set what Google knows of a worker: the `host_key` that it has published, and its `preempted` metadata key."""
+    refusals.only_fields(call.body, {"name", "worker", "host_key", "preempted"}, "a worker")
+    machine = _nodes(call)[0].machines[call.body["worker"]]
+    machine.published_key = call.body.get("host_key", machine.published_key)
+    machine.preempted = call.body.get("preempted", machine.preempted)
+    return {}
+
+
 def drop_links(call: Call) -> Json:
     """Break a worker's connections and leave its processes. With `impostor`, it then shows an unpublished key."""
     node = _nodes(call)[0]
@@ -157,6 +166,7 @@ ROUTES: list[Route] = [
         "wipe": wipe,
         "reboot": reboot,
         "shutdown": shut_down,
+        "worker": set_worker,
         "drop-links": drop_links,
         "fault": add_fault,
         "clear-faults": clear_faults,

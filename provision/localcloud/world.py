@@ -41,6 +41,7 @@ class Conditions:
     preempted_key: bool = True  # `instance/preempted` turns TRUE, which Google promises only for Compute Engine
     preemption_notice: float = 0  # seconds from that key to the shutdown's signals
     shutdown_grace: float = 30  # seconds from those signals to the end; 0 ends a worker with no signal
+    external_workers: bool = False  # the caller boots machines of its own at the workers' addresses
     page_size: int = 20
     empty_pages: bool = False  # every page of results follows an empty one that carries a token
     operation_metadata: str = "google.cloud.common.OperationMetadata"
