@@ -1,34 +1,92 @@
-"""Who is calling: a given token, else application default credentials, else gcloud's login."""
+"""Who is calling: a given token, else application default credentials, else gcloud's login, else this VM's account."""
 
+import dataclasses
 import logging
 import os
 import shutil
 import subprocess
+import threading
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import google.auth
+import google.auth.compute_engine
 import google.auth.credentials
 import google.auth.exceptions
+import google.auth.impersonated_credentials
 import google.auth.jwt
-import google.auth.transport.requests
 import google.oauth2.credentials
 
-from provision.cloud.failures import CALL_SECONDS, no_answer, patiently, signed_out
+from provision.cloud import transport
+from provision.cloud.failures import CALL_SECONDS, CloudError, Kind, patiently
 from provision.errors import BadInput
 from provision.spec import gcloud
 
 _SCOPE = "https://www.googleapis.com/auth/cloud-platform"
 _SIGN_IN = "gcloud auth application-default login (or add --local to try tpuvm with no account)"
+_VM_ACCOUNT = "this VM's service account"
 
 
 @dataclass(frozen=True)
 class Caller:
     credentials: Any
-    account: str | None
+    account: str | None  # who signed in, and so who owns the slices
     source: str
+    impersonated: str | None = None
+    login_can_expire: bool = False  # an organisation may limit how long a person's login lasts
+
+    @property
+    def principal(self) -> str | None:
+        """The account that Google sees, and so the one that needs the roles."""
+        return self.impersonated or self.account
+
+
+class ReloadingCredentials(google.auth.credentials.Credentials):
+    """Credentials that are read again when Google refuses them, so that a wait picks up a renewed login."""
+
+    def __init__(self, current: Any, reload: Callable[[], Any]) -> None:
+        super().__init__()
+        self._current = current
+        self._reload = reload
+        self._lock = threading.Lock()
+        self._request = transport.token_request()
+        self.token, self.expiry = current.token, current.expiry
+
+    @property
+    def quota_project_id(self) -> Any:
+        return self._current.quota_project_id
+
+    @property
+    def universe_domain(self) -> Any:
+        return self._current.universe_domain
+
+    def refresh(self, request: object) -> None:
+        """Uses our own `request`, since the one that a client library passes lacks gcloud's proxy and CA bundle."""
+        with self._lock:
+            try:
+                self._current.refresh(self._request)
+            except google.auth.exceptions.RefreshError as refusal:
+                if refusal.retryable:
+                    raise
+                try:
+                    self._current = self._reload()
+                except BadInput:
+                    raise refusal from None  # there is no login at all now, as in the middle of signing in again
+            self.token, self.expiry = self._current.token, self._current.expiry
+
+    def before_request(self, request: object, method: str, url: str, headers: Any) -> None:
+        if not self._current.valid:
+            self.refresh(request)
+        self._current.before_request(self._request, method, url, headers)
+
+
+def _impersonation_chain() -> list[str]:
+    """gcloud's setting: any delegates, and last the account to act as."""
+    chain = gcloud.setting("auth", "impersonate_service_account") or ""
+    return [account.strip() for account in chain.split(",") if account.strip()]
 
 
 def _gcloud_token(request: object = None, scopes: object = None) -> tuple[str, datetime]:
@@ -43,42 +101,98 @@ def _gcloud_token(request: object = None, scopes: object = None) -> tuple[str, d
     return result.stdout.strip(), datetime.now(UTC).replace(tzinfo=None) + timedelta(minutes=8)
 
 
-def _default_caller() -> Caller | None:
+def _gcloud_caller() -> Caller | None:
+    if not shutil.which("gcloud"):
+        return None
+    try:
+        token, expiry = _gcloud_token()
+    except google.auth.exceptions.GoogleAuthError:
+        return None
+    credentials = google.oauth2.credentials.Credentials(token, expiry=expiry, refresh_handler=_gcloud_token)
+    account = gcloud.setting("core", "account")
+    is_person = not (account or "").endswith(".gserviceaccount.com")
+    return Caller(credentials, account, "gcloud's login", login_can_expire=is_person)
+
+
+def _default_credentials() -> Any:
     logging.getLogger("google.auth").setLevel(logging.ERROR)
     try:
-        with warnings.catch_warnings(action="ignore"):
-            credentials: Any = google.auth.default(scopes=[_SCOPE])[0]
+        with warnings.catch_warnings(action="ignore"), transport.translated_errors():
+            return google.auth.default(scopes=[_SCOPE])[0]
     except google.auth.exceptions.DefaultCredentialsError as error:
         if os.environ.get("GOOGLE_APPLICATION_CREDENTIALS"):
             raise BadInput(f"GOOGLE_APPLICATION_CREDENTIALS cannot be used: {error.args[0]}", hint=_SIGN_IN) from error
         return None
-    patiently(lambda: _refresh(credentials))
-    account = getattr(credentials, "service_account_email", None) or getattr(credentials, "account", None)
-    if not account and (identity := getattr(credentials, "id_token", None)):
-        account = google.auth.jwt.decode(identity, verify=False).get("email")
-    return Caller(credentials, account or None, "application default credentials")
 
 
 def _refresh(credentials: Any) -> None:
+    with transport.translated_errors():
+        credentials.refresh(transport.token_request())
+
+
+def _impersonate(credentials: Any, chain: list[str]) -> Any:
+    *delegates, account = chain
+    url = None
+    if endpoint := gcloud.setting("api_endpoint_overrides", "iamcredentials"):
+        url = f"{endpoint.rstrip('/')}/v1/projects/-/serviceAccounts/{account}:generateAccessToken"
+    impersonated = google.auth.impersonated_credentials.Credentials(
+        credentials,
+        target_principal=account,
+        target_scopes=[_SCOPE],
+        delegates=[f"projects/-/serviceAccounts/{delegate}" for delegate in delegates],
+        iam_endpoint_override=url,
+    )
     try:
-        credentials.refresh(google.auth.transport.requests.Request())
-    except google.auth.exceptions.TransportError as error:
-        raise no_answer(error) from error
-    except google.auth.exceptions.RefreshError as error:
-        raise signed_out(error) from error
+        _refresh(impersonated)
+    except CloudError as error:
+        if error.kind is Kind.SIGNED_OUT:
+            error.hint = (
+                f"ask for roles/iam.serviceAccountTokenCreator on {account}, "
+                "or: gcloud config unset auth/impersonate_service_account"
+            )
+        raise
+    return impersonated
+
+
+def _library_caller(credentials: Any, source: str) -> Caller:
+    _refresh(credentials)
+    account = getattr(credentials, "service_account_email", None) or getattr(credentials, "account", None)
+    if not account and (identity := getattr(credentials, "id_token", None)):
+        account = google.auth.jwt.decode(identity, verify=False).get("email")
+    is_person = isinstance(credentials, google.oauth2.credentials.Credentials)
+    chain = _impersonation_chain()
+    if chain and chain[-1] != account:
+        credentials = _impersonate(credentials, chain)
+    return Caller(credentials, account or None, source, login_can_expire=is_person)
+
+
+def _signed_in_caller(allow_vm_account: bool) -> Caller:
+    default = _default_credentials()
+    on_vm = isinstance(default, google.auth.compute_engine.Credentials)
+    if default and not on_vm:
+        return _library_caller(default, "application default credentials")
+    # A VM's own account seldom has the scope for TPUs, so someone who signed in to gcloud there comes first.
+    if (not on_vm or gcloud.setting("core", "account")) and (caller := _gcloud_caller()):
+        return caller
+    if on_vm and allow_vm_account:
+        return _library_caller(default, _VM_ACCOUNT)
+    if shutil.which("gcloud"):
+        raise BadInput("no Google credentials were found, and gcloud is not signed in", hint=_SIGN_IN)
+    raise BadInput("no Google credentials were found", hint=f"install gcloud, then: {_SIGN_IN}")
 
 
 def find_caller() -> Caller:
-    account = gcloud.setting("core", "account")
     if token := gcloud.variable("CLOUDSDK_AUTH_ACCESS_TOKEN"):
-        return Caller(google.oauth2.credentials.Credentials(token.strip()), account, "CLOUDSDK_AUTH_ACCESS_TOKEN")
-    if caller := _default_caller():
-        return caller
-    if shutil.which("gcloud"):
-        try:
-            token, expiry = _gcloud_token()
-        except google.auth.exceptions.GoogleAuthError as error:
-            raise BadInput("no Google credentials were found, and gcloud is not signed in", hint=_SIGN_IN) from error
-        credentials = google.oauth2.credentials.Credentials(token, expiry=expiry, refresh_handler=_gcloud_token)
-        return Caller(credentials, account, "gcloud's login")
-    raise BadInput("no Google credentials were found", hint=f"install gcloud, then: {_SIGN_IN}")
+        credentials = google.oauth2.credentials.Credentials(token.strip())
+        caller = Caller(credentials, gcloud.setting("core", "account"), "CLOUDSDK_AUTH_ACCESS_TOKEN")
+    else:
+        found = patiently(lambda: _signed_in_caller(allow_vm_account=True))
+
+        def reload() -> Any:
+            # A person's expired login must not turn into the VM's account in the middle of a command.
+            return _signed_in_caller(allow_vm_account=found.source == _VM_ACCOUNT).credentials
+
+        caller = dataclasses.replace(found, credentials=ReloadingCredentials(found.credentials, reload))
+    if chain := _impersonation_chain():
+        return dataclasses.replace(caller, impersonated=chain[-1], source=f"{caller.source}, acting as {chain[-1]}")
+    return caller

@@ -1,25 +1,39 @@
 """Calls to the APIs that Google's library builds from discovery documents, with their errors turned into ours."""
 
-import http.client
 from typing import Any
 
-import google.auth.exceptions
-import google_auth_httplib2
 import httplib2
+from google.api_core import exceptions
 from googleapiclient import discovery
-from googleapiclient.errors import HttpError
 
-from provision.cloud import failures
+from provision.cloud import transport
 from provision.cloud.failures import CALL_SECONDS, patiently
 from provision.errors import TpuvmError
 
 _MOST_PAGES = 10_000
 
 
+class _SessionHttp:
+    """Our session in the shape of `httplib2.Http`, which has proxy and CA rules of its own."""
+
+    def __init__(self, credentials: Any) -> None:
+        self._session = transport.authorized_session(credentials)
+
+    def request(
+        self, uri: str, method: str = "GET", body: str | None = None, headers: dict[str, str] | None = None
+    ) -> tuple[Any, bytes]:
+        response = self._session.request(method, uri, data=body, headers=headers, timeout=CALL_SECONDS)
+        if not response.ok:
+            raise exceptions.from_http_response(response)
+        response.json()  # Raises for a Wi-Fi sign-in page, which the library would hand on as the reply.
+        return httplib2.Response({"status": response.status_code}), response.content
+
+
 class DiscoveredApi:
     def __init__(self, project: str, credentials: Any, endpoints: dict[str, str | None]) -> None:
         self._project = project
-        self._http = google_auth_httplib2.AuthorizedHttp(credentials, http=httplib2.Http(timeout=CALL_SECONDS))
+        self._credentials = credentials
+        self._http = _SessionHttp(credentials)
         self._endpoints = endpoints
 
     def _build(self, api: str, endpoint: str | None = None) -> Any:
@@ -27,21 +41,8 @@ class DiscoveredApi:
         return discovery.build(api, "v1", http=self._http, static_discovery=True, client_options=options)
 
     def _execute(self, request: Any) -> Any:
-        try:
+        with transport.translated_errors(self._project, self._credentials):
             return request.execute()
-        except HttpError as error:
-            raise failures.from_reply(
-                error.status_code, error.reason, str(error.error_details), self._project
-            ) from error
-        except google.auth.exceptions.RefreshError as error:
-            raise failures.signed_out(error) from error
-        except (
-            OSError,
-            http.client.HTTPException,
-            httplib2.HttpLib2Error,
-            google.auth.exceptions.TransportError,
-        ) as error:
-            raise failures.no_answer(error) from error
 
     def _read(self, request: Any) -> Any:
         return patiently(lambda: self._execute(request))

@@ -1,20 +1,16 @@
 """The Cloud TPU API. Reads are retried here. Changes are not: after a lost reply, look before trying again."""
 
-import re
 import uuid
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-import google.auth.exceptions
 import google.cloud.common  # an operation's metadata may be of this package's type, which must be known to parse it
-import requests
 from google.api_core import exceptions
-from google.auth.transport.requests import AuthorizedSession
 from google.cloud import tpu_v2
 from google.cloud.tpu_v2.services.tpu.transports import TpuRestTransport
 from google.protobuf.json_format import ParseError
 
-from provision.cloud import failures, tpu_messages
+from provision.cloud import failures, tpu_messages, transport
 from provision.cloud.failures import CALL_SECONDS, CloudError, Kind, patiently, unless_missing
 from provision.cloud.model import Attachment, GuestFacts, Inventory, Order, QueuedRequest, Slice
 from provision.errors import TpuvmError
@@ -23,14 +19,18 @@ from provision.waiting import polls
 T = TypeVar("T")
 _OPERATION_SECONDS = 3600
 _MOST_PAGES = 10_000
+_GUEST_ATTRIBUTES_POLICY = "compute.disableGuestAttributesAccess"
 
 
 class TpuApi:
     def __init__(self, project: str, credentials: Any, endpoint: str | None) -> None:
         self._project = project
         self._endpoint = (endpoint or "https://tpu.googleapis.com").rstrip("/")
-        self._client = tpu_v2.TpuClient(transport=TpuRestTransport(host=self._endpoint, credentials=credentials))
-        self._session = AuthorizedSession(credentials)
+        self._credentials = credentials
+        rest = TpuRestTransport(host=self._endpoint, credentials=credentials)
+        self._session = rest._session  # The library makes its own session, and takes none from outside.
+        transport.configure(self._session)
+        self._client = tpu_v2.TpuClient(transport=rest)
 
     def _parent(self, zone: str) -> str:
         return f"projects/{self._project}/locations/{zone}"
@@ -40,14 +40,9 @@ class TpuApi:
 
     def _call(self, method: Callable[..., T], request: object) -> T:
         try:
-            return method(request, timeout=CALL_SECONDS)
-        except exceptions.GoogleAPICallError as error:
-            # The library puts the method and the address in front of what Google said.
-            message = re.sub(r"^[A-Z]+ https?://\S+ ", "", str(error.message))
-            raise failures.from_reply(error.code or 500, message, str(error.details), self._project) from error
-        except google.auth.exceptions.RefreshError as error:
-            raise failures.signed_out(error) from error
-        except (requests.RequestException, google.auth.exceptions.TransportError, ParseError) as error:
+            with transport.translated_errors(self._project, self._credentials):
+                return method(request, timeout=CALL_SECONDS)
+        except ParseError as error:
             raise failures.no_answer(error) from error
 
     def _list(self, method: Callable[..., Any], field: str, zone: str) -> tuple[list[Any], list[str]]:
@@ -81,15 +76,18 @@ class TpuApi:
     def guest_facts(self, of: Slice) -> list[GuestFacts] | None:
         """One for each worker, or None where a policy blocks guest attributes."""
         request = {"name": self._node(of.zone, of.name)}
+        unpublished = [GuestFacts(None, None)] * len(of.workers)
         try:
             reply = patiently(lambda: self._call(self._client.get_guest_attributes, request))
         except CloudError as error:
-            if error.kind in (Kind.FORBIDDEN, Kind.REFUSED):
+            if error.kind is Kind.FORBIDDEN or _GUEST_ATTRIBUTES_POLICY in error.message:
                 return None
-            raise
+            if error.kind not in (Kind.REFUSED, Kind.NOT_FOUND):
+                raise
+            return unpublished  # Google may answer 400 or 404 until a worker has published something.
         facts = [tpu_messages.guest_facts_from(attributes) for attributes in reply.guest_attributes]
         # Entries carry no worker id, so a short list cannot be matched to workers.
-        return facts if len(facts) == len(of.workers) else [GuestFacts(None, None)] * len(of.workers)
+        return facts if len(facts) == len(of.workers) else unpublished
 
     def create(self, order: Order) -> None:
         node = tpu_messages.node_for(order)
