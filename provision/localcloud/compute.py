@@ -8,7 +8,7 @@ from collections.abc import Callable
 from . import refusals
 from .refusals import Json, Refusal
 from .server import Call, Route
-from .world import COMPUTE, INTERNAL_RANGE
+from .world import COMPUTE, DEFAULT_ACCOUNT, INTERNAL_RANGE
 
 _PROJECT = r"/compute/v1/projects/([^/]+)"
 _RULE_FIELDS = {
@@ -20,7 +20,12 @@ _RULE_FIELDS = {
 def get_project(call: Call, project: str) -> Json:
     call.world.require("compute.projects.get", f"projects/{project}")
     items = [{"key": key, "value": value} for key, value in call.world.project(project).metadata.items()]
-    return {"kind": "compute#project", "name": project, "commonInstanceMetadata": {"items": items} if items else {}}
+    return {
+        "kind": "compute#project",
+        "name": project,
+        "defaultServiceAccount": DEFAULT_ACCOUNT,
+        "commonInstanceMetadata": {"items": items} if items else {},
+    }
 
 
 def get_network(call: Call, project: str, network: str) -> Json:
@@ -39,7 +44,7 @@ def list_subnetworks(call: Call, project: str, region: str) -> Json:
             "network": f"{COMPUTE}projects/{project}/global/networks/{network}",
             "selfLink": f"{COMPUTE}projects/{project}/regions/{region}/subnetworks/{network}",
             "ipCidrRange": str(INTERNAL_RANGE),
-            "privateIpGoogleAccess": True,
+            "privateIpGoogleAccess": call.world.conditions.private_google_access,
             "purpose": "PRIVATE",
         }
         for network in sorted(call.world.project(project).networks)

@@ -5,16 +5,33 @@ import re
 import secrets
 import time
 
+from .front_end import ExpiredLogin
 from .machines import Machine
 from .refusals import Json
 from .server import Call, Route
-from .world import Node, World
+from .world import DEFAULT_ACCOUNT, Node, World, now
 
 
 def issue_token(call: Call) -> Json:
+    if call.world.conditions.login_expired:
+        raise ExpiredLogin
     token, lifetime = secrets.token_urlsafe(24), 3600
     call.world.issued_tokens[token] = time.time() + lifetime
     return {"access_token": token, "token_type": "Bearer", "expires_in": int(lifetime)}
+
+
+def impersonate(call: Call, account: str) -> Json:
+    call.world.require("iam.serviceAccounts.getAccessToken", f"projects/-/serviceAccounts/{account}")
+    issued = issue_token(call)
+    return {"accessToken": issued["access_token"], "expireTime": now(issued["expires_in"])[:19] + "Z"}
+
+
+def iam_policy(call: Call, project: str) -> Json:
+    """Only the default account's role, which organisations made since May 2024 do not grant."""
+    call.world.require("resourcemanager.projects.getIamPolicy", f"projects/{project}")
+    if call.world.conditions.powerless_workers:
+        return {"version": 1}
+    return {"version": 1, "bindings": [{"role": "roles/editor", "members": [f"serviceAccount:{DEFAULT_ACCOUNT}"]}]}
 
 
 def held_permissions(call: Call, project: str) -> Json:
@@ -43,7 +60,14 @@ def authorized_keys(world: World, node: Node, login: str) -> list[str]:
     own, project = node.body.get("metadata", {}), world.project(node.project).metadata
     if login == "root" or not re.fullmatch(r"[A-Za-z0-9_][\w.-]{0,31}", login):
         return []
-    if own.get("enable-oslogin", project.get("enable-oslogin", "")).lower() == "true":
+    enabled = {name for name, value in {**project, **own}.items() if value.lower() == "true"}
+    if "enable-oslogin" in enabled:
+        if enabled & {"enable-oslogin-sk", "enable-oslogin-certificates"}:
+            return []
+        if "enable-oslogin-2fa" in enabled and not any(
+            _username(account) == login and account.endswith(".gserviceaccount.com") for account in world.login_keys
+        ):
+            return []  # A key alone is not enough, except for a service account.
         return [key for account, keys in world.login_keys.items() if _username(account) == login for key in keys]
     lines = [*own.get("ssh-keys", "").splitlines(), *project.get("ssh-keys", "").splitlines()]
     return [line.partition(":")[2] for line in lines if line.partition(":")[0] == login]
@@ -59,6 +83,8 @@ def home_keys(machine: Machine, login: str, source: str) -> list[str]:
 ROUTES: list[Route] = [
     ("POST", "/token", issue_token),
     ("POST", r"/v1/projects/([^/:]+):testIamPermissions", held_permissions),
+    ("POST", r"/v1/projects/([^/:]+):getIamPolicy", iam_policy),
+    ("POST", r"/v1/projects/-/serviceAccounts/([^/:]+):generateAccessToken", impersonate),
     ("GET", r"/v1/users/([^/]+)/loginProfile", login_profile),
     ("POST", r"/v1/users/([^/]+):importSshPublicKey", import_key),
 ]

@@ -4,7 +4,7 @@ import re
 from collections.abc import Coroutine
 from typing import Any
 
-from . import admission, hardware, power, refusals
+from . import admission, guest_attributes, hardware, power, refusals
 from .locations import EMPTY, LOCATION, admit, begin, enter, get_operation, listing
 from .refusals import Json, Refusal
 from .server import Call, Route
@@ -127,23 +127,8 @@ def _require_state(node: Node, state: str, verb: str) -> None:
         raise Refusal("FAILED_PRECONDITION", f"{verb} is not supported while in state {node.body['state']}")
 
 
-def guest_attributes(call: Call, project: str, zone: str, node_id: str) -> Json:
-    node = _find(call, project, zone, node_id, "get")
-    mode = call.world.conditions.guest_attributes
-    if mode == "blocked":
-        raise Refusal("FAILED_PRECONDITION", "Constraint constraints/compute.disableGuestAttributesAccess violated.")
-    wanted = [int(index) for index in call.body.get("workerIds", []) if index] or range(len(node.machines))
-    if any(index >= len(node.machines) for index in wanted):
-        raise refusals.invalid("no such worker")
-    path = call.body.get("queryPath", "")
-    entries = []
-    for machine in (node.machines[index] for index in wanted):
-        items = [{"namespace": "deviceInfo", "key": "hostname", "value": machine.hostname}]
-        if machine.published_key and mode != "never":
-            items.append({"namespace": "hostkeys", "key": "ssh-ed25519", "value": machine.published_key})
-        items = [item for item in items if f"{item['namespace']}/{item['key']}".startswith(path)]
-        entries.append({"queryPath": path, "queryValue": {"items": items}})
-    return {"guestAttributes": entries}
+def get_guest_attributes(call: Call, project: str, zone: str, node_id: str) -> Json:
+    return guest_attributes.read(call.world, _find(call, project, zone, node_id, "get"), call.body)
 
 
 def get_type(call: Call, project: str, zone: str, type_name: str) -> Json:
@@ -163,6 +148,6 @@ ROUTES: list[Route] = [
     ("PATCH", _NODE, update),
     ("POST", _NODE + ":stop", stop),
     ("POST", _NODE + ":start", start),
-    ("POST", _NODE + ":getGuestAttributes", guest_attributes),
+    ("POST", _NODE + ":getGuestAttributes", get_guest_attributes),
     ("GET", LOCATION + r"/operations/([^/:]+)", get_operation),
 ]

@@ -14,11 +14,12 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from . import metadata
+from . import front_end, metadata
 from .refusals import Json, Refusal, not_modelled
 from .world import World
 
 _STALL_SECONDS = 20
+_READS_BY_POST = (":getGuestAttributes", "/wait", ":testIamPermissions", ":getIamPolicy", ":generateAccessToken")
 
 
 @dataclass(frozen=True)
@@ -104,12 +105,14 @@ class Server:
             call = Call(self._world, query, _parse(payload))
             if path.startswith(("/local/", "/token")):
                 return 200, self._route(method, path, call)
+            if worker is None:
+                front_end.admit(self._world, headers.get("x-goog-user-project", ""))
             return await self._play(method, path, call, worker is not None)
         except Refusal as refusal:
             return refusal.http_code, refusal.as_reply()
 
     async def _play(self, method: str, path: str, call: Call, by_worker: bool) -> tuple[int, Json] | None:
-        mutating = method != "GET" and not path.endswith((":getGuestAttributes", "/wait", ":testIamPermissions"))
+        mutating = method != "GET" and not path.endswith(_READS_BY_POST)
         record = {"method": method, "path": path, "query": call.query, "body": call.body, "mutating": mutating}
         record["by_worker"] = by_worker
         self._world.calls.append(record)
@@ -141,7 +144,8 @@ class Server:
 
     def _authenticate(self, token: str) -> None:
         ours = secrets.compare_digest(token.encode(), self._world.token.encode())
-        if not ours and self._world.issued_tokens.get(token, 0) < time.time():
+        expired = self._world.conditions.login_expired or self._world.issued_tokens.get(token, 0) < time.time()
+        if not ours and expired:
             raise Refusal("UNAUTHENTICATED", "Request had invalid authentication credentials.")
 
     def _route(self, method: str, path: str, call: Call) -> Json:

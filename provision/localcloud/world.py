@@ -20,6 +20,7 @@ from .refusals import Json, Refusal
 INTERNAL_RANGE = ipaddress.IPv4Network("127.64.0.0/10")
 EXTERNAL_RANGE = ipaddress.IPv4Network("127.128.0.0/10")
 COMPUTE = "https://www.googleapis.com/compute/v1/"
+DEFAULT_ACCOUNT = "100000000000-compute@developer.gserviceaccount.com"
 
 
 def now(offset: float = 0) -> str:
@@ -45,7 +46,10 @@ class Conditions:
     page_size: int = 20
     empty_pages: bool = False  # every page of results follows an empty one that carries a token
     operation_metadata: str = "google.cloud.common.OperationMetadata"
-    guest_attributes: str = "normal"  # or "blocked" by policy, or "never" published
+    # Or "blocked" by policy, "never" published, "differs" from the key that sshd serves, or "stale": differs if late.
+    guest_attributes: str = "normal"
+    host_key_delay: float = 0  # seconds for which a worker's host key is late, from when it is first asked for
+    unpublished_status: str = ""  # "INVALID_ARGUMENT" or "NOT_FOUND": the error meanwhile, in place of a keyless reply
     zones: dict[str, str] = field(default_factory=dict)  # zone: one of refusals.CONDITIONS
     quota: dict[str, int] = field(default_factory=dict)  # zone: cores
     unreachable: list[str] = field(default_factory=list)  # zones that a list of all zones leaves out
@@ -53,7 +57,11 @@ class Conditions:
     powerless_workers: bool = False  # their service account has no role
     socket_forwarding: bool = True  # sshd's AllowStreamLocalForwarding
     nat: bool = False  # every network has Cloud NAT
+    private_google_access: bool = True  # of every subnet
     api_disabled: bool = False
+    login_expired: bool = False  # tokens that were issued are refused, and so is a request for a new one
+    narrow_scopes: bool = False  # the caller's token lacks the cloud-platform scope
+    quota_projects: dict[str, str] = field(default_factory=dict)  # project: "disabled" or "denied"
     caller_address: str = "203.0.113.10"  # the laptop, as firewall rules see it; never dialled
     caller_inside: bool = False  # the laptop is on the slices' network
     clock_offset: float = 0  # added to creation times
@@ -138,6 +146,8 @@ class World:
         self.answered: dict[str, Json] = {}  # operations by requestId
         self.issued_tokens: dict[str, float] = {}  # token: when it expires
         self.login_keys: dict[str, set[str]] = {}  # OS Login: account to keys
+        self.host_keys_asked: dict[str, float] = {}  # host key: when it was first asked for
+        self.other_host_keys: dict[str, str] = {}  # host key: the wrong one that is published in its place
         self.faults: list[Json] = []
         self.calls: list[Json] = []
         self._tasks: set[asyncio.Task[None]] = set()
