@@ -4,7 +4,6 @@ import uuid
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-import google.cloud.common  # an operation's metadata may be of this package's type, which must be known to parse it
 from google.api_core import exceptions
 from google.cloud import tpu_v2
 from google.cloud.tpu_v2.services.tpu.transports import TpuRestTransport

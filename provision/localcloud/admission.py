@@ -6,7 +6,7 @@ import secrets
 from . import hardware as hardware_types
 from .hardware import Hardware
 from .refusals import Json, invalid, only_fields
-from .world import Node, World, now
+from .world import DEFAULT_ACCOUNT, Node, World, now
 
 _FIELDS = {
     "acceleratorType", "acceleratorConfig", "runtimeVersion", "networkConfig", "schedulingConfig", "serviceAccount",
@@ -52,7 +52,7 @@ def new_node(world: World, project: str, zone: str, node_id: str, asked: Json) -
         "networkConfig": _network(world, project, zone, asked.get("networkConfig", {})),
         "schedulingConfig": scheduling,
         "serviceAccount": {
-            "email": account.get("email", "100000000000-compute@developer.gserviceaccount.com"),
+            "email": account.get("email", DEFAULT_ACCOUNT),
             "scope": account.get("scope", ["https://www.googleapis.com/auth/cloud-platform"]),
         },
         "protectionTier": "STANDARD",
@@ -91,4 +91,6 @@ def check_disk(world: World, zone: str, hardware: Hardware, asked: Json) -> Json
         raise invalid("a multi-host slice takes data disks in READ_ONLY mode")
     if disk["type"].rpartition("/")[2] not in _DISK_TYPES.get(hardware.family, ("pd-balanced",)):
         raise invalid(f"the type of disk {source} is not supported by {hardware.type}")
+    if mode == "READ_ONLY" and disk["type"].endswith("/hyperdisk-balanced"):
+        raise invalid("hyperdisk-balanced disk type cannot be attached in read-only mode.")
     return {"sourceDisk": source, "mode": mode}
