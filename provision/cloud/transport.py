@@ -18,10 +18,11 @@ from provision.cloud.failures import CALL_SECONDS, CloudError, Kind
 from provision.errors import BadInput
 from provision.spec import gcloud
 
-_QUOTA_PROJECT_REASONS = ("SERVICE_DISABLED", "USER_PROJECT_DENIED", "CONSUMER_INVALID")
-# Google's older front ends send these sentences with no reason code.
-_QUOTA_PROJECT_WORDS = re.compile(r"required permission to use project|API has not been used in project")
-_SCOPE_WORDS = re.compile(r"ACCESS_TOKEN_SCOPE_INSUFFICIENT|insufficient authentication scopes")
+# Each is Google's reason codes, and the sentences that its older front ends send with no code.
+_UNUSABLE_PROJECT = re.compile(
+    r"SERVICE_DISABLED|USER_PROJECT_DENIED|CONSUMER_INVALID|required permission to use project|API has not been used in"
+)
+_NARROW_SCOPES = re.compile(r"ACCESS_TOKEN_SCOPE_INSUFFICIENT|insufficient authentication scopes")
 
 
 def _ca_bundle() -> str | None:
@@ -72,12 +73,12 @@ def authorized_session(credentials: Any) -> Any:
 
 
 @contextlib.contextmanager
-def translated_errors(project: str = "", credentials: Any = None) -> Iterator[None]:
+def translated_errors(project: str = "PROJECT", credentials: Any = None, refusal_hint: str = "") -> Iterator[None]:
     """Raise whatever a call to Google fails with as a `CloudError`, whose kind decides whether it is retried."""
     try:
         yield
     except exceptions.GoogleAPICallError as error:
-        raise _from_reply(error, project, getattr(credentials, "quota_project_id", None)) from error
+        raise _from_reply(error, project, getattr(credentials, "quota_project_id", None), refusal_hint) from error
     except google.auth.exceptions.RefreshError as error:
         if error.retryable:
             raise failures.no_answer(error) from error
@@ -86,25 +87,24 @@ def translated_errors(project: str = "", credentials: Any = None) -> Iterator[No
         raise _from_network(error) from error
 
 
-def _from_reply(error: Any, project: str, quota_project: str | None) -> CloudError:
+def _from_reply(error: Any, project: str, quota_project: str | None, refusal_hint: str) -> CloudError:
     # The library puts the method and the address in front of what Google said.
     message = re.sub(r"^[A-Z]+ https?://\S+ ", "", str(error.message))
     reasons = f"{error.details} {error.errors}"
     failure = failures.from_reply(error.code or 500, message, reasons, project)
-    blames_a_project = any(reason in reasons for reason in _QUOTA_PROJECT_REASONS) or _QUOTA_PROJECT_WORDS.search(
-        message
-    )
-    if _SCOPE_WORDS.search(f"{message} {reasons}"):
+    if refusal_hint and failure.kind in (Kind.FORBIDDEN, Kind.NOT_FOUND, Kind.REFUSED):
+        failure.hint = refusal_hint
+    if _NARROW_SCOPES.search(f"{message} {reasons}"):
         failure.hint = (
             "the credentials lack the cloud-platform scope, and no role makes up for that: run `gcloud auth "
             "application-default login`, or give this VM the scope with `gcloud compute instances "
             "set-service-account VM --scopes cloud-platform` while it is stopped"
         )
-    elif blames_a_project and project and quota_project not in (None, project):
+    elif _UNUSABLE_PROJECT.search(f"{message} {reasons}") and quota_project not in (None, project):
         fix = f"gcloud auth application-default set-quota-project {project}"
         if os.environ.get("GOOGLE_CLOUD_QUOTA_PROJECT"):
             fix = "unset GOOGLE_CLOUD_QUOTA_PROJECT"
-        hint = f"your credentials name {quota_project} as their quota project, not {project}: {fix}"
+        hint = f"your credentials name {quota_project} as their quota project: {fix}"
         failure.hint = f"{hint}\nif it still fails: {failure.hint}" if failure.kind is Kind.API_DISABLED else hint
     return failure
 

@@ -1,25 +1,41 @@
 """Images in a Cloud Storage bucket."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-import google.auth.exceptions
-import requests
 from google.api_core import exceptions
 from google.cloud.storage import Client
 from google.cloud.storage.exceptions import DataCorruption, InvalidResponse
 
+from provision.cloud import transport
+from provision.cloud.failures import CloudError, patiently
 from provision.images.store import CHUNK, StoreError
 from provision.spec import gcloud
 
-_FAILURES = (
-    exceptions.GoogleAPIError, google.auth.exceptions.GoogleAuthError, requests.RequestException, InvalidResponse,
-    DataCorruption,
-)  # fmt: skip
 _PIECE = 16 * CHUNK
+_REFUSAL_HINT = "check that the bucket exists, and that you have roles/storage.objectUser on it"
+
+
+def _retry(request: Callable[[], Any]) -> Callable[[], Any]:
+    """The retry rules of our other Google calls, as the decorator that the library puts on each of its requests."""
+
+    def attempt() -> Any:
+        with transport.translated_errors():
+            try:
+                return request()
+            except InvalidResponse as error:
+                raise exceptions.from_http_response(error.response) from error
+
+    def with_retries() -> Any:
+        try:
+            return patiently(attempt)
+        except CloudError as error:
+            raise (error.__cause__ or error) from None  # The library acts on its own errors, such as NotFound.
+
+    return with_retries
 
 
 class GcsStore:
@@ -28,48 +44,59 @@ class GcsStore:
         bucket, _, prefix = location.removeprefix("gs://").partition("/")
         self._prefix = f"{prefix}/" if prefix else ""
         self._endpoint = gcloud.storage_endpoint()
-        client = Client(project=None, credentials=credentials, client_options={"api_endpoint": self._endpoint})
+        self._credentials = credentials
+        client = Client(
+            project=None,
+            credentials=credentials,
+            client_options={"api_endpoint": self._endpoint},
+            _http=transport.authorized_session(credentials),
+        )
         self._bucket = client.bucket(bucket)
 
     @contextlib.contextmanager
     def _explained(self) -> Iterator[None]:
+        unusable = f"the image store {self.location} cannot be used"
         try:
-            yield
-        except _FAILURES as error:
-            hint = "check that the bucket exists, and that you have roles/storage.objectUser on it"
-            raise StoreError(f"the image store {self.location} cannot be used: {error}", hint=hint) from error
+            with transport.translated_errors(credentials=self._credentials, refusal_hint=_REFUSAL_HINT):
+                yield
+        except CloudError as error:
+            raise StoreError(f"{unusable}: {error.message}", hint=error.hint) from error
+        except (InvalidResponse, DataCorruption) as error:
+            raise StoreError(f"{unusable}: {error}", hint="run the command again") from error
 
     def _blob(self, key: str) -> Any:
         return self._bucket.blob(self._prefix + key, chunk_size=_PIECE)
 
     def exists(self, key: str) -> bool:
         with self._explained():
-            return bool(self._blob(key).exists())
+            return bool(self._blob(key).exists(retry=_retry))
 
     def chunks(self, key: str) -> Iterator[bytes]:
         with self._explained():
             blob = self._blob(key)
-            blob.reload()
+            blob.reload(retry=_retry)
             blob.chunk_size = None
             for start in range(0, blob.size, _PIECE):
-                yield blob.download_as_bytes(start=start, end=min(start + _PIECE, blob.size) - 1, checksum=None)
+                yield blob.download_as_bytes(
+                    start=start, end=min(start + _PIECE, blob.size) - 1, checksum=None, retry=_retry
+                )
 
     def put(self, key: str, source: Path, overwrite: bool = False) -> bool:
         with self._explained():
             try:
-                self._blob(key).upload_from_filename(source, if_generation_match=None if overwrite else 0)
+                self._blob(key).upload_from_filename(source, if_generation_match=None if overwrite else 0, retry=_retry)
             except exceptions.PreconditionFailed:
                 return False
         return True
 
     def keys(self, folder: str) -> list[str]:
         with self._explained():
-            blobs = self._bucket.list_blobs(prefix=f"{self._prefix}{folder}/")
+            blobs = self._bucket.list_blobs(prefix=f"{self._prefix}{folder}/", retry=_retry)
             return sorted(blob.name.removeprefix(self._prefix) for blob in blobs)
 
     def delete(self, key: str) -> None:
         with self._explained(), contextlib.suppress(exceptions.NotFound):
-            self._blob(key).delete()
+            self._blob(key).delete(retry=_retry)
 
     def read_ticket(self, key: str) -> dict[str, Any]:
         name = quote(self._prefix + key, safe="")
@@ -78,4 +105,4 @@ class GcsStore:
 
     def upload_url(self, key: str, size: int) -> str:
         with self._explained():
-            return str(self._blob(key).create_resumable_upload_session(size=size))
+            return str(self._blob(key).create_resumable_upload_session(size=size, retry=_retry))

@@ -1,6 +1,7 @@
 """Images in an S3 bucket."""
 
 import contextlib
+import functools
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -69,9 +70,23 @@ class S3Store:
         with self._explained():
             self._client.delete_object(**self._at(key))
 
+    @functools.cached_property
+    def _signer(self) -> Any:
+        """A client for the bucket's own region. boto3 follows S3's redirect there, but a signed URL cannot."""
+        try:
+            reply = self._client.head_bucket(Bucket=self._bucket)
+        except ClientError as error:
+            reply = error.response  # S3 names the region even when it refuses.
+        region = reply.get("ResponseMetadata", {}).get("HTTPHeaders", {}).get("x-amz-bucket-region")
+        config = Config(signature_version="s3v4")
+        if self._client.meta.endpoint_url.endswith(".amazonaws.com") and "." not in self._bucket:
+            # Otherwise the URL has the global host name, which newer regions do not answer to.
+            config = config.merge(Config(s3={"addressing_style": "virtual"}))
+        return boto3.client("s3", region_name=region or self._client.meta.region_name, config=config)
+
     def _presigned(self, operation: str, key: str) -> str:
         with self._explained():
-            return str(self._client.generate_presigned_url(operation, self._at(key), ExpiresIn=_URL_SECONDS))
+            return str(self._signer.generate_presigned_url(operation, self._at(key), ExpiresIn=_URL_SECONDS))
 
     def read_ticket(self, key: str) -> dict[str, Any]:
         return {"url": self._presigned("get_object", key)}
