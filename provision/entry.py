@@ -1,6 +1,7 @@
 """How the command line and the Python API come by a target, and by the local cloud if it is bound to that."""
 
 import os
+import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -9,6 +10,8 @@ from provision.events import Events
 from provision.lifecycle.target import Target
 from provision.spec import gcloud
 from provision.state import home
+from provision.waiting import Wait, WaitReporter
+from provision.words import name_duration, name_few, name_workers
 
 if TYPE_CHECKING:
     from provision.localcloud.control import LocalCloud
@@ -29,7 +32,8 @@ def local_cloud() -> "LocalCloud":
     from provision.localcloud import control
 
     try:
-        return control.start(home.folder("local"))
+        with Wait("the local cloud to answer"):
+            return control.start(home.folder("local"))
     except control.LocalCloudError as error:
         raise TpuvmError(str(error)) from error
 
@@ -42,11 +46,25 @@ def _local_settings() -> dict[str, str]:
     return {**cloud.settings(), storage: os.environ.get(storage) or cloud.url}  # so not even a bucket is Google's
 
 
+def describe_waits(waits: list[Wait], now: float) -> str:
+    """Workers that are waited for alike are named together."""
+    alike: dict[str, list[Wait]] = {}
+    for wait in waits:
+        alike.setdefault(wait.what, []).append(wait)
+    parts = []
+    for what, group in alike.items():
+        workers = {wait.worker for wait in group if wait.worker is not None}
+        subject = f"{name_workers(workers)} {what}" if workers else what
+        parts.append(f"{subject} ({name_duration(now - min(wait.since for wait in group))})")
+    return f"Waiting for {name_few(parts, most=3, between='; ')}."
+
+
 def open_target(
     name: str | None, config: Path | None, flags: dict[str, Any], local: bool, yes: bool, events: Events,
     start_local: bool = True, despite_config: bool = False,
 ) -> Target:  # fmt: skip
-    """From here on, this thread's settings point at the target's cloud."""
+    """From here on, this thread's settings point at the target's cloud, and its slow waits go to `events`."""
+    WaitReporter(lambda waits: events.waiting(describe_waits(waits, time.monotonic()))).install()
     exported = _points_at_local_cloud()
     gcloud.overlay.set({})
     target = (Target.locate_despite_config if despite_config else Target.locate)(

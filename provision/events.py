@@ -23,6 +23,10 @@ class Events:
     def warning(self, text: str) -> None:
         pass
 
+    def waiting(self, text: str) -> None:
+        """Something has not answered for a while. This is repeated for as long as that lasts."""
+        self.notice(text)
+
     def detail(self, text: str) -> None:
         """Of interest only to someone who asked for verbose output."""
 
@@ -35,7 +39,7 @@ class Relay(Events):
 
     def __init__(self, events: Events, check: Callable[[], None]) -> None:
         self._events, self._check = events, check
-        for name in ("worker", "notice", "warning", "detail"):
+        for name in ("worker", "notice", "warning", "waiting", "detail"):
             setattr(self, name, getattr(events, name))
 
     @contextmanager

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import glob
 import os
 import pwd
+import shutil
+import subprocess
 from typing import Any
 
-from .files import read_bytes, system
+from .files import ours, read_bytes, system
 from .processes import all_ids
 from .wire import Channel
 
@@ -18,10 +21,44 @@ def device_files() -> list[str]:
     return sorted(os.path.realpath(p) for name in ("accel[0-9]*", "vfio/[0-9]*") for p in glob.glob(f"{root}/{name}"))
 
 
+def lock_files() -> list[str]:
+    """Where libtpu takes its lock. Newer releases fall back on a folder for each user."""
+    per_user = glob.glob(os.path.join(glob.escape(system("tmp")), "libtpu_lock_*", "libtpu_lockfile"))
+    return [system("tmp/libtpu_lockfile"), *sorted(per_user)]
+
+
 def holders(thorough: bool = True) -> list[dict[str, Any]]:
     """libtpu's lock is quick to look up. To be `thorough` is to go through every process's open files too."""
-    pids = {*lockers(system("tmp/libtpu_lockfile")), *(_with_device_open() if thorough else [])}
+    pids = {pid for path in lock_files() for pid in lockers(path)}
+    # A process that uses part of a host takes no lock, and torch_xla starts one such process for each chip.
+    if thorough or _has_torch_xla():
+        pids.update(_with_device_open())
     return [process for process in map(describe, sorted(pids)) if process]
+
+
+def holders_of_all_users() -> list[dict[str, Any]]:
+    """With sudo, this also finds the processes of other users that took no lock."""
+    found = {process["pid"]: process for process in holders()}
+    for process in map(describe, _with_device_open_as_root()):
+        # The runtime's own services are root's, and may have a device open without using it.
+        if process and not process["system"]:
+            found[process["pid"]] = process
+    return [found[pid] for pid in sorted(found)]
+
+
+def remove_own_stale_locks() -> None:
+    """A process that is killed leaves libtpu's lock file behind, and that keeps other users out."""
+    for path in lock_files():
+        with contextlib.suppress(OSError), open(
+            os.open(path, os.O_WRONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "wb"
+        ) as file:
+            if os.fstat(file.fileno()).st_uid == os.getuid() and not lockers(path):
+                fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)  # This fails if a process has just taken it.
+                os.remove(path)
+
+
+def _has_torch_xla() -> bool:
+    return bool(glob.glob(os.path.join(glob.escape(ours("env")), "lib/python*/site-packages/torch_xla")))
 
 
 def describe(pid: int) -> dict[str, Any] | None:
@@ -55,6 +92,17 @@ def _user(uid: int) -> str:
 def _with_device_open() -> list[int]:
     devices = set(device_files())
     return [pid for pid in all_ids() if devices & _open_files(pid)] if devices else []
+
+
+def _with_device_open_as_root() -> list[int]:
+    devices = device_files()
+    if not devices or not shutil.which("sudo"):
+        return []
+    is_device = [word for device in devices for word in ("-o", "-lname", device)][1:]
+    folders = [f"/proc/{pid}/fd" for pid in all_ids()]
+    command = ["sudo", "-n", "timeout", "20", "find", *folders, "-maxdepth", "1", "(", *is_device, ")", "-print"]
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
+    return sorted({int(path.split("/")[2]) for path in done.stdout.splitlines() if path.startswith("/proc/")})
 
 
 def _open_files(pid: int) -> set[str]:

@@ -14,37 +14,90 @@ import shutil
 import signal
 import subprocess
 import threading
+from collections.abc import Callable
 from typing import IO
 
 from . import chips, launching, presence, processes
 from .files import ours, write_private
-from .wire import EXIT, READY, STDERR, STDOUT, Channel
+from .wire import EXIT, HEADER, READY, STDERR, STDOUT, Channel, Failure
 
 _PIPE_BYTES = 1 << 16
+_GO_SECONDS = 600  # The laptop gives up on the slowest worker well before this.
 
 
 def run(
-    channel: Channel, job: str, argv: list[str], variables: dict[str, str], script: str | None, thorough: bool
+    channel: Channel,
+    job: str,
+    argv: list[str],
+    variables: dict[str, str],
+    script: str | None,
+    thorough: bool,
+    stdin: bool = False,
 ) -> None:
-    """With a `script`, its text is put in a file whose path follows the first word of the command."""
+    """With a `script`, its text is put in a file whose path follows the first word of the command.
+
+    With `stdin`, the command reads from a pipe, which a `feed` request opens before the laptop says `go`.
+    """
     launching.require_set_up()
     folder = ours("jobs", job)
     write_private(os.path.join(folder, "pid"), str(os.getpid()))
     try:
-        with presence.busy(), open(os.path.join(folder, "pid")) as held:
+        with contextlib.ExitStack() as busy, open(os.path.join(folder, "pid")) as held:
+            busy.enter_context(presence.busy())
             fcntl.flock(held, fcntl.LOCK_EX)  # tells `cancel` that the recorded id is still ours
             if script is not None:
                 write_private(os.path.join(folder, "script.py"), script)
                 argv = [argv[0], os.path.join(folder, "script.py"), *argv[1:]]
+            pipe = _make_input_pipe(folder) if stdin else []
             channel.send_json(READY, chips.holders(thorough))
+            if not select.select([channel.incoming], [], [], _GO_SECONDS)[0]:
+                raise Failure("the command was not started, as tpuvm was suspended before it could start it")
             if channel.incoming.readline() == b"go\n":
                 kills = launching.memory_kills()
-                _supervise(channel, launching.launch(argv, variables), kills)
+                process = launching.launch(argv, variables, stdin=pipe[0] if pipe else subprocess.DEVNULL)
+                for descriptor in pipe:
+                    os.close(descriptor)
+                # A laptop that is suspended answers nothing, so the worker is in use only until the command exits.
+                _supervise(channel, process, kills, on_exit=busy.close)
     finally:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def _supervise(channel: Channel, process: subprocess.Popen[bytes], kills_before: int) -> None:
+def _make_input_pipe(folder: str) -> list[int]:
+    """Not a named pipe: a command that opened /dev/stdin would block on one after the input had ended."""
+    reading, writing = os.pipe()
+    os.symlink(f"/proc/{os.getpid()}/fd/{writing}", os.path.join(folder, "stdin"))
+    return [reading, writing]
+
+
+def feed(channel: Channel, job: str) -> None:
+    """Copy frames to the command's standard input. An empty frame is the end of the input."""
+    with open(ours("jobs", job, "stdin"), "wb", buffering=0) as pipe:
+        channel.send(READY)
+        while (chunk := _read_input_frame(channel)) is not None:
+            if not chunk:
+                return
+            # The rest is dropped once the command has closed its input, so that other workers still get theirs.
+            with contextlib.suppress(BrokenPipeError):
+                while chunk:
+                    chunk = chunk[pipe.write(chunk) :]
+        # The input was cut off. The command has to end before the pipe closes, or it would take a part for the whole.
+        cancel(channel, job)
+
+
+def _read_input_frame(channel: Channel) -> bytes | None:
+    with contextlib.suppress(ConnectionError):
+        header = channel.incoming.read(HEADER.size)
+        if len(header) == HEADER.size:
+            size = HEADER.unpack(header)[1]
+            chunk = channel.incoming.read(size)
+            return chunk if len(chunk) == size else None
+    return None
+
+
+def _supervise(
+    channel: Channel, process: subprocess.Popen[bytes], kills_before: int, on_exit: Callable[[], None]
+) -> None:
     exited, announce_exit = os.pipe()
     dismissed, dismiss = os.pipe()
     for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
@@ -57,13 +110,17 @@ def _supervise(channel: Channel, process: subprocess.Popen[bytes], kills_before:
             while True:
                 pid, status = os.wait()
                 if pid == process.pid:
-                    os.write(announce_exit, bytes([launching.exit_code(status)]))
+                    try:
+                        on_exit()
+                    finally:
+                        os.write(announce_exit, bytes([launching.exit_code(status)]))
 
     def listen() -> None:
         # A thread of its own, since the relay blocks whenever the laptop is slow to read.
         line = channel.incoming.fileno()
         if dismissed in select.select([line, dismissed], [], [])[0] or os.read(line, 5) != b"keep\n":
             processes.end_descendants()
+            chips.remove_own_stale_locks()
 
     threading.Thread(target=reap, daemon=True).start()
     listener = threading.Thread(target=listen)

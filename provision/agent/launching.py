@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import os
 import re
-import resource
 import subprocess
 
-from . import processes
+from . import limits, processes
 from .files import ours, read_bytes, system, workdir
 from .wire import Failure
 
@@ -17,10 +16,11 @@ def require_set_up() -> None:
         raise Failure("it is not set up; run `tpuvm up`")
 
 
-def launch(argv: list[str], variables: dict[str, str], stderr: int = subprocess.PIPE) -> subprocess.Popen[bytes]:
+def launch(
+    argv: list[str], variables: dict[str, str], stderr: int = subprocess.PIPE, stdin: int = subprocess.DEVNULL
+) -> subprocess.Popen[bytes]:
     processes.adopt_orphans()
-    hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
+    limits.raise_all()
     fixed = os.environ.get("TPUVM_FIXED_VARIABLES", "").split()
     given = {name: value for name, value in variables.items() if name not in fixed}
     environment = {**os.environ, "PYTHONUNBUFFERED": "1", **given, "TPUVM_FIXED_VARIABLES": " ".join([*fixed, *given])}
@@ -29,7 +29,7 @@ def launch(argv: list[str], variables: dict[str, str], stderr: int = subprocess.
         ["bash", "--norc", "-c", '. "$HOME/.tpuvm/activate.sh" && exec -- "$@"', "tpuvm", *argv],
         cwd=workdir(),
         env=environment,
-        stdin=subprocess.DEVNULL,
+        stdin=stdin,
         stdout=subprocess.PIPE,
         stderr=stderr,
         start_new_session=True,

@@ -3,9 +3,18 @@
 from __future__ import annotations
 
 import fcntl
+import time
+from collections.abc import Callable
 from typing import IO
 
+from . import chips
 from .files import ours
+from .wire import Failure
+
+_WAIT_SECONDS = 900
+
+# Each is told once a second who holds the lock that this request waits for, and None when the wait is over.
+wait_listeners: list[Callable[[str | None], None]] = []
 
 
 def hold(path: str) -> IO[str]:
@@ -24,5 +33,46 @@ def is_held(path: str, how: int = fcntl.LOCK_SH) -> bool:
     return False
 
 
-def exclusive(name: str) -> IO[str]:
-    return hold(ours(f"{name}.lock"))
+def exclusive(name: str, timeout: float = _WAIT_SECONDS) -> IO[str]:
+    """One of this login's locks, held until it is closed."""
+    lock = open(ours(f"{name}.lock"), "a")  # noqa: SIM115 (the caller's to close)
+    try:
+        _acquire(lock, name, timeout)
+    except BaseException:
+        lock.close()
+        raise
+    return lock
+
+
+def _acquire(lock: IO[str], name: str, timeout: float) -> None:
+    started = reported = time.monotonic()
+    while not _try_lock(lock):
+        now = time.monotonic()
+        if now > started + timeout:
+            raise Failure(f"gave up waiting for {describe_holder(name)}; let it finish, or end it")
+        if now > reported + 1:
+            reported = now
+            _report(describe_holder(name))
+        time.sleep(0.02)
+    if reported != started:
+        _report(None)
+
+
+def _try_lock(lock: IO[str]) -> bool:
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def _report(holder: str | None) -> None:
+    """This raises if the laptop has gone, so a request that was given up on is not carried out later."""
+    for listener in wait_listeners:
+        listener(holder)
+
+
+def describe_holder(name: str) -> str:
+    found = next(filter(None, map(chips.describe, chips.lockers(ours(f"{name}.lock")))), None)
+    process = f"process {found['pid']} ({found['command']})" if found else "another process"
+    return f"{process}, which holds the {name} lock"

@@ -10,7 +10,7 @@ import socket
 import subprocess
 from typing import Any
 
-from . import chips, escort, launching, records, state, tools
+from . import chips, escort, launching, limits, records, state, tools
 from .files import home, ours, read_bytes, system
 from .wire import Channel
 
@@ -30,11 +30,12 @@ def examine(channel: Channel, python: str | None, neighbour: list[Any] | None) -
         "platform": state.platform(),
         "environment": state.environment(),
         "devices": len(chips.device_files()),
-        "holders": chips.holders(),
+        "holders": chips.holders_of_all_users(),
         "lock_file": lock_file(),
         "logs_writable": _writable(system("tmp/tpu_logs")),
         "full_disks": [disk for disk in map(_full_disk, _disks()) if disk],
         "memory_kills": launching.memory_kills(),
+        "locked_memory_limit": limits.raise_locked_memory(),
         "dpkg_holders": [chips.describe(pid) for pid in chips.lockers(system("var/lib/dpkg/lock-frontend"))],
         "quiet_jobs": {job: seconds for job, seconds in quiet.items() if seconds is not None},
         "reaches_neighbour": neighbour is None or _answers(*neighbour),
@@ -45,9 +46,11 @@ def examine(channel: Channel, python: str | None, neighbour: list[Any] | None) -
 def lock_file() -> str | None:
     """`held`, or else whose it is: `mine` or `theirs`."""
     path = system("tmp/libtpu_lockfile")
+    if any(map(chips.lockers, chips.lock_files())):
+        return "held"
     if not os.path.lexists(path):
         return None
-    return "held" if chips.lockers(path) else "mine" if os.lstat(path).st_uid == os.getuid() else "theirs"
+    return "mine" if os.lstat(path).st_uid == os.getuid() else "theirs"
 
 
 def _writable(folder: str) -> bool:

@@ -21,13 +21,17 @@ from .serving import answer
 from .wire import Channel
 
 _LINGER_SECONDS = 900  # longer than the laptop keeps an unused connection
+_GREETING_SECONDS = 2
 _PRELOADED = ("job", "state")
 
 
-def start(channel: Channel) -> str:
+def start(channel: Channel, replace_if_stuck: bool = False) -> str:
     """The socket's path. It leads through /proc, as a home's own path may be too long for a socket."""
     note, life = os.path.join(AGENT, "resident.json"), os.path.join(AGENT, "resident.lock")
     with exclusive("resident"):
+        if replace_if_stuck and is_held(life) and not _greets(read_json(note, "")):
+            _kill(read_json(note, ""))
+            os.remove(life)  # A process that is blocked in the kernel keeps its lock even after SIGKILL.
         if not is_held(life):
             os.chdir(AGENT)
             with contextlib.suppress(FileNotFoundError):
@@ -39,6 +43,21 @@ def start(channel: Channel) -> str:
                 pid = processes.detach(lambda: _serve(listener, alive.fileno()), kept)
             write_json(note, f"/proc/{pid}/cwd/resident.sock")
         return str(read_json(note))
+
+
+def _greets(socket_path: str) -> bool:
+    with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as probe:
+        probe.settimeout(_GREETING_SECONDS)
+        probe.connect(socket_path)
+        return bool(probe.recv(1))
+    return False
+
+
+def _kill(socket_path: str) -> None:
+    """The resident alone. The requests and jobs that it has forked go on."""
+    with contextlib.suppress(OSError):
+        if os.path.samefile(os.path.dirname(socket_path), AGENT):
+            os.kill(int(socket_path.split("/")[2]), signal.SIGKILL)
 
 
 def _login_script() -> bytes:

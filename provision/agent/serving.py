@@ -8,8 +8,9 @@ import json
 import sys
 from typing import BinaryIO
 
+from . import locks
 from .files import ours
-from .wire import ERROR, RESULT, Channel, Failure
+from .wire import ERROR, RESULT, WAITING, Channel, Failure
 
 
 def answer(incoming: BinaryIO, outgoing: BinaryIO) -> None:
@@ -21,6 +22,8 @@ def answer(incoming: BinaryIO, outgoing: BinaryIO) -> None:
             return
         request = json.loads(line)
         module, _, function = request["verb"].partition(".")
+        if request.get("report_waits"):
+            locks.wait_listeners.append(lambda holder: channel.send_json(WAITING, holder))
         try:
             if request.get("parcel"):
                 channel.incoming = open(ours("parcels", request["parcel"]), "rb")  # noqa: SIM115 (for life)

@@ -10,10 +10,12 @@ from typing import Any, BinaryIO
 GREETING = b"\0tpuvm-agent\n"  # what a login script printed before this is not ours
 HEADER = struct.Struct(">cI")
 RESULT, ERROR, READY, STDOUT, STDERR, EXIT, DATA, ENTRY = b"R", b"E", b"Y", b"1", b"2", b"X", b"D", b"N"
+WAITING = b"W"  # Its content names the process that the request waits for, and is null once that wait is over.
 
 
-def request(verb: str, arguments: dict[str, Any], parcel: str | None = None) -> bytes:
-    return json.dumps({"verb": verb, "arguments": arguments, "parcel": parcel}).encode() + b"\n"
+def request(verb: str, arguments: dict[str, Any], parcel: str | None = None, *, report_waits: bool = False) -> bytes:
+    fields = {"verb": verb, "arguments": arguments, "parcel": parcel, "report_waits": report_waits}
+    return json.dumps(fields).encode() + b"\n"
 
 
 class Failure(Exception):

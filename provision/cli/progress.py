@@ -11,6 +11,8 @@ import click
 
 from provision.cli.printing import harmless, labelled
 from provision.events import Events
+from provision.waiting import report_interval
+from provision.words import name_duration, name_few, name_workers
 
 
 class Progress(Events):
@@ -18,11 +20,13 @@ class Progress(Events):
         self._verbose = verbose
         self._lock = threading.Lock()
         self._said: set[str] = set()
+        self._last_printed = time.monotonic()
         self.statuses: dict[str, str] = {}
         self.workers: dict[int, tuple[str, float]] = {}  # what each is doing, and since when
 
     def print(self, text: str) -> None:
         with self._lock:
+            self._last_printed = time.monotonic()
             click.echo(text, err=True)
 
     @contextmanager
@@ -38,7 +42,31 @@ class Progress(Events):
 
     @contextmanager
     def showing(self, title: str, started: float) -> Iterator[None]:
-        yield
+        """With no live view, a phase that has gone quiet says every so often what it is still doing."""
+        finished = threading.Event()
+
+        def report_when_quiet() -> None:
+            while not finished.wait(0.5):
+                now = time.monotonic()
+                # The extra second lets a report of one particular wait come first, since that says more.
+                if now - max(started, self._last_printed) > report_interval(now - started) + 1:
+                    self.step(self.describe_phase(title, now - started))
+
+        threading.Thread(target=report_when_quiet, daemon=True).start()
+        try:
+            yield
+        finally:
+            finished.set()
+
+    def describe_phase(self, title: str, seconds: float) -> str:
+        alike: dict[str, list[int]] = {}
+        for index, (doing, _) in dict(self.workers).items():
+            if doing not in ("done", "failed"):
+                alike.setdefault(doing, []).append(index)
+        parts = [f"{name_workers(indexes)}: {doing}" for doing, indexes in alike.items()]
+        parts += [f"{subject}: {text}" for subject, text in dict(self.statuses).items()]
+        heading = f"{title} is still in progress after {name_duration(seconds)}"
+        return f"{heading} ({name_few(parts, most=3, between='; ')})" if parts else heading
 
     def status(self, subject: str, text: str) -> None:
         if self.statuses.get(subject) != text:
@@ -64,6 +92,9 @@ class Progress(Events):
 
     def warning(self, text: str) -> None:
         self._once(text, "Warning:", "yellow")
+
+    def waiting(self, text: str) -> None:
+        self.print(labelled(text, "Note:", "blue"))
 
     def detail(self, text: str) -> None:
         if self._verbose:

@@ -65,6 +65,7 @@ def in_workdir(words: list[str], variables: dict[str, str], folder: str) -> str:
         '. "$HOME/.tpuvm/activate.sh"',
         *settings,
         'ulimit -n "$(ulimit -Hn)"',
+        'ulimit -l "$(ulimit -Hl)"',
         f'cd "$HOME"/{shlex.quote(folder)}',
     ]
     return " && ".join([*steps, f"exec -- {shlex.join(command_argv(words))}"])

@@ -1,3 +1,4 @@
+import sys
 from typing import Any
 
 import click
@@ -7,10 +8,34 @@ from provision.cli.options import duration, json_option, name_argument, shared_o
 from provision.cli.remote_command import WithRemoteCommand, become, in_workdir, one_worker, parse_variables
 from provision.errors import BadInput, Interrupted
 from provision.jobs.attached import ALONE, Job, command_argv
+from provision.jobs.stdin import has_waiting_input
 from provision.lifecycle import running
 from provision.lifecycle.target import Target
 
 _BUDGET: dict[str, Any] = {"type": click.IntRange(0), "metavar": "N"}
+_STDIN = 0
+_INPUT_AS_FILE = "put the input in a synced file, and read that: -- 'python train.py < input.txt'"
+
+
+def _check_stdin_flag(*, terminal: bool, lasting: dict[str, Any]) -> None:
+    if terminal:
+        raise BadInput("--stdin and -t exclude each other", hint="a terminal gets your input already; drop one of them")
+    if lasting:
+        flag = next(iter(lasting)).replace("_", "-")
+        raise BadInput(f"--stdin and --{flag} exclude each other, as that job outlives its input", hint=_INPUT_AS_FILE)
+    if sys.stdin is None:
+        raise BadInput("--stdin was given, but standard input is closed", hint="pipe something in, or drop --stdin")
+
+
+def _notice_unread_input(target: Target, *, can_pass: bool) -> bool:
+    """Whether there was any."""
+    if not has_waiting_input(_STDIN):
+        return False
+    advice = (
+        "add --stdin to give it to every worker" if can_pass else f"--stdin is for attached jobs, so {_INPUT_AS_FILE}"
+    )
+    target.events.notice(f"The command does not get the input that is piped in; {advice}.")
+    return True
 
 
 @click.command("run", cls=WithRemoteCommand, epilog="Example: tpuvm run lab -- python train.py --steps 100")
@@ -21,6 +46,7 @@ _BUDGET: dict[str, Any] = {"type": click.IntRange(0), "metavar": "N"}
 @click.option("--keep-going", is_flag=True, help="A failure on one worker does not end the others.")
 @click.option("--alone", is_flag=True, help="Each worker uses its own chips only, as if it were no part of a pod.")
 @click.option("--sync", "sync_first", is_flag=True, help="Sync first.")
+@click.option("--stdin", "pass_stdin", is_flag=True, help="Give this command's standard input to every worker.")
 @click.option("-t", "terminal", is_flag=True, help="Give it a terminal, on one worker.")
 @click.option("-d", "--detach", is_flag=True, help="Return at once, and leave it running.")
 @click.option("--recover", is_flag=True, help="After a preemption, get a slice again and rerun it.")
@@ -36,7 +62,7 @@ _BUDGET: dict[str, Any] = {"type": click.IntRange(0), "metavar": "N"}
 @with_target()
 def command(
     target: Target, words: list[str], worker: str | None, shown: str, pairs: tuple[str, ...], keep_going: bool,
-    alone: bool, sync_first: bool, terminal: bool, as_json: bool, shared: bool, **lasting: Any,
+    pass_stdin: bool, alone: bool, sync_first: bool, terminal: bool, as_json: bool, shared: bool, **lasting: Any,
 ) -> int:  # fmt: skip
     """Run a command on all workers, in the synced folder, with the environment active.
 
@@ -50,7 +76,11 @@ def command(
         raise BadInput(
             f"-t and --{next(iter(lasting)).replace('_', '-')} exclude each other", hint="use tmux in `tpuvm ssh`"
         )
-    job = Job(command_argv(words), {**(ALONE if alone else {}), **parse_variables(pairs)}, keep_going=keep_going)
+    if pass_stdin:
+        _check_stdin_flag(terminal=terminal, lasting=lasting)
+    noticed_input = pass_stdin or terminal or _notice_unread_input(target, can_pass=not lasting)
+    variables = {**(ALONE if alone else {}), **parse_variables(pairs)}
+    job = Job(command_argv(words), variables, keep_going=keep_going, stdin=_STDIN if pass_stdin else None)
     if sync_first and "recover" not in lasting:
         from provision.lifecycle.supplying import sync
 
@@ -63,7 +93,11 @@ def command(
         fleet, index, client = one_worker(target, worker or "0")
         running.warn_if_partial(target, fleet, [index], job)
         folder = fleet.call(index, "state.observe", holders=False)["workdir"]
-        become(fleet.ssh(index, ["-tt"], in_workdir(words, {**client, **job.variables}, folder)))
+        become(
+            fleet.ssh(
+                index, ["-tt"], in_workdir(words, {**client, **running.job_variables(target, fleet, job)}, folder)
+            )
+        )
     fleet, launch = running.launch(target, job, worker)
     display = endings.Display(shown, len(fleet.indexes), as_json)
     try:
@@ -72,5 +106,7 @@ def command(
         left = f"{target.title} is still up"
         raise Interrupted("interrupted; the command was ended on every worker", left=left) from None
     display.finish(outcome.exit_codes)
+    if not noticed_input:  # The program that writes to the pipe may have been slower to start than we were.
+        _notice_unread_input(target, can_pass=True)
     endings.explain_attached(target, outcome, display)
     return outcome.exit_code

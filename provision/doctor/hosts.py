@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from provision.agent.limits import LOW_LOCKED_MEMORY_BYTES
 from provision.catalog.accelerators import AcceleratorType
 from provision.doctor import knowledge
 from provision.doctor.findings import Finding
@@ -51,7 +52,11 @@ def judge_host(worker: Subject) -> Iterator[Finding]:
             "another user, and keeps you out" if facts["lock_file"] == "theirs" else "you, and keeps other users out"
         )
         message = f"nobody holds /tmp/libtpu_lockfile; it was left by {whose}"
-        yield worker.finding("stale-lockfile", message, "error" if facts["lock_file"] == "theirs" else "warning")
+        yield worker.finding("stale-lockfile", message, "error" if facts["lock_file"] == "theirs" else "info")
+    limit = facts.get("locked_memory_limit")
+    if facts["platform"] != "cpu" and limit is not None and limit < LOW_LOCKED_MEMORY_BYTES:
+        message = f"a job may lock only {limit / 2**20:g} MiB of memory (ulimit -l), and libtpu needs more"
+        yield worker.finding("memory-limit", message, "warning")
     if not facts["logs_writable"]:
         yield worker.finding("tpu-logs-permission", "you cannot write to /tmp/tpu_logs")
     for disk in facts["full_disks"]:

@@ -12,18 +12,17 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from provision.agent import wire
+from provision.errors import TpuvmError
 from provision.events import Events
+from provision.jobs.stdin import copy_input
 from provision.ssh.failures import Unreachable, WorkerError
 from provision.ssh.fleet import Fleet
 from provision.ssh.session import Session
 from provision.words import name_process, name_workers
 
 LINK_LOST = 255  # as ssh has it
-# What confines libtpu to the four chips of one worker of a pod, and our own count to match.
-ALONE = {
-    "TPU_PROCESS_BOUNDS": "1,1,1", "TPU_HOST_BOUNDS": "1,1,1", "TPU_CHIPS_PER_PROCESS_BOUNDS": "2,2,1",
-    "TPUVM_WORKER_COUNT": "1",
-}  # fmt: skip
+# Among a job's variables, this asks for each worker to be on its own. What that takes depends on the slice's type.
+ALONE = {"TPUVM_ALONE": "1"}
 _ENDING_SECONDS = 20
 _FEW = 8  # workers; on more, a launch looks only at libtpu's lock to find who holds the chips
 
@@ -39,6 +38,7 @@ class Job:
     script: str | None = None
     keep_going: bool = False
     timeout: float | None = None
+    stdin: int | None = None  # a file descriptor, whose contents every worker's command reads
 
 
 @dataclass
@@ -85,6 +85,7 @@ class Launch:
         self.holders: dict[int, list[dict[str, Any]]] = {}
         self._out_of_memory: list[int] = []
         self._stack = contextlib.ExitStack()
+        self._inputs: list[Session] = []
         self._exits: queue.SimpleQueue[tuple[int, int | BaseException]] = queue.SimpleQueue()
         try:
             self._sessions = fleet.each(self._ready, indexes)
@@ -94,13 +95,30 @@ class Launch:
 
     def _ready(self, index: int) -> Session:
         arguments = {"job": self._id, "argv": self._job.argv, "variables": self._job.variables}
-        session = self._fleet.begin(
-            index, "job.run", {**arguments, "script": self._job.script, "thorough": len(self.indexes) <= _FEW}
-        )
-        self._stack.enter_context(session)
+        has_input = self._job.stdin is not None
+        options = {"script": self._job.script, "thorough": len(self.indexes) <= _FEW, "stdin": has_input}
+        session = self._stack.enter_context(self._fleet.begin(index, "job.run", {**arguments, **options}))
         self.holders[index] = json.loads(next(session.frames())[1])
         session.limit(None)
+        session.wait_for("to end the command")
+        if has_input:
+            feed = self._stack.enter_context(self._fleet.begin(index, "job.feed", {"job": self._id}))
+            next(feed.frames())
+            feed.limit(None)
+            self._inputs.append(feed)
         return session
+
+    def _start_input(self, descriptor: int) -> None:
+        stopped = threading.Event()
+        self._stack.callback(stopped.set)
+
+        def copy() -> None:
+            try:
+                copy_input(descriptor, self._inputs, stopped)
+            except OSError as error:
+                self._exits.put((self.indexes[0], TpuvmError(f"standard input could not be read: {error.strerror}")))
+
+        threading.Thread(target=copy, daemon=True).start()
 
     def follow(self, output: Output) -> Outcome:
         outcome = Outcome(out_of_memory=self._out_of_memory)
@@ -115,6 +133,8 @@ class Launch:
                     reader.start()
                 for session in self._sessions.values():
                     session.send([b"go\n"])
+                if self._job.stdin is not None:
+                    self._start_input(self._job.stdin)
                 self._collect(outcome)
                 clean = not outcome.timed_out and (outcome.first_failure is None or self._job.keep_going)
             finally:

@@ -12,6 +12,8 @@ from provision.jobs.detached import JobState, Record, combine
 from provision.ssh.failures import WorkerError
 from provision.ssh.fleet import Fleet
 
+_SILENT_SECONDS = 60  # The agent sends a frame every 2 s, even while the job prints nothing.
+
 
 @dataclass
 class LogReader:
@@ -49,6 +51,7 @@ class LogReader:
     def _read(self, fleet: Fleet, index: int, follow: bool, troubled: threading.Event) -> None:
         offset = self._offsets.setdefault(index, 0)
         with fleet.session(index, "detached.log", None, job=self.job_id, offset=offset, follow=follow) as session:
+            session.expect_heartbeats(_SILENT_SECONDS)
             for kind, content in session.frames():
                 if kind == wire.ENTRY:
                     self.events.notice("A worker keeps the last 64 MB of a log, so earlier lines are missing.")

@@ -2,13 +2,16 @@
 
 import dataclasses
 
+from provision.catalog.accelerators import AcceleratorType
 from provision.errors import TpuvmError
-from provision.jobs.attached import Job, Launch, warn_of_holders
+from provision.jobs.attached import ALONE, Job, Launch, warn_of_holders
 from provision.lifecycle.target import Target
 from provision.lifecycle.working import SliceLost, on_workers
 from provision.spec.arguments import parse_workers
 from provision.ssh.fleet import Fleet
 from provision.words import name_workers
+
+_HOST_SHAPES = {1: "1,1,1", 4: "2,2,1", 8: "2,4,1"}  # by the number of chips on the host
 
 
 def place_job(target: Target, fleet: Fleet, workers: str | None) -> tuple[list[int], dict[str, str]]:
@@ -24,7 +27,8 @@ def place_job(target: Target, fleet: Fleet, workers: str | None) -> tuple[list[i
 
 
 def warn_if_partial(target: Target, fleet: Fleet, indexes: list[int], job: Job) -> None:
-    alone = "TPU_PROCESS_BOUNDS" in job.variables
+    # The bounds mean the same, whether the user gives them or a job that an earlier release stored does.
+    alone = _asks_for_alone(job) or "TPU_PROCESS_BOUNDS" in job.variables
     if indexes != fleet.indexes and not alone and not place_job(target, fleet, None)[1]:
         target.events.warning(
             f"Running on {name_workers(indexes)} of {len(fleet.indexes)}: "
@@ -32,11 +36,49 @@ def warn_if_partial(target: Target, fleet: Fleet, indexes: list[int], job: Job) 
         )
 
 
+def _asks_for_alone(job: Job) -> bool:
+    return ALONE.items() <= job.variables.items()
+
+
+def alone_variables(accelerator: AcceleratorType) -> dict[str, str]:
+    """Describe one host of this type as the whole slice, and keep frameworks from asking the metadata server."""
+    chips = accelerator.chips // accelerator.workers
+    return {
+        "TPU_SKIP_MDS_QUERY": "1",
+        "TPU_ACCELERATOR_TYPE": f"{accelerator.chip.family}-{chips * accelerator.chip.cores_per_chip}",
+        "TPU_HOST_BOUNDS": "1,1,1",
+        "TPU_CHIPS_PER_HOST_BOUNDS": _HOST_SHAPES[chips],
+        "TPU_WORKER_HOSTNAMES": "localhost",
+        "TPU_WORKER_ID": "0",
+        "TPUVM_WORKER_COUNT": "1",
+    }
+
+
+def _accelerator_of(target: Target) -> AcceleratorType:
+    """From the cloud, since the config may have been edited since the slice was made."""
+    from provision.lifecycle import groups
+
+    group = groups.require(target)
+    if group.accelerator is None:
+        raise TpuvmError(f"--alone does not know the type {group.first.type}", hint="upgrade tpuvm")
+    return group.accelerator
+
+
+def job_variables(target: Target, fleet: Fleet, job: Job) -> dict[str, str]:
+    """The job's own, with a request to be alone worked out. A slice of one worker needs nothing for that."""
+    if not _asks_for_alone(job):
+        return job.variables
+    own = {name: value for name, value in job.variables.items() if name not in ALONE}
+    if len(fleet.indexes) == 1:
+        return own
+    return {**alone_variables(_accelerator_of(target)), **own}
+
+
 def fit_job(target: Target, fleet: Fleet, job: Job, workers: str | None) -> tuple[list[int], Job]:
     """The workers that run it, and the job with the variables that it needs there."""
     indexes, client = place_job(target, fleet, workers)
     warn_if_partial(target, fleet, indexes, job)
-    return indexes, dataclasses.replace(job, variables={**client, **job.variables})
+    return indexes, dataclasses.replace(job, variables={**client, **job_variables(target, fleet, job)})
 
 
 def launch(target: Target, job: Job, workers: str | None) -> tuple[Fleet, Launch]:

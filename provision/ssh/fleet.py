@@ -2,25 +2,51 @@
 
 import collections
 import contextlib
+import contextvars
 import resource
 import subprocess
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from provision.agent import wire
 from provision.ssh import bootstrap, routes
 from provision.ssh.failures import Unreachable, WorkerError
-from provision.ssh.lines import CommandLine, Line, SocketLine
+from provision.ssh.lines import CommandLine, SocketLine
 from provision.ssh.routes import Route
 from provision.ssh.session import Session
 from provision.state.keys import require_openssh
+from provision.waiting import Wait
 
 T = TypeVar("T")
 Payload = Callable[[], Iterable[bytes]]
 CALL_SECONDS = 120
 TRANSFER_SECONDS = 6 * 3600
 _AT_ONCE = 64
+_LOGIN_SECONDS = 60  # This leaves time for a tunnel to open, and for a slow login script.
+_RESIDENT_SECONDS = 4  # A healthy resident agent greets within one round trip.
+_CONTROL_SECONDS = 10
+
+# What a worker is waited for, by the request. For all others it is "to answer".
+_PURPOSES = {
+    "code.apply": "to put the code in place",
+    "detached.end": "to end the job",
+    "job.cancel": "to end the command",
+    "metrics.prepare": "to install the reader of chip metrics",
+    "pack.download": "to send the image",
+    "pack.pack": "to pack the image",
+    "pack.upload": "to upload the image",
+    "parcels.fetch": "to copy from another worker",
+    "parcels.store": "to receive the upload",
+    "peers.probe": "to reach another worker",
+    "probes.examine": "to finish the examination",
+    "profiler.trace": "to capture the trace",
+    "results.send": "to send the files",
+    "tools.install": "to install tpuvm's own tools",
+    "unpack.unpack": "to unpack the image",
+}
+_SHOW_OWN_PROGRESS = ("controller.play", "monitor.watch")
 
 
 class Fleet:
@@ -32,6 +58,7 @@ class Fleet:
         self.indexes = list(range(len(route.hosts)))
         self._open: set[Session] = set()
         self._unforwarded: set[int] = set()
+        self._stuck: set[int] = set()
         self._sockets = routes.prepare_sockets()
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         wanted = 256 + 8 * len(route.hosts)  # a Mac starts at 256
@@ -46,13 +73,18 @@ class Fleet:
 
     def _control(self, index: int, *options: str) -> bool:
         """Tell the worker's open connection to do something."""
-        return subprocess.run(self.ssh(index, ["-O", *options]), capture_output=True, timeout=60).returncode == 0
+        command = self.ssh(index, ["-O", *options])
+        try:
+            with Wait("to answer", index):
+                done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_CONTROL_SECONDS)
+        except subprocess.TimeoutExpired:
+            return False
+        return done.returncode == 0
 
     def _resident_socket(self, index: int) -> str:
         return f"{self._sockets}/{routes.socket_name(self.route, index)}.{bootstrap.digest()[:8]}"
 
-    def _greeted(self, index: int, line: Line) -> Session:
-        session = Session(index, line, CALL_SECONDS)
+    def _await_greeting(self, session: Session) -> Session:
         self._open.add(session)
         try:
             session.await_greeting()
@@ -63,27 +95,43 @@ class Fleet:
             self._open.discard(session)
         return session
 
-    def _by_command(self, index: int) -> Session:
-        return self._greeted(index, CommandLine(self.ssh(index, ["-T"], bootstrap.command())))
+    def _by_command(self, index: int, since: float) -> Session:
+        line = CommandLine(self.ssh(index, ["-T"], bootstrap.command()))
+        return self._await_greeting(Session(index, line, _LOGIN_SECONDS, since))
 
-    def _by_resident(self, index: int) -> Session | None:
+    def _by_resident(self, index: int, since: float) -> Session | None:
         try:
-            return self._greeted(index, SocketLine(self._resident_socket(index)))
-        except (OSError, Unreachable):
+            session = Session(index, SocketLine(self._resident_socket(index)), _RESIDENT_SECONDS, since)
+        except OSError:
+            return None
+        try:
+            return self._await_greeting(session)
+        except Unreachable:
+            if session.expired:
+                self._stuck.add(index)
             return None
 
+    def _start_resident(self, index: int, since: float) -> bool:
+        """Whether its socket is now forwarded to this machine."""
+        is_stuck = index in self._stuck
+        self._stuck.discard(index)
+        with self._by_command(index, since) as starter:
+            if is_stuck:
+                Wait("to restart tpuvm's agent, which did not answer", index, since).report_now()
+            starter.send([wire.request("resident.start", {"replace_if_stuck": is_stuck}, report_waits=True)])
+            far_end = starter.result()
+        near_end = self._resident_socket(index).replace("\\", "\\\\").replace(":", "\\:")
+        return self._control(index, "forward", "-L", f"{near_end}:{far_end}")
+
     def _connect(self, index: int) -> Session:
-        if session := self._by_resident(index):
-            return session
+        since = time.monotonic()
         if index not in self._unforwarded:
-            with self._by_command(index) as starter:
-                starter.send([wire.request("resident.start", {})])
-                far_end = starter.result()
-            near_end = self._resident_socket(index).replace("\\", "\\\\").replace(":", "\\:")
-            if self._control(index, "forward", "-L", f"{near_end}:{far_end}") and (session := self._by_resident(index)):
+            if session := self._by_resident(index, since):
+                return session
+            if self._start_resident(index, since) and (session := self._by_resident(index, since)):
                 return session
             self._unforwarded.add(index)  # its sshd forbids forwarding
-        return self._by_command(index)
+        return self._by_command(index, since)
 
     def begin(
         self, index: int, verb: str, arguments: dict[str, Any], timeout: float | None = CALL_SECONDS,
@@ -91,7 +139,11 @@ class Fleet:
     ) -> Session:  # fmt: skip
         session = self._connect(index)
         session.limit(timeout)
-        session.send([wire.request(verb, arguments, parcel)])
+        if verb in _SHOW_OWN_PROGRESS:
+            session.wait_quietly()
+        elif verb in _PURPOSES:
+            session.wait_for(_PURPOSES[verb])
+        session.send([wire.request(verb, arguments, parcel, report_waits=True)])
         return session
 
     @contextlib.contextmanager
@@ -138,7 +190,10 @@ class Fleet:
                     except Exception as error:
                         errors.append(error)
 
-        threads = [threading.Thread(target=take_turns, daemon=True) for _ in chosen[:at_once]]
+        threads = [
+            threading.Thread(target=contextvars.copy_context().run, args=(take_turns,), daemon=True)
+            for _ in chosen[:at_once]
+        ]
         try:
             for thread in threads:
                 thread.start()

@@ -8,6 +8,8 @@ from typing import IO, Protocol, cast
 from provision.ssh.failures import Unreachable, WorkerError
 from provision.state import home
 
+_EXIT_SECONDS = 10
+
 
 class Line(Protocol):
     reader: IO[bytes]
@@ -57,7 +59,10 @@ class CommandLine:
 
     def why_ended(self, index: int) -> WorkerError:
         self.hang_up()
-        status = self._process.wait()
+        try:
+            status = self._process.wait(_EXIT_SECONDS)
+        except subprocess.TimeoutExpired:
+            return Unreachable({index: "the connection closed"})
         self._complaints.seek(0)
         complaint = self._complaints.read(1 << 16).decode(errors="replace").strip()
         if status == 255 or status < 0:

@@ -1,6 +1,8 @@
 """One request to the agent on one worker."""
 
+import contextlib
 import json
+import math
 import threading
 import time
 from collections.abc import Iterable, Iterator
@@ -10,6 +12,7 @@ from provision.agent import wire
 from provision.ssh import bootstrap
 from provision.ssh.failures import Unreachable, WorkerError
 from provision.ssh.lines import Line
+from provision.waiting import Wait
 
 _LARGEST_FRAME = 256 << 20
 
@@ -18,11 +21,20 @@ class Session:
     _deadlines: ClassVar[dict["Session", float]] = {}
     _watch_started = threading.Lock()
 
-    def __init__(self, index: int, line: Line, timeout: float | None) -> None:
+    def __init__(self, index: int, line: Line, timeout: float | None, since: float | None = None) -> None:
         self.index = index
         self._line = line
         self._expired = False
+        self._heartbeat_seconds: float | None = None
+        self._blocked_by: str | None = None
+        self._wait = Wait("to answer", index, since)
+        self._is_quiet = False
+        self._purpose = self._wait.what
         self.limit(timeout)
+
+    @property
+    def expired(self) -> bool:
+        return self._expired
 
     def __enter__(self) -> Self:
         return self
@@ -38,10 +50,36 @@ class Session:
         """Give up after this long from now, or with None never."""
         if seconds is None:
             self._deadlines.pop(self, None)
+            self._wait.since = math.inf  # Only a job is waited for without limit, and it is free to be silent.
             return
+        self._wait.since = min(self._wait.since, time.monotonic())
         self._deadlines[self] = time.monotonic() + seconds
         if self._watch_started.acquire(blocking=False):
             threading.Thread(target=self._watch_deadlines, daemon=True).start()
+
+    def wait_for(self, purpose: str) -> None:
+        """Say from now on that this is what the worker is waited for, as in "to send the files"."""
+        self._purpose = self._wait.what = purpose
+
+    def wait_quietly(self) -> None:
+        """Report no waits, since the caller shows this request's progress itself."""
+        self._is_quiet = True
+
+    def expect_heartbeats(self, seconds: float) -> None:
+        """For an endless reply that is never silent for long: limit each read, in place of the whole."""
+        self.limit(None)
+        self._heartbeat_seconds = seconds
+
+    @contextlib.contextmanager
+    def _blocking(self) -> Iterator[None]:
+        if self._heartbeat_seconds:
+            self.limit(self._heartbeat_seconds)
+        try:
+            with contextlib.nullcontext() if self._is_quiet else self._wait:
+                yield
+        finally:
+            if self._heartbeat_seconds:
+                self.limit(None)
 
     @classmethod
     def _watch_deadlines(cls) -> None:
@@ -65,7 +103,8 @@ class Session:
         # If the other end has gone, its reply or its silence will say why.
         for chunk in chunks:
             try:
-                self._line.write(chunk)
+                with self._blocking():
+                    self._line.write(chunk)
             except (OSError, ValueError):
                 return
 
@@ -81,6 +120,10 @@ class Session:
             content = self._read(size)
             if kind == wire.ERROR:
                 raise WorkerError({self.index: str(json.loads(content))})
+            if kind == wire.WAITING:
+                self._blocked_by = json.loads(content)
+                self._wait.what = f"to get past {self._blocked_by}" if self._blocked_by else self._purpose
+                continue
             yield kind, content
             if kind == wire.RESULT:
                 return
@@ -91,10 +134,13 @@ class Session:
     def _read(self, size: int | None) -> bytes:
         """That many bytes, or with None a line."""
         try:
-            content = self._line.reader.readline(1 << 16) if size is None else self._line.reader.read(size)
+            with self._blocking():
+                content = self._line.reader.readline(1 << 16) if size is None else self._line.reader.read(size)
         except (ConnectionError, ValueError):
             content = b""
         if len(content) < (1 if size is None else size):
+            if self._expired and self._blocked_by:
+                raise WorkerError({self.index: f"gave up waiting for {self._blocked_by}; let it finish, or end it"})
             if self._expired:
                 raise Unreachable({self.index: "the request timed out"})
             raise self._line.why_ended(self.index)

@@ -1,5 +1,8 @@
 """`run`, `ssh` and `status` on a pod."""
 
+import fcntl
+import hashlib
+import json
 import os
 import pty
 import re
@@ -10,6 +13,7 @@ import termios
 
 import pytest
 
+from provision.agent.locks import is_held
 from tests.support.lab import is_running, wait_until
 from tests.support.servers import serving_folder
 
@@ -210,3 +214,95 @@ def test_a_job_sees_an_edit_to_the_login_script(pod):
     pod.sh("sed -i '1i export FROM_BASHRC=yes' ~/.bashrc")
     assert pod.sh("echo $FROM_BASHRC; sed -i 1d ~/.bashrc") == ["yes"] * 4
     assert pod.sh("echo $FROM_BASHRC") == [""] * 4
+
+
+def read_until(stream, text):
+    while text not in (line := stream.readline()):
+        assert line, f"it never said {text!r}"
+    return line
+
+
+def test_stdin_reaches_every_worker_whole(pod):
+    content = os.urandom(3_000_000)
+    (pod.folder / "input").write_bytes(content)
+    # Worker 1 stops reading early, and worker 2 opens its input by name.
+    line = "case $TPUVM_WORKER in 1) head -c 5 | wc -c ;; 2) sha256sum < /dev/stdin ;; *) sha256sum ;; esac"
+    with open(pod.folder / "input") as file:
+        out, err = pod.start("run", "--stdin", "--json", "--", line, stdin=file).communicate(timeout=120)
+    digest = hashlib.sha256(content).hexdigest()
+    assert [worker["stdout"].split()[0] for worker in json.loads(out)] == [digest, "5", digest, digest], err
+
+
+def test_input_that_never_ends_neither_holds_run_nor_passes_for_whole(pod):
+    with pod.start("run", "--stdin", "--", "head -n 1", stdin=subprocess.PIPE) as process:
+        print("first", file=process.stdin, flush=True)
+        assert process.wait(timeout=120) == 0 and process.stdout.read().count("first") == 4
+
+    line = "echo $$ > ~/parent; echo $$ > ~/child; while read -r _; do :; done; : > ~/count"
+    with pod.start("run", "--stdin", "--", line, stdin=subprocess.PIPE) as process:
+        processes = recorded_processes(pod)
+        process.kill()
+    wait_until(lambda: not any(map(is_running, processes)))
+    assert not any((pod.worker_home(index) / "count").exists() for index in range(4))
+
+
+def test_without_the_flag_piped_input_is_left_unread_with_a_notice(pod):
+    reading, writing = os.pipe()
+    os.write(writing, b"echo hi\n")
+    os.close(writing)
+    with open(reading) as pipe:
+        out, err = pod.start("run", "--", "bash", stdin=pipe).communicate(timeout=120)
+        assert out == "" and err.count("--stdin") == 1 and pipe.read() == "echo hi\n"
+    for flag in ("-t", "--detach"):
+        assert "exclude each other" in pod("run", "--stdin", flag, "--", "cat", code=2).err
+
+
+def test_a_suspended_run_does_not_keep_the_slice_in_use(pod):
+    line = "echo $$ > ~/parent; echo $$ > ~/child; until [ -e ~/count ]; do sleep 0.1; done"
+    markers = [str(pod.worker_home(index) / ".tpuvm/busy") for index in range(4)]
+    with pod.start("run", "--", line) as process:
+        recorded_processes(pod)
+        process.send_signal(signal.SIGSTOP)
+        try:
+            assert all(is_held(marker, fcntl.LOCK_EX) for marker in markers)
+            for index in range(4):
+                (pod.worker_home(index) / "count").touch()
+            wait_until(lambda: not any(is_held(marker, fcntl.LOCK_EX) for marker in markers))
+        finally:
+            process.send_signal(signal.SIGCONT)
+        assert process.wait(timeout=120) == 0
+
+
+def test_a_stuck_agent_is_named_and_replaced(pod):
+    (note,) = pod.worker_home(2).glob(".tpuvm/agent/*/resident.json")
+    resident = int(json.loads(note.read_text()).split("/")[2])
+    os.kill(resident, signal.SIGSTOP)
+    try:
+        result = pod("run", "--", "echo $TPUVM_WORKER", timeout=100)
+        assert len(result.out.splitlines()) == 4 and "worker 2 to restart" in result.err
+        wait_until(lambda: not is_running(resident))
+    finally:
+        if is_running(resident):
+            os.kill(resident, signal.SIGCONT)
+
+
+def test_a_wait_for_a_lock_names_the_worker_and_the_process(pod):
+    pod.write("edited.py", "")
+    with open(pod.worker_home(1) / ".tpuvm/sync.lock", "a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        process = pod.start("sync")
+        assert "worker 1" in read_until(process.stderr, f"process {os.getpid()} ")
+    process.communicate(timeout=120)
+    assert process.returncode == 0 and (pod.worker_home(1) / "project/edited.py").exists()
+
+
+def test_a_command_that_is_ended_leaves_no_libtpu_lock_file(pod):
+    lock = pod.root(0) / "tmp/libtpu_lockfile"
+    pod("run", "--worker", "0", "--", f"touch {lock}; kill -KILL $$", code=137)
+    assert not lock.exists()
+
+
+def test_alone_describes_one_host(pod):
+    line = "echo $TPU_ACCELERATOR_TYPE $TPU_WORKER_ID $TPU_WORKER_HOSTNAMES $TPUVM_WORKER_COUNT ${TPU_PROCESS_BOUNDS-}"
+    result = pod("run", "--worker", "2", "--alone", "--", line)
+    assert result.out == "[2] v3-8 0 localhost 1\n" and "wait for the others" not in result.err
