@@ -49,6 +49,19 @@ def _as_data(accelerator: AcceleratorType, environment: Environment) -> dict[str
         "env": environment.name,
         "topologies": accelerator.topologies(),
         "zones": accelerator.zones,
+        "prices": _prices(accelerator),
+        "prices_dated": hardware_data()["prices_dated"],
+    }
+
+
+def _prices(accelerator: AcceleratorType) -> dict[str, dict[str, float | None]]:
+    """USD an hour for the whole slice, in each region that offers it."""
+    return {
+        zone.rpartition("-")[0]: {
+            "on_demand": accelerator.hourly_price(zone, "on-demand"),
+            "spot": accelerator.hourly_price(zone, "spot"),
+        }
+        for zone in accelerator.zones
     }
 
 
@@ -64,13 +77,13 @@ def _show_list(listed: list[AcceleratorType], everything: bool) -> None:
     ]
     show_table([("TYPE", "CHIPS", "WORKERS", "DEVICES", "TOPOLOGY", "AN HOUR", "SPOT"), *rows])
     more = " `tpuvm types v4` and `tpuvm types v5p` add the sizes in between." if usual != listed else ""
-    show(f"\nPrices are estimates, {hardware_data()['prices_dated']}.{more}")
+    show(f"\nPrices are estimates, {hardware_data()['prices_dated']}, and spot prices are rough.{more}")
+    show("Each is for the type's first zone; `tpuvm types TYPE` has every region.")
 
 
 def _show_one(one: AcceleratorType, environment: Environment) -> None:
     devices, each = count(one.devices, "device"), one.devices // one.workers
     show(f"{one.name}: {count(one.chips, 'chip')} ({one.topologies()[0]}) on {count(one.workers, 'worker')}")
-    prices = f"{_price(one, 'on-demand') or 'unknown'} on demand, {_price(one, 'spot') or 'unknown'} spot"
     rows = [
         ("JAX", f"{devices}; {count(one.workers, 'process')}" + (f", one per worker with {each} each" * one.is_pod)),
         ("torch_xla", f"world size {one.devices}; {count(one.chips, 'process')}, one per chip"
@@ -79,6 +92,9 @@ def _show_one(one: AcceleratorType, environment: Environment) -> None:
         ("memory", f"{one.chip.hbm_gib} GiB per device"),
         ("runtime", f"{choose_runtime(one, environment)} (for {environment.name})"),
         ("zones", ", ".join(one.zones)),
-        ("an hour", f"{prices} (estimate, {hardware_data()['prices_dated']})"),
+        ("an hour", f"by region (estimate, {hardware_data()['prices_dated']}; spot prices are rough):"),
     ]  # fmt: skip
+    for region, price in _prices(one).items():
+        on_demand, spot = dollars(price["on_demand"]) or "unknown", dollars(price["spot"]) or "unknown"
+        rows.append(("", f"{on_demand} on demand, {spot} spot in {region}"))
     show_table(rows, indent="  ")

@@ -1,20 +1,35 @@
 """What the caller may do in the project, and their login under OS Login."""
 
+from typing import Any
+
 from provision.cloud.discovered import DiscoveredApi
 from provision.cloud.failures import CloudError
 
 
 class AccessApi(DiscoveredApi):
-    def lacking(self, permissions: list[str]) -> list[str] | None:
-        """Those that the caller lacks on the project, or None if there is no telling."""
+    def _ask_project(self, method: str, body: dict[str, Any]) -> Any:
+        """Resource Manager's reply, or None if there is no telling."""
         if self._endpoints["compute"] and not self._endpoints["cloudresourcemanager"]:
             return None  # the project is somewhere else than at Google's usual address
         projects = self._build("cloudresourcemanager").projects()
         try:
-            held = self._read(projects.testIamPermissions(resource=self._project, body={"permissions": permissions}))
+            return self._read(getattr(projects, method)(resource=self._project, body=body))
         except CloudError:
             return None
-        return [name for name in permissions if name not in held.get("permissions", [])]
+
+    def lacking(self, permissions: list[str]) -> list[str] | None:
+        """Those that the caller lacks on the project, or None if there is no telling."""
+        held = self._ask_project("testIamPermissions", {"permissions": permissions})
+        return None if held is None else [name for name in permissions if name not in held.get("permissions", [])]
+
+    def roles_of(self, service_account: str) -> set[str] | None:
+        """Those granted to it by name on the project itself, or None if there is no telling."""
+        # In older versions of a policy, a role with a condition goes by another name.
+        policy = self._ask_project("getIamPolicy", {"options": {"requestedPolicyVersion": 3}})
+        if policy is None:
+            return None
+        member = f"serviceAccount:{service_account.lower()}"
+        return {binding["role"] for binding in policy.get("bindings", []) if member in binding.get("members", [])}
 
     def os_login(self, account: str, key: str, register: bool) -> tuple[str | None, bool]:
         """The account's login on workers, and whether the key was missing from its profile."""

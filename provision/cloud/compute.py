@@ -86,15 +86,28 @@ class ComputeApi(DiscoveredApi):
             and subnet.get("purpose", "PRIVATE") in ("PRIVATE", "PRIVATE_RFC_1918")
         }
 
-    def has_nat(self, network: str, zone: str) -> bool:
+    def has_google_access(self, network: str, zone: str, subnet: str) -> bool:
+        """False only for a subnet that is there, and has Private Google Access off."""
+        found = self._items(self._compute.subnetworks(), project=network.split("/")[1], region=zone.rpartition("-")[0])
+        return all(one.get("privateIpGoogleAccess") for one in found if one["name"] == subnet)
+
+    def has_nat(self, network: str, zone: str, subnet: str | None = None) -> bool:
         project = network.split("/")[1]
         routers = self._items(self._compute.routers(), project=project, region=zone.rpartition("-")[0])
-        return any(router.get("nats") and network_path(router["network"], project) == network for router in routers)
+        ours = [router for router in routers if network_path(router["network"], project) == network]
+        for nat in (nat for router in ours for nat in router.get("nats", [])):
+            listed = [one["name"].rpartition("/")[2] for one in nat.get("subnetworks", [])]
+            if nat.get("type") != "PRIVATE" and (subnet is None or not listed or subnet in listed):
+                return True
+        return False
 
     def disk_type(self, zone: str, name: str) -> str | None:
         request = self._compute.disks().get(project=self._project, zone=zone, disk=name)
         disk = unless_missing(lambda: self._execute(request))
         return None if disk is None else str(disk["type"]).rpartition("/")[2]
+
+    def default_service_account(self) -> str | None:
+        return self._read(self._compute.projects().get(project=self._project)).get("defaultServiceAccount") or None
 
     def project_metadata(self) -> dict[str, str]:
         project = self._read(self._compute.projects().get(project=self._project))

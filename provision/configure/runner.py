@@ -31,6 +31,9 @@ def _settings(scratch: Path, own_playbook: bool) -> dict[str, str]:
         "ANSIBLE_NOCOLOR": "1",
         "LC_ALL": "en_US.UTF-8" if sys.platform == "darwin" else "C.UTF-8",
     }
+    if sys.platform == "darwin":
+        # Ansible forks, and macOS ends a child that then touches Objective-C: "A worker was found in a dead state".
+        settings["OBJC_DISABLE_INITIALIZE_FORK_SAFETY"] = "YES"
     if own_playbook:
         return {**settings, "ANSIBLE_CONFIG": str(scratch / "ours.cfg")}
     paths = {name: os.environ[name] for name in ("ANSIBLE_CONFIG", "ANSIBLE_ROLES_PATH") if name in os.environ}

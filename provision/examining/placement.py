@@ -9,7 +9,7 @@ from provision.cloud.model import network_path
 from provision.doctor import knowledge
 from provision.doctor.findings import Finding
 from provision.errors import TpuvmError
-from provision.lifecycle import orders
+from provision.lifecycle import orders, prerequisites
 from provision.lifecycle.deadlines import Deadlines
 from provision.lifecycle.identity import Identity
 from provision.lifecycle.networking import if_permitted
@@ -38,16 +38,12 @@ def firewall(target: Target, needs: Needs, exists: bool) -> Iterator[Finding]:
         )
 
 
-def packages_route(target: Target, network: str, zone: str) -> Iterator[Finding]:
-    if not if_permitted(True, target.cloud.compute.has_nat, network, zone):
-        where = f"--region {zone.rpartition('-')[0]} --project {network.split('/')[1]}"
-        yield Finding(
-            "no-route-to-packages", "warning" if target.spec.image else "error", None,
-            f"workers in {zone} have no external address and no Cloud NAT, so pip and apt cannot work",
-            f"gcloud compute routers create tpu-nat --network {network.split('/')[-1]} {where} && "
-            "gcloud compute routers nats create tpu-nat --router tpu-nat --auto-allocate-nat-external-ips "
-            f"--nat-all-subnet-ip-ranges {where}",
-        )  # fmt: skip
+def packages_route(target: Target, network: str, zone: str, subnetwork: str | None = None) -> Iterator[Finding]:
+    """What workers with no external address cannot reach."""
+    for problem in prerequisites.package_access(target, network, zone, subnetwork):
+        yield Finding(problem.id, "warning" if target.spec.image else "error", None, problem.message, problem.fix)
+    for problem in prerequisites.google_access(target, network, zone, subnetwork):
+        yield Finding(problem.id, "warning", None, problem.message, problem.fix)
 
 
 def _offered(target: Target, accelerator: AcceleratorType, zone: str) -> bool:
@@ -65,6 +61,9 @@ def placement(target: Target) -> Iterator[Finding]:
         fix = f"gcloud compute networks create {network.split('/')[-1]} --project {network.split('/')[1]}"
         yield Finding("network-missing", "error", None, f"there is no network {network}", fix)
         return
+    if spec.idle_timeout or spec.max_lifetime:
+        for problem in prerequisites.deadline_rights(target):
+            yield Finding(problem.id, "warning", None, problem.message, problem.fix)
     if (accelerator := spec.accelerator) is None:
         yield Finding(
             "type-not-set", "info", None, "no type is set, so no zone was looked at", "add --type, such as v3-8"
@@ -107,4 +106,4 @@ def _in_zone(target: Target, wanted: Wanted, network: str, zone: str, is_first: 
     if is_first:
         yield from firewall(target, needs, exists=False)
     if not order.external_ips:
-        yield from packages_route(target, network, zone)
+        yield from packages_route(target, network, zone, order.subnetwork)

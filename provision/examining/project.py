@@ -59,7 +59,7 @@ def _trying(finding_id: str, step: Callable[[], object]) -> Iterator[Finding]:
 
 
 def _grant(target: Target, role: str) -> str:
-    account = target.cloud.caller.account or "YOUR-ACCOUNT"
+    account = target.cloud.caller.principal or "YOUR-ACCOUNT"
     member = f"{'serviceAccount' if account.endswith('gserviceaccount.com') else 'user'}:{account}"
     return f"gcloud projects add-iam-policy-binding {target.cloud.project} --member {member} --role {role}"
 
@@ -83,7 +83,9 @@ def os_login(target: Target, metadata: dict[str, str]) -> Iterator[Finding]:
     except TpuvmError as error:
         yield knowledge.finding("ssh-key-rejected", target.name, None, error.message, fix=error.hint)
         return
-    if login.through_os_login and target.cloud.access.lacking(["compute.instances.osAdminLogin"]):
+    if unsupported := login.unsupported():
+        yield knowledge.finding("ssh-key-rejected", target.name, None, unsupported.message, fix=unsupported.hint)
+    elif login.through_os_login and target.cloud.access.lacking(["compute.instances.osAdminLogin"]):
         message = "OS Login is on, and you lack compute.instances.osAdminLogin: workers refuse you, or give no sudo"
         fix = _grant(target, "roles/compute.osAdminLogin")
         yield knowledge.finding("ssh-key-rejected", target.name, None, message, "warning", fix)

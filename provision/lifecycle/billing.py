@@ -7,15 +7,17 @@ from provision.lifecycle.groups import Group
 from provision.lifecycle.target import Target
 
 
-def name_price(price: float | None) -> str:
+def name_price(price: float | None, tier: str = "on-demand") -> str:
     if price is None:
         return "at a price that tpuvm does not know"
+    if tier in ("spot", "preemptible"):
+        return f"about ${price:,.2f} an hour (rough estimate, {hardware_data()['prices_dated']}; spot prices move)"
     return f"about ${price:,.2f} an hour (estimate, {hardware_data()['prices_dated']})"
 
 
 def standing(target: Target, group: Group) -> str:
     what = f"{target.title} in {group.zone} is {group.state}"
-    price = name_price(group.hourly_price) + (" on Google; here it is free" if target.local else "")
+    price = name_price(group.hourly_price, group.first.tier) + (" on Google; here it is free" if target.local else "")
     if group.billed:
         return f"{what} and billed, {price}"
     if group.dead or group.state in ("STOPPED", "DELETING"):

@@ -18,7 +18,10 @@ from provision.ssh.fleet import Fleet
 
 
 def library_of(target: Target) -> Library:
-    return Library(open_store(target.spec.image_store, lambda: find_caller().credentials))
+    def credentials() -> object:
+        return (target.cloud.caller if target.spec.project else find_caller()).credentials
+
+    return Library(open_store(target.spec.image_store, credentials))
 
 
 def save(target: Target, name: str, worker: str, force: bool) -> Image:

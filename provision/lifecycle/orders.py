@@ -15,6 +15,8 @@ from provision.lifecycle.target import Target
 from provision.spec.model import Spec
 from provision.state import keys
 
+_NEVER_READ_ONLY = "hyperdisk-balanced"
+
 
 @dataclass(frozen=True)
 class Wanted:
@@ -58,15 +60,20 @@ def candidate_zones(wanted: Wanted) -> list[str]:
 def check_disks(target: Target, wanted: Wanted, zone: str) -> str | None:
     """The disk that this zone lacks, if any. A disk that the chip cannot take is refused."""
     chip = wanted.accelerator.chip
-    for disk in wanted.spec.disks:
-        kind = if_permitted(chip.disk_types[0], target.cloud.compute.disk_type, zone, disk.name)
+    for disk, attachment in zip(wanted.spec.disks, wanted.attachments(target.cloud.project, zone), strict=True):
+        usable = [kind for kind in chip.disk_types if not (attachment.read_only and kind == _NEVER_READ_ONLY)]
+        kind = if_permitted(usable[0], target.cloud.compute.disk_type, zone, disk.name)
         if kind is None:
             return disk.name
-        if kind not in chip.disk_types:
-            raise BadInput(
-                f"the disk {disk.name} is a {kind}, and {chip.name} takes only {' or '.join(chip.disk_types)}",
-                hint=f"snapshot it, and make a {chip.disk_types[0]} disk from the snapshot",
-            )
+        if kind in usable:
+            continue
+        hint = f"snapshot it, and make a {usable[0]} disk from the snapshot"
+        if attachment.read_only and usable[0] == "hyperdisk-ml":
+            hint += ", with --access-mode READ_ONLY_MANY"
+        if kind in chip.disk_types:
+            why = "as `read_only` asks" if disk.read_only else "as a disk that several workers share must be"
+            raise BadInput(f"the disk {disk.name} is a {kind}, which cannot be attached read-only, {why}", hint=hint)
+        raise BadInput(f"the disk {disk.name} is a {kind}, and {chip.name} takes only {' or '.join(usable)}", hint=hint)
     return None
 
 

@@ -1,12 +1,11 @@
 """Get through to a slice's workers. When SSH fails, ask the cloud why instead of just trying again."""
 
-import shlex
 import time
 from collections.abc import Callable
 from typing import TypeVar
 
 from provision.errors import TpuvmError
-from provision.lifecycle import groups
+from provision.lifecycle import groups, host_keys, tunnels
 from provision.lifecycle.addressing import Login, find_login, require_tunnel_tools, route_to
 from provision.lifecycle.groups import Group
 from provision.lifecycle.identity import owner_of
@@ -18,7 +17,6 @@ from provision.ssh import routes
 from provision.ssh.failures import Cause, Unreachable
 from provision.ssh.fleet import Fleet
 from provision.waiting import polls
-from provision.words import name_workers
 
 T = TypeVar("T")
 
@@ -34,14 +32,27 @@ def reach(target: Target, group: Group, login: Login, work: Callable[[Fleet], T]
     """Do `work`, which must be safe to repeat, waiting up to `patience` seconds for workers to boot."""
     route, started = routes.load(target.name), time.monotonic()
     failure: Unreachable | None = None
+    known_machines = {host.machine for host in route.hosts} if route else set()
+    tunnel_was_probed = False
+
+    def check_slice() -> Group:
+        return require_ready(target, groups.refresh(target, group))
+
     for _ in polls(patience, first=0.3):
-        fresh = route_to(target, group, login.name, route, ask=failure is not None)
+        remaining = max(0.0, started + patience - time.monotonic())
+        fresh = route_to(
+            target, group, login.name, route, ask=failure is not None, patience=remaining, check_slice=check_slice
+        )
         if fresh != route or not routes.config_path(target.name).exists():
             if route:
                 Fleet(target.name, route).close([i for i, host in enumerate(route.hosts) if host not in fresh.hosts])
             routes.save(target.name, fresh)
         elif failure:
-            _raise_if_hopeless(target, group, fresh, failure, time.monotonic() - started)
+            waited = time.monotonic() - started
+            # A wiped worker publishes its new key late, and a new one may change its key while it boots.
+            if waited > min(30, target.spec.boot_timeout / 5):
+                _raise_if_key_changed(target, fresh, failure, among=known_machines)
+            _raise_if_hopeless(target, group, fresh, failure, waited)
         route = fresh
         fleet = Fleet(target.name, route)
         try:
@@ -51,25 +62,37 @@ def reach(target: Target, group: Group, login: Login, work: Callable[[Fleet], T]
             fleet.close(error.causes)
             if Cause.KEY_REFUSED in error.causes.values() and _lacks_key(group, login):
                 raise _not_let_in(target, group, login, error) from error
+            if _tunnel_failed(route, error) and not tunnel_was_probed:
+                tunnel_was_probed = True
+                if (tunnel_failure := tunnels.probe(route.tunnel)) and tunnel_failure.is_permanent:
+                    raise _tunnel_error(target, tunnel_failure) from error
             for index, cause in error.causes.items():
                 target.events.worker(index, f"waiting: it {cause.value}")
-            group = require_ready(target, groups.refresh(target, group))
+            group = check_slice()
     assert failure and route
+    _raise_if_key_changed(target, route, failure, among={host.machine for host in route.hosts})
     _raise_if_hopeless(target, group, route, failure, float("inf"))
+    if _tunnel_failed(route, failure) and (tunnel_failure := tunnels.probe(route.tunnel)):
+        raise _tunnel_error(target, tunnel_failure) from failure
     raise _explain(target, group, login, failure) from failure
 
 
-def _raise_if_hopeless(target: Target, group: Group, route: routes.Route, failure: Unreachable, waited: float) -> None:
+def _raise_if_key_changed(target: Target, route: routes.Route, failure: Unreachable, among: set[str]) -> None:
     changed = [index for index, cause in failure.causes.items() if cause is Cause.HOST_KEY]
-    if changed and waited > min(30, target.spec.boot_timeout / 5):  # a wiped worker publishes its new key late
-        host = route.hosts[changed[0]]
-        forget = shlex.join(["ssh-keygen", "-R", host.machine, "-f", str(routes.known_hosts_path(target.name))])
-        raise TpuvmError(
-            f"{name_workers(changed)} of {target.title} showed a host key that Google does not confirm, "
-            "so nothing was sent to it",
-            hint="someone may be in between; try from another network, or recreate the slice"
-            + ("" if host.key else f". If you know that the worker was wiped: {forget}"),
-        ) from failure
+    if any(route.hosts[index].machine in among for index in changed):
+        raise host_keys.mismatch(target, route, changed) from failure
+
+
+def _tunnel_failed(route: routes.Route, failure: Unreachable) -> bool:
+    return bool(route.tunnel) and failure.causes.get(0) in (Cause.DROPPED, Cause.SILENT, Cause.REFUSED)
+
+
+def _tunnel_error(target: Target, failure: tunnels.TunnelFailure) -> TpuvmError:
+    message = f"{target.title} cannot be reached through {tunnels.describe(target)}: {failure.output}"
+    return TpuvmError(message, hint=tunnels.hint(target))
+
+
+def _raise_if_hopeless(target: Target, group: Group, route: routes.Route, failure: Unreachable, waited: float) -> None:
     stuck = {Cause.SILENT, Cause.DROPPED} & set(failure.causes.values())
     if stuck and (error := Firewall(target).shut_out(group)):
         raise error from failure
@@ -98,6 +121,8 @@ def _not_let_in(target: Target, group: Group, login: Login, failure: Unreachable
 
 def _explain(target: Target, group: Group, login: Login, failure: Unreachable) -> TpuvmError:
     if Cause.KEY_REFUSED in failure.causes.values():
+        if unsupported := login.unsupported():
+            return TpuvmError(f"{failure.message}: {unsupported.message}", hint=unsupported.hint)
         enforced = "if your organisation enforces OS Login, set `metadata: {enable-oslogin: TRUE}` and "
         hint = enforced * (not login.through_os_login) + "ask for roles/compute.osAdminLogin"
         return TpuvmError(f"{failure.message} (login {login.name})", hint=hint)

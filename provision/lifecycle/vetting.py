@@ -6,7 +6,7 @@ from provision.catalog.accelerators import TIERS
 from provision.catalog.environments import Environment
 from provision.cloud.model import Order
 from provision.errors import BadInput
-from provision.lifecycle import billing, groups, orders, plan
+from provision.lifecycle import billing, groups, orders, plan, prerequisites
 from provision.lifecycle.grants import grant_fault, outside_grant
 from provision.lifecycle.groups import Group
 from provision.lifecycle.identity import owner_of
@@ -56,6 +56,10 @@ class Vetter:
         if shared_login and group.owner not in (None, owner_of(target)):
             target.events.warning(f"Someone else logs in as {login} too, and shares its secrets. Set ssh_user.")
 
+    def warn_of_prerequisites(self, candidates: list[Order]) -> None:
+        for problem in prerequisites.of_new_slice(self.target, candidates, bool(self.wanted.deadlines)):
+            self.target.events.warning(f"{problem.message}. To fix it: {problem.fix}")
+
     def may_create(self, candidates: list[Order]) -> None:
         spec, first = self.wanted.spec, candidates[0]
         if spec.zones or spec.allow or self.target.local or self.target.yes:
@@ -64,7 +68,7 @@ class Vetter:
         zones = ", then ".join(order.zone for order in candidates)
         guess = (
             f"no zone is set, so {first.tier} {first.accelerator.name} would be tried in {zones}, "
-            f"{billing.name_price(price and price * first.count)}. A free grant may not cover that"
+            f"{billing.name_price(price and price * first.count, first.tier)}. A free grant may not cover that"
         )
         if not self.target.events.confirm(f"N{guess[1:]}. Go on?"):
             raise BadInput(guess, hint=f"give --zone {first.zone}, or accept with --yes")
