@@ -44,6 +44,7 @@ def _pairs(context: click.Context, flag: click.Parameter, values: tuple[str, ...
 @setting("--internal-ips/--no-internal-ips", help="No external addresses.")
 @setting("--tunnel-through-iap/--no-tunnel-through-iap", help="Connect through Identity-Aware Proxy.")
 @setting("--jump-host", metavar="HOST", help="Connect through this host.")
+@setting("--host-keys", metavar="MODE", help="How SSH host keys are checked: auto, required or first-use.")
 @setting("--ssh-sources", multiple=True, metavar="RANGES", help="Who may connect with SSH.")
 @setting("--service-account", metavar="EMAIL", help="The workers' service account.")
 @setting("--scopes", multiple=True, metavar="SCOPES", help="Its OAuth scopes.")
@@ -103,7 +104,8 @@ def _show_plan(target: Target, outcome: "Outcome") -> None:
         show(f"  {change}")
     if outcome.group is None:
         price = intent.accelerator.hourly_price(outcome.zone, intent.spec.tier)
-        show(f"It would run {intent.runtime_version}, {name_price(price and price * intent.spec.slices)}.")
+        cost = name_price(price and price * intent.spec.slices, intent.spec.tier)
+        show(f"It would run {intent.runtime_version}, {cost}.")
 
 
 def _show_result(target: Target, outcome: "Outcome") -> None:
@@ -129,7 +131,7 @@ def _show_result(target: Target, outcome: "Outcome") -> None:
         rows.append(("devices", f"{outcome.platform.upper()} devices stand in for the TPU's"))
     if outcome.left_out:
         rows.append(("left out", f"{', '.join(outcome.left_out)}: a CPU worker never loads it"))
-    rows.append(("cost", "free here; on Google " * target.local + name_price(group.hourly_price)))
+    rows.append(("cost", "free here; on Google " * target.local + name_price(group.hourly_price, group.first.tier)))
     if deadlines := Deadlines.anchored(group.first):
         rows.append(("deletes itself", deadlines.words()))
     show(f"\n{target.title} is ready." + ("" if outcome.changes else " No changes."))

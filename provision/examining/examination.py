@@ -68,7 +68,7 @@ class Examination:
             return
         yield from placement.firewall(target, needs_of(target, group), exists=True)
         if not group.first.external_ips:
-            yield from placement.packages_route(target, group.first.network, group.zone)
+            yield from placement.packages_route(target, group.first.network, group.zone, target.spec.subnetwork)
 
     def _let_in(self, group: Group) -> tuple[Group, addressing.Login]:
         """As gcloud's ssh does, we add our key to a slice that lacks it."""

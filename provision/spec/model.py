@@ -105,6 +105,11 @@ class Spec(Frozen):
     boot_timeout: v.Seconds = Field(
         600, gt=0, description="How long `up` waits for SSH (10m). It waits a fifth of that for host keys."
     )
+    host_keys: Literal["auto", "required", "first-use"] = Field(
+        "auto",
+        description="`auto` holds workers to the SSH host keys that Google publishes, if it does. `required` refuses a "
+        "worker with none. `first-use` trusts the first key seen.",
+    )
     service_account: Annotated[str, matching(r"[^@\s]+@[^@\s]+", "an account's e-mail address")] | None = Field(
         None, description="The workers' service account."
     )
