@@ -1,0 +1,100 @@
+"""Build what the guest needs while there is still a network: a Debian boot disk, and an index with its wheels."""
+
+import hashlib
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import yaml
+
+from tests.support.lab import REPOSITORY
+
+CACHE = REPOSITORY / ".cache/vm"
+BOOT = CACHE / "boot"
+INDEX = CACHE / "index"
+HOSTNAME = "worker-0"
+# To the guest, every server that the tests run is at this address of QEMU's user network.
+SERVERS = "10.0.2.100"
+METADATA_PORT, API_PORT, INDEX_PORT, STORAGE_PORT = 80, 8001, 8002, 8003
+
+_FILES = Path(__file__).with_name("guest_files")
+_PACKAGES = (
+    "systemd,systemd-sysv,dbus,libpam-systemd,udev,openssh-server,sudo,python3,fuse3,linux-image-cloud-amd64,"
+    "e2fsprogs,iproute2,cron,procps,ca-certificates"
+)
+_UNITS = ("systemd-networkd", "systemd-networkd-wait-online", "guest-logins", "google-startup-scripts")
+_VARIABLES = {
+    "TPUVM_PLATFORM": "cpu",
+    "CLOUDSDK_API_ENDPOINT_OVERRIDES_TPU": f"http://{SERVERS}:{API_PORT}/",
+    "UV_DEFAULT_INDEX": f"http://{SERVERS}:{INDEX_PORT}/",
+}
+
+
+def _digest(*parts):
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:12]
+
+
+def _run(*command):
+    done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    if done.returncode:
+        sys.exit(f"{done.stdout[-3000:]}\n{command[0]} failed, so the guest could not be built.")
+
+
+def _debian_root():
+    root = CACHE / f"debian-{_digest(_PACKAGES)}"
+    if not root.exists():
+        print("Installing Debian 12 for the guest. This is done once.", flush=True)
+        draft = CACHE / "debian-draft"
+        shutil.rmtree(draft, ignore_errors=True)
+        _run("unshare", "--mount", "debootstrap", "--variant=minbase", f"--include={_PACKAGES}", "bookworm", draft)
+        draft.rename(root)
+    return root
+
+
+def _customize(root):
+    shutil.copytree(_FILES, root, dirs_exist_ok=True)
+    assignments = [f"{name}={value}" for name, value in _VARIABLES.items()]
+    files = {
+        "etc/hostname": HOSTNAME,
+        # tpuvm finds the metadata server by its usual name, which here leads to the local cloud.
+        "etc/hosts": f"127.0.0.1 localhost {HOSTNAME}\n{SERVERS} metadata.google.internal",
+        "etc/resolv.conf": "# The guest has no name server.",
+        "etc/fstab": "/dev/vda / ext4 defaults 0 0",
+        "etc/environment": "\n".join(assignments),
+        "etc/sudoers.d/variables": f'Defaults env_keep += "{" ".join(_VARIABLES)}"',
+        "etc/systemd/system.conf.d/variables.conf": f"[Manager]\nDefaultEnvironment={' '.join(assignments)}",
+    }
+    for name, text in files.items():
+        (root / name).parent.mkdir(exist_ok=True)
+        (root / name).write_text(f"{text}\n")
+    _run("chroot", root, "systemctl", "enable", *_UNITS)
+
+
+def build_boot_disk():
+    sources = [Path(__file__), *sorted(path for path in _FILES.rglob("*") if path.is_file())]
+    stamp = BOOT / f"built-{_digest([path.read_bytes() for path in sources])}"
+    if stamp.exists():
+        return
+    shutil.rmtree(BOOT, ignore_errors=True)
+    BOOT.mkdir(parents=True)
+    root = BOOT / "root"
+    _run("cp", "-a", _debian_root(), root)
+    _customize(root)
+    for name in ("vmlinuz", "initrd.img", "etc/ssh/ssh_host_ed25519_key.pub"):
+        shutil.copy(root / name, BOOT)
+    _run("mke2fs", "-q", "-t", "ext4", "-d", root, BOOT / "disk.img", "16G")
+    shutil.rmtree(root)
+    stamp.touch()
+
+
+def download_wheels():
+    """uv and the `base` environment, each in a folder of its name: the folders' listings are then a package index."""
+    roles = REPOSITORY / "playbooks/roles"
+    versions = {"uv": yaml.safe_load((roles / "python/defaults/main.yml").read_text())["python_uv_version"]}
+    for package in yaml.safe_load((roles / "environment/files/catalog/base.lock").read_text())["packages"]:
+        versions[package["name"]] = package["version"]
+    pip = [Path(sys.executable).with_name("uv"), "tool", "run", "pip"]
+    for name, version in versions.items():
+        if not list((INDEX / name).glob(f"*-{version}-*.whl")):
+            _run(*pip, "download", "--no-deps", "--only-binary=:all:", f"--dest={INDEX / name}", f"{name}=={version}")

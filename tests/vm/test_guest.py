@@ -1,0 +1,154 @@
+"""What only a machine with a kernel, systemd and a power button can show. The tests share one guest, in order."""
+
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from tests.support.lab import wait_until
+from tests.vm.worker import PATIENCE, SETTINGS, guest_lab
+
+pytestmark = [pytest.mark.vm, pytest.mark.timeout(1800)]
+
+HUGEPAGES = "/sys/kernel/mm/transparent_hugepage/enabled"
+
+
+@pytest.fixture(scope="module")
+def lab():
+    with tempfile.TemporaryDirectory(prefix="tpuvm-test-") as folder, guest_lab(Path(folder)) as lab:
+        yield lab
+
+
+def watchdog_pid(lab):
+    return lab.shell("sudo lslocks --noheadings --output PID,PATH | awk '/warden.lock/ {print $1}'")
+
+
+def kill_watchdog(lab):
+    """Kill it, and wait for its successor."""
+    killed = wait_until(lambda: watchdog_pid(lab))
+    lab.shell(f"sudo kill -KILL {killed}")
+    wait_until(lambda: watchdog_pid(lab) not in ("", killed))
+
+
+def assert_startup_script_ran(lab):
+    assert lab.shell("systemctl is-system-running --wait", code=None) == "running", lab.shell("systemctl --failed")
+    assert lab.shell("systemctl show --value -p SubState google-startup-scripts") == "dead"
+    boots = lab.shell("sudo journalctl --quiet --list-boots").splitlines()
+    own_runs = lab.shell("cat /var/log/own-startup-script").splitlines()
+    assert own_runs == ["/system.slice/google-startup-scripts.service"] * len(boots)
+    assert watchdog_pid(lab)
+
+
+def start_saving_job(lab, checkpoint):
+    job = lab.start_job("python", "save_on_sigterm.py", checkpoint)
+    wait_until(lambda: "training" in lab("logs", "--job", job).out, PATIENCE)
+    return job
+
+
+def assert_job_saved(lab, job, checkpoint):
+    assert lab.shell(f"cat {checkpoint}", code=None) == "weights"
+    assert "saved after 1 SIGTERM" in (lab.saved_log(job) or "no log reached outputs")
+    assert lab.job(job)["state"] not in ("running", "succeeded")
+
+
+def test_up_does_everything_and_then_nothing(lab):
+    for complaint in ("skipped", "will not work", "for want of sudo", "trusted on first use"):
+        assert complaint not in lab.up_output
+    assert lab.sh("id -un; pwd; sudo -n id -un") == ["ada\n/home/ada/project\nroot"]
+    assert lab("up", "--json").json["changes"] == []
+
+
+def test_the_startup_script_runs_under_a_oneshot_unit(lab):
+    assert_startup_script_ran(lab)
+
+
+def test_the_watchdog_is_restarted_when_it_dies(lab):
+    kill_watchdog(lab)
+    kill_watchdog(lab)
+
+
+def test_hugepages_are_on(lab):
+    assert "transparent_hugepage=madvise" in lab.shell("cat /proc/cmdline")
+    assert "[always]" in lab.shell(f"cat {HUGEPAGES}")
+
+
+def test_jobs_get_high_limits(lab):
+    line = "ulimit -Sl; ulimit -Sn; ulimit -Hn"
+    locked_memory, open_files, most_open_files = lab.sh(line)[0].split()
+    assert locked_memory == "unlimited"
+    assert int(open_files) == int(most_open_files) >= 65536
+    job = lab.start_job(line)
+    assert wait_until(lambda: lab.saved_log(job), PATIENCE).split() == [locked_memory, open_files, most_open_files]
+
+
+def test_a_blank_disk_is_formatted_and_mounted(lab):
+    assert lab.shell("findmnt --noheadings --output SOURCE,FSTYPE /data").split() == ["/dev/vdb", "ext4"]
+    assert lab.sh("echo rows > /data/written && cat /data/written") == ["rows"]
+
+
+def test_sync_leaves_a_disk_in_the_synced_folder_alone(lab):
+    lab.shell("mkdir /data/set project/data && echo rows > /data/set/train && sudo mount --bind /data/set project/data")
+    link = lab.project / "data"
+    link.symlink_to("../datasets")
+    try:
+        clash = lab("sync", code=None)
+        link.unlink()
+        lab("sync")
+        assert lab.shell("ls /data/set; cat project/data/train").split() == ["train", "rows"]
+        assert clash.code != 0 and "data" in clash.err
+        assert lab.shell("find .tpuvm -name train") == ""
+    finally:
+        lab.shell("sudo umount project/data && rmdir project/data")
+
+
+def test_jobs_names_an_out_of_memory_kill(lab):
+    job = lab.start_job("python", "fill_memory.py")
+    wait_until(lambda: lab.saved_log(job) is not None, PATIENCE)
+    assert "Out of memory: Killed process" in lab.shell("sudo dmesg")
+    record = lab.job(job)
+    assert (record["cause"], record["exit_code"]) == ("out-of-memory", 137)
+    assert "memory" in lab("jobs").out.replace("fill_memory.py", "")
+
+
+def test_a_detached_job_keeps_its_shared_memory_after_logout(lab):
+    job = lab.start_job("python", "use_shared_memory.py")
+    lab.log_out()
+    assert wait_until(lambda: lab.saved_log(job), PATIENCE) == "still here\n"
+
+
+def test_a_job_saves_at_an_acpi_power_off(lab):
+    job = start_saving_job(lab, "/data/at-power-off")
+    lab.power_off()
+    lab.power_on()
+    assert_job_saved(lab, job, "/data/at-power-off")
+
+
+def test_a_job_saves_at_a_preemption_and_gets_one_sigterm(lab):
+    """The metadata key and systemd both tell of it, and a second SIGTERM ends many a program's save."""
+    job = start_saving_job(lab, "/data/at-preemption")
+    lab.cloud.steer("worker", name="lab", worker=0, preempted=True)
+    lab.power_off()
+    lab.cloud.steer("worker", name="lab", worker=0, preempted=False)
+    lab.power_on()
+    assert_job_saved(lab, job, "/data/at-preemption")
+
+
+def test_the_disk_the_tuning_and_the_deadlines_are_back_after_a_reboot(lab):
+    lab.shell("echo rows > /data/kept")
+    lab.reboot()
+    assert lab.shell("findmnt --noheadings --output SOURCE /data; cat /data/kept").split() == ["/dev/vdb", "rows"]
+    assert "[always]" in lab.shell(f"cat {HUGEPAGES}")
+    assert lab.shell("stat --format=%a /tmp/tpu_logs") == "1777"
+    assert lab.sh("ulimit -Sl") == ["unlimited"]
+    assert_startup_script_ran(lab)
+    assert lab("up", "--json").json["changes"] == []
+
+
+def test_an_idle_slice_deletes_itself_after_a_reboot_and_the_death_of_its_watchdog(lab):
+    lab.configure(**{**SETTINGS, "idle_timeout": "1m"})
+    lab("up")
+    lab.reboot()
+    kill_watchdog(lab)
+    assert lab.nodes()
+    wait_until(lambda: not lab.nodes(), PATIENCE)
+    assert [call["by_worker"] for call in lab.mutations() if call["method"] == "DELETE"] == [True]
