@@ -4,7 +4,7 @@ BIN := $(CURDIR)/.venv/bin
 DEMO := cd examples/jax_training && TPUVM_HOME="$${TPUVM_HOME:-$(CURDIR)/.cache/demo}" "$(BIN)/tpuvm"
 INSTALL := UV_CACHE_DIR="$${UV_CACHE_DIR:-$(CURDIR)/.cache/uv}" "$(BIN)/uv" pip install --quiet --compile-bytecode --python .venv
 
-.PHONY: demo test test-frameworks test-installs test-google lint bench bench-scale bench-install docs
+.PHONY: demo test test-frameworks test-installs test-vm test-google lint bench bench-scale bench-install docs
 
 .venv/installed: pyproject.toml
 	test -x "$(BIN)/uv" || { $(PYTHON) -m venv .venv && "$(BIN)/python" -m pip install --quiet --no-cache-dir uv; }
@@ -31,6 +31,9 @@ test-frameworks: .venv/installed-dev
 
 test-installs: .venv/installed-dev
 	"$(BIN)/pytest" -m installs -v tests/package
+
+test-vm: .venv/installed-dev
+	"$(BIN)/python" -m tests.vm
 
 # This spends money in your own project, unless LOCAL=1. TYPE, ENV and ZONE change what it asks for.
 test-google: .venv/installed

@@ -41,7 +41,7 @@ def assert_startup_script_ran(lab):
 
 def start_saving_job(lab, checkpoint):
     job = lab.start_job("python", "save_on_sigterm.py", checkpoint)
-    wait_until(lambda: "training" in lab("logs", "--job", job).out, PATIENCE)
+    wait_until(lambda: "training" in lab("logs", "lab", job).out, PATIENCE)
     return job
 
 
