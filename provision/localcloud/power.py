@@ -39,6 +39,7 @@ def _build(world: World, node: Node, coordinator_port: int) -> None:
         "TPUVM_COORDINATOR_PORT": str(coordinator_port),
         **{f"TPUVM_{service}_PORT": str(free_port()) for service in ("RAY", "DASHBOARD")},
         "TPUVM_WARDEN_PORT": str(world.warden_port),
+        "TPUVM_WARDEN_GRACE": "30",
         "CLOUDSDK_API_ENDPOINT_OVERRIDES_TPU": f"http://127.0.0.1:{world.port}/",
         **{f"GCE_METADATA_{part}": f"127.0.0.1:{world.port}" for part in ("IP", "ROOT")},
         "UV_CACHE_DIR": str(world.folder / "cache"),
