@@ -24,6 +24,7 @@ _STEPS = (
     "up {name}",
     "sync {name}",
     "run {name} -- python hello.py",
+    "run {name} -- 'echo locked memory limit in kB: $(ulimit -l)'",
     "run {name} --detach --hang-timeout 5m -- python hello.py",
     "logs {name} --follow",
     "top {name} --once",

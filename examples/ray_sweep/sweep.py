@@ -1,14 +1,32 @@
 """Try learning rates over a Ray cluster. Each trial takes one whole slice, so each slice runs one at a time."""
 
+import errno
+import glob
 import os
+import time
 
 import ray
 
 RATES = (0.003, 0.03, 0.3, 1.0)
 
 
+def wait_for_chips(seconds: float = 30) -> None:
+    """On v5e and later the kernel lets go of the chips a few seconds after the last trial's process has exited."""
+    deadline = time.monotonic() + seconds
+    for device in glob.glob("/dev/vfio/[0-9]*"):
+        while True:
+            try:
+                os.close(os.open(device, os.O_RDWR))
+                break
+            except OSError as error:
+                if error.errno != errno.EBUSY or time.monotonic() > deadline:
+                    raise
+                time.sleep(0.2)
+
+
 @ray.remote(max_calls=1)  # a process of its own for each trial, as only its exit frees the chips
 def train_on_worker(rate: float) -> tuple[str, float]:
+    wait_for_chips()
     import jax
     import jax.numpy as jnp
 

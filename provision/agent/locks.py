@@ -9,7 +9,7 @@ from typing import IO
 
 from . import chips
 from .files import ours
-from .wire import Failure
+from .wire import Channel, Failure
 
 _WAIT_SECONDS = 900
 
@@ -76,3 +76,8 @@ def describe_holder(name: str) -> str:
     found = next(filter(None, map(chips.describe, chips.lockers(ours(f"{name}.lock")))), None)
     process = f"process {found['pid']} ({found['command']})" if found else "another process"
     return f"{process}, which holds the {name} lock"
+
+
+def holders(channel: Channel, names: list[str]) -> dict[str, str]:
+    """Who holds each of these locks that is held."""
+    return {name: describe_holder(name) for name in names if is_held(ours(f"{name}.lock"))}

@@ -24,7 +24,7 @@ def _succeeds(*command: str) -> bool:
 
 
 def remove_lock_file(channel: Channel) -> None:
-    if probes.lock_file() == "held" or chips.holders():
+    if probes.lock_file() == "held" or chips.holders_of_all_users():
         raise Failure("a process holds the chips, so the lock file was left")
     _run("rm", "-f", system("tmp/libtpu_lockfile"))
 
@@ -46,7 +46,7 @@ def end_holder(channel: Channel, pid: int) -> None:
 
 
 def _holds(pid: int) -> bool:
-    return any(holder["pid"] == pid for holder in chips.holders())
+    return any(holder["pid"] == pid for holder in chips.holders_of_all_users())
 
 
 def condemn_environment(channel: Channel) -> None:

@@ -22,6 +22,8 @@ def command(target: Target, timeout: int, as_json: bool) -> int:
         show_json(report.as_data())
     else:
         show("\n".join(report.lines()) or f"{target.title} works: {report.summary}.")
+        if report.process_0_worker is not None:
+            show(f"JAX's process 0 is on worker {report.process_0_worker}.")
         if report.left_out:
             show(f"{' and '.join(report.left_out)} is left out, and was not checked: these workers use the CPU.")
     return 0 if report.ok else 1

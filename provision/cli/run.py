@@ -54,6 +54,12 @@ def _notice_unread_input(target: Target, *, can_pass: bool) -> bool:
 @click.option("--max-crashes", **_BUDGET, help="How often --recover reruns a job that failed by itself. Default: 0.")
 @click.option("--then", type=click.Choice(["down", "stop"], False), help="What the slice does to itself afterwards.")
 @click.option(
+    "--then-wait",
+    callback=duration,
+    metavar="TIME",
+    help="How long an idle shell, a silent worker or unsaved logs may hold --then off. Default: 1h.",
+)
+@click.option(
     "--hang-timeout", callback=duration, metavar="TIME", help="End it after this long with no output or chip work."
 )
 @shared_option
@@ -70,6 +76,8 @@ def command(
     With --detach, --recover, --then or --hang-timeout the job outlives this command.
     """
     lasting = {key: value for key, value in lasting.items() if value is not None and value is not False}
+    if lasting.get("hang_timeout") == 0:  # That is no timeout, so it is no reason to detach the job.
+        del lasting["hang_timeout"]
     if not words and "recover" not in lasting:
         raise BadInput("there is no command to run", hint="it goes after `--`: tpuvm run NAME -- python train.py")
     if terminal and lasting:

@@ -127,6 +127,8 @@ def _show_result(target: Target, outcome: "Outcome") -> None:
     ]
     if outcome.report:
         rows.append(("check", outcome.report.summary or "busy, not checked"))
+        if outcome.report.process_0_worker:  # It goes without saying where that is worker 0.
+            rows.append(("process 0", f"JAX's process 0 is on worker {outcome.report.process_0_worker}"))
     if outcome.platform != "tpu":
         rows.append(("devices", f"{outcome.platform.upper()} devices stand in for the TPU's"))
     if outcome.left_out:

@@ -8,9 +8,11 @@ from typing import TypeVar
 import tenacity
 
 from provision.errors import TpuvmError
+from provision.waiting import Wait
 
 T = TypeVar("T")
 CALL_SECONDS = 60
+API_ANSWER = "Google's API to answer"  # what a slow call is said to wait for
 
 
 class Kind(enum.Enum):
@@ -102,12 +104,14 @@ def signed_out(error: BaseException) -> CloudError:
 
 def patiently(call: Callable[[], T]) -> T:
     """Repeat a call that is safe to repeat while its failures look passing."""
-    return tenacity.Retrying(
+    retrying = tenacity.Retrying(
         retry=tenacity.retry_if_exception(lambda error: isinstance(error, CloudError) and error.kind in PASSING),
         wait=tenacity.wait_exponential(multiplier=0.2, max=15) + tenacity.wait_random(0, 0.1),
         stop=tenacity.stop_after_attempt(7) | tenacity.stop_after_delay(3 * CALL_SECONDS),
         reraise=True,
-    )(call)
+    )
+    with Wait(API_ANSWER):
+        return retrying(call)
 
 
 def unless_missing(call: Callable[[], T]) -> T | None:

@@ -17,6 +17,7 @@ from provision.cloud import failures
 from provision.cloud.failures import CALL_SECONDS, CloudError, Kind
 from provision.errors import BadInput
 from provision.spec import gcloud
+from provision.waiting import Wait
 
 # Each is Google's reason codes, and the sentences that its older front ends send with no code.
 _UNUSABLE_PROJECT = re.compile(
@@ -76,7 +77,8 @@ def authorized_session(credentials: Any) -> Any:
 def translated_errors(project: str = "PROJECT", credentials: Any = None, refusal_hint: str = "") -> Iterator[None]:
     """Raise whatever a call to Google fails with as a `CloudError`, whose kind decides whether it is retried."""
     try:
-        yield
+        with Wait(failures.API_ANSWER):
+            yield
     except exceptions.GoogleAPICallError as error:
         raise _from_reply(error, project, getattr(credentials, "quota_project_id", None), refusal_hint) from error
     except google.auth.exceptions.RefreshError as error:

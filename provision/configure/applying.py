@@ -13,9 +13,15 @@ from provision.events import Events
 from provision.secret import Secret
 from provision.ssh.failures import Unreachable, WorkerError
 from provision.ssh.fleet import Fleet
+from provision.words import name_workers
 
 _MANY = 8  # workers; with fewer, setting Ansible up on one costs more than it saves
 _ANSIBLE_PYTHONS = ((3, 11), (3, 14))  # from, and up to
+# The layers that take a lock of their own name on a worker, and what happens if it is held.
+_WHAT_FOLLOWS = {
+    "environment": "Waiting for it, for up to 30 min.",
+    "setup": "If `setup` has changed, the old command is ended; if not, it is waited for, for up to 30 min.",
+}
 Stale = Mapping[int, list[str]]
 
 
@@ -46,6 +52,7 @@ class Applier:
         own = {
             index: {"tpuvm_layers": roles[index], "environment_image": self.images.get(index, "")} for index in stale
         }
+        self._name_earlier_runs(stale)
         run = self._run_roles(self._play(self.blueprint.role_variables(), own))
         done = {}
         for index in () if run.broke else stale:
@@ -56,6 +63,18 @@ class Applier:
                 done[index] = roles[index][: roles[index].index(failure.role)]
         self._record(done)
         _raise_failures(run)
+
+    def _name_earlier_runs(self, stale: Stale) -> None:
+        """An Ansible module cannot say anything until it ends, so what it is about to wait for is named here."""
+        locked = only(stale, *_WHAT_FOLLOWS)
+        held = self.fleet.each(lambda index: self.fleet.call(index, "locks.holders", names=locked[index]), locked)
+        for layer, what_follows in _WHAT_FOLLOWS.items():
+            if busy := [index for index in sorted(held) if layer in held[index]]:
+                example = f"on worker {busy[0]}, " if len(busy) > 1 else ""
+                self.events.notice(
+                    f"An earlier command is still at work on {name_workers(busy)} ({example}{held[busy[0]][layer]}). "
+                    + what_follows
+                )
 
     def apply_playbooks(self, indexes: list[int]) -> None:
         for playbook in self.blueprint.playbooks:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from provision.catalog.accelerators import AcceleratorType
@@ -17,6 +17,7 @@ from provision.ssh.fleet import Fleet
 from provision.words import name_process
 
 DEADLINE_SECONDS = 600
+_TENSORFLOW_PORT = 8470
 _FIXES = {
     "libtpu-missing": "tpuvm up {name} --rebuild",
     "tpu-device-missing": "tpuvm doctor {name}",
@@ -24,8 +25,19 @@ _FIXES = {
 }
 
 
-def client_variables(definition: Mapping[str, Any], node: str) -> dict[str, str]:
-    return {name: value.replace("${NODE_ID}", node) for name, value in definition.get("client_variables", {}).items()}
+def client_variables(definition: Mapping[str, Any], node: str, addresses: Sequence[str] = ()) -> dict[str, str]:
+    """What the one client of a pod gets. `addresses` are the workers' internal ones, once the slice exists."""
+    given = definition.get("client_variables", {})
+    variables = {name: value.replace("${NODE_ID}", node) for name, value in given.items()}
+    if addresses and definition.get("framework") == "tensorflow" and given.get("TPU_NAME") == "${NODE_ID}":
+        # Given a name, TensorFlow looks it up in the deprecated v1 of the TPU API, with the worker's account.
+        variables["TPU_NAME"] = ",".join(f"grpc://{address}:{_TENSORFLOW_PORT}" for address in addresses)
+    return variables
+
+
+def client_variables_on(fleet: Fleet, definition: Mapping[str, Any]) -> dict[str, str]:
+    hosts = fleet.route.hosts
+    return client_variables(definition, hosts[0].node, [host.internal for host in hosts])
 
 
 def _obstacles(name: str, seen: Mapping[int, Mapping[str, Any]], client: bool) -> list[Finding]:
@@ -45,7 +57,7 @@ def check(
     deadline: float = DEADLINE_SECONDS,
 ) -> Report:  # fmt: skip
     definition = (seen[0]["environment"] or {}).get("definition", {})
-    client = client_variables(definition, fleet.route.hosts[0].node)
+    client = client_variables_on(fleet, definition)
     if obstacles := _obstacles(fleet.name, seen, bool(client)):
         return Report(obstacles, left_out=(seen[0]["environment"] or {}).get("left_out", []))
     local_devices = accelerator.devices // accelerator.workers
@@ -53,6 +65,7 @@ def check(
         "framework": definition["framework"],
         "devices": local_devices * len(fleet.indexes),
         "local_devices": local_devices,
+        "slices": len(fleet.indexes) // accelerator.workers,
         "client": bool(client),
     }
     job = Job(["python", json.dumps(wanted)], client, CHECK_SCRIPT.read_text(), timeout=deadline)
@@ -71,12 +84,14 @@ def check(
             Finding("check-timeout", "error", index, message, f"tpuvm up {fleet.name}") for index in outcome.ended
         ]
     summary = "" if findings else _reported(capture, 0)["summary"]
-    return Report(findings, summary, seen[0]["environment"]["left_out"])
+    first = next((index for index in outcome.exit_codes if _reported(capture, index).get("process_index") == 0), None)
+    return Report(findings, summary, seen[0]["environment"]["left_out"], process_0_worker=first)
 
 
-def _reported(capture: Capture, index: int) -> dict[str, str]:
+def _reported(capture: Capture, index: int) -> dict[str, Any]:
     lines = re.findall(r"tpuvm-check (\{.*\})", capture.text(index, "stdout"))
-    return dict(json.loads(lines[0])) if lines else {}
+    # Several processes may report, and the first to fail is the cause.
+    return {key: value for line in reversed(lines) for key, value in json.loads(line).items()}
 
 
 def _judge(name: str, index: int, outcome: Outcome, capture: Capture, secrets: list[Secret]) -> Finding | None:

@@ -22,6 +22,7 @@ class Report:
     findings: list[Finding] = field(default_factory=list)
     summary: str = ""  # what was proved; empty if nothing was
     left_out: list[str] = field(default_factory=list)  # packages of the lock that CPU workers do without
+    process_0_worker: int | None = None  # where jax.process_index() was 0, if the check ran JAX
 
     @property
     def ok(self) -> bool:
@@ -29,7 +30,13 @@ class Report:
 
     def as_data(self) -> dict[str, Any]:
         findings = list(map(dataclasses.asdict, self.findings))
-        return {"ok": self.ok, "summary": self.summary, "findings": findings, "left_out": self.left_out}
+        return {
+            "ok": self.ok,
+            "summary": self.summary,
+            "findings": findings,
+            "left_out": self.left_out,
+            "process_0_worker": self.process_0_worker,
+        }
 
     def merged(self) -> list[tuple[Finding, str]]:
         """The same finding on many workers once, with its text. Numbers, such as a process's, may differ."""

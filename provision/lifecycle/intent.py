@@ -1,6 +1,7 @@
 """Everything that `up` settles before its first change: type, lock, runtime version, code and secrets."""
 
 import dataclasses
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from provision.catalog.accelerators import AcceleratorType
@@ -93,16 +94,19 @@ class Intent:
         addresses = [worker.internal_ip for worker in group.workers]
         return dataclasses.replace(self.blueprint, addresses=addresses, slice_count=group.count, disks=disks)
 
-    def client_variables(self, node: str) -> dict[str, str]:
-        return client_variables(dataclasses.asdict(self.blueprint.lock.environment), node)
+    def client_variables(self, node: str, addresses: Sequence[str] = ()) -> dict[str, str]:
+        return client_variables(dataclasses.asdict(self.blueprint.lock.environment), node, addresses)
 
     def job_variables(self) -> dict[str, str]:
         """What a job on Google's worker 0 gets, less the addresses, which a slice has only once it exists."""
         environment = self.blueprint.lock.environment
         site = f"~/.tpuvm/env/lib/python{'.'.join(environment.python.split('.')[:2])}/site-packages"
+        own = {name: value.replace("${SITE_PACKAGES}", site) for name, value in environment.variables.items()}
+        if environment.framework in ("jax", "torch_xla") and own.get("TPU_LIBRARY_PATH") == f"{site}/libtpu/libtpu.so":
+            del own["TPU_LIBRARY_PATH"]  # Activation unsets it.
         return {
             "PYTHONUNBUFFERED": "1",
-            **{name: value.replace("${SITE_PACKAGES}", site) for name, value in environment.variables.items()},
+            **own,
             **self.blueprint.variables,
             **self.client_variables(self.spec.name),
             **dict.fromkeys(self.belongings.variables, MASK),
@@ -137,7 +141,7 @@ def settle(target: Target, spec: Spec, options: Options, pinned: Pinned | None =
         settled = locking.settle(target, accelerator)
         lock, environment = settled.lock, settled.lock.environment
     runtime = spec.runtime_version or choose_runtime(accelerator, environment)
-    if not options.force and (faults := coherence.fit_faults(accelerator, environment, runtime)):
+    if not options.force and (faults := coherence.fit_faults(accelerator, environment, runtime, slices=spec.slices)):
         held = settled and lock.requested != environment.name
         raise BadInput(
             faults[0], hint=f"the lock holds {environment.name}; `tpuvm lock --upgrade` chooses again" if held else ""

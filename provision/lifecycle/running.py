@@ -18,10 +18,10 @@ def place_job(target: Target, fleet: Fleet, workers: str | None) -> tuple[list[i
     """Where a command runs, and what a TensorFlow pod's one client gets besides."""
     client = target.binding.client_variables if target.binding else None
     if client is None:
-        from provision.doctor.check import client_variables
+        from provision.doctor.check import client_variables_on
 
         installed = fleet.call(0, "state.observe", holders=False)["environment"] or {"definition": {}}
-        client = client_variables(installed["definition"], fleet.route.hosts[0].node)
+        client = client_variables_on(fleet, installed["definition"])
     indexes = parse_workers(workers or ("0" if client else "all"), len(fleet.indexes))
     return indexes, client if indexes == [0] else {}
 

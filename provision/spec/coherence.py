@@ -24,11 +24,18 @@ def faults_for_up(spec: Spec, force: bool) -> list[str]:
     except BadInput as fault:
         return [*faults, fault.message]
     if accelerator and not force and not spec.image:
-        faults += fit_faults(accelerator, environment, spec.runtime_version)
+        faults += fit_faults(accelerator, environment, spec.runtime_version, slices=spec.slices)
     return faults
 
 
-def fit_faults(accelerator: AcceleratorType, environment: Environment, runtime: str | None) -> list[str]:
+def fit_faults(
+    accelerator: AcceleratorType, environment: Environment, runtime: str | None, slices: int = 1
+) -> list[str]:
+    if slices > 1 and environment.framework == "tensorflow":
+        return [
+            f"{environment.name} cannot use {slices} slices, since TensorFlow drives only one "
+            "(try one larger slice, or JAX or torch_xla; --force overrides)"
+        ]
     if misfit := environment.misfit(accelerator):
         other = newest_suiting(environment.name, accelerator)
         return [f"{misfit} (try {f'--env {other.name}' if other else 'another type'}; --force overrides)"]

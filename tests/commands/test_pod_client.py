@@ -13,3 +13,8 @@ def test_only_a_pods_client_gets_its_variables(lab):
     assert lab.sh(line) == ["0 lab 0"] and lab("run", "--", "true").err == ""
     assert lab.sh(line, "--worker", "all") == ["0", "1"]
     assert lab("ssh", "--", line).out == "0\n"
+
+
+def test_a_tensorflow_pod_is_refused_several_slices(lab):
+    lab.configure(type="v4-16", env="tf-2.18", slices=2)
+    assert "TensorFlow drives only one" in lab.up(code=2).err and lab.mutations() == []

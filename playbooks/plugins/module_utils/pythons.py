@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import hashlib
 import html
 import io
@@ -16,7 +15,7 @@ import zipfile
 from http.client import HTTPException
 from urllib.parse import unquote, urljoin, urlsplit
 
-from .worker import Failure, attempt, exclusive, find_python, ours, run, uv_variables
+from .worker import Failure, attempt, exclusive, find_python, locked, ours, run, uv_variables
 
 _INDEX_VARIABLES = ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "PIP_INDEX_URL")
 _TRIES = 3
@@ -60,8 +59,7 @@ def install_uv(version: str, sha256: str) -> None:
     cache = os.environ.get("UV_CACHE_DIR") or ours("tmp")
     kept, draft = os.path.join(cache, f"uv-{sha256}"), ours("bin", "uv.draft")
     os.makedirs(cache, exist_ok=True)
-    with open(f"{kept}.lock", "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with locked(f"{kept}.lock"):
         if not os.path.exists(kept):
             with zipfile.ZipFile(io.BytesIO(fetch_wheel(version, sha256))) as wheel, open(f"{kept}.new", "wb") as file:
                 file.write(wheel.read(f"uv-{version}.data/scripts/uv"))

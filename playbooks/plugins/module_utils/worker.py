@@ -6,8 +6,11 @@ import contextlib
 import fcntl
 import os
 import subprocess
+import time
 from collections.abc import Iterator, Sequence
 from typing import Any, Callable
+
+_LOCK_WAIT_SECONDS = 1800
 
 
 class Failure(Exception):
@@ -49,9 +52,31 @@ def write(path: str, text: str, mode: int = 0o644, check_mode: bool = False) -> 
 def exclusive(name: str) -> Iterator[None]:
     """An interrupted run goes on here after the laptop has given up, so the next one waits for it."""
     os.makedirs(ours(), mode=0o700, exist_ok=True)
-    with open(ours(f"{name}.lock"), "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with locked(ours(f"{name}.lock")):
         yield
+
+
+@contextlib.contextmanager
+def locked(path: str, timeout: float = _LOCK_WAIT_SECONDS) -> Iterator[None]:
+    deadline = time.monotonic() + timeout
+    with open(path, "a") as lock:
+        while True:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            except BlockingIOError:
+                if time.monotonic() > deadline:
+                    message = f"gave up waiting for {_lock_holder(path)}, which holds {path}; let it finish, or end it"
+                    raise Failure(message) from None
+                time.sleep(0.05)
+        yield
+
+
+def _lock_holder(path: str) -> str:
+    status = os.stat(path)
+    wanted = f"{os.major(status.st_dev):02x}:{os.minor(status.st_dev):02x}:{status.st_ino}"
+    pids = [fields[4] for fields in map(str.split, read("/proc/locks").splitlines()) if fields[5] == wanted]
+    return f"process {pids[0]}" if pids else "another process"
 
 
 def attempt(argv: Sequence[str], cwd: str | None = None, **variables: str) -> subprocess.CompletedProcess[str]:

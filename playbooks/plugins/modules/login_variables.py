@@ -50,6 +50,12 @@ if [ -f "$HOME/.tpuvm/env/tpuvm.sh" ]; then
     VIRTUAL_ENV=$(cd "$HOME/.tpuvm/env" && pwd -P)
     export VIRTUAL_ENV
     . "$VIRTUAL_ENV/tpuvm.sh"
+    # JAX and torch_xla find the libtpu package by themselves, and this variable would force it on other environments.
+    case " ${{TPUVM_FIXED_VARIABLES-}} :${{TPU_LIBRARY_PATH-}}" in
+        *" TPU_LIBRARY_PATH "*) ;;
+        *" :$VIRTUAL_ENV"/lib/python*/site-packages/libtpu/libtpu.so)
+            if grep -qsE '"framework": "(jax|torch_xla)"' "$VIRTUAL_ENV/tpuvm.json"; then unset TPU_LIBRARY_PATH; fi ;;
+    esac
 fi
 {variables}
 for tpuvm_file in "$HOME"/.tpuvm/variables/*.sh; do if [ -f "$tpuvm_file" ]; then . "$tpuvm_file"; fi; done

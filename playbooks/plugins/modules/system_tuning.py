@@ -4,7 +4,9 @@ from __future__ import annotations
 DOCUMENTATION = """
 module: system_tuning
 short_description: Tune a TPU worker's system
-description: Quiets apt's timers, caps system logs, turns on hugepages and shares libtpu's log folder, across reboots.
+description:
+  - Quiets apt's timers, caps system logs, turns on hugepages, and shares and trims libtpu's log folder, across reboots.
+  - Lifts the limit on locked memory, and keeps the login's shared memory after it logs out.
 options:
   root: {description: Where the system paths start., type: path, default: /}
 """
@@ -21,7 +23,13 @@ from ..module_utils.worker import answer, attempt, read, run, write
 _HUGEPAGES = "sys/kernel/mm/transparent_hugepage/enabled"
 _APT_TIMERS = ("apt-daily.timer", "apt-daily-upgrade.timer")
 _JOURNAL = "etc/systemd/journald.conf.d/tpuvm.conf"
+# Anyone can write to this folder, so root follows no link in it. Files still in use are emptied and not removed.
+_TRIM_TPU_LOGS = (
+    "find /tmp/tpu_logs -xdev -type f -links 1 \\( -mmin +2880 -delete -o -size +200M "
+    "-execdir dd if=/dev/null of={} oflag=nofollow,nonblock conv=nocreat status=none \\; \\) 2> /dev/null"
+)
 _FILES = {
+    "etc/security/limits.d/tpuvm.conf": "* - memlock unlimited\n",
     "etc/tmpfiles.d/tpuvm.conf": f"d /tmp/tpu_logs 1777 root root -\nw /{_HUGEPAGES} - - - - always\n",
     _JOURNAL: "[Journal]\nSystemMaxUse=1G\n",
     # Google's health agent has filled boot disks through syslog. The system's own rotation is weekly.
@@ -32,6 +40,7 @@ _FILES = {
     "etc/cron.d/tpuvm": (
         "*/10 * * * * root [ ! -x /usr/sbin/logrotate ] || "
         "/usr/sbin/logrotate --state /var/lib/tpuvm-logrotate /etc/tpuvm/logrotate.conf\n"
+        f"*/10 * * * * root {_TRIM_TPU_LOGS}\n"
     ),
 }
 
@@ -63,6 +72,15 @@ def quiet_timers(check_mode: bool) -> bool:
     return bool(live)
 
 
+def enable_linger(root: str, check_mode: bool) -> bool:
+    """Or logind may empty the login's part of /dev/shm when its last session closes, under a detached job."""
+    login = os.environ.get("SUDO_USER")
+    if not login or not shutil.which("loginctl") or os.path.exists(os.path.join(root, "var/lib/systemd/linger", login)):
+        return False
+    # A system without logind has no need of this, so a failure is not an error.
+    return check_mode or attempt(["loginctl", "enable-linger", login]).returncode == 0
+
+
 def tune(module: AnsibleModule) -> dict[str, Any]:
     root, check_mode = module.params["root"], module.check_mode
     written = [name for name, text in _FILES.items() if write(os.path.join(root, name), text, check_mode=check_mode)]
@@ -72,7 +90,7 @@ def tune(module: AnsibleModule) -> dict[str, Any]:
         enable_hugepages(os.path.join(root, _HUGEPAGES), check_mode),
     ]
     if os.path.isdir(os.path.join(root, "run/systemd/system")) and shutil.which("systemctl"):
-        changes.append(quiet_timers(check_mode))
+        changes += [quiet_timers(check_mode), enable_linger(root, check_mode)]
         if _JOURNAL in written and not check_mode:
             run(["systemctl", "restart", "systemd-journald"])
     return {"changed": any(changes)}

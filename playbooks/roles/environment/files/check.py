@@ -1,7 +1,8 @@
 """Prove that this worker's environment drives its chips. Runs on all workers together, with the environment's Python.
 
-Its one argument is JSON: `framework`, the whole slice's `devices`, this worker's `local_devices`, and
-`client` if it drives a TensorFlow pod. It prints a line of JSON for each finding and exits 1, or exits 0.
+Its one argument is JSON: `framework`, the whole slice's `devices`, this worker's `local_devices`, the number of
+`slices`, and `client` if it drives a TensorFlow pod. It prints a line of JSON for a finding and exits 1, or for
+what it proved and exits 0.
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ from typing import Any, NoReturn
 PLATFORM = os.environ.get("TPUVM_PLATFORM", "tpu")
 
 
-def report(**fields: str) -> None:
+def report(**fields: object) -> None:
     print("tpuvm-check " + json.dumps(fields), flush=True)
 
 
@@ -55,6 +56,7 @@ def check_jax(wanted: dict[str, Any]) -> str:
     mine = np.array([device.id for device in jax.local_devices()], dtype=np.int32) % 1000 + 1
     total = int(np.asarray(jax.pmap(lambda x: jax.lax.psum(x, "i"), axis_name="i")(mine).addressable_data(0)).flat[0])
     expect_result("a sum across all devices", total == sum(device.id % 1000 + 1 for device in jax.devices()), total)
+    report(process_index=jax.process_index())  # On a TPU the slice assigns it, whatever `initialize` was given.
     return f"JAX {jax.__version__} summed across {jax.device_count()} {PLATFORM.upper()} devices"
 
 
@@ -74,9 +76,28 @@ def torch_step(index: int, world_size: int, local_devices: int) -> None:
     expect_result("an optimizer step", bool(torch.allclose(stepped, torch.full((4,), 0.5))), stepped.tolist())
 
 
+def torch_sharded_sum(devices: int) -> None:
+    import numpy as np
+    import torch
+    import torch_xla
+    import torch_xla.distributed.spmd as xs
+    import torch_xla.runtime as xr
+
+    xr.use_spmd()
+    expect_devices(str(xr.device_type()).lower(), xr.global_runtime_device_count(), devices)
+    numbers = torch.arange(1, devices + 1, dtype=torch.int32).to(torch_xla.device())
+    xs.mark_sharding(numbers, xs.Mesh(np.arange(devices), (devices,), ("data",)), ("data",))
+    total = int(numbers.sum().cpu())
+    expect_result("a sum across all devices", total == devices * (devices + 1) // 2, total)
+
+
 def check_torch_xla(wanted: dict[str, Any]) -> str:
     import torch_xla
 
+    if PLATFORM == "tpu" and wanted.get("slices", 1) > 1:
+        # `launch` knows only the hosts of its own slice. Several slices need SPMD, with one process on each host.
+        torch_sharded_sum(wanted["devices"])
+        return f"torch_xla {torch_xla.__version__} summed across {wanted['devices']} TPU devices"
     if PLATFORM == "tpu":
         torch_xla.launch(torch_step, args=(wanted["devices"], 0))
         return f"torch_xla {torch_xla.__version__} took an optimizer step on {wanted['devices']} TPU devices"

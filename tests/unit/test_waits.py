@@ -1,0 +1,119 @@
+"""Slow waits are reported, and bounded."""
+
+import contextvars
+import fcntl
+import os
+import socket
+import threading
+import time
+
+import pytest
+
+from provision import waiting
+from provision.agent import locks, wire
+from provision.cli.progress import Progress
+from provision.cloud.failures import patiently
+from provision.entry import describe_waits
+from provision.ssh.failures import Unreachable, WorkerError
+from provision.ssh.lines import SocketLine
+from provision.ssh.session import Session
+from provision.waiting import Wait, WaitReporter
+from tests.support.lab import wait_until
+
+
+@pytest.fixture
+def reports(monkeypatch):
+    found = []
+    reporter = WaitReporter(lambda waits: found.append(describe_waits(waits, time.monotonic())))
+    monkeypatch.setattr(WaitReporter, "latest", reporter)
+    monkeypatch.setattr(waiting, "_current_reporter", contextvars.ContextVar("wait_reporter"))
+    return found
+
+
+@pytest.fixture
+def connection(reports, tmp_path, monkeypatch):
+    """A session with worker 3, and the agent's end of it."""
+    monkeypatch.chdir(tmp_path)
+    with socket.socket(socket.AF_UNIX) as listener:
+        listener.bind("agent")
+        listener.listen()
+        with Session(3, SocketLine("agent"), 600) as session, listener.accept()[0] as agent:
+            yield session, agent
+
+
+def frame(kind, content):
+    return wire.HEADER.pack(kind, len(content)) + content
+
+
+def test_workers_that_are_waited_for_alike_are_named_together():
+    waits = [Wait("to answer", index, since=0) for index in (5, 1, 2)] + [Wait("Google's API to answer", since=20)]
+    assert describe_waits(waits, 30) == "Waiting for workers 1-2,5 to answer (30 s); Google's API to answer (10 s)."
+
+
+def test_a_wait_is_reported_every_ten_seconds_and_less_often_after_minutes(reports):
+    start = time.monotonic() + 10_000
+    reported_at = []
+    with Wait("to answer", 2, since=start):
+        for second in range(3600):
+            before = len(reports)
+            WaitReporter.latest.report_if_due(start + second + 0.001 * (second + 1) / 3600)
+            reported_at += [second] * (len(reports) - before)
+    assert reported_at[:6] == [10, 20, 30, 40, 50, 60] and len(reported_at) < 50 and reported_at[-1] > 3000
+    WaitReporter.latest.report_if_due(start + 100_000)
+    assert len(reports) == len(reported_at)
+
+
+def test_a_cloud_call_that_does_not_answer_is_named(reports):
+    patiently(lambda: WaitReporter.latest.report_if_due(time.monotonic() + 11))
+    assert "Google's API to answer" in reports[0]
+
+
+def test_a_request_that_times_out_behind_a_process_names_it(connection):
+    session, agent = connection
+    agent.sendall(frame(wire.WAITING, b'"process 7 (python3), which holds the sync lock"'))
+    session.limit(0)
+    with pytest.raises(WorkerError, match=r"worker 3: gave up waiting for process 7") as raised:
+        session.result()
+    assert not isinstance(raised.value, Unreachable)
+
+
+def test_an_endless_reply_that_stops_its_heartbeat_is_given_up(connection):
+    session, _ = connection
+    session.expect_heartbeats(0.01)
+    with pytest.raises(Unreachable):
+        session.result()
+
+
+def test_a_silent_job_is_not_reported(connection, reports):
+    session, agent = connection
+    session.limit(None)
+    reader = threading.Thread(target=session.result)
+    reader.start()
+    wait_until(lambda: WaitReporter.latest._waits)
+    WaitReporter.latest.report_if_due(time.monotonic() + 3600)
+    assert reports == []
+    session.limit(600)
+    WaitReporter.latest.report_if_due(time.monotonic() + 3600)
+    agent.sendall(frame(wire.RESULT, b"null"))
+    reader.join()
+    assert "worker 3 to answer" in reports[0]
+
+
+def test_a_quiet_phase_says_what_it_is_doing(monkeypatch):
+    monkeypatch.setattr("provision.cli.progress.report_interval", lambda age: -1)
+    progress, lines = Progress(verbose=False), []
+    monkeypatch.setattr(progress, "print", lines.append)
+    with progress.phase("Configure"):
+        progress.worker(0, "done")
+        progress.worker(1, "run the setup command")
+        wait_until(lambda: any("(worker 1: run the setup command)" in line for line in lines))
+
+
+def test_the_agent_gives_up_on_a_lock_and_names_its_holder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / ".tpuvm").mkdir()
+    with open(tmp_path / ".tpuvm/sync.lock", "w") as held:
+        fcntl.flock(held, fcntl.LOCK_EX)
+        with pytest.raises(wire.Failure, match=rf"process {os.getpid()} .*the sync lock"):
+            locks.exclusive("sync", timeout=0)
+    locks.exclusive("sync", timeout=0).close()
