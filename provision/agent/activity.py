@@ -1,4 +1,8 @@
-"""Whether anyone is using this worker."""
+"""The one definition of "in use", which `idle_timeout` and `run --then` share.
+
+A worker is in use while a process holds a chip, tpuvm runs a job, a sync or an `up`, a shell is open, or a user's
+process computes or does I/O. All but an idle shell are also "work".
+"""
 
 from __future__ import annotations
 
@@ -6,12 +10,82 @@ import contextlib
 import fcntl
 import glob
 import os
+import threading
+import time
+from typing import Any
 
-from . import chips
-from .files import read_bytes, system
+from . import chips, logins
+from .files import system
 from .locks import is_held
-from .processes import all_ids
-from .wire import Channel
+from .logins import Process
+
+IDLE_SHELL = "shell"
+
+_SHORTEST_WINDOW_SECONDS = 1  # CPU time is counted in hundredths of a second, so less would be noise
+_CPU_SHARE = 0.05  # of one core
+_READ_BYTES_PER_SECOND = 256 << 10  # a shell loop that only polls reads libraries at a fraction of this
+_WRITTEN_BYTES_PER_SECOND = 16 << 10
+_WAKE_UP_BYTES = 8  # what an idle event loop writes to wake itself
+_TYPING_SECONDS = 15  # the kernel updates a terminal's access time only every 8 s
+
+
+def is_working(before: logins.Usage, process: Process, seconds: float) -> bool:
+    """Whether the process has computed or done I/O since it had used `before`, that many seconds ago."""
+    now = process.usage
+    written = now.written - before.written
+    if now.cpu_seconds - before.cpu_seconds >= _CPU_SHARE * seconds:
+        return True
+    if now.read - before.read >= _READ_BYTES_PER_SECOND * seconds or written >= _WRITTEN_BYTES_PER_SECOND * seconds:
+        return True
+    if process.interactive:  # a status bar or an editor's heartbeat writes a little for ever
+        return False
+    return now.written_to_disk > before.written_to_disk or written > _WAKE_UP_BYTES * (now.writes - before.writes)
+
+
+class Monitor:
+    """Tells what is using this worker. Processes are judged by what they did since the look before."""
+
+    def __init__(self, roots_count: bool) -> None:
+        self._roots_count = roots_count  # on a TensorFlow pod, root's server always holds the chips
+        self._lock = threading.Lock()
+        self._working: list[int] = []
+        self._remember(logins.user_processes())
+
+    def uses(self) -> list[dict[str, Any]]:
+        """Each has a `kind` (chip, job, process, typing or shell) and, if that is known, its `process`."""
+        with self._lock:
+            processes = logins.user_processes()
+            self._measure(processes)
+            found = [_use("process", pid) for pid in self._working]
+        for holder in chips.holders():
+            if self._roots_count or not holder["system"]:
+                found.append({"kind": "chip", "process": holder})
+        if _tpuvm_is_busy():
+            found.append({"kind": "job", "process": None})
+        for process in processes:
+            if process.is_shell:
+                typing = time.time() - logins.last_input(process) < _TYPING_SECONDS
+                found.append(_use("typing" if typing else IDLE_SHELL, process.pid))
+        return found
+
+    def _measure(self, processes: list[Process]) -> None:
+        seconds = time.monotonic() - self._measured_at
+        if seconds < _SHORTEST_WINDOW_SECONDS:
+            return
+        self._working = []
+        for process in processes:
+            before = self._usage.get((process.pid, process.started), logins.Usage())
+            if is_working(before, process, seconds):
+                self._working.append(process.pid)
+        self._remember(processes)
+
+    def _remember(self, processes: list[Process]) -> None:
+        self._usage = {(process.pid, process.started): process.usage for process in processes}
+        self._measured_at = time.monotonic()
+
+
+def _use(kind: str, pid: int) -> dict[str, Any]:
+    return {"kind": kind, "process": chips.describe(pid)}
 
 
 def _markers() -> list[str]:
@@ -19,27 +93,15 @@ def _markers() -> list[str]:
     return [path for path in found if os.path.isfile(path)]
 
 
-def working(channel: Channel | None, roots_count: bool = False) -> bool:
-    """A job, a sync or an `up` is under way, or a process holds a chip, as on a TensorFlow pod root's always does."""
-    holders = [holder for holder in chips.holders() if roots_count or not holder["system"]]
-    return bool(holders) or any(is_held(path, fcntl.LOCK_EX) for path in _markers())
+def _tpuvm_is_busy() -> bool:
+    """See presence.py for the two locks."""
+    return bool(chips.lockers(system("home"))) or any(is_held(path, fcntl.LOCK_EX) for path in _markers())
 
 
 def last_worked() -> float:
-    return max(map(os.path.getmtime, _markers()), default=0)
-
-
-def has_shell() -> bool:
-    """Something that came in by SSH is still connected or has a terminal, and is not a request of tpuvm's."""
-    root = os.fsencode(os.environ.get("TPUVM_SYSTEM_ROOT", ""))
-    for pid in all_ids():
-        variables = dict(entry.partition(b"=")[::2] for entry in read_bytes(f"/proc/{pid}/environ").split(b"\0"))
-        ours = b"TPUVM_BARE" in variables or variables.get(b"TPUVM_SYSTEM_ROOT", b"") != root
-        if b"SSH_CONNECTION" in variables and not ours:
-            with contextlib.suppress(ValueError):
-                parent, _, session, terminal = map(
-                    int, read_bytes(f"/proc/{pid}/stat").rpartition(b")")[2].split()[1:5]
-                )
-                if terminal or (session == pid and parent != 1):
-                    return True
-    return False
+    """When a job, a sync or an `up` last ended, however short it was."""
+    times = [0.0]
+    for path in _markers():
+        with contextlib.suppress(OSError):
+            times.append(os.path.getmtime(path))
+    return max(times)

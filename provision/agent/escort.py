@@ -7,38 +7,94 @@ also decides when it hangs, and what then becomes of the slice.
 from __future__ import annotations
 
 import contextlib
-import json
 import os
 import threading
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from . import activity, joblog, metrics, outputs, own_slice, peers, presence, records
-from .files import read_bytes, write_json
+from . import joblog, log_copy, metrics, peers, presence, records, shutdown, then
 from .locks import is_held
 from .wire import Failure
 
 _LOST_AFTER_SECONDS = 120  # a worker that is short of memory can be slow to answer for a long while
-_LAST_READ_SECONDS = 5  # for whoever follows the log, before the slice goes
+_EARLY_COPY_SECONDS = 5
 
 
 def escort(record: dict[str, Any], plan: dict[str, Any], settling: int) -> None:
+    """A stray signal does not end it. At a shutdown it ends once the log is copied."""
+    signals = shutdown.Signals()
     job, workers, me = record["id"], record["workers"], record["worker"]
     others = workers[workers.index(me) + 1 :] + workers[: workers.index(me)]
+    decides_then = plan["then"] and me == workers[0]
+    if decides_then:
+        then.set_state(job, "armed")
     if plan["ring"]:
-        threading.Thread(target=_watch_ring, args=(job, others), daemon=True).start()
+        _in_background(_watch_ring, job, others)
     if timeout := plan["hang_timeout"]:
-        threading.Thread(target=_watch_chips, args=(job, timeout), daemon=True).start()
+        _in_background(_watch_chips, job, timeout)
     with presence.busy():
-        if timeout and me == workers[0]:
-            _end_if_hung(job, others, timeout)
+        hang_watch = _in_background(_end_if_hung, job, others, timeout) if timeout and me == workers[0] else None
+        records.await_end(job, "running")
+        blame = (records.read(job) or {}).get("blame")
+        warning = None
+        if blame and blame["cause"] == "lost":
+            if plan["ring"] and blame["worker"] == me:
+                warning = _in_background(_tell_watcher, others[-1], job, blame)
+            _copy_log_while_it_ends(job)
         records.await_end(job, "ending")
-        if plan["outputs"]:
-            _save(job, me, plan["outputs"])
+        log_copy.copy_with_retries(job, pauses=(1,) if plan["then"] else (1, 2, 5, 30))  # --then goes on retrying
     os.close(settling)
-    if plan["then"] and me == workers[0]:
-        _end_slice(job, others, plan)
+    if warning:
+        warning.join(10)
+
+    def shutting_down() -> bool:
+        return signals.await_shutdown(0)
+
+    while hang_watch and hang_watch.is_alive() and not shutting_down():  # the others' parts may still hang
+        hang_watch.join(1)
+    if decides_then and not shutting_down():
+        _after_job(job, others, plan, shutting_down)
+
+
+def _in_background(work: Callable[..., None], *arguments: Any) -> threading.Thread:
+    thread = threading.Thread(target=work, args=arguments, daemon=True)
+    thread.start()
+    return thread
+
+
+def _tell_watcher(peer: int, job: str, blame: dict[str, Any]) -> None:
+    """A shutdown cuts the connection on which that worker waits for us, and it would take minutes to give up."""
+    for _ in range(3):
+        with contextlib.suppress(Failure):
+            peers.call(peer, "detached.ask_to_end", 10, job=job, why=blame)
+            return
+        time.sleep(0.5)
+
+
+def _copy_log_while_it_ends(job: str) -> None:
+    """The power may go at any moment."""
+    copied_at = 0.0
+    while is_held(records.path(job, "ending")):
+        if time.monotonic() > copied_at + _EARLY_COPY_SECONDS:
+            log_copy.copy(job, finished=False)
+            copied_at = time.monotonic()
+        time.sleep(0.1)
+
+
+def _after_job(job: str, others: list[int], plan: dict[str, Any], shutting_down: Callable[[], bool]) -> None:
+    blames = [(records.read(job) or {}).get("blame")]
+    waiter = _in_background(lambda: blames.extend(_wait_for(peer, job, "settling") for peer in others))
+    while waiter.is_alive():
+        if shutting_down():
+            return
+        waiter.join(1)
+    spared = {"cancelled", *plan["spared"]}
+    if any(blame and blame["cause"] in spared for blame in blames):
+        then.set_state(job, "skipped")
+    else:
+        then.carry_out(job, plan, shutting_down)
 
 
 def _wait_for(peer: int, job: str, stage: str) -> dict[str, Any] | None:
@@ -107,33 +163,3 @@ def _end_if_hung(job: str, others: list[int], timeout: float) -> None:
             _ask_all(others, "detached.end", None, job=job, why=why)
             return
         time.sleep(min(timeout - quiet + 0.1, 5 if own is None or own < timeout else 60))
-
-
-def _save(job: str, worker: int, place: dict[str, str]) -> None:
-    files = {
-        f"worker-{worker}.log": b"".join(read_bytes(path) for _, path in joblog.pieces(records.path(job))),
-        f"worker-{worker}.json": json.dumps(records.read(job), indent=2).encode(),
-    }
-    for pause in (1, 5, 30, 0):
-        try:
-            for name, content in files.items():
-                outputs.put(place, f"{place['logs']}/{job}/{name}", content)
-            return
-        except (Failure, OSError) as error:
-            write_json(records.path(job, "unsaved.json"), str(error))
-            time.sleep(pause)
-
-
-def _end_slice(job: str, others: list[int], plan: dict[str, Any]) -> None:
-    blames = [(records.read(job) or {}).get("blame"), *(_wait_for(peer, job, "settling") for peer in others)]
-    spared = {"cancelled", *plan["spared"]}
-    if any(blame and blame["cause"] in spared for blame in blames):
-        return
-    time.sleep(_LAST_READ_SECONDS)
-    rest = [peer for peer in range(plan["worker_count"]) if peer != plan["worker"]]
-    while activity.working(None) or any(_ask_all(rest, "activity.working", False)):
-        time.sleep(10)
-    for _ in range(60):
-        with contextlib.suppress(Failure):
-            return own_slice.end(plan["nodes"][0], plan["then"])
-        time.sleep(10)

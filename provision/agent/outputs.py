@@ -24,8 +24,10 @@ def put(place: dict[str, str], name: str, content: bytes) -> None:
     else:
         path = os.path.join(place["location"], name)
         os.makedirs(os.path.dirname(path), exist_ok=True)
-        with open(path, "wb") as file:
+        draft = f"{path}.part"  # the power may go in mid-write, and an earlier copy is better than none
+        with open(draft, "wb") as file:
             file.write(content)
+        os.replace(draft, path)
 
 
 def probe(channel: Channel, place: dict[str, str]) -> dict[str, object]:
@@ -40,5 +42,9 @@ def probe(channel: Channel, place: dict[str, str]) -> dict[str, object]:
     with contextlib.suppress(google.Refused):
         google.call("DELETE", f"{place['endpoint']}/storage/v1/b/{bucket}/o/{key}")
     with contextlib.suppress(google.Refused):
+        # Unlike the bucket itself, its layout may be read with roles/storage.objectUser.
+        layout = google.call("GET", f"{place['endpoint']}/storage/v1/b/{bucket}/storageLayout")
+        return {"region": layout.get("location")}
+    with contextlib.suppress(google.Refused):  # for an account that may get the bucket, but not list its objects
         return {"region": google.call("GET", f"{place['endpoint']}/storage/v1/b/{bucket}").get("location")}
     return {}

@@ -1,4 +1,4 @@
-"""Tell the warden, which may run as another user, that this login is at work."""
+"""Tell the watchdog, and colleagues' jobs that wait to end the slice, that this login is at work."""
 
 from __future__ import annotations
 
@@ -7,15 +7,22 @@ import fcntl
 import os
 from collections.abc import Iterator
 
-from .files import ours
+from .files import ours, system
 from .wire import READY, Channel
 
 
 @contextlib.contextmanager
 def busy() -> Iterator[None]:
-    """The lock says so now, and the file's time says when it last was."""
-    with open(ours("busy"), "a") as marker:
+    """The marker's lock says so now, and its time says when it last was.
+
+    Only root can see into other users' homes, so a second lock is taken on /home itself, which all can see.
+    """
+    with open(ours("busy"), "a") as marker, contextlib.ExitStack() as stack:
         fcntl.flock(marker, fcntl.LOCK_SH)
+        with contextlib.suppress(OSError):
+            homes = os.open(system("home"), os.O_RDONLY)
+            stack.callback(os.close, homes)
+            fcntl.flock(homes, fcntl.LOCK_SH | fcntl.LOCK_NB)
         try:
             yield
         finally:

@@ -58,12 +58,13 @@ def descendants() -> list[int]:
     return found
 
 
-def end_descendants() -> None:
-    """Ask once, so that libtpu can let go of the chips, then insist."""
-    _signal_all(signal.SIGTERM)
+def end_descendants(grace: float = _GRACE_SECONDS, send_sigterm: bool = True) -> None:
+    """Ask once, so that a job can save and libtpu can let go of the chips. After the grace, insist."""
+    if send_sigterm:
+        _signal_all(signal.SIGTERM)
     started = time.monotonic()
-    while descendants() and time.monotonic() < started + 2 * _GRACE_SECONDS:
-        if time.monotonic() > started + _GRACE_SECONDS:
+    while descendants() and time.monotonic() < started + grace + _GRACE_SECONDS:
+        if time.monotonic() > started + grace:
             _signal_all(signal.SIGKILL)
         time.sleep(0.02)
 

@@ -12,8 +12,11 @@ import threading
 import time
 from typing import Any
 
-from . import joblog, launching, presence, processes, records
+from . import joblog, launching, presence, processes, records, shutdown
 from .files import write_json
+
+_SHUTDOWN_FOLLOWS_SECONDS = 3  # how long after the notice of a preemption the system's own SIGTERM is expected
+_SIGNAL_GAP_SECONDS = 0.5  # the system signals one process after another
 
 
 def supervise(record: dict[str, Any], variables: dict[str, str], control: int, running: int) -> None:
@@ -22,25 +25,46 @@ def supervise(record: dict[str, Any], variables: dict[str, str], control: int, r
     woken, wake = os.pipe()
     os.set_blocking(wake, False)
     signal.set_wakeup_fd(wake)
-    for number in (signal.SIGCHLD, signal.SIGTERM):
-        signal.signal(number, lambda *_: None)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    signals = shutdown.Signals()
     with presence.busy():
+        # The job inherits this, as under nohup, or the SIGHUP of a shutdown would kill it while it saves.
+        on_hangup = signal.signal(signal.SIGHUP, signal.SIG_IGN)
         process = launching.launch(record["argv"], variables, subprocess.STDOUT)
+        signal.signal(signal.SIGHUP, on_hangup)
+        threading.Thread(target=_watch_for_preemption, args=(job, record["worker"]), daemon=True).start()
         assert process.stdout
         over, declare_over = os.pipe()
         copier = threading.Thread(target=_copy, args=(process.stdout.fileno(), over, joblog.Writer(records.path(job))))
         copier.start()
-        code, blame = _await_end(process.pid, record["worker"], control, woken)
+        code, blame = _await_end(process.pid, record["worker"], control, woken, signals)
         if code and not blame:
             short_of_memory = launching.memory_kills() > kills_before
             blame = records.blame("out-of-memory" if short_of_memory else "failed", record["worker"], code)
         _conclude(job, code, blame)
         os.close(running)
-        if blame:
+        if blame and blame["cause"] == "lost":
+            _end_with_time_to_save(signals)
+        elif blame:
             processes.end_descendants()
         os.close(declare_over)
         copier.join()
         _conclude(job, _reap(process.pid) if code is None else code, blame)
+
+
+def _watch_for_preemption(job: str, worker: int) -> None:
+    """The signal alone is not enough: nothing promises that one comes, or that the network is still up by then."""
+    while not shutdown.is_preempted():
+        time.sleep(1)
+    records.ask_to_end(job, records.blame("lost", worker))
+
+
+def _end_with_time_to_save(signals: shutdown.Signals) -> None:
+    """A second SIGTERM would interrupt many a handler, so ours is sent only if the system sends none."""
+    began = time.monotonic()
+    signalled = signals.await_shutdown(_SIGNAL_GAP_SECONDS if signals.terminated else _SHUTDOWN_FOLLOWS_SECONDS)
+    grace = shutdown.GRACE_SECONDS - (time.monotonic() - began)
+    processes.end_descendants(grace=grace, send_sigterm=not signalled)
 
 
 def _conclude(job: str, code: int | None, blame: dict[str, Any] | None) -> None:
@@ -57,14 +81,19 @@ def _reap(wanted: int) -> int | None:
     return code
 
 
-def _await_end(pid: int, worker: int, control: int, woken: int) -> tuple[int | None, dict[str, Any] | None]:
+def _await_end(
+    pid: int, worker: int, control: int, woken: int, signals: shutdown.Signals
+) -> tuple[int | None, dict[str, Any] | None]:
     while True:
         if control in select.select([control, woken], [], [])[0]:
             return None, json.loads(os.read(control, 4096).splitlines()[0])
-        if signal.SIGTERM in os.read(woken, 4096):  # the machine is shutting down
+        if signal.SIGTERM in os.read(woken, 4096):
             return None, records.blame("lost", worker)
-        if (code := _reap(pid)) is not None:
-            return code, None
+        code = _reap(pid)
+        if code == 128 + signal.SIGTERM:  # a shutdown may have reached the job before us
+            signals.await_shutdown(_SIGNAL_GAP_SECONDS)
+        if code is not None:
+            return code, records.blame("lost", worker) if signals.terminated else None
 
 
 def _copy(output: int, over: int, log: joblog.Writer) -> None:

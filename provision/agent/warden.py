@@ -1,65 +1,127 @@
-"""Delete the slice when it has been idle, or has lived, for too long. The startup script runs one on every worker.
+"""The watchdog: delete the slice when it has been idle, or has lived, for too long. Every worker runs one.
 
 Each tells whoever asks, on its internal address, how long it has been idle. The first worker asks only once it has been
-idle for long enough itself. Any of them ends a lifetime, the first one first.
+idle for long enough itself. Any of them ends a lifetime, the first one first. watchdog_service.py keeps it running.
 """
 
 from __future__ import annotations
 
 import calendar
+import contextlib
 import json
 import os
-import shutil
+import re
 import socket
-import subprocess
 import threading
 import time
 from typing import Any
 
 from . import activity, google, own_slice
 from .files import read_json, system, write_private
-from .locks import hold, is_held
-from .wire import Channel, Failure
+from .locks import hold
+from .wire import Failure
 
-_FIRST_GRACE_SECONDS = 30  # for `up` to arrive, however short the idle timeout
+NO_DEADLINES = 3  # the exit code after which it is not restarted
+_GRACE_SECONDS = 300  # after READY, for `up` or `start` to arrive, however short the deadlines
 _TURN_SECONDS = 30
 
 
-def _path(name: str) -> str:
+def path(name: str = "") -> str:
     return system(f"var/lib/tpuvm/{name}")
 
 
-def install(channel: Channel, script: str) -> None:
-    """Run the startup script's part now, with admin rights if we have them."""
-    admin = shutil.which("sudo") and subprocess.run(["sudo", "-n", "true"], capture_output=True).returncode == 0
-    done = subprocess.run([*["sudo", "-n"] * bool(admin), "bash"], input=script, capture_output=True, text=True)
-    if done.returncode:
-        raise Failure((done.stderr.strip().splitlines() or ["the script failed"])[-1])
+def limits(settings: dict[str, Any] | None) -> list[float]:
+    return [settings[key] for key in ("idle_timeout", "max_lifetime") if settings and settings[key]]
 
 
-class _Warden:
+def store(name: str, value: object) -> None:
+    """Every user may read it, so that `status` needs no sudo."""
+    write_private(path(name), json.dumps(value), 0o644)
+
+
+def _log(message: str) -> None:
+    with contextlib.suppress(OSError), open(path("warden.log"), "a") as log:  # a full disk must not keep the bill going
+        print(time.strftime("%F %T"), message, file=log)
+
+
+def _settings_in(script: str) -> dict[str, Any] | None:
+    match = re.search(r"(?m)^# tpuvm-deadlines (.*)", script)
+    return dict(json.loads(match[1])) if match else None
+
+
+class Superseded(Exception):
+    """The slice's deadlines are no longer those that this process started with."""
+
+    def __init__(self, settings: dict[str, Any] | None) -> None:
+        self.settings = settings
+
+
+class Watchdog:
     def __init__(self, settings: dict[str, Any]) -> None:
         self._settings = settings
         self._port = int(os.environ.get("TPUVM_WARDEN_PORT", "8499"))
-        self._busy_at = time.time() + max(0, _FIRST_GRACE_SECONDS - settings["idle_timeout"])
+        self._grace = float(os.environ.get("TPUVM_WARDEN_GRACE", _GRACE_SECONDS))
+        self._monitor = activity.Monitor(settings["roots_count"])
         self._started = time.time()
         self._addresses: list[str] = []
+        self._announced: dict[str, Any] | None = settings
 
-    def _idle_for(self) -> float:
-        if activity.working(None, self._settings["roots_count"]) or activity.has_shell():
-            self._busy_at = time.time()
-        elif (worked := activity.last_worked()) > self._started:
-            self._busy_at = worked if self._busy_at > time.time() else max(worked, self._busy_at)
-        return time.time() - self._busy_at
+    def check(self) -> None:
+        """Look once, and delete the slice if it is overdue."""
+        try:
+            self._follow_changes()
+            reason = self.overdue()
+            if reason:
+                self._confirm_settings()
+        except google.Refused as error:
+            raise CannotLook(str(error)) from error
+        if reason:
+            _log(f"deleting the slice: {reason}")
+            own_slice.end(self._settings["nodes"][0], "down")
 
-    def _learn_place(self) -> None:
+    def overdue(self) -> str | None:
+        if not self._addresses and not self._start_clocks():
+            return None
+        idle = self._settings["idle_timeout"]
+        turn = self._addresses.index(self._address)
+        if self._settings["max_lifetime"] and time.time() > self._end + min(turn, 10) * _TURN_SECONDS:
+            return "its lifetime is over"
+        if not idle or self._idle_for() < idle or turn > 0:
+            return None
+        everywhere = all(self._peer_idle_for(address) >= idle for address in self._addresses[1:])
+        return "it is idle" if everywhere and self._idle_for() >= idle else None
+
+    def _follow_changes(self) -> None:
+        """The metadata server has no quota but may lag, so it only tells when the TPU API is worth asking."""
+        try:
+            announced = _settings_in(google.metadata("attributes/startup-script"))
+        except google.Refused as error:
+            if error.status != 404:
+                return
+            announced = None
+        if announced != self._announced:
+            self._confirm_settings()
+            self._announced = announced
+
+    def _confirm_settings(self) -> None:
+        node = google.tpu("GET", self._settings["nodes"][0])
+        current = _settings_in(node.get("metadata", {}).get("startup-script", ""))
+        if current != self._settings:
+            raise Superseded(current)
+
+    def _start_clocks(self) -> bool:
+        """False until the slice is READY, which can be an hour after this worker booted."""
         self._address = google.metadata("network-interfaces/0/ip")
         nodes = [google.tpu("GET", name) for name in self._settings["nodes"]]
         if any(node["state"] != "READY" for node in nodes):
-            raise Failure("the slice is not ready yet")
-        self._born = self._settings["since"] or calendar.timegm(
-            time.strptime(nodes[0]["createTime"][:19], "%Y-%m-%dT%X")
-        )
+            return False
+        now = time.time()
+        self._busy_at = now + max(0, self._grace - self._settings["idle_timeout"])
+        created = calendar.timegm(time.strptime(nodes[0]["createTime"][:19], "%Y-%m-%dT%X"))
+        self._end = (self._settings["since"] or created) + self._settings["max_lifetime"]
+        if read_json(path("was-ready.json")) == self._settings:
+            # It may have been stopped, and `start` may be able to give it a new lifetime only now that it is READY.
+            self._end = max(self._end, now + self._grace)
         addresses = [
             endpoint["ipAddress"]
             for node in nodes
@@ -69,6 +131,19 @@ class _Warden:
             listener = socket.create_server((self._address, self._port))
             threading.Thread(target=self._answer, args=(listener,), daemon=True).start()
         self._addresses = addresses
+        with contextlib.suppress(OSError):
+            store("was-ready.json", self._settings)
+        return True
+
+    def _idle_for(self) -> float:
+        in_use, worked = self._monitor.uses(), activity.last_worked()
+        now = time.time()
+        if in_use:
+            self._busy_at = now
+        elif worked > self._started:
+            in_grace = self._busy_at > now
+            self._busy_at = worked if in_grace else max(worked, self._busy_at)
+        return now - self._busy_at
 
     def _answer(self, listener: socket.socket) -> None:
         while True:
@@ -83,37 +158,47 @@ class _Warden:
             with socket.create_connection((address, self._port), 10) as peer:
                 return float(peer.recv(64))
         except (OSError, ValueError):
-            return 0  # a worker that cannot be reached is not idle
-
-    def overdue(self) -> str | None:
-        if not self._addresses:
-            self._learn_place()
-        idle, lifetime = self._settings["idle_timeout"], self._settings["max_lifetime"]
-        turn = self._addresses.index(self._address)
-        if lifetime and time.time() > self._born + lifetime + min(turn, 10) * _TURN_SECONDS:
-            return "its lifetime is over"
-        if not idle or self._idle_for() < idle or turn > 0:
-            return None
-        everywhere = all(self._peer_idle_for(address) >= idle for address in self._addresses[1:])
-        return "it is idle" if everywhere and self._idle_for() >= idle else None
+            return 0  # a worker that cannot be asked is in use
 
 
-def main(settings: dict[str, Any]) -> None:
-    """New settings end the warden that has the old ones, which this one then follows."""
-    if settings == read_json(_path("deadlines.json")) and is_held(_path("warden.lock")):
-        return
-    write_private(_path("deadlines.json"), json.dumps(settings), 0o644)
+class CannotLook(Failure):
+    """Google did not say how the slice is. `status` asks that afresh, so it is logged and not reported."""
+
+
+def _watch(settings: dict[str, Any]) -> None:
+    watchdog, logged = Watchdog(settings), None
+    while read_json(path("deadlines.json")) == settings:
+        problem, reported = None, None
+        try:
+            watchdog.check()
+        except Superseded as change:
+            _log("the deadlines have changed")
+            store("deadlines.json", change.settings)
+            return
+        except Exception as error:  # whatever it is, the bill runs on if we stop trying
+            problem = str(error) if isinstance(error, Failure) else f"{type(error).__name__}: {error}"
+            reported = None if isinstance(error, CannotLook) else problem
+        if problem != logged:
+            _log(problem or "it works again")
+            _report(settings, reported)
+            logged = problem
+        os.utime(path("warden.lock"))  # the heartbeat, which needs no room on the disk
+        time.sleep(max(0.5, min(20, min(limits(settings)) / 8)))
+
+
+def _report(settings: dict[str, Any], problem: str | None) -> None:
+    with contextlib.suppress(OSError):
+        store("watchdog.json", {"pid": os.getpid(), "settings": settings, "problem": problem})
+
+
+def main() -> None:
+    """New settings end this process, and its supervisor starts another."""
     os.umask(0o022)
-    limits = [seconds for seconds in (settings["idle_timeout"], settings["max_lifetime"]) if seconds]
-    with hold(_path("warden.lock")):
-        warden, said = _Warden(settings), ""
-        while limits and read_json(_path("deadlines.json")) == settings:
-            try:
-                if reason := warden.overdue():
-                    print(time.strftime("%F %T"), "deleting the slice:", reason, flush=True)
-                    own_slice.end(settings["nodes"][0], "down")
-            except Exception as error:  # whatever it is, the bill runs on if we stop trying
-                if said != (said := f"{type(error).__name__}: {error}"):
-                    print(time.strftime("%F %T"), said, flush=True)
-            time.sleep(max(0.5, min(20, min(limits) / 8)))
+    with hold(path("warden.lock")):
+        settings = read_json(path("deadlines.json"))
+        if not limits(settings):
+            os._exit(NO_DEADLINES)
+        os.utime(path("warden.lock"))
+        _report(settings, None)
+        _watch(settings)
         os._exit(0)  # with the lock held, so that the port is free before the next one starts

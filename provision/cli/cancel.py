@@ -1,20 +1,36 @@
+import dataclasses
+
 import click
 
 from provision.cli.options import json_option, name_and_job, with_target, yes_option
 from provision.cli.printing import show, show_json
-from provision.lifecycle import detaching
+from provision.lifecycle.cancel import cancel
 from provision.lifecycle.target import Target
 
 
 @click.command("cancel", epilog="Example: tpuvm cancel lab")
 @name_and_job
-@click.option("--all", "everything", is_flag=True, help="Every job of yours that is running.")
+@click.option("--all", "everything", is_flag=True, help="Every job of yours that is running, and every --then.")
 @yes_option
 @json_option
 @with_target()
 def command(target: Target, job_id: str | None, everything: bool, as_json: bool) -> None:
-    """End a detached job's whole process tree on every worker. It is not recovered, and its --then is not done."""
-    ended = detaching.cancel(target, job_id, everything)
+    """End a detached job's whole process tree on every worker. It is not recovered, and its --then is not done.
+
+    For a job that is over, this withdraws a --then that is still waiting. Without JOB, it withdraws all of those.
+    """
+    result = cancel(target, job_id, everything)
     if as_json:
-        return show_json({"cancelled": ended})
-    show(f"Cancelled {', '.join(ended)}. {target.title} is left as it is." if ended else "There is nothing to cancel.")
+        withdrawn = [then.job for then in result.withdrawn]
+        pending = [dataclasses.asdict(then) for then in result.pending]
+        return show_json({"cancelled": result.jobs, "withdrawn": withdrawn, "then": pending})
+    sentences = [f"Cancelled {', '.join(result.jobs)}."] if result.jobs else []
+    sentences += [f"Withdrew the --then {then.action} of {then.job}." for then in result.withdrawn]
+    if sentences and not result.pending:
+        sentences.append(f"{target.title} is left as it is.")
+    show(" ".join(sentences) or "There is nothing to cancel.")
+    for then in result.pending:
+        whose = f"{then.user}'s job" if then.user else "Job"
+        show(f"{whose} {then.job}: {then.describe()}.")
+        if then.can_be_withdrawn and not then.user:
+            show(f"`tpuvm cancel {target.name} {then.job}` withdraws that.")

@@ -1,5 +1,6 @@
 import dataclasses
 import time
+from collections.abc import Iterator
 
 import click
 
@@ -8,7 +9,7 @@ from provision.cli.printing import show, show_json, show_table
 from provision.jobs.detached import JobState
 from provision.lifecycle import detaching
 from provision.lifecycle.target import Target
-from provision.words import name_duration
+from provision.words import name_duration, name_workers
 
 
 @click.command("jobs", epilog="Example: tpuvm jobs lab")
@@ -16,15 +17,33 @@ from provision.words import name_duration
 @json_option
 @with_target()
 def command(target: Target, as_json: bool) -> None:
-    """List your detached jobs on the slice, oldest first."""
+    """List your detached jobs on the slice, oldest first, with any --then that is still to happen."""
     jobs = detaching.listing(target)[1]
     if as_json:
         return show_json([{**dataclasses.asdict(job), "reason": job.cause and job.words()} for job in jobs])
     if not jobs:
         return show(f"{target.title} has no jobs of yours. `{next_command(target, 'run')} --detach -- ...` starts one.")
     show_table([("JOB", "STATE", "EXIT", "RAN FOR", "COMMAND"), *map(_row, jobs)])
-    if failed := [job for job in jobs if job.state == "failed"]:
-        show("".join(f"\n{job.id}: {job.words()}" for job in failed))
+    if notes := [f"\n{job.id}: {note}" for job in jobs for note in _notes(target, job)]:
+        show("".join(notes))
+
+
+def _notes(target: Target, job: JobState) -> Iterator[str]:
+    if job.state == "failed":
+        yield job.words()
+    if job.unsaved_logs:
+        why = next(iter(job.unsaved_logs.values()))
+        yield f"the log of {name_workers(job.unsaved_logs)} could not be copied to `outputs`: {why}"
+    if job.silent_for:
+        yield (
+            f"it has printed nothing for {name_duration(job.silent_for)}. --hang-timeout leaves it running while its "
+            "chips seem active, as they may when stuck in a collective"
+        )
+    if job.then and job.then.can_be_withdrawn:
+        ending = ", and ends the job" if job.state == "running" else ""
+        yield f"{job.then.describe()}. `tpuvm cancel {target.name} {job.id}` withdraws that{ending}."
+    elif job.then and job.then.state in ("acting", "dropped"):
+        yield f"{job.then.describe()}."
 
 
 def _row(job: JobState) -> tuple[object, ...]:

@@ -11,11 +11,13 @@ from provision.cli.printing import show, show_json
 from provision.errors import BadInput, Interrupted
 from provision.jobs import detached
 from provision.jobs.attached import Job
+from provision.jobs.detached import JobState
 from provision.jobs.following import LogReader
 from provision.lifecycle import detaching
 from provision.lifecycle.target import Target
 from provision.lifecycle.working import connected
 from provision.spec.arguments import parse_workers
+from provision.ssh.fleet import Fleet
 from provision.state import bindings
 
 if TYPE_CHECKING:
@@ -33,11 +35,14 @@ class Lasting:
     detach: bool = False
     recover: bool = False
     then: str | None = None
+    then_wait: float | None = None
     hang_timeout: float = 0
     max_preemptions: int | None = None
     max_crashes: int | None = None
 
     def run(self) -> int:
+        if self.then_wait is not None and not self.then:
+            raise BadInput("--then-wait is for --then", hint="add --then down or --then stop")
         if self.recover:
             return self._with_recovery()
         if (self.max_preemptions, self.max_crashes) != (None, None):
@@ -45,7 +50,7 @@ class Lasting:
         target, job_id = self.target, detached.new_id()
         fleet = connected(target)
         display = endings.Display(self.shown, len(fleet.indexes), self.as_json)
-        care = detaching.arrange(target, fleet, self.then, self.hang_timeout, self.shared)
+        care = detaching.arrange(target, fleet, self.then, self.hang_timeout, self.shared, then_wait=self.then_wait)
         indexes = detaching.start(target, fleet, job_id, self.job, self.workers, care)
         if self.detach:
             return self._show_started(job_id)
@@ -55,7 +60,22 @@ class Lasting:
         except KeyboardInterrupt:
             raise self._left_running(f"the job {job_id} goes on") from None
         display.finish({index: (reader.records.get(index) or {}).get("exit_code") for index in indexes})
-        return endings.explain_detached(self.target, reader.outcome(), display)
+        job = reader.outcome()
+        code = endings.explain_detached(self.target, job, display)
+        self._tell_of_then(fleet, job)
+        return code
+
+    def _tell_of_then(self, fleet: Fleet, job: JobState) -> None:
+        then = detaching.then_after(fleet, job) if self.then else None
+        if then is None:
+            return
+        text = f"{then.describe()}."
+        if then.can_be_withdrawn:
+            text += f" `tpuvm cancel {self.target.name} {job.id}` withdraws it."
+        if then.waiting_for or then.state == "dropped":
+            self.target.events.warning(text)
+        else:
+            self.target.events.notice(text)
 
     def _left_running(self, left: str) -> Interrupted:
         logs, cancel = (next_command(self.target, verb) for verb in ("logs", "cancel"))

@@ -31,17 +31,50 @@ def command(target: Target, as_json: bool) -> None:
         ("age", name_duration(one["age_seconds"])),
         ("cost", "free here; on Google " * target.local + name_price(one["hourly_price"]) + so_far),
     ]
-    if one["idle_timeout"]:
-        rows.append(("idle timeout", name_duration(one["idle_timeout"])))
-    if one["deleted_at"]:
-        rows.append(("deletes itself", time.strftime("%a %H:%M, %d %b", time.localtime(one["deleted_at"]))))
-    show_table(rows, indent="  ")
+    show_table([*rows, *_deadline_rows(one)], indent="  ")
+    _show_unenforced(target, one["deadlines"])
+    for then in one["then"] or []:
+        whose = f"{then['user']}'s job" if then["user"] else "Job"
+        show(f"\n{whose} {then['job']}: {then['summary']}.")
+        if then["state"] != "acting" and not then["user"]:
+            ending = ", and ends the job" if then["state"] == "armed" else ""
+            show(f"`tpuvm cancel {target.name} {then['job']}` withdraws that{ending}.")
     if one["workers"]:
         show()
         workers = [(w["index"], w["internal_ip"], w["external_ip"], _chips(w), _drift(w)) for w in one["workers"]]
         show_table([("WORKER", "INTERNAL", "EXTERNAL", "CHIPS", "DRIFT"), *workers], indent="  ")
     if any(any(worker.get("drift", {}).values()) for worker in one["workers"]):
         show(f"\n`{next_command(target, 'up')} --rebuild` undoes the drift; `tpuvm image save` keeps it.")
+
+
+def _deadline_rows(one: dict[str, Any]) -> list[tuple[str, str]]:
+    asked = one["deadlines"]
+    if asked is None:
+        return []
+    rows = []
+    if asked["enforced"] is None:
+        note = "no worker could confirm it" if one["state"] == "READY" else f"not enforced while {one['state']}"
+        for key in ("idle_timeout", "max_lifetime"):
+            if asked[key]:
+                rows.append((key.replace("_", " "), f"{name_duration(asked[key])} asked for; {note}"))
+        return rows
+    if one["idle_timeout"]:
+        rows.append(("idle timeout", name_duration(one["idle_timeout"])))
+    if one["deleted_at"]:
+        rows.append(("deletes itself", time.strftime("%a %H:%M, %d %b", time.localtime(one["deleted_at"]))))
+    for key in asked["not_enforced"]:
+        rows.append((key.replace("_", " "), f"{name_duration(asked[key])} asked for, but not enforced"))
+    return rows
+
+
+def _show_unenforced(target: Target, asked: dict[str, Any] | None) -> None:
+    if not asked or not asked["problems"]:
+        return
+    billed = "The slice is billed until you delete it" if asked["not_enforced"] else "Its deadline may act late"
+    show(f"\n{billed}: {'; '.join(asked['problems'])}.")
+    if "fix" in asked:
+        show(f"The account needs the cloud-platform scope, and: {asked['fix']}")
+    show(f"`{next_command(target, 'up')}` restarts the watchdog and checks it again.")
 
 
 def _chips(worker: dict[str, Any]) -> str | None:

@@ -14,7 +14,20 @@ from provision.ssh import bootstrap
 from provision.words import name_duration
 
 _KEY = "startup-script"
-_MODULES = ("__init__", "activity", "chips", "files", "google", "locks", "own_slice", "processes", "warden", "wire")
+_MODULES = (
+    "__init__",
+    "activity",
+    "chips",
+    "files",
+    "google",
+    "locks",
+    "logins",
+    "own_slice",
+    "processes",
+    "warden",
+    "watchdog_service",
+    "wire",
+)
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from provision.jobs import detached
 from provision.jobs.attached import Job
 from provision.jobs.detached import Aftercare, JobState
 from provision.jobs.following import LogReader
+from provision.jobs.then import DEFAULT_WAIT_SECONDS, Then
 from provision.lifecycle import groups, power, safeguards
 from provision.lifecycle.deadlines import Deadlines
 from provision.lifecycle.running import fit_job
@@ -16,15 +17,16 @@ from provision.lifecycle.working import SliceLost, on_workers
 from provision.spec.arguments import parse_workers
 from provision.ssh.failures import Unreachable, WorkerError
 from provision.ssh.fleet import TRANSFER_SECONDS, Fleet
-from provision.state import recoveries
 from provision.words import name_workers
 
 _ROUNDS_WITHOUT = 3  # tries at a silent worker, once the rest of the job is over
 
 
-def arrange(target: Target, fleet: Fleet, then: str | None, hang_timeout: float, shared: bool) -> Aftercare:
+def arrange(
+    target: Target, fleet: Fleet, then: str | None, hang_timeout: float, shared: bool, then_wait: float | None = None
+) -> Aftercare:
     """Check now, while the user is here, what the workers will have to do later."""
-    location, nodes = target.spec.outputs, []
+    location, nodes, roots_count = target.spec.outputs, [], False
     if then:
         group = groups.require(target)
         groups.claim(target, group, "run", shared)
@@ -33,13 +35,22 @@ def arrange(target: Target, fleet: Fleet, then: str | None, hang_timeout: float,
         nodes = Deadlines().on(target.cloud.project, group.zone, [one.name for one in group.slices]).nodes
         if problem := safeguards.missing_rights(fleet, group, nodes[0]):
             raise TpuvmError(f"--then {then} cannot work: {problem}", left="nothing was started")
-        if then == "down" and not location:
+        installed = fleet.call(0, "state.observe", holders=False)["environment"]
+        roots_count = not (installed and installed["definition"].get("client_variables"))
+        if then == "down" and location:
+            try:
+                safeguards.probe_outputs(fleet, group, location)
+            except TpuvmError as error:
+                error.left = "nothing was started, as --then down would take the only logs with it"
+                raise
+        elif then == "down":
             target.events.warning("There is no `outputs`, so the job's logs and files will go with the slice.")
     if hang_timeout:
         for error in fleet.attempt(lambda index: fleet.call(index, "metrics.prepare", timeout=TRANSFER_SECONDS))[1]:
             target.events.warning(f"A job that holds the chips will never count as hung, as on {error.message}")
     outputs = safeguards.outputs_place(location, target.name) if location else None
-    return Aftercare(hang_timeout, then, nodes, outputs=outputs)
+    wait = DEFAULT_WAIT_SECONDS if then_wait is None else then_wait
+    return Aftercare(hang_timeout, then, nodes, outputs=outputs, then_wait=wait, roots_count=roots_count)
 
 
 def start(target: Target, fleet: Fleet, job_id: str, job: Job, workers: str | None, care: Aftercare) -> list[int]:
@@ -52,13 +63,32 @@ def listing(target: Target) -> tuple[Fleet, list[JobState]]:
     return on_workers(target, lambda fleet: detached.listing(fleet, target.events))
 
 
-def choose(target: Target, jobs: list[JobState], wanted: str | None) -> JobState:
-    """By its id or the end of it; with none, the latest."""
-    matching = [job for job in jobs if wanted is None or job.id.endswith(wanted)]
-    if not matching or (wanted and len(matching) > 1):
+def names(wanted: str, job_id: str) -> bool:
+    """Whether that is the job's id or the end of it. The id of a first attempt names the later ones too."""
+    return job_id.endswith(wanted) or detached.first_attempt(job_id).endswith(wanted)
+
+
+def attempts(target: Target, jobs: list[JobState], wanted: str | None) -> list[JobState]:
+    """The attempts at one job that an id names, oldest first; with no id, the latest job."""
+    matching = jobs[-1:] if wanted is None else [job for job in jobs if names(wanted, job.id)]
+    if len({detached.first_attempt(job.id) for job in matching}) != 1:
         what = f"{'more than one' if matching else 'no'} job {shown(wanted)}" if wanted else "no detached job"
         raise BadInput(f"{target.title} has {what}", hint="`tpuvm jobs` lists them; `tpuvm run --detach` starts one")
-    return matching[-1]
+    return matching
+
+
+def choose(target: Target, jobs: list[JobState], wanted: str | None) -> JobState:
+    """The latest of those attempts."""
+    return attempts(target, jobs, wanted)[-1]
+
+
+def then_after(fleet: Fleet, job: JobState) -> Then | None:
+    """What the --then of a job that has just ended is waiting for. None if the slice is already gone."""
+    try:
+        record = fleet.call(job.workers[0], "then.first_look", timeout=20, job=job.id, patience=8)
+    except WorkerError:
+        return None
+    return Then.from_record(job.id, record) if record else None
 
 
 def read_once(target: Target, fleet: Fleet, reader: LogReader) -> None:
@@ -95,30 +125,3 @@ def _unreachable(error: WorkerError) -> list[int]:
     if not isinstance(error, Unreachable):
         raise error
     return list(error.reasons)
-
-
-def cancel(target: Target, wanted: str | None, everything: bool) -> list[str]:
-    """The ids of the jobs that were ended. A recovery is called off first, so that it starts nothing anew."""
-    watched = recoveries.pending(target.name)
-    if watched and (wanted is None or watched.endswith(wanted)):
-        recoveries.call_off(target.name)
-    else:
-        watched = None
-    try:
-        fleet, jobs = listing(target)
-    except TpuvmError:
-        if watched:  # it was between two slices
-            return [watched]
-        raise
-    running = [job for job in jobs if job.state == "running"]
-    if wanted and not watched:
-        running = [job for job in [choose(target, jobs, wanted)] if job.state == "running"]
-    elif watched and not everything:
-        running = [job for job in running if job.id == watched]
-    elif len(running) > 1 and not everything:
-        raise BadInput(
-            f"{len(running)} jobs are running: {', '.join(job.id for job in running)}", hint="name one, or add --all"
-        )
-    for job in running:
-        detached.end(fleet, job, target.events)
-    return sorted({*(job.id for job in running), *filter(None, [watched])})

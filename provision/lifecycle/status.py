@@ -1,11 +1,14 @@
 """`ls` and `status`: slices as plain data."""
 
+import dataclasses
 from datetime import UTC, datetime
 from typing import Any
 
 from provision.errors import TpuvmError
-from provision.lifecycle import groups
+from provision.jobs import then
+from provision.lifecycle import enforcement, groups
 from provision.lifecycle.deadlines import Deadlines
+from provision.lifecycle.enforcement import Enforcement
 from provision.lifecycle.groups import Group
 from provision.lifecycle.target import Target
 from provision.lifecycle.working import Seen, observe, on_workers
@@ -32,7 +35,20 @@ def summary(group: Group, local: bool) -> dict[str, Any]:
     }
 
 
-def detail(group: Group, local: bool, env: str | None) -> dict[str, Any]:
+def _deadlines_data(deadlines: Deadlines, found: Enforcement | None) -> dict[str, Any] | None:
+    """What was asked for, and whether it is `enforced`: null if the workers were not asked."""
+    if not deadlines:
+        return None
+    return {
+        "idle_timeout": deadlines.idle_timeout or None,
+        "max_lifetime": deadlines.max_lifetime or None,
+        "enforced": None if found is None else not found.unenforced(deadlines),
+        "not_enforced": found.unenforced(deadlines) if found else [],
+        "problems": found.problems if found else [],
+    }
+
+
+def detail(group: Group, local: bool, env: str | None, found: Enforcement | None = None) -> dict[str, Any]:
     deadlines = Deadlines.anchored(group.first)
     workers = [(number, worker) for number, one in enumerate(group.slices) for worker in one.workers]
     return {
@@ -41,6 +57,7 @@ def detail(group: Group, local: bool, env: str | None) -> dict[str, Any]:
         "env": env,
         "idle_timeout": deadlines.idle_timeout or None,
         "deleted_at": deadlines.end,
+        "deadlines": _deadlines_data(deadlines, found),
         "workers": [
             {"index": index, "slice": number, "internal_ip": worker.internal_ip, "external_ip": worker.external_ip}
             for index, (number, worker) in enumerate(workers)
@@ -61,13 +78,26 @@ def status(target: Target) -> dict[str, Any]:
     """What only the workers know is left out if they cannot be reached."""
     group = groups.require(target)
     seen: Seen = {}
+    deadlines = Deadlines.of(group.first)
+    found, pending = None, None
     if group.state == "READY" and target.binding and target.binding.zone == group.zone:
         try:
-            seen = on_workers(target, observe)[1]
+            fleet, seen = on_workers(target, observe)
         except TpuvmError as error:
             target.events.warning(f"The workers cannot be asked what they have: {error.message}")
+        else:
+            found = enforcement.check(fleet, deadlines, seen[0]["layers"]) if deadlines else None
+            pending = then.pending(fleet)
     names = [worker["environment"]["definition"]["name"] for worker in seen.values() if worker["environment"]]
-    data = detail(group, target.local, next(iter(names), None))
+    data = detail(group, target.local, next(iter(names), None), found)
+    if found:
+        held = found.applied_to(Deadlines.anchored(group.first))
+        data.update(idle_timeout=held.idle_timeout or None, deleted_at=held.end)
+        if found.lacks_rights:
+            data["deadlines"]["fix"] = enforcement.grant_command(target.cloud.project, group.first.service_account)
+    data["then"] = (
+        None if pending is None else [{**dataclasses.asdict(one), "summary": one.describe()} for one in pending]
+    )
     for worker in data["workers"]:
         if facts := seen.get(worker["index"]):
             installed = facts["environment"]
