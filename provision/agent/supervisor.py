@@ -12,7 +12,7 @@ import threading
 import time
 from typing import Any
 
-from . import joblog, launching, presence, processes, records, shutdown
+from . import chips, joblog, launching, presence, processes, records, shutdown
 from .files import write_json
 
 _SHUTDOWN_FOLLOWS_SECONDS = 3  # how long after the notice of a preemption the system's own SIGTERM is expected
@@ -47,6 +47,8 @@ def supervise(record: dict[str, Any], variables: dict[str, str], control: int, r
             _end_with_time_to_save(signals)
         elif blame:
             processes.end_descendants()
+        if blame:
+            chips.remove_own_stale_locks()
         os.close(declare_over)
         copier.join()
         _conclude(job, _reap(process.pid) if code is None else code, blame)

@@ -53,7 +53,7 @@ SuccessExitStatus={no_deadlines}
 RestartPreventExitStatus={no_deadlines}
 OOMScoreAdjust=-900
 """
-# It is a shell so that it outlives the usual cure for a busy chip, which is to kill every Python. Its input is its lock.
+# A shell outlives the usual cure for a busy chip, which is to kill every Python. Its standard input is its lock.
 _LOOP = f"""\
 while [ -e "$4" ]; do
     "$@" </dev/null
