@@ -1,13 +1,21 @@
-"""Data-parallel training that goes on from its last checkpoint, and always ends with the same weights."""
+"""Data-parallel training that goes on from its last checkpoint, and always ends with the same weights.
+
+At a preemption it gets SIGTERM, finishes its step and saves, so no finished step is lost.
+"""
 
 import argparse
 import hashlib
 import os
+import signal
+import sys
+import threading
+from collections.abc import Callable
 
 import checkpoints
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 ROWS_PER_DEVICE, FEATURES, HIDDEN, LEARNING_RATE, PROFILER_PORT = 32, 8, 32, 0.05, 9012
@@ -24,10 +32,21 @@ def step(weights: Weights, x: jax.Array, y: jax.Array) -> tuple[Weights, jax.Arr
     return jax.tree.map(lambda weight, slope: weight - LEARNING_RATE * slope, weights, gradient), value
 
 
+def watch_for_sigterm(workers: int) -> Callable[[int], bool]:
+    """A function that tells whether to save and stop after a step. Every worker must call it at every step."""
+    if workers > 1:
+        # jax.distributed.initialize has installed the handler, and has all workers agree on one step.
+        return multihost_utils.reached_preemption_sync_point
+    received = threading.Event()
+    signal.signal(signal.SIGTERM, lambda *_: received.set())
+    return lambda step_number: received.is_set()
+
+
 def train(steps: int, every: int, profile: bool) -> None:
     worker, workers = int(os.environ["TPUVM_WORKER"]), int(os.environ["TPUVM_WORKER_COUNT"])
     if workers > 1:
         jax.distributed.initialize(os.environ["TPUVM_COORDINATOR"], workers, worker)
+    must_stop = watch_for_sigterm(workers)
     if profile and worker == 0:
         jax.profiler.start_server(PROFILER_PORT)
     mesh = Mesh(np.array(jax.devices()), ("data",))
@@ -48,9 +67,13 @@ def train(steps: int, every: int, profile: bool) -> None:
             weights, *(jax.make_array_from_process_local_data(split, a) for a in (x, np.sin(x @ truth)))
         )
         current = float(value)
-        if worker == 0 and (number % every == 0 or number == steps):
+        stopping = must_stop(number) and number < steps
+        if worker == 0 and (stopping or number % every == 0 or number == steps):
             checkpoints.save({**jax.device_get(weights), "step": np.array(number)})
             print(f"saved step {number}  loss {current:.4f}")
+        if stopping:
+            print(f"stopped by SIGTERM after step {number}")
+            sys.exit(128 + signal.SIGTERM)
     print(
         "weights", hashlib.sha256(b"".join(w.tobytes() for w in jax.tree.leaves(jax.device_get(weights)))).hexdigest()
     )

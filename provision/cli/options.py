@@ -2,6 +2,7 @@
 
 import functools
 import os
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -46,14 +47,32 @@ def leading_name(rest: str) -> Decorator:
     return click.argument("words", nargs=-1, metavar=f"[NAME] {rest}", callback=split, shell_complete=completion.names)
 
 
+def _is_job_id(word: str, config: Path | None) -> bool:
+    """A name starts with a letter, but so may the end of an id. Then a slice of that name comes first."""
+    if word[0].isdigit():
+        return True
+    if not re.fullmatch(r"[0-9a-f]{1,4}(-r\d+)?|r\d+", word):
+        return False
+    from provision.spec import locating, names
+    from provision.state import bindings
+
+    if bindings.load(word):
+        return False
+    try:
+        default = names.check_name(locating.choose_name(None, locating.find_config(config)))
+    except BadInput:
+        return False
+    return default != word and bindings.load(default) is not None
+
+
 def name_and_job(command: Command) -> Command:
-    """Either may be left out: a name starts with a letter, and a job's id with a digit."""
+    """Either may be left out."""
 
     @name_argument
     @click.argument("job_id", metavar="[JOB]", required=False)
     @functools.wraps(command)
     def wrapper(name: str | None, job_id: str | None, **arguments: Any) -> Any:
-        if name and name[0].isdigit() and job_id is None:
+        if name and job_id is None and _is_job_id(name, arguments.get("config")):
             name, job_id = None, name
         return command(name=name, job_id=job_id, **arguments)
 

@@ -10,7 +10,8 @@ from provision.doctor.findings import Finding, Report
 from provision.doctor.hosts import Subject
 from provision.errors import TpuvmError
 from provision.examining import placement, project
-from provision.lifecycle import addressing, groups, reaching
+from provision.lifecycle import addressing, enforcement, groups, reaching
+from provision.lifecycle.deadlines import Deadlines
 from provision.lifecycle.groups import Group
 from provision.lifecycle.networking import needs_of
 from provision.lifecycle.orders import with_key
@@ -48,6 +49,7 @@ class Examination:
             return Report(self.findings, f"{state}, so only the project was looked at")
         with target.events.phase("Workers"):
             self._add(lambda: self._of_workers(group))
+            self._add(lambda: self._of_deadlines(group))
         return Report(
             self.findings, f"{len(self.workers)} of the {len(group.workers)} workers of {target.title} were looked at"
         )
@@ -118,6 +120,22 @@ class Examination:
             yield from (*hosts.judge_host(worker), *packages.judge_python(worker))
         if self.workers:
             yield from (*hosts.judge_pod(self.workers), *packages.judge_differences(self.workers))
+
+    def _of_deadlines(self, group: Group) -> Iterator[Finding]:
+        deadlines = Deadlines.of(group.first)
+        if not deadlines or self.fleet is None or len(self.workers) < len(group.workers):
+            return  # a worker that cannot be reached has a finding of its own
+        stamps = self.fleet.call(0, "state.observe", holders=False)["layers"]
+        found = enforcement.check(self.fleet, deadlines, stamps)
+        unenforced = found.unenforced(deadlines)
+        effect = f"{' and '.join(unenforced)} will not stop the bill" if unenforced else "max_lifetime may act late"
+        fix = f"tpuvm up {self.target.name}"
+        if found.lacks_rights:
+            fix = f"{enforcement.grant_command(self.target.cloud.project, group.first.service_account)} && {fix}"
+        for problem in found.problems:
+            yield Finding(
+                "deadline-not-enforced", "error" if unenforced else "warning", None, f"{effect}: {problem}", fix
+            )
 
     def _runtime_misfit(self, group: Group, installed: object) -> str | None:
         if group.accelerator is None:

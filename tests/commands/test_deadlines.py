@@ -1,6 +1,7 @@
 """The bill stops with no tpuvm process left on the laptop."""
 
 import json
+import os
 import signal
 import subprocess
 import time
@@ -15,6 +16,30 @@ pytestmark = pytest.mark.usefixtures("quick")
 
 def by_workers(lab):
     return [(call["method"], call["path"].split("/")[-2]) for call in lab.mutations() if call["by_worker"]]
+
+
+def watchdog(lab, worker=0):
+    return wait_until(lambda: lab.lockers(lab.root(worker) / "var/lib/tpuvm/warden.lock"))[0]
+
+
+def test_a_dead_watchdog_comes_back_or_is_reported(lab):
+    lab.configure(idle_timeout="1h", max_lifetime="2h")
+    assert "deletes itself" in lab.up().out
+    first = watchdog(lab)
+    os.kill(first, signal.SIGKILL)
+    second = wait_until(lambda: (pid := watchdog(lab)) != first and pid)
+    assert lab("status", "--json").json["deadlines"]["enforced"] is True
+
+    os.killpg(os.getpgid(second), signal.SIGKILL)  # with the loop that restarts it
+    shown = lab("status").out
+    assert "the watchdog is not running" in shown and "deletes itself" not in shown
+    assert "deadline-not-enforced" in [one["id"] for one in lab("doctor", "--json", code=1).json["findings"]]
+    assert "deletes itself" in lab("up").out and "deletes itself" in lab("status").out
+
+    lab.conditions(powerless_workers=True)
+    assert "roles/tpu.admin" in lab("status").out and lab("status", "--json").json["deleted_at"] is None
+    again = lab("up")
+    assert "will not work" in again.err and "deletes itself" not in again.out
 
 
 def test_a_busy_slice_is_left_alone_and_an_idle_one_deletes_itself(lab):
@@ -37,9 +62,10 @@ def test_a_busy_slice_is_left_alone_and_an_idle_one_deletes_itself(lab):
     with open(lab.root(1) / "dev/accel0"):
         shell.communicate()
         assert outlasts_the_timeout(), "a held chip"
-        warden = next(pid for pid in lab.lockers(lab.root(1) / "var/lib/tpuvm/warden.lock"))
-        subprocess.run(["kill", f"-{signal.SIGKILL}", str(warden)], check=True)
+        os.kill(watchdog(lab, 1), signal.SIGSTOP)
     assert outlasts_the_timeout(), "a worker that does not answer"
+    status = lab("status", "--json").json
+    assert status["idle_timeout"] is None and "on worker 1" in status["deadlines"]["problems"][0]
 
     lab.cloud.steer("reboot", name="lab", worker=1)
     wait_until(lambda: lab.nodes() == [])

@@ -1,0 +1,69 @@
+"""What `run --then` waits for, how that is shown, and how it is withdrawn."""
+
+import json
+import os
+import signal
+import subprocess
+
+import pytest
+
+from tests.support.lab import wait_until
+
+pytestmark = pytest.mark.usefixtures("quick")
+
+
+def then_of(lab, job):
+    return next(one["then"] for one in lab("jobs", "--json").json if one["id"] == job)
+
+
+def waits_for(lab, job, words):
+    return wait_until(lambda: words in " ".join((then := then_of(lab, job))["waiting_for"]) and then)
+
+
+def then_down(lab, *options, line="true"):
+    return lab("run", "--detach", "--then", "down", *options, "--", line).out.strip()
+
+
+def escort_of(lab, job):
+    """The job's first worker keeps it for as long as the --then is pending."""
+    notice = wait_until(lambda: next(lab.root().glob(f"tmp/tpuvm-then-*-{job}.json"), None))
+    return json.loads(notice.read_text())["pid"]
+
+
+def test_a_pending_deletion_is_shown_withdrawn_and_bounded(lab):
+    outputs = lab.folder / "outputs"
+    lab.configure(type="v4-16", outputs=str(outputs))
+    lab.up()
+    assert "--then-wait is for --then" in lab("run", "--then-wait", "1m", "--", "true", code=2).err
+
+    other = lab("run", "--detach", "--worker", "1", "--", "sleep 600").out.strip()
+    job = then_down(lab)
+    assert waits_for(lab, job, "on worker 1 a job")["deadline"] is None
+    assert "--then down is pending" in lab("jobs").out and "--then down is pending" in lab("status").out
+    os.kill(escort_of(lab, job), signal.SIGTERM)
+    lab.sh("nohup sh -c 'until [ -e ~/go ]; do date >> ~/dates; sleep 0.1; done' >/dev/null 2>&1 &", "--worker", "1")
+    named = lab("cancel", other).out
+    assert "--then down is pending" in named and "left as it is" not in named
+    assert waits_for(lab, job, "on worker 1 a process is at work")["deadline"] is None
+    assert f"Withdrew the --then down of {job}" in lab("cancel", "--all").out
+    assert then_of(lab, job)["state"] == "withdrawn" and lab("status", "--json").json["then"] == []
+
+    killed = then_down(lab)
+    os.kill(escort_of(lab, killed), signal.SIGKILL)
+    wait_until(lambda: "--then down will not happen" in lab("jobs").out)
+
+    shell = lab.start("ssh", "--worker", "1", "--", "echo in; cat", stdin=subprocess.PIPE)
+    shell.stdout.readline()
+    (lab.worker_home(1) / "go").touch()
+    block_outputs = f'[ $TPUVM_WORKER = 1 ] || (mv "{outputs}" "{outputs}.old" && touch "{outputs}")'
+    told = lab("run", "--then", "down", "--", block_outputs).err
+    assert "a shell is open" in told and "could not be copied" in told and "--then-wait" in told
+    assert "nothing was started" in lab("run", "--then", "down", "--", "true", code=1).err
+    outputs.unlink()
+    held = lab("jobs", "--json").json[-1]["id"]
+    wait_until((outputs / f"tpuvm-logs/lab/{held}/worker-0.json").exists)
+    assert lab("cancel", held, "--json").json["withdrawn"] == [held] and lab.nodes()
+
+    then_down(lab, "--then-wait", "1s")
+    wait_until(lambda: lab.nodes() == [])
+    shell.communicate()

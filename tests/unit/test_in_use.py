@@ -1,0 +1,150 @@
+"""The decisions behind `idle_timeout` and `--then`: what is work, how long to wait, and what is enforced."""
+
+import dataclasses
+import json
+
+import pytest
+
+from provision.agent import activity, google, then, warden, watchdog_service
+from provision.agent.logins import Process, Usage
+from provision.lifecycle import enforcement
+from provision.lifecycle.deadlines import Deadlines
+
+MB = 1 << 20
+NODE = "projects/p/locations/z/nodes/lab"
+
+
+@pytest.mark.parametrize(
+    ("usage", "interactive", "working"),
+    [
+        pytest.param(Usage(), False, False, id="asleep"),
+        pytest.param(Usage(cpu_seconds=0.05, read=40_000), False, False, id="a loop that polls"),
+        pytest.param(Usage(written=800, writes=100), False, False, id="an event loop that wakes itself"),
+        pytest.param(Usage(written=3000, writes=10, written_to_disk=4096), True, False, id="a status bar"),
+        pytest.param(Usage(cpu_seconds=2), True, True, id="computing"),
+        pytest.param(Usage(read=20 * MB), True, True, id="an upload"),
+        pytest.param(Usage(written=MB, writes=50), True, True, id="a download"),
+        pytest.param(Usage(written=300, writes=10), False, True, id="a slow scraper"),
+        pytest.param(Usage(written=2, writes=1, written_to_disk=4096), False, True, id="a slow writer"),
+    ],
+)
+def test_what_counts_as_work(usage, interactive, working):
+    process = Process(pid=1, started=0, terminal=0, is_shell=False, interactive=interactive, usage=usage)
+    assert activity.is_working(Usage(), process, seconds=10) is working
+
+
+@pytest.mark.parametrize(
+    ("looks", "acts_at"),
+    [
+        ({5: []}, 5),
+        ({5: ["shell"], 99: ["shell"], 100: ["shell"]}, 100),
+        ({5: ["silent"], 50: ["unsaved"], 100: ["silent", "unsaved"]}, 100),
+        ({5: ["shell"], 10: []}, 10),
+        ({5: ["chip"], 5000: ["job", "shell"], 5005: []}, 5005),
+        ({5: ["shell"], 90: ["typing"], 150: ["shell"], 190: ["shell"]}, 190),
+        ({5: ["process"], 10: [], 15: ["process"], 20: [], 35: []}, 35),
+    ],
+)
+def test_only_real_work_holds_then_off_without_limit(looks, acts_at):
+    countdown = then.Countdown(longest_wait=100, now=0)
+    over = [now for now, kinds in looks.items() if countdown.is_over([{"kind": kind} for kind in kinds], now)]
+    assert over == [acts_at]
+
+
+class World:
+    """One worker, with a clock and a TPU API that the test controls."""
+
+    def __init__(self, monkeypatch, folder):
+        self.now, self.state, self.deleted, self.settings = 1000.0, "READY", False, None
+        monkeypatch.setenv("TPUVM_SYSTEM_ROOT", str(folder))
+        monkeypatch.setattr(warden.time, "time", lambda: self.now)
+        monkeypatch.setattr(google, "metadata", self._metadata)
+        monkeypatch.setattr(google, "tpu", self._tpu)
+
+    def boot(self, **deadlines):
+        self.settings = self.announced = dataclasses.asdict(Deadlines(nodes=[NODE], **deadlines))
+        self.watchdog = warden.Watchdog(self.settings)
+
+    def deletes_at(self, now):
+        self.now = now
+        self.watchdog.check()
+        return self.deleted
+
+    def _metadata(self, key):
+        return "10.0.0.1" if key.endswith("/ip") else f"# tpuvm-deadlines {json.dumps(self.announced)}"
+
+    def _tpu(self, method, name, body=None):
+        self.deleted |= method == "DELETE"
+        return {
+            "state": self.state,
+            "createTime": "1970-01-01T00:00:00Z",
+            "networkEndpoints": [{"ipAddress": "10.0.0.1"}],
+            "metadata": {"startup-script": f"#!/bin/bash\n# tpuvm-deadlines {json.dumps(self.settings)}\n"},
+        }
+
+
+@pytest.fixture
+def world(monkeypatch, tmp_path):
+    return World(monkeypatch, tmp_path)
+
+
+@pytest.mark.parametrize(("timeout", "allowed"), [(600, 600), (60, 300)])
+def test_the_idle_clock_starts_at_ready(world, timeout, allowed):
+    world.state = "CREATING"
+    world.boot(idle_timeout=timeout)
+    assert not world.deletes_at(4000)
+    world.state = "READY"
+    assert not world.deletes_at(5000) and not world.deletes_at(5000 + allowed - 1)
+    assert world.deletes_at(5000 + allowed)
+
+
+@pytest.mark.parametrize("renewed", [False, True])
+def test_a_slice_that_boots_past_its_lifetime_has_time_to_get_a_new_one(world, renewed):
+    world.boot(max_lifetime=2000)
+    assert not world.deletes_at(1000)
+    world.boot(max_lifetime=2000)
+    assert not world.deletes_at(9000) and not world.deletes_at(9299)
+    if renewed:
+        world.settings = {**world.settings, "since": 9100}  # and the metadata server lags behind
+        with pytest.raises(warden.Superseded):
+            world.deletes_at(9301)
+        assert not world.deleted
+    else:
+        assert world.deletes_at(9301)
+
+
+def test_a_log_that_cannot_be_written_does_not_keep_the_slice(world, tmp_path):
+    (tmp_path / "var/lib/tpuvm/warden.log").mkdir(parents=True)
+    world.boot(max_lifetime=500)
+    assert world.deletes_at(1000)
+
+
+def test_the_unit_restarts_the_watchdog_with_the_workers_variables(monkeypatch):
+    monkeypatch.setenv("GCE_METADATA_HOST", '127.0.0.1:9/a%b"c')
+    lines = watchdog_service.unit_text().splitlines()
+    assert "Restart=always" in lines and "StartLimitIntervalSec=0" in lines
+    assert any(line.startswith('Environment="GCE_METADATA_HOST=127.0.0.1:9/a%%b\\"c"') for line in lines)
+
+
+BOTH = Deadlines(idle_timeout=60, max_lifetime=600, nodes=[NODE])
+RUNNING = {"state": "running", "settings": dataclasses.asdict(BOTH), "problem": None, "refusal": None}
+DENIED = {**RUNNING, "refusal": {"status": 403, "message": "Permission denied"}}
+IDLE, ALL = ["idle_timeout"], ["idle_timeout", "max_lifetime"]
+
+
+@pytest.mark.parametrize(
+    ("reports", "unenforced", "said"),
+    [
+        ({0: RUNNING, 1: RUNNING}, [], ""),
+        ({0: RUNNING, 1: {**RUNNING, "state": "missing"}}, IDLE, "on worker 1 the watchdog is not running"),
+        ({0: RUNNING}, IDLE, "on worker 1 the watchdog cannot be asked"),
+        (dict.fromkeys((0, 1), {**RUNNING, "state": "stalled"}), ALL, "on workers 0-1 the watchdog is suspended"),
+        (dict.fromkeys((0, 1), {**RUNNING, "settings": {}}), ALL, "other deadlines"),
+        ({0: {**RUNNING, "problem": "Address in use"}, 1: RUNNING}, IDLE, "Address in use"),
+        ({0: DENIED, 1: RUNNING}, ALL, "service account"),
+    ],
+)
+def test_only_what_workers_enforce_is_promised(reports, unenforced, said):
+    found = enforcement.judge(BOTH, reports, [0, 1])
+    assert found.unenforced(BOTH) == unenforced
+    assert said in "".join(found.problems) and bool(found.problems) == bool(said)
