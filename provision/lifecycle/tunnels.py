@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from provision.cloud.client import endpoint
 from provision.lifecycle.target import Target
+from provision.waiting import Wait
 
 _PROBE_SECONDS = 30
 # What ssh and gcloud print when waiting cannot help. 4033 is IAP's "not authorized".
@@ -38,7 +39,7 @@ def through_iap(project: str, zone: str, hostname: str, port: int) -> list[str]:
 
 def probe(command: list[str]) -> TunnelFailure | None:
     """Open the tunnel by itself, since an ssh with ControlPersist throws away what its ProxyCommand prints."""
-    with tempfile.TemporaryFile() as stderr:
+    with tempfile.TemporaryFile() as stderr, Wait("the tunnel to open"):
         with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=stderr) as tunnel:
             assert tunnel.stdout
             try:

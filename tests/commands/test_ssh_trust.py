@@ -60,3 +60,39 @@ def test_a_failure_is_diagnosed(lab):
     lab("local", "preempt", "lab")
     shutil.rmtree(lab.home / "key")  # a new key does no harm
     assert "'lab' (local) was preempted" in lab("run", "--", "true", code=1).err
+
+
+def test_a_key_that_differs_needs_the_users_choice(bare):
+    bare.conditions(guest_attributes="differs")
+    bare.configure(boot_timeout="8s")
+    refusal = bare.up(code=1).err
+    assert "a host key that Google does not confirm" in refusal and "--host-keys first-use" in refusal
+    assert "trusted on first use" in bare("up", "--host-keys", "first-use").err
+    assert "first use" not in bare("up").err
+
+    bare.cloud.steer("drop-links", name="lab", worker=0, impostor=True)
+    for _ in range(2):  # A second try must not count as a first use.
+        assert "ssh-keygen -R" in bare("up", code=1).err
+
+    bare.conditions(guest_attributes="normal")
+    root = bare.root()
+    bare.cloud.steer("wipe", name="lab", worker=0)
+    wait_until(lambda: not (root / "home/ada").exists())
+    bare("up", env={"TPUVM_BOOT_TIMEOUT": "2m"})
+
+
+@pytest.mark.parametrize(
+    ("host_keys", "conditions"),
+    [("auto", {"guest_attributes": "stale"}), ("required", {"unpublished_status": "NOT_FOUND"})],
+)
+def test_a_new_slice_has_the_whole_boot_timeout_to_publish_its_key(bare, host_keys, conditions):
+    bare.conditions(host_key_delay=7, **conditions)
+    bare.configure(boot_timeout="25s", host_keys=host_keys)
+    assert "first use" not in bare.up().err
+
+
+def test_required_keys_are_never_trusted_on_first_use(bare):
+    bare.conditions(guest_attributes="blocked")
+    bare.configure(host_keys="required")
+    assert "guest attributes are blocked" in bare.up(code=1).err
+    assert not bare.inspect()["workers"]["lab"][0]["logins"]

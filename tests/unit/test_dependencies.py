@@ -1,0 +1,47 @@
+"""What we import is declared, and what Ansible needs of its environment is set."""
+
+import ast
+import sys
+import tomllib
+from importlib.metadata import distribution
+
+import pytest
+from packaging.requirements import Requirement
+
+from provision.configure import runner
+from tests.support.lab import REPOSITORY
+
+
+def imported_modules():
+    for path in (REPOSITORY / "provision").rglob("*.py"):
+        if path.parent.name == "agent":
+            continue  # It runs on workers, with their packages.
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Import):
+                yield from (alias.name for alias in node.names)
+            elif isinstance(node, ast.ImportFrom) and node.level == 0:
+                yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def test_every_imported_library_is_declared_with_a_lower_bound():
+    project = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["project"]
+    provided = {"provision", *sys.stdlib_module_names}
+    for wanted in map(Requirement, [*project["dependencies"], *project["optional-dependencies"]["s3"]]):
+        assert any(bound.operator == ">=" for bound in wanted.specifier), wanted
+        for file in distribution(wanted.name).files:
+            if file.suffix == ".py":
+                provided.add(".".join(file.with_suffix("").parts).removesuffix(".__init__"))
+    provided -= {"google", "google.cloud"}  # Many libraries share these.
+    undeclared = {name for name in imported_modules() if not {name, *parents_of(name)} & provided}
+    assert undeclared == set()
+
+
+def parents_of(name):
+    parts = name.split(".")
+    return [".".join(parts[:length]) for length in range(1, len(parts))]
+
+
+@pytest.mark.parametrize(("platform", "value"), [("darwin", "YES"), ("linux", None)])
+def test_ansible_may_fork_on_macos(monkeypatch, tmp_path, platform, value):
+    monkeypatch.setattr(sys, "platform", platform)
+    assert runner._settings(tmp_path, own_playbook=True).get("OBJC_DISABLE_INITIALIZE_FORK_SAFETY") == value
