@@ -134,6 +134,8 @@ def _impersonate(credentials: Any, chain: list[str]) -> Any:
     *delegates, account = chain
     url = None
     if endpoint := gcloud.setting("api_endpoint_overrides", "iamcredentials"):
+        if not endpoint.startswith("https://"):
+            raise BadInput(f"gcloud's api_endpoint_overrides/iamcredentials must be an https:// URL, not {endpoint}")
         url = f"{endpoint.rstrip('/')}/v1/projects/-/serviceAccounts/{account}:generateAccessToken"
     impersonated = google.auth.impersonated_credentials.Credentials(
         credentials,

@@ -9,7 +9,7 @@ from .front_end import ExpiredLogin
 from .machines import Machine
 from .refusals import Json
 from .server import Call, Route
-from .world import DEFAULT_ACCOUNT, Node, World, now
+from .world import DEFAULT_ACCOUNT, Node, World
 
 
 def issue_token(call: Call) -> Json:
@@ -18,12 +18,6 @@ def issue_token(call: Call) -> Json:
     token, lifetime = secrets.token_urlsafe(24), 3600
     call.world.issued_tokens[token] = time.time() + lifetime
     return {"access_token": token, "token_type": "Bearer", "expires_in": int(lifetime)}
-
-
-def impersonate(call: Call, account: str) -> Json:
-    call.world.require("iam.serviceAccounts.getAccessToken", f"projects/-/serviceAccounts/{account}")
-    issued = issue_token(call)
-    return {"accessToken": issued["access_token"], "expireTime": now(issued["expires_in"])[:19] + "Z"}
 
 
 def iam_policy(call: Call, project: str) -> Json:
@@ -84,7 +78,6 @@ ROUTES: list[Route] = [
     ("POST", "/token", issue_token),
     ("POST", r"/v1/projects/([^/:]+):testIamPermissions", held_permissions),
     ("POST", r"/v1/projects/([^/:]+):getIamPolicy", iam_policy),
-    ("POST", r"/v1/projects/-/serviceAccounts/([^/:]+):generateAccessToken", impersonate),
     ("GET", r"/v1/users/([^/]+)/loginProfile", login_profile),
     ("POST", r"/v1/users/([^/]+):importSshPublicKey", import_key),
 ]

@@ -87,7 +87,7 @@ def mock_google(tls=None):
 
 
 def point_at(monkeypatch, url):
-    for api in (*CALLS, "iamcredentials"):
+    for api in CALLS:
         monkeypatch.setenv(f"CLOUDSDK_API_ENDPOINT_OVERRIDES_{api.upper()}", f"{url}/")
 
 
@@ -97,6 +97,8 @@ def server(monkeypatch):
     for name in list(os.environ):
         if name.lower().endswith(("_proxy", "_ca_bundle", "_ca_certs_file")):
             monkeypatch.delenv(name)
+    # The storage library would look the bucket up in the background, and take replies meant for the test.
+    monkeypatch.setenv("DISABLE_GCS_PYTHON_CLIENT_OTEL_BUCKET_METADATA", "true")
     monkeypatch.setattr(time, "sleep", lambda seconds: None)
     with mock_google() as server:
         server.login, server.quota_project = "ada", None
@@ -201,14 +203,17 @@ def test_a_hint_points_at_the_cause(server, api, quota_project, reply, hint):
     assert hint in failure.value.hint.splitlines()[0]
 
 
-def test_gclouds_impersonation_is_honoured(server, monkeypatch):
+def test_gclouds_impersonation_is_honoured(server, monkeypatch, certificate):
     monkeypatch.setenv("CLOUDSDK_AUTH_IMPERSONATE_SERVICE_ACCOUNT", f"between@x.org, {ROBOT}")
+    monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(certificate[0]))
     cloud = Cloud("p")
-    cloud.compute.project_metadata()
+    with mock_google(tls=certificate[1]) as iam:
+        monkeypatch.setenv("CLOUDSDK_API_ENDPOINT_OVERRIDES_IAMCREDENTIALS", iam.url)
+        cloud.compute.project_metadata()
     assert (cloud.caller.account, cloud.caller.principal) == ("ada@x.org", ROBOT)
     assert server.seen[0][2] == "Bearer token-of-robot"
     accounts = "projects/-/serviceAccounts"
-    assert server.impersonations == [(f"/v1/{accounts}/{ROBOT}:generateAccessToken", [f"{accounts}/between@x.org"])]
+    assert iam.impersonations == [(f"/v1/{accounts}/{ROBOT}:generateAccessToken", [f"{accounts}/between@x.org"])]
 
 
 class VmCredentials(google.auth.compute_engine.Credentials):
