@@ -1,6 +1,7 @@
 """What cannot work is said before a slice is billed, and a tunnel's own error is shown."""
 
 import os
+import shutil
 
 import pytest
 
@@ -79,3 +80,11 @@ def test_the_tunnels_own_error_is_shown(bare, said, boot_timeout):
     bare.conditions(unpublished_status="INVALID_ARGUMENT", denied=["iap.tunnelInstances.accessViaIAP"])
     err = bare.up(code=1, timeout=120).err
     assert said in err and "IAP may refuse" in err and "lets SSH out" not in err
+
+
+def test_a_jump_hosts_refusal_is_shown_at_once(bare):
+    refuse = 'case "$*" in *ssh://bastion*) echo "me@bastion: Permission denied (publickey)." >&2; exit 255;; esac'
+    bare.write("../tools/ssh", f'#!/bin/sh\n{refuse}\nexec {shutil.which("ssh")} "$@"\n').chmod(0o755)
+    bare.variables["PATH"] = f"{bare.folder}/tools:{os.environ['PATH']}"
+    bare.configure(jump_host="bastion", boot_timeout="1h")
+    assert "the jump host bastion: me@bastion: Permission denied" in bare.up(code=1, timeout=120).err
