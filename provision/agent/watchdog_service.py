@@ -19,6 +19,7 @@ from .warden import path
 from .wire import Channel, Failure
 
 UNIT = "tpuvm-watchdog.service"
+_MAIN_FILE = "code/watchdog.py"  # beside the modules that the startup script unpacks
 _START_SECONDS = 10
 _STALLED_AFTER_SECONDS = 600  # a round may wait on several calls that each time out after a minute
 # How a worker says where its services are. Neither sudo nor systemd passes variables on.
@@ -76,7 +77,7 @@ def install(channel: Channel, script: str) -> None:
 def start(settings: dict[str, Any]) -> None:
     """What the startup script calls: enforce these deadlines from now on, in place of any others."""
     with hold(path("install.lock")):
-        write_private(path("watchdog.py"), _MAIN, 0o644)
+        write_private(path(_MAIN_FILE), _MAIN, 0o644)
         warden.store("deadlines.json", settings)
         old = _pid()
         if old:
@@ -99,7 +100,7 @@ def _assignments() -> list[str]:
 
 
 def _command() -> list[str]:
-    return [sys.executable, "-I", "-S", path("watchdog.py")]
+    return [sys.executable, "-I", "-S", path(_MAIN_FILE)]
 
 
 def _quote_for_systemd(words: list[str]) -> str:

@@ -129,6 +129,7 @@ def test_the_unit_restarts_the_watchdog_with_the_workers_variables(monkeypatch):
 BOTH = Deadlines(idle_timeout=60, max_lifetime=600, nodes=[NODE])
 RUNNING = {"state": "running", "settings": dataclasses.asdict(BOTH), "problem": None, "refusal": None}
 DENIED = {**RUNNING, "refusal": {"status": 403, "message": "Permission denied"}}
+STALLED, OUTDATED = {**RUNNING, "state": "stalled"}, {**RUNNING, "settings": {}}
 IDLE, ALL = ["idle_timeout"], ["idle_timeout", "max_lifetime"]
 
 
@@ -138,8 +139,8 @@ IDLE, ALL = ["idle_timeout"], ["idle_timeout", "max_lifetime"]
         ({0: RUNNING, 1: RUNNING}, [], ""),
         ({0: RUNNING, 1: {**RUNNING, "state": "missing"}}, IDLE, "on worker 1 the watchdog is not running"),
         ({0: RUNNING}, IDLE, "on worker 1 the watchdog cannot be asked"),
-        (dict.fromkeys((0, 1), {**RUNNING, "state": "stalled"}), ALL, "on workers 0-1 the watchdog is suspended"),
-        (dict.fromkeys((0, 1), {**RUNNING, "settings": {}}), ALL, "other deadlines"),
+        ({0: STALLED, 1: STALLED}, ALL, "on workers 0-1 the watchdog is suspended"),
+        ({0: OUTDATED, 1: OUTDATED}, ALL, "other deadlines"),
         ({0: {**RUNNING, "problem": "Address in use"}, 1: RUNNING}, IDLE, "Address in use"),
         ({0: DENIED, 1: RUNNING}, ALL, "service account"),
     ],
