@@ -19,6 +19,7 @@ from provision.jobs.capture import Capture
 from provision.lifecycle import down as deleting
 from provision.lifecycle import groups, running, status, supplying
 from provision.lifecycle import up as converging
+from provision.lifecycle.checkout_notices import warn_of_other_checkout
 from provision.lifecycle.intent import Options
 from provision.lifecycle.target import Target
 from provision.spec import gcloud
@@ -147,6 +148,7 @@ def run(
             on_output(worker, stream, chunk)
 
     target = _target(name, config, local, False, events)
+    warn_of_other_checkout(target)
     outcome = running.launch(target, Job(argv, named, keep_going=keep_going), workers)[1].follow(output)
     return RunResult(outcome.exit_code, tuple(WorkerResult(**one) for one in capture.as_data(outcome.exit_codes)))
 

@@ -30,6 +30,10 @@ class Events:
     def detail(self, text: str) -> None:
         """Of interest only to someone who asked for verbose output."""
 
+    def can_confirm(self) -> bool:
+        """Whether someone is there to answer, for a question that is skipped otherwise."""
+        return False
+
     def confirm(self, question: str) -> bool:
         return False
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import base64
-import contextlib
 import gzip
 import hashlib
 import json
@@ -12,12 +11,15 @@ import shutil
 from collections.abc import Mapping
 from typing import Any
 
+from . import clashes
+from .code_record import folders_of, lstat
 from .files import backup_folder, home, ours, read_json, write_json, write_private
 from .locks import exclusive
 from .marks import keep_line, split_marked
 from .wire import Channel
 
 GIT_CONFIG = ".tpuvm/git/config"
+_FOUND = "belongings-found.json"  # those of the record that the worker had already, and that are never removed
 
 
 def fingerprint(content: bytes, executable: bool) -> str:
@@ -34,9 +36,10 @@ def placed() -> dict[str, str]:
 
 
 def _read(name: str) -> bytes | None:
-    with contextlib.suppress(FileNotFoundError, NotADirectoryError, IsADirectoryError), open(home(name), "rb") as file:
+    if not os.path.isfile(home(name)):
+        return None
+    with open(home(name), "rb") as file:
         return file.read()
-    return None
 
 
 def _present(name: str) -> str | None:
@@ -48,29 +51,77 @@ def digest() -> str | None:
     return combine({name: _present(name) for name in placed()})
 
 
+def _kind(name: str) -> str | None:
+    status = lstat(home(name))
+    return None if status is None else clashes.kind_of(status)
+
+
+def _clashes(prints: Mapping[str, str]) -> dict[str, str]:
+    """A link above a file is followed, since people move ~/.cache to a data disk. It is never replaced."""
+    found, mounts = {}, clashes.mount_points()
+    for folder in folders_of(prints):
+        kind = _kind(folder)
+        if kind and not os.path.isdir(home(folder)) and not (kind == clashes.FILE and folder in placed()):
+            found[folder] = kind
+    for name, wanted in prints.items():
+        kind = _kind(name)
+        if kind and kind != clashes.LINK and os.path.realpath(home(name)) in mounts:
+            kind = clashes.MOUNT
+        if kind not in (None, clashes.FILE) and _present(name) != wanted:
+            found[name] = str(kind)
+    return found
+
+
+def preflight(channel: Channel, prints: dict[str, str]) -> dict[str, str]:
+    return _clashes(prints)
+
+
 def place(channel: Channel, revoke: bool = False) -> dict[str, Any]:
     """Make them what the channel holds. A file that was not ours, or was edited here, is kept unless we `revoke`."""
     given = json.loads(gzip.decompress(channel.incoming.read()))
     wanted = {name: (base64.b64decode(text), executable) for name, (text, executable) in given.items()}
     prints = {name: fingerprint(*file) for name, file in wanted.items()}
-    backup, kept = backup_folder("files"), []
     with exclusive("belongings"):
+        if in_the_way := _clashes(prints):
+            return {"clashes": in_the_way}
         record = placed()
-        # First, so that even an interrupted run leaves nothing that `--revoke` would miss.
-        write_json(ours("belongings.json"), {**prints, **record})
-        for name in sorted({*record, *wanted}):
-            hooks, theirs = split_marked(_read(name) or b"")
-            known = _present(name) in (record.get(name), prints.get(name))
-            if theirs and not (known or revoke or name.startswith(".tpuvm/")):
+        written = set(record) - set(read_json(ours(_FOUND), []))
+        # What lies in ~/.tpuvm is ours, whatever the record says.
+        written |= {name for name in prints if name.startswith(".tpuvm/")}
+        to_write = [name for name in sorted(prints) if _present(name) != prints[name]]
+        to_remove = [name for name in sorted(written - set(prints)) if _kind(name) == clashes.FILE]
+        left = [name for name in sorted(record) if name not in prints and name not in to_remove and _kind(name)]
+        found = sorted(set(prints) - written - set(to_write))
+
+        backup, kept = backup_folder("files"), []
+        for name in [] if revoke else [*to_remove, *to_write]:
+            is_our_copy = name.startswith(".tpuvm/") or (name in written and _present(name) == record.get(name))
+            if split_marked(_read(name) or b"")[1] and not is_our_copy:
                 os.makedirs(os.path.dirname(os.path.join(backup, name)), exist_ok=True)
                 shutil.copy2(home(name), os.path.join(backup, name))
                 kept.append(name)
-            content, executable = wanted.get(name, (b"", False))
-            if name in wanted or hooks:
-                write_private(home(name), hooks + split_marked(content)[1], 0o700 if executable else 0o600)
-            elif os.path.lexists(home(name)):
-                os.remove(home(name))
+
+        # The record comes first, so that even an interrupted run leaves nothing that `--revoke` would miss.
+        write_json(ours(_FOUND), [*found, *left])
+        write_json(ours("belongings.json"), {**prints, **record})
+        for name in to_remove:
+            _remove(name)
+        for name in to_write:
+            _write(name, *wanted[name])
         if GIT_CONFIG in wanted:
             keep_line(home(".gitconfig"), f"[include] path = {GIT_CONFIG}")
         write_json(ours("belongings.json"), prints)
-    return {"kept": kept, "backup": backup}
+        write_json(ours(_FOUND), found)
+    return {"kept": kept, "left": left, "backup": backup}
+
+
+def _write(name: str, content: bytes, executable: bool) -> None:
+    hooks = split_marked(_read(name) or b"")[0]
+    write_private(home(name), hooks + split_marked(content)[1], 0o700 if executable else 0o600)
+
+
+def _remove(name: str) -> None:
+    if hooks := split_marked(_read(name) or b"")[0]:
+        write_private(home(name), hooks)
+    else:
+        os.remove(home(name))

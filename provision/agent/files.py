@@ -47,9 +47,14 @@ def write_private(path: str, content: str | bytes, mode: int = 0o600) -> None:
     """Readable by its owner alone from the first byte, and never half written."""
     os.makedirs(os.path.dirname(path), mode=0o700, exist_ok=True)
     draft = f"{path}.{os.getpid()}"
-    with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode), "wb") as file:
-        file.write(content if isinstance(content, bytes) else content.encode(errors="surrogateescape"))
-    os.replace(draft, path)
+    try:
+        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode), "wb") as file:
+            file.write(content if isinstance(content, bytes) else content.encode(errors="surrogateescape"))
+        os.replace(draft, path)
+    except OSError:
+        with contextlib.suppress(OSError):  # a full disk must not be left fuller
+            os.remove(draft)
+        raise
 
 
 def write_json(path: str, value: object) -> None:

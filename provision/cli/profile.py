@@ -7,6 +7,7 @@ from provision.cli.options import duration, json_option, name_argument, with_tar
 from provision.cli.printing import show, show_json
 from provision.errors import BadInput
 from provision.jobs.profiling import capture
+from provision.lifecycle.checkout_notices import warn_if_synced
 from provision.lifecycle.target import Target
 from provision.lifecycle.working import on_workers
 from provision.spec.arguments import parse_workers
@@ -36,6 +37,7 @@ def command(target: Target, worker: str, port: int, seconds: float, output: Path
                 fleet, parse_workers(worker, len(fleet.indexes)), port, seconds, output, target.events
             ),
         )
+    warn_if_synced(target, output, [trace.parent for trace in traces])
     if as_json:
         return show_json({"folder": str(output), "files": list(map(str, traces))})
     show(f"Saved {count(len(traces), 'trace')} in {output}. To look, in a browser:")

@@ -100,8 +100,11 @@ class Progress(Events):
         if self._verbose:
             self.print(harmless(text))
 
+    def can_confirm(self) -> bool:
+        return sys.stdin.isatty() and sys.stderr.isatty()
+
     def confirm(self, question: str) -> bool:
-        return sys.stdin.isatty() and sys.stderr.isatty() and click.confirm(harmless(question), err=True)
+        return self.can_confirm() and click.confirm(harmless(question), err=True)
 
 
 def for_stderr(verbose: bool) -> Progress:

@@ -5,6 +5,7 @@ import click
 
 from provision.cli.options import json_option, leading_name, with_target
 from provision.cli.printing import show, show_json
+from provision.lifecycle.checkout_notices import warn_if_synced, warn_of_other_checkout
 from provision.lifecycle.target import Target
 from provision.lifecycle.working import on_workers
 from provision.spec.arguments import parse_workers
@@ -23,10 +24,13 @@ def command(target: Target, words: tuple[str, str], worker: str, as_json: bool) 
     REMOTE starts in the synced folder, unless it starts with / or ~.
     """
     remote, local = words[0], Path(words[1])
+    if not remote.startswith(("/", "~")):
+        warn_of_other_checkout(target)
     with target.events.phase("Pull"):
         _, pulled = on_workers(
             target, lambda fleet: pull(fleet, parse_workers(worker, len(fleet.indexes)), remote, local, target.events)
         )
+    warn_if_synced(target, local, [Path(one.folder) for one in pulled])
     if as_json:
         return show_json(list(map(dataclasses.asdict, pulled)))
     amount = f"{count(sum(one.files for one in pulled), 'file')} ({sum(one.bytes for one in pulled) / 1e6:,.1f} MB)"

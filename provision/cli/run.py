@@ -10,6 +10,7 @@ from provision.errors import BadInput, Interrupted
 from provision.jobs.attached import ALONE, Job, command_argv
 from provision.jobs.stdin import has_waiting_input
 from provision.lifecycle import running
+from provision.lifecycle.checkout_notices import warn_of_other_checkout
 from provision.lifecycle.target import Target
 
 _BUDGET: dict[str, Any] = {"type": click.IntRange(0), "metavar": "N"}
@@ -93,6 +94,8 @@ def command(
         from provision.lifecycle.supplying import sync
 
         sync(target)
+    elif "recover" not in lasting:
+        warn_of_other_checkout(target)
     if lasting:
         from provision.cli.lasting import Lasting
 

@@ -6,6 +6,7 @@ import click
 from provision.cli.options import name_argument, with_target
 from provision.cli.remote_command import WithRemoteCommand, as_shell_line, become, one_worker
 from provision.errors import BadInput
+from provision.lifecycle.checkout_notices import warn_of_other_checkout
 from provision.lifecycle.target import Target
 
 
@@ -21,6 +22,8 @@ def command(
 ) -> None:
     """Open a shell on one worker, or run a command there with your terminal and standard input."""
     fleet, index, _ = one_worker(target, worker)
+    if not only_forward:
+        warn_of_other_checkout(target)
     options = ["-N"] if only_forward else ["-t"] if sys.stdin.isatty() and sys.stdout.isatty() else []
     for forward in forwards:
         options += ["-L", f"{forward}:localhost:{forward}" if forward.isdigit() else forward]

@@ -17,10 +17,11 @@ from provision.words import count, name_workers
 @setting("--workdir", metavar="FOLDER", help="The folder to sync.")
 @click.option("--watch", is_flag=True, help="Go on syncing as files change, until Ctrl-C.")
 @click.option("--revoke", is_flag=True, help="Take every secret, credential and listed file off the workers.")
+@click.option("--overwrite", is_flag=True, help="Move a worker's own files that are in the way to ~/.tpuvm/backups.")
 @yes_option
 @json_option
 @with_target()
-def command(target: Target, watch: bool, revoke: bool, as_json: bool) -> None:
+def command(target: Target, watch: bool, revoke: bool, overwrite: bool, as_json: bool) -> None:
     """Send the working tree, secrets, credentials and files to every worker.
 
     Uncommitted edits go too, and ignored files do not.
@@ -31,8 +32,8 @@ def command(target: Target, watch: bool, revoke: bool, as_json: bool) -> None:
         return _show_revoked(target, supplying.revoke(target), as_json)
     if watch:
         target.events.notice("Watching for changes. Ctrl-C ends it.")
-        return supplying.watch(target, lambda synced: _show_change(target, synced, as_json))
-    synced = supplying.sync(target)
+        return supplying.watch(target, lambda synced: _show_change(target, synced, as_json), overwrite)
+    synced = supplying.sync(target, overwrite)
     if synced.folder is None:
         target.events.warning("No code was synced: this is no git repository. Give --workdir, or set `workdir`.")
     show_json(_as_data(synced)) if as_json else show("\n".join(_in_words(target, synced)))

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from provision.errors import refuse
+from provision.lifecycle.checkout_notices import confirm_other_project
 from provision.lifecycle.target import Target
 from provision.spec import locating
 from provision.spec.secrets import supply_faults
@@ -24,6 +25,8 @@ def gather(
 ) -> Belongings:
     """`more` is what else the config asks for, so that there is one question."""
     refuse(supply_faults(supplies))
+    if not rehearsal:
+        confirm_other_project(target, supplies.workdir)
     sites = (
         credentials.git_sites(supplies.workdir, [*supplies.repos, *git_urls]) if "git" in supplies.credentials else {}
     )

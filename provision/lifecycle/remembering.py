@@ -5,11 +5,9 @@ import hashlib
 import json
 import os
 import re
-from pathlib import Path
 
 from provision.agent.files import read_bytes, read_json
 from provision.lifecycle.target import Target
-from provision.spec import locating
 from provision.spec.secrets import supply_faults
 from provision.spec.supplies import Supplies
 from provision.state import bindings, home
@@ -19,7 +17,7 @@ def _settings_digest(target: Target) -> str:
     """Of everything that the supplies are worked out from."""
     sources = [
         [field.name for field in dataclasses.fields(Supplies)],  # another release may keep others
-        str(target.config.path) if target.config else str(locating.git_root(Path.cwd()) or target.last_workdir),
+        str(target.config.path) if target.config else str(target.default_workdir()),
         [read_bytes(str(path)).hex() for path in (target.config.path if target.config else "", home.user_config())],
         sorted(item for item in os.environ.items() if re.match(r"TPUVM_(?!CONFIG$)|HOME$", item[0])),
         target.flags.get("workdir") and os.path.abspath(target.flags["workdir"]),

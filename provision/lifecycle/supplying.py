@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from provision.agent.files import read_bytes
 from provision.errors import TpuvmError
+from provision.lifecycle.checkout_notices import warn_of_other_checkout
 from provision.lifecycle.gathering import gather
 from provision.lifecycle.remembering import recall
 from provision.lifecycle.target import Target
@@ -28,12 +29,13 @@ def _locked_repositories(target: Target) -> list[str]:
     return re.findall(r"(?m)^  git: (\S+)", read_bytes(str(target.lock_path)).decode(errors="replace"))
 
 
-def send(target: Target, tree: Tree | None, gathered: Belongings) -> Synced:
+def send(target: Target, tree: Tree | None, gathered: Belongings, overwrite: bool = False) -> Synced:
     def level(fleet: Fleet) -> Synced:
         seen = fleet.ask("state.survey", folder=tree.folder if tree else None)
         peering.introduce(fleet, seen)
-        return transfer.send(fleet, tree, gathered, seen, target.events)
+        return transfer.send(fleet, tree, gathered, seen, target.events, overwrite)
 
+    target.remember_checkout()
     return on_workers(target, level)[1]
 
 
@@ -49,31 +51,35 @@ def _warn_of_packages(target: Target, supplies: Supplies, tree: Tree, synced: Sy
         )
 
 
-def _sync(target: Target, supplies: Supplies, scanned: Tree | None = None) -> tuple[Tree | None, Synced]:
+def _sync(
+    target: Target, supplies: Supplies, scanned: Tree | None = None, overwrite: bool = False
+) -> tuple[Tree | None, Synced]:
     gathered = gather(target, supplies, _locked_repositories(target))  # first, since the workdir may need consent
     tree = scanned or _scan(target, supplies)
-    synced = send(target, tree, gathered)
+    synced = send(target, tree, gathered, overwrite)
     if tree:
         _warn_of_packages(target, supplies, tree, synced)
     if target.binding and supplies.workdir and target.binding.workdir != str(supplies.workdir):
         target.binding = dataclasses.replace(target.binding, workdir=str(supplies.workdir))
         bindings.save(target.binding)
+    if "workdir" not in target.flags:
+        warn_of_other_checkout(target)  # a checkout with no config of its own falls back on the bound one
     return tree, synced
 
 
-def sync(target: Target) -> Synced:
+def sync(target: Target, overwrite: bool = False) -> Synced:
     with target.events.phase("Sync"):
-        return _sync(target, recall(target))[1]
+        return _sync(target, recall(target), overwrite=overwrite)[1]
 
 
 def revoke(target: Target) -> list[int]:
-    return on_workers(target, transfer.revoke)[1]
+    return on_workers(target, lambda fleet: transfer.revoke(fleet, target.events))[1]
 
 
-def watch(target: Target, report: Callable[[Synced], None]) -> None:
+def watch(target: Target, report: Callable[[Synced], None], overwrite: bool = False) -> None:
     """Sync whenever the tree changes, for ever. After the first, a failure is only reported."""
     supplies = recall(target)
-    tree, synced = _sync(target, supplies)
+    tree, synced = _sync(target, supplies, overwrite=overwrite)
     report(synced)
     checked, failure = time.monotonic(), ""
     while True:
@@ -84,11 +90,11 @@ def watch(target: Target, report: Callable[[Synced], None]) -> None:
             if now != tree or failure or started > checked + _RECHECK_SECONDS:
                 target.config = target.config and locating.Config(target.config.path)
                 latest = recall(target)
-                tree, synced = _sync(target, latest, now if latest == supplies else None)
+                tree, synced = _sync(target, latest, now if latest == supplies else None, overwrite)
                 supplies, checked, failure = latest, time.monotonic(), ""
                 if synced.changes():
                     report(synced)
         except TpuvmError as error:
-            failure, pause = error.message, 5
+            failure, pause = f"{error.message}\n{error.hint}".strip(), 5
             target.events.warning(f"Not synced, and still trying: {failure}")
         time.sleep(pause)

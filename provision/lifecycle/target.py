@@ -19,6 +19,7 @@ from provision.ssh import routes
 from provision.ssh.routes import Route
 from provision.state import bindings, home
 from provision.state.bindings import Binding
+from provision.syncing import checkouts
 
 if TYPE_CHECKING:
     from provision.spec.model import Spec
@@ -95,10 +96,18 @@ class Target:
         return self.spec
 
     def _completed(self, spec: "Spec") -> "Spec":
-        workdir = spec.workdir or locating.git_root(self.config.path.parent if self.config else Path.cwd())
-        return spec.replace(
-            workdir=workdir or self.last_workdir, project=self.binding.project if self.binding else spec.project
-        )
+        project = self.binding.project if self.binding else spec.project
+        return spec.replace(workdir=spec.workdir or self.default_workdir(), project=project)
+
+    def default_workdir(self) -> Path | None:
+        if self.config:
+            return locating.git_root(self.config.path.parent) or self.last_workdir
+        return checkouts.enclosing(Path.cwd(), self.last_workdir) or self.last_workdir
+
+    def remember_checkout(self) -> None:
+        """Before the binding's workdir changes, since the first release kept no other record of what was synced."""
+        if self.last_workdir and not checkouts.synced(self.name):
+            checkouts.remember(self.name, [os.path.realpath(self.last_workdir)])
 
     @property
     def last_workdir(self) -> Path | None:
@@ -152,6 +161,7 @@ class Target:
 
     def bind(self, zone: str, **changes: Any) -> None:
         """Remember where to look. Done before a slice is asked for, since we may die during the call."""
+        self.remember_checkout()
         if self.is_frozen and (binding := bindings.load(self.name)):
             self.binding = dataclasses.replace(binding, zone=zone, **changes)
             return bindings.save(self.binding)

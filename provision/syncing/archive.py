@@ -7,7 +7,7 @@ import json
 import os
 from typing import IO
 
-from provision.agent.code import mode_of
+from provision.agent.code_record import mode_of
 from provision.errors import TpuvmError
 from provision.syncing.tree import Tree
 

@@ -11,13 +11,13 @@ from pathlib import Path
 
 from provision.agent import belongings as on_worker
 from provision.agent.files import as_script
+from provision.agent.private_keys import is_private_key
 from provision.errors import BadInput, refuse
 from provision.events import Events
 from provision.secret import Secret
 from provision.spec.secrets import available_secrets
 from provision.spec.supplies import Supplies
 from provision.syncing import credentials
-from provision.syncing.tree import is_private_key
 
 MAX_FILES = 5_000
 MAX_BYTES = 20_000_000
@@ -32,8 +32,12 @@ class Belongings:
     git_logins: dict[str, tuple[str, Secret]] = field(default_factory=dict)  # by site
 
     @functools.cached_property
+    def fingerprints(self) -> dict[str, str]:
+        return {name: on_worker.fingerprint(*file) for name, file in self.files.items()}
+
+    @functools.cached_property
     def digest(self) -> str | None:
-        return on_worker.combine({name: on_worker.fingerprint(*file) for name, file in self.files.items()})
+        return on_worker.combine(self.fingerprints)
 
     def packed(self) -> bytes:
         files = {name: (base64.b64encode(content).decode(), mode) for name, (content, mode) in self.files.items()}

@@ -13,6 +13,7 @@ from provision.errors import BadInput
 from provision.secret import Secret
 from provision.spec.documents import read_text
 from provision.syncing import git
+from provision.waiting import Wait
 
 # It only ever reads, so a refused token is not erased and the file stays as sync left it.
 _HELPER = '!f() {{ test "$1" != get || cat "$HOME/{path}"; }}; f'
@@ -55,7 +56,13 @@ def git_login(workdir: Path | None, site: str, url: str) -> tuple[str, Secret] |
     # gh hands these to whatever host it is asked about.
     variables = {name: value for name, value in os.environ.items() if not name.endswith("_ENTERPRISE_TOKEN")}
     command = ["gh", "auth", "token", "--hostname", site.partition("://")[2]]
-    result = subprocess.run(command, env=variables, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    try:
+        with Wait("`gh auth token` to answer"):
+            result = subprocess.run(
+                command, env=variables, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=120
+            )
+    except subprocess.TimeoutExpired as error:
+        raise BadInput("`gh auth token` did not answer in 2 min", hint="unlock your keyring, and try again") from error
     return ("x-access-token", Secret(result.stdout.strip())) if result.returncode == 0 and result.stdout else None
 
 
@@ -106,7 +113,7 @@ def for_wandb() -> Credential:
             # Not `authenticators`, which would fall back on the default entry: a password for somewhere else.
             key = netrc.netrc(path.expanduser()).hosts.get(host, ("", "", ""))[2]
         except netrc.NetrcParseError as error:
-            raise BadInput(f"credentials: {path}, line {error.lineno}, cannot be read: mend it") from None
+            raise BadInput(f"credentials: {path}, line {error.lineno}, cannot be read: fix it") from None
     if not key:
         raise BadInput(f"credentials: {path} has no key for {host}: run `wandb login`, or export WANDB_API_KEY")
     named = {"WANDB_API_KEY": Secret(key)}

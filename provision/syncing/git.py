@@ -5,21 +5,24 @@ import subprocess
 from pathlib import Path
 
 from provision.errors import BadInput
+from provision.waiting import Wait
 
 
 def run(folder: Path | None, *arguments: str, text: str = "", **variables: str) -> subprocess.CompletedProcess[bytes]:
     inherited = {name: value for name, value in os.environ.items() if name not in ("GIT_DIR", "GIT_INDEX_FILE")}
+    environment = {**inherited, "GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0", **variables}
+    verb = next((word for word in arguments if not word.startswith("-")), arguments[0])
     try:
-        return subprocess.run(
-            ["git", *arguments], cwd=folder, input=text.encode(), capture_output=True, timeout=600,
-            env={**inherited, "GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0", **variables},
-        )  # fmt: skip
+        with Wait(f"`git {verb}` to finish"):
+            return subprocess.run(
+                ["git", *arguments], cwd=folder, input=text.encode(), capture_output=True, timeout=600, env=environment
+            )
     except FileNotFoundError as error:
         raise BadInput(
             "tpuvm needs `git`, for one thing to tell which files are ignored", hint="install git"
         ) from error
     except subprocess.TimeoutExpired as error:
-        raise BadInput(f"`git {arguments[0]}` did not finish in 10 min") from error
+        raise BadInput(f"`git {verb}` did not finish in 10 min") from error
 
 
 def answer(folder: Path | None, *arguments: str, text: str = "", **variables: str) -> str:

@@ -55,7 +55,10 @@ class Receiver:
             self._arriving = path, entry
         elif self._stays_inside(path, entry["target"]):
             draft.symlink_to(entry["target"])
-            draft.replace(path)
+            try:
+                draft.replace(path)
+            finally:
+                draft.unlink(missing_ok=True)
         else:
             self.pulled.skipped.append(entry["name"])
 
@@ -80,8 +83,9 @@ class Receiver:
 
     def drop(self) -> None:
         if self._file:
-            self._file.close()
             Path(self._file.name).unlink(missing_ok=True)
+            with contextlib.suppress(OSError):  # on a full disk, closing fails as the last write did
+                self._file.close()
 
 
 def pull(fleet: Fleet, indexes: list[int], remote: str, target: Path, events: Events) -> list[Pulled]:

@@ -165,6 +165,38 @@ def test_pull(pod):
     assert "there is no 'nothing' on workers 0-3" in pod("pull", "nothing", "../none", code=1).err
 
 
+def test_a_pull_into_the_synced_folder_warns_unless_it_is_ignored(pod):
+    err = pod("pull", "train.py", "results").err
+    assert "the next sync would upload 4 files" in err and "Add /results/ to .gitignore" in err
+    pod.write("results/.gitignore", "*\n")
+    assert "Warning" not in pod("pull", "train.py", "results").err
+    shutil.rmtree(pod.project / "results")
+
+
+def test_a_clash_stops_every_command_that_syncs(pod):
+    pod.sh("mkdir checkpoints && echo weights > checkpoints/1", "--worker", "2")
+    (pod.project / "checkpoints").symlink_to("../elsewhere")
+    for words in (["sync"], ["run", "--sync", "--", "true"], ["up"]):
+        result = pod(*words, code=None)
+        assert result.code and "~/project/checkpoints on worker 2 is a folder" in result.err
+    (pod.project / "checkpoints").unlink()
+    assert "checkpoints/1" in files_on(pod, 2) and "checkpoints" not in files_on(pod, 0)
+
+
+def test_another_checkouts_code_is_neither_run_nor_replaced_in_silence(pod, monkeypatch):
+    first, second = pod.project, pod.folder / "second/project"
+    shutil.copytree(first, second, symlinks=True, ignore=shutil.ignore_patterns("third"))
+    (second / "train.py").write_text("print('second')\n")
+    with monkeypatch.context() as patch:
+        patch.setattr(pod, "project", second)
+        assert f"was from another checkout, {first}" in pod("sync").err
+        assert "checkout" not in pod("run", "--", "true").err
+    for words in (["run", "--", "true"], ["pull", "train.py", "../pulled"]):
+        assert f"is from another checkout, {second}" in pod(*words).err
+    assert f"was from another checkout, {second}" in pod("run", "--sync", "--", "true").err
+    assert "checkout" not in pod("run", "--", "true").err
+
+
 def test_a_known_slice_needs_no_schema_and_no_google(pod):
     command = [sys.executable, "-X", "importtime", "-m", "provision", "run", "--sync", "--", "true"]
     done = subprocess.run(command, cwd=pod.project, env=pod.environment(), capture_output=True, text=True, check=True)

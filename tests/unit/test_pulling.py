@@ -1,4 +1,4 @@
-"""What no honest worker would send."""
+"""Receiving files: what no honest worker would send, and a full disk."""
 
 import os
 
@@ -34,3 +34,13 @@ def test_links_stay_inside_and_are_never_written_through(tmp_path):
     pulled = receive(target, *links, ("up/precious", "file", ""), ("theirs", "file", ""))
     assert pulled.skipped == ["up", "root", "via"] and (tmp_path / "precious").read_text() == "mine"
     assert (target / "theirs").read_text() == (target / "a/here/up/precious").read_text() == "sent"
+
+
+def test_a_full_disk_is_left_without_a_draft(tmp_path):
+    receiver = Receiver(0, tmp_path)
+    receiver.begin({"name": "weights", "kind": "file", "executable": False, "time": 0})
+    receiver.write(b"buffered")
+    with open("/dev/full", "wb") as full:
+        os.dup2(full.fileno(), receiver._file.fileno())
+    receiver.drop()
+    assert os.listdir(tmp_path) == []

@@ -1,0 +1,69 @@
+"""When a command says that workers have another checkout's code. The bindings are as the first release wrote them."""
+
+import pytest
+
+from provision.errors import BadInput
+from provision.lifecycle.checkout_notices import confirm_other_project, warn_of_other_checkout
+from provision.lifecycle.target import Target
+from provision.state import bindings
+from tests.support.lab import git
+from tests.support.syncing import Heard, write
+
+
+class Declining(Heard):
+    def can_confirm(self):
+        return True
+
+
+@pytest.fixture(scope="module")
+def folders(tmp_path_factory):
+    top = tmp_path_factory.mktemp("checkouts")
+    for name in ("main", "unrelated", "configured"):
+        write(top / name / "src/train.py", name)
+        for line in ("init -q", "add .", f"commit -qm {name}"):
+            git(top / name, *line.split())
+    git(top / "main", "worktree", "add", "-q", top / "second")
+    git(top / "main", "submodule", "add", "-q", top / "unrelated", "sub")
+    write(top / "configured/tpuvm.yaml", "workdir: ../main\n")
+    return top
+
+
+@pytest.fixture
+def typed_in(folders, tmp_path, monkeypatch):
+    def locate(folder, synced="main"):
+        monkeypatch.setenv("TPUVM_HOME", str(tmp_path))
+        monkeypatch.chdir(folders / folder)
+        bindings.save(bindings.Binding("lab", True, "project", "zone", workdir=str(folders / synced)))
+        return Target.locate("lab", None, {}, False, Declining())
+
+    return locate
+
+
+@pytest.mark.parametrize(
+    ("folder", "synced", "warns"),
+    [
+        ("main/src", "main", False),
+        ("main/sub", "main", False),
+        ("main", "main/src", False),
+        (".", "main", False),
+        ("configured", "main", False),
+        ("configured", "second", True),
+        ("second", "main", True),
+        ("main", "second", True),
+        ("main", "main/sub", True),
+        ("unrelated", "main", True),
+    ],
+)
+def test_running_another_checkouts_code(typed_in, folders, folder, synced, warns):
+    warn_of_other_checkout(target := typed_in(folder, synced))
+    assert (f"from another checkout, {folders / synced}," in target.events.text) == warns
+
+
+def test_sync_in_a_submodule_sends_the_whole_checkout(typed_in, folders):
+    assert typed_in("main/sub/src").spec.workdir == folders / "main"
+
+
+def test_only_an_unrelated_repository_is_asked_about(typed_in, folders):
+    confirm_other_project(typed_in("second"), folders / "second")
+    with pytest.raises(BadInput, match="unrelated was not synced"):
+        confirm_other_project(typed_in("unrelated"), folders / "unrelated")
