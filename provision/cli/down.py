@@ -18,13 +18,19 @@ def command(target: Target, shared: bool, as_json: bool) -> None:
     """Delete the slice with its disk, its queued request and our firewall rules."""
 
     def approve(doomed: Doomed) -> None:
-        listed = ", ".join(doomed.words())
-        if not (target.yes or target.events.confirm(f"Delete {listed}?")):
-            raise BadInput(f"nothing was deleted; `down` would delete {listed}", hint="add --yes")
+        actions = [f"delete {', '.join(doomed.words())}"] if doomed.words() else []
+        if doomed.running:
+            actions.append(f"end {', '.join(doomed.running)}")
+        if doomed.holder:
+            actions.append(f"cancel {doomed.holder}")
+        listed = ", and ".join(actions)
+        if not (target.yes or target.events.confirm(f"{listed[0].upper()}{listed[1:]}?")):
+            raise BadInput(f"nothing was deleted; `down` would {listed}", hint="add --yes")
 
-    deleted = down(target, shared, approve).words()
+    doomed = down(target, shared, approve)
+    deleted = doomed.words()
     if as_json:
-        show_json({"name": target.name, "local": target.local, "deleted": deleted})
+        show_json({"name": target.name, "local": target.local, "deleted": deleted, "ended": doomed.running})
     elif deleted:
         show(f"{target.title} is gone. Deleted {', '.join(deleted)}.")
     else:

@@ -28,9 +28,19 @@ def _steer(action: str, **arguments: object) -> None:
 
 
 @command.command(epilog="Example: tpuvm local start")
-def start() -> None:
+@click.option(
+    "--harsh",
+    "seed",
+    type=int,
+    metavar="SEED",
+    help="Until it stops, mix in slow operations, passing errors, lost replies, late keys and late preemptions.",
+)
+def start(seed: int | None) -> None:
     """Start it, if it is not running."""
-    show(f"The local cloud is running at {local_cloud().url}")
+    cloud = local_cloud()
+    if seed is not None:
+        _steer("harsh", seed=seed)
+    show(f"The local cloud is running at {cloud.url}" + ("" if seed is None else f", in harsh mode with seed {seed}"))
 
 
 @command.command(epilog="Example: tpuvm local stop")
@@ -76,7 +86,8 @@ def preempt(name: str) -> None:
 def capacity(zone: str, condition: str) -> None:
     """Set how a zone answers: `none` is a stockout, and `normal` ends it.
 
-    The other conditions are internal, small-reservation, preempting, rate-limit, no-type, no-tier and closed.
+    The other conditions are internal, small-reservation, preempting, rate-limit, no-type, no-tier, not-available,
+    no-queue and closed.
     """
     _steer("capacity", zone=find_zone(zone), condition=condition)
     show(f"Capacity in {find_zone(zone)}: {condition}.")

@@ -2,8 +2,12 @@
 
 import uuid
 from collections.abc import Callable
+from datetime import datetime
+from functools import partial
 from typing import Any, TypeVar
+from urllib.parse import urlencode
 
+import google.cloud.common  # noqa: F401 (an operation's metadata may be of its type, which must be known to parse it)
 from google.api_core import exceptions
 from google.cloud import tpu_v2
 from google.cloud.tpu_v2.services.tpu.transports import TpuRestTransport
@@ -87,6 +91,22 @@ class TpuApi:
         facts = [tpu_messages.guest_facts_from(attributes) for attributes in reply.guest_attributes]
         # Entries carry no worker id, so a short list cannot be matched to workers.
         return facts if len(facts) == len(of.workers) else unpublished
+
+    def operation_verbs(self, zone: str, node: str) -> list[str]:
+        """The calls on nodes of this name (create, update, delete, ...) that Google still lists, oldest first."""
+        found: list[tuple[datetime, str]] = []
+        token = ""
+        for _ in range(_MOST_PAGES):
+            url = f"{self._endpoint}/v2/{self._parent(zone)}/operations?{urlencode({'pageToken': token})}"
+            page = patiently(partial(self._call, self._get_json, url))
+            for operation in page.get("operations", []):
+                about = operation.get("metadata", {})
+                # The target may name the project by its number.
+                if about.get("target", "").endswith(f"/nodes/{node}") and "createTime" in about:
+                    found.append((datetime.fromisoformat(about["createTime"]), about.get("verb", "")))
+            if not (token := page.get("nextPageToken", "")):
+                return [verb for _, verb in sorted(found)]
+        raise TpuvmError(f"Google's list of operations did not end after {_MOST_PAGES} pages")
 
     def create(self, order: Order) -> None:
         node = tpu_messages.node_for(order)

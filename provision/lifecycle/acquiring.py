@@ -4,28 +4,34 @@ Nothing is assumed about a change that was sent. So a lost reply, or an earlier 
 handling of its own: the next look shows what happened.
 """
 
+import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 
 from provision.cloud import failures
-from provision.cloud.failures import PASSING, CloudError, Kind
-from provision.cloud.model import DEAD_REQUEST_STATES, Order
+from provision.cloud.failures import OUTAGES, CloudError, Kind
+from provision.cloud.model import DEAD_REQUEST_STATES, Order, Slice
 from provision.errors import NoCapacity, TpuvmError
-from provision.lifecycle import deadlines, groups, removal
+from provision.lifecycle import groups, outages, ownership, plan, removal
+from provision.lifecycle.changes import Change, ChangeKind
 from provision.lifecycle.groups import Group
 from provision.lifecycle.hunt import Hunt
 from provision.lifecycle.identity import Identity, owner_of
 from provision.lifecycle.orders import Wanted
-from provision.lifecycle.plan import QUEUEING, Step, amendments, next_step
+from provision.lifecycle.plan import QUEUEING, Step, Update, next_step
+from provision.lifecycle.restart import Restart
 from provision.lifecycle.target import Target
-from provision.waiting import polls
+from provision.state import locks
 from provision.words import name_duration
 
 _SETTLE_SECONDS = 3 * 3600  # provisioning has taken two hours and succeeded
 _QUEUE_SECONDS = 3600  # with no `wait`
+_LEAST_OUTAGE_SECONDS = 60  # however little is left of a wait, since only a look can end it cleanly
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 10.0
 _MOST_CHANGES = 12
+_NOT_ABOUT_CAPACITY = {*OUTAGES, Kind.EXISTS, Kind.NOT_FOUND, Kind.FORBIDDEN, Kind.REFUSED} - {Kind.RATE_LIMIT}
 
 
 @dataclass
@@ -35,36 +41,56 @@ class Acquirer:
     orders: Callable[[], list[Order]]  # asked for only if a slice has to be created
     vet: Callable[[Group], None]  # raises unless a slice that turns up may be used
     add_key: bool
-    changes: list[str] = field(default_factory=list)
+    changes: list[Change] = field(default_factory=list)
     _hunt: Hunt | None = None
     _tried: set[str] = field(default_factory=set)
     _pending: str | None = None  # the zone whose create has neither failed nor given a slice
     _queued_until: float | None = None
-    _attempts: int = 0
+    _attempts: dict[tuple[ChangeKind, str], int] = field(default_factory=dict)  # by kind of change and node
+    _started: float = field(default_factory=time.monotonic)
 
     def acquire(self, group: Group | None) -> Group:
-        started = time.monotonic()
-        pauses = polls(self.wanted.spec.wait + _SETTLE_SECONDS, longest=10)
+        restart = Restart(self.target)
+        pause = _FIRST_PAUSE
         while True:
+            locks.raise_if_cancelled(self.target.name)
+            if group:
+                ownership.record_slice(self.target, group)
             step = next_step(group)
             if group is None:
                 self._create()
             elif step is Step.DISCARD:
                 self._discard(group)
             elif step is Step.START:
-                self._change(f"start {group.name}", partial(deadlines.start_afresh, self.target.cloud, group.first))
+                self._change(Change(ChangeKind.START, f"start {group.name}"), group.name, partial(restart.begin, group))
             elif step is Step.WAIT:
-                self._wait(group, time.monotonic() - started)
-            elif not self._amend(group):
+                self._wait(group)
+            elif not restart.finish(group) and not self._update(group):
                 if group.zone in self._tried:
-                    self.changes.append(self.wanted.describe([group.zone]))
+                    self.changes.append(Change(ChangeKind.CREATE, self.wanted.describe([group.zone])))
                 return group
-            if group and next(pauses, "over"):  # the hunt sets its own pace
-                waited = name_duration(time.monotonic() - started)
-                raise TpuvmError(f"{self.target.title} is still {group.state} after {waited}")
-            group = self._look()
+            if group is None:
+                pause = _FIRST_PAUSE  # The search for a zone sets its own pace.
+            elif self._waited > self.wanted.spec.wait + _SETTLE_SECONDS:
+                raise TpuvmError(f"{self.target.title} is still {group.state} after {name_duration(self._waited)}")
+            else:
+                self._sleep(pause)
+                pause = min(pause * 1.4, _LONGEST_PAUSE)
+            group = self._look_through_outages(group)
+
+    @property
+    def _waited(self) -> float:
+        return time.monotonic() - self._started
+
+    def _look_through_outages(self, last_seen: Group | None) -> Group | None:
+        """An outage is waited out for as long as what was last seen would have been waited for."""
+        limit = self.wanted.spec.wait + _SETTLE_SECONDS
+        if last_seen and last_seen.state in QUEUEING:
+            limit = self.wanted.spec.wait or _QUEUE_SECONDS
+        return outages.retry(self.target, self._look, seconds=max(limit - self._waited, _LEAST_OUTAGE_SECONDS))
 
     def _look(self) -> Group | None:
+        locks.raise_if_cancelled(self.target.name)
         zones = [self.target.binding.zone] if self.target.binding else []
         found = groups.namesakes(self.target, self.target.cloud.tpu.inventory(), [*zones, *self._tried])
         live = sorted((group for group in found if not group.dead), key=lambda group: (group.created, group.zone))
@@ -82,30 +108,40 @@ class Acquirer:
         return group
 
     def _create(self) -> None:
-        orders = {order.zone: order for order in self.orders()}
-        self._hunt = self._hunt or Hunt(
-            list(orders), self.wanted.spec.wait, self.target.events, reserved=self.wanted.spec.reserved
-        )
+        spec = self.wanted.spec
+        prepared = outages.retry(self.target, self.orders, seconds=max(spec.wait, _LEAST_OUTAGE_SECONDS))
+        orders = {order.zone: order for order in prepared}
+        if self._hunt is None:
+            self._hunt = Hunt(list(orders), spec.wait, self.target.events, sleep=self._sleep, reserved=spec.reserved)
         self._settle_pending(CloudError(Kind.PREEMPTED, "The slice was gone again as soon as it was made."))
         zone = self._hunt.next_zone()
         if zone is None:
             raise self._out_of_luck(self._hunt)
-        if self._tried and self._look():  # while we rested, an unanswered create has shown up after all
-            return
+        if self._tried and self._look_through_outages(None):
+            return  # An unanswered create has shown up after all.
         self.target.bind(zone)
         self._tried.add(zone)
+        ownership.record_order(self.target, orders[zone])
+        locks.raise_if_cancelled(self.target.name)
         try:
-            if self.wanted.spec.uses_queue:
+            if spec.uses_queue:
                 share = self._hunt.queue_share()
-                self.target.cloud.tpu.enqueue(orders[zone], share)
                 self._queued_until = share and time.monotonic() + share
+                self.target.cloud.tpu.enqueue(orders[zone], share)
             else:
                 self.target.cloud.tpu.create(orders[zone])
             self._pending = zone
         except CloudError as error:
             if error.kind is Kind.EXISTS:
                 self._tried.discard(zone)
+            if error.kind not in OUTAGES:
+                ownership.forget(self.target, spec.name, zone)
             self._hunt.failed(zone, error)
+
+    def _sleep(self, seconds: float) -> None:
+        for start in range(math.ceil(seconds)):
+            locks.raise_if_cancelled(self.target.name)
+            time.sleep(min(1, seconds - start))
 
     def _settle_pending(self, error: CloudError) -> None:
         if self._hunt and self._pending:
@@ -114,14 +150,15 @@ class Acquirer:
 
     def _discard(self, group: Group) -> None:
         if group.zone not in self._tried:
-            self.changes.append(f"delete {group.name}, which is {group.state}")
+            self.changes.append(plan.deletion(group))
         removal.remove(self.target, group)
         if (request := group.request) and request.failure:
             self._settle_pending(
                 failures.from_operation(request.failure_code, request.failure, self.target.cloud.project)
             )
 
-    def _wait(self, group: Group, waited: float) -> None:
+    def _wait(self, group: Group) -> None:
+        waited = self._waited
         self.target.events.status(group.zone, group.state)
         if group.state == "HIDDEN":
             raise TpuvmError(
@@ -137,34 +174,40 @@ class Acquirer:
             removal.remove(self.target, group)
             self._settle_pending(CloudError(Kind.STOCKOUT, "None came while the request was queued."))
 
-    def _amend(self, group: Group) -> bool:
+    def _update(self, group: Group) -> bool:
         """Make one change that the slices lack, if there is one. Metadata has no etag, so the next look checks it."""
         identity = Identity(self.target.cloud.project, group.zone, group.name, owner_of(self.target))
         for one in group.slices:
-            for name, (words, value) in amendments(self.wanted, identity, group, one, self.add_key).items():
-                self._change(words, partial(self.target.cloud.tpu.update, one, **{name: value}))
+            if needed := plan.updates(self.wanted, identity, group, one, add_key=self.add_key):
+                self._change(needed[0].change, one.name, partial(self._send, group, one, needed[0]))
                 return True
         return False
 
-    def _change(self, words: str, call: Callable[[], None]) -> None:
-        self.target.events.status(self.target.name, words)
-        self._attempts = self._attempts + 1 if words in self.changes else 1
-        if words not in self.changes:
-            self.changes.append(words)
+    def _send(self, group: Group, node: Slice, update: Update) -> None:
+        self.target.cloud.tpu.update(node, **{update.field: update.value})
+        if update.field == "metadata":
+            ownership.record_metadata(self.target, group, node.name, update.value)
+
+    def _change(self, change: Change, node: str, call: Callable[[], None]) -> None:
+        self.target.events.status(self.target.name, change.text)
+        key = change.kind, node
+        if key not in self._attempts:
+            self._attempts[key] = 0
+            self.changes.append(change)
+        if self._attempts[key] >= _MOST_CHANGES:
+            raise TpuvmError(f"cannot {change.text}: the change does not last, so something else keeps undoing it")
         try:
             call()
         except CloudError as error:
-            if error.kind in (Kind.STOCKOUT, Kind.QUOTA):
-                raise NoCapacity(f"cannot {words}: {error.message}") from error
-            if self._attempts >= _MOST_CHANGES or error.kind not in (
-                *PASSING,
-                Kind.EXISTS,
-                Kind.PREEMPTED,
-                Kind.NOT_FOUND,
-            ):
+            if error.kind in OUTAGES:
+                outages.warn(self.target, error)
+                return  # Only the deadline of the whole wait limits these.
+            if error.kind in (Kind.STOCKOUT, Kind.QUOTA, Kind.RESERVATION):
+                raise NoCapacity(f"cannot {change.text}: {error.message}") from error
+            is_last = self._attempts[key] + 1 >= _MOST_CHANGES
+            if is_last or error.kind not in (Kind.EXISTS, Kind.PREEMPTED, Kind.NOT_FOUND):
                 raise
-        if self._attempts > _MOST_CHANGES:
-            raise TpuvmError(f"cannot {words}: the change does not last, so something else keeps undoing it")
+        self._attempts[key] += 1
 
     def _out_of_luck(self, hunt: Hunt) -> TpuvmError:
         lines = [f"{zone}: {error.kind.value}. {error.message}" for zone, error in hunt.failures.items()]
@@ -172,9 +215,15 @@ class Acquirer:
         hint = "try other zones or another tier, or keep trying with --wait 6h or --queued"
         if Kind.QUOTA in kinds:
             hint = "ask for more quota at https://console.cloud.google.com/iam-admin/quotas, or try another tier"
-            requests = self.target.cloud.tpu.inventory().requests
+            inventory = outages.retry(
+                self.target, lambda: self.target.cloud.tpu.inventory(), seconds=_LEAST_OUTAGE_SECONDS
+            )
+            requests = inventory.requests
             if dead := [request for request in requests if request.state in DEAD_REQUEST_STATES]:
                 lines += [f"the {r.state} request {r.name} in {r.zone} still holds quota" for r in dead]
                 hint = "`tpuvm gc` removes our dead requests; `gcloud compute tpus queued-resources delete` any other"
-        failure = TpuvmError if kinds <= {Kind.UNCERTAIN, Kind.BUSY, Kind.EXISTS, Kind.NOT_FOUND} else NoCapacity
+        failure: type[TpuvmError] = NoCapacity
+        if kinds <= _NOT_ABOUT_CAPACITY:
+            failure = TpuvmError
+            hint = "\n".join(dict.fromkeys(error.hint for error in hunt.failures.values() if error.hint))
         return failure("\n  - ".join([f"no zone gave {self.wanted.accelerator.name}:", *lines]), hint=hint)

@@ -9,6 +9,7 @@ from provision.doctor.findings import Report
 from provision.errors import TpuvmError
 from provision.images import transfer as images
 from provision.lifecycle import imaging
+from provision.lifecycle.changes import Change, ChangeKind, of_kind
 from provision.lifecycle.intent import Intent
 from provision.lifecycle.target import Target
 from provision.lifecycle.working import Seen, observe
@@ -43,12 +44,12 @@ class Furnisher:
     intent: Intent
     blueprint: Blueprint
     fleet: Fleet
-    changes: list[str] = field(default_factory=list)
+    changes: list[Change] = field(default_factory=list)
 
     def furnish(self, seen: Seen) -> Report | None:
         """The check's report, or None if nothing called for one."""
         intent, events = self.intent, self.target.events
-        self.changes += planned_changes(intent, self.blueprint, seen)
+        self.changes += of_kind(ChangeKind.WORKERS, planned_changes(intent, self.blueprint, seen))
         stale = only({index: self.blueprint.stale_layers(worker) for index, worker in seen.items()}, *ORDER)
         homes = {index: worker["home"] for index, worker in seen.items()}
         secrets = list(intent.belongings.secrets.values())
@@ -81,13 +82,13 @@ class Furnisher:
             unpacked = cache.unpack(building)
             if unpacked:
                 applier.images = unpacked
-                self.changes.append("take the environment from its stored image")
+                self.changes.append(Change(ChangeKind.WORKERS, "take the environment from its stored image"))
             elif unpacked is None:
                 # Saved before `setup` can add to it, so that the image is the lock and nothing else.
                 with events.phase("Configure"):
                     applier.apply_roles(only(stale, *ORDER[: ORDER.index("setup")]))
                 if cache.save(building[0]):
-                    self.changes.append("save the environment as an image")
+                    self.changes.append(Change(ChangeKind.WORKERS, "save the environment as an image"))
                 stale = only(stale, "setup")
         if stale:
             with events.phase("Configure"):

@@ -16,7 +16,7 @@ def garbage(target: Target, shared: bool) -> Doomed:
     inventory, me = target.cloud.tpu.inventory(), owner_of(target)
     if inventory.unreachable:
         target.events.warning(f"Google cannot list {', '.join(inventory.unreachable)} just now; they are left alone.")
-    everything = groups.groups_in(inventory)
+    everything = groups.recognised(target, inventory)
     dead = [group for group in everything if group.dead and group.managed and (shared or group.owner == me)]
     collected = {(g.name, g.zone) for g in dead} - {(g.name, g.zone) for g in everything if g not in dead}
     ours, _ = our_rules(target, [group.first.network for group in everything if group.managed])

@@ -4,8 +4,10 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from provision.catalog.accelerators import AcceleratorType, all_types
+from provision.cloud.failures import CloudError, Kind
 from provision.cloud.model import DEAD_REQUEST_STATES, DEAD_STATES, Inventory, QueuedRequest, Slice, Worker
-from provision.errors import BadInput, TpuvmError, nearest
+from provision.errors import BadInput, nearest
+from provision.lifecycle import ownership
 from provision.lifecycle.identity import MANAGED, OWNER_LABEL, owner_of
 from provision.lifecycle.target import Target
 from provision.lifecycle.working import SliceLost
@@ -18,20 +20,28 @@ class Group:
     zone: str
     slices: list[Slice]
     request: QueuedRequest | None = None
+    metadata_hidden: bool = False  # Google does not show it and we have no copy, so it must not be replaced
+
+    @property
+    def asked_for(self) -> list[Slice]:
+        return self.request.slices if self.request else []
 
     @property
     def first(self) -> Slice:
         """As it is, or as it was asked for if it does not exist."""
-        asked = self.request.slices if self.request else []
-        return next(iter([*self.slices, *asked]), Slice(self.name, self.zone, "unknown", ""))
+        return next(iter([*self.slices, *self.asked_for]), Slice(self.name, self.zone, "unknown", ""))
 
     @property
     def count(self) -> int:
-        return max(len(self.slices), len(self.request.slices) if self.request else 0)
+        return max(len(self.slices), len(self.asked_for))
 
     @property
     def accelerator(self) -> AcceleratorType | None:
         return all_types().get(self.first.type)
+
+    @property
+    def preemptible(self) -> bool:
+        return self.first.tier in ("spot", "preemptible")
 
     @property
     def managed(self) -> bool:
@@ -87,15 +97,22 @@ def groups_in(inventory: Inventory) -> list[Group]:
     return sorted(groups, key=lambda group: (group.name, group.zone, group.dead))
 
 
+def recognised(target: Target, inventory: Inventory) -> list[Group]:
+    """Every group, with ours marked as ours even where Google shows no labels."""
+    return [ownership.recognise(target, group) for group in groups_in(inventory)]
+
+
+def unlisted(target: Target, zones: list[str]) -> CloudError:
+    message = f"Google cannot list {', '.join(zones)} just now, so there is no telling whether {target.title} is there"
+    return CloudError(Kind.ZONE_UNLISTED, message, "try again in a few minutes")
+
+
 def namesakes(target: Target, inventory: Inventory, zones_that_matter: list[str] | None) -> list[Group]:
     """Every group of this name. Finding none counts only if the zones that matter (None: all) have answered."""
-    found = [group for group in groups_in(inventory) if group.name == target.name]
+    found = [ownership.recognise(target, group) for group in groups_in(inventory) if group.name == target.name]
     silent = [zone for zone in inventory.unreachable if zones_that_matter is None or zone in zones_that_matter]
     if silent and not found:
-        raise TpuvmError(
-            f"Google cannot list {', '.join(silent)} just now, so there is no telling whether {target.title} is there",
-            hint="try again in a few minutes",
-        )
+        raise unlisted(target, silent)
     return found
 
 
@@ -144,8 +161,11 @@ def claim(target: Target, group: Group, verb: str, shared: bool) -> None:
             hint=f"`tpuvm up {target.typed} --adopt` takes it over",
         )
     if group.owner != owner_of(target) and not (shared and target.named):
+        whose = f"belongs to {group.owner}, and you are {owner_of(target)}"
+        if group.owner is None:
+            whose = "was made by tpuvm, but Google shows no owner label and this machine has no record of making it"
         raise BadInput(
-            f"{target.title} belongs to {group.owner}, and you are {owner_of(target)}",
+            f"{target.title} {whose}",
             hint=f"--shared needs the slice's name too: tpuvm {verb} {target.typed} --shared"
             if shared
             else ways_past_owner(target, verb),

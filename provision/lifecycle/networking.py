@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
-from provision.cloud.failures import CloudError, Kind
+from provision.cloud.failures import OUTAGES, CloudError, Kind
 from provision.cloud.firewall import EVERYWHERE
 from provision.cloud.model import Rule, network_path
 from provision.errors import BadInput, TpuvmError
@@ -51,6 +51,8 @@ class Firewall:
         try:
             return self._target.cloud.compute.rules(network.split("/")[1])
         except CloudError as error:
+            if error.kind in OUTAGES:
+                raise  # Going on would leave out the rules that the slice needs.
             if not self._warned:
                 self._warned = True
                 self._target.events.warning(

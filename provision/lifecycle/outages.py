@@ -4,9 +4,7 @@ import time
 from collections.abc import Callable, Collection
 from typing import TypeVar
 
-from provision.cloud.client import Cloud
 from provision.cloud.failures import OUTAGES, CloudError, Kind
-from provision.errors import TpuvmError
 from provision.lifecycle.target import Target
 
 T = TypeVar("T")
@@ -18,10 +16,7 @@ def is_outage(error: BaseException) -> bool:
 
 
 def retry(target: Target, call: Callable[[], T], *, seconds: float, kinds: Collection[Kind] = OUTAGES) -> T:
-    """Repeat `call` through failures of these kinds, for up to `seconds`.
-
-    It must be safe to repeat, and must read `target.cloud` each time, since a new login replaces that.
-    """
+    """Repeat `call`, which must be safe to repeat, through failures of these kinds for up to `seconds`."""
     deadline = time.monotonic() + seconds
     pause = _FIRST_PAUSE
     while True:
@@ -36,21 +31,8 @@ def retry(target: Target, call: Callable[[], T], *, seconds: float, kinds: Colle
                 target.events.status("Google's API", f"retrying ({error.kind.value})")
                 time.sleep(max(0, min(1, deadline - time.monotonic())))
             pause = min(pause * 2, _LONGEST_PAUSE)
-            if error.kind is Kind.SIGNED_OUT:
-                reload_credentials(target)
 
 
 def warn(target: Target, error: CloudError) -> None:
     advice = f"\nSign in again from another terminal: {error.hint}" if error.kind is Kind.SIGNED_OUT else ""
     target.events.warning(f"Still trying: {error.message}{advice}")
-
-
-def reload_credentials(target: Target) -> None:
-    """Pick up a login made since this command started. If there is none that works, the old one stays."""
-    fresh = Cloud(target.cloud.project)
-    try:
-        caller = fresh.caller
-    except TpuvmError:
-        return
-    target.events.detail(f"Loaded the credentials again, from {caller.source}.")
-    target.cloud = fresh

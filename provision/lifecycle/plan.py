@@ -1,11 +1,13 @@
 """What `up` does next about a slice. Pure: what is wanted and what was seen in, steps out."""
 
 import enum
+from dataclasses import dataclass
 from typing import Any
 
 from provision.catalog.environments import Environment
 from provision.catalog.runtimes import runtime_misfit
-from provision.cloud.model import Slice
+from provision.cloud.model import Attachment, Slice
+from provision.lifecycle.changes import Change, ChangeKind
 from provision.lifecycle.deadlines import Deadlines
 from provision.lifecycle.groups import Group
 from provision.lifecycle.identity import Identity
@@ -28,7 +30,7 @@ def next_step(group: Group | None) -> Step:
     if group.dead:
         return Step.DISCARD
     if group.state == "STOPPED":
-        return Step.DISCARD if group.first.tier in ("spot", "preemptible") else Step.START  # those cannot restart
+        return Step.DISCARD if group.preemptible else Step.START  # A spot slice cannot restart.
     return Step.USE if group.state == "READY" and all(one.workers for one in group.slices) else Step.WAIT
 
 
@@ -51,27 +53,48 @@ def differences(wanted: Wanted, environment: Environment, group: Group, force: b
     return [f"its runtime version does not suit: {misfit}"] if misfit else reasons
 
 
-def amendments(
-    wanted: Wanted, identity: Identity, group: Group, found: Slice, add_key: bool
-) -> dict[str, tuple[str, Any]]:
-    """For each field to replace: the change in words, and the field's new value. What is there is kept."""
-    changes: dict[str, tuple[str, Any]] = {}
+def deletion(group: Group) -> Change:
+    return Change(ChangeKind.DELETE, f"delete {group.name}, which is {group.state}")
+
+
+@dataclass(frozen=True)
+class Update:
+    """A field of a slice to replace whole. Its value holds this one change, so look again before making the next."""
+
+    change: Change
+    field: str
+    value: Any
+
+
+def updates(wanted: Wanted, identity: Identity, group: Group, found: Slice, *, add_key: bool) -> list[Update]:
+    """What one slice of the group lacks. What is there is kept."""
+    needed = []
     if found.labels.get("managed-by") != "tpuvm":
-        changes["labels"] = f"adopt {found.name}", {**found.labels, **identity.labels}
+        change = Change(ChangeKind.ADOPT, f"adopt {found.name}")
+        needed.append(Update(change, "labels", {**found.labels, **identity.labels}))
     if identity.tag not in found.tags:
-        changes["tags"] = f"tag {found.name}", [*found.tags, identity.tag]
+        needed.append(Update(Change(ChangeKind.TAG, f"tag {found.name}"), "tags", [*found.tags, identity.tag]))
+    if not group.metadata_hidden:
+        needed += _metadata_updates(wanted, identity, group, found, add_key=add_key)
+    attached = [_disk_name(disk) for disk in found.disks]
+    missing = [disk for disk in wanted.attachments(identity.project, found.zone) if _disk_name(disk) not in attached]
+    if missing:
+        change = Change(ChangeKind.DISKS, f"attach {', '.join(map(_disk_name, missing))} to {found.name}")
+        needed.append(Update(change, "disks", [*found.disks, *missing]))
+    return needed
+
+
+def _metadata_updates(wanted: Wanted, identity: Identity, group: Group, found: Slice, *, add_key: bool) -> list[Update]:
+    needed = []
     if add_key and (metadata := with_key(found.metadata, wanted.login)) != found.metadata:
-        changes["metadata"] = f"add your SSH key to {found.name}", metadata
+        needed.append(Update(Change(ChangeKind.SSH_KEY, f"add your SSH key to {found.name}"), "metadata", metadata))
     old = Deadlines.of(found)
     new = wanted.deadlines.on(identity.project, found.zone, [one.name for one in group.slices]).replacing(old)
-    if (old or new) and new != old and "metadata" not in changes:
-        words = f"have {found.name} delete itself {new.words()}" if new else f"lift the deadlines of {found.name}"
-        changes["metadata"] = words, new.within(found.metadata)
-    attached = [disk.source.rpartition("/")[2] for disk in found.disks]
-    lacking = [
-        d for d in wanted.attachments(identity.project, found.zone) if d.source.rpartition("/")[2] not in attached
-    ]
-    if lacking:
-        names = ", ".join(disk.source.rpartition("/")[2] for disk in lacking)
-        changes["disks"] = f"attach {names} to {found.name}", [*found.disks, *lacking]
-    return changes
+    if (old or new) and new != old:
+        text = f"have {found.name} delete itself {new.words()}" if new else f"lift the deadlines of {found.name}"
+        needed.append(Update(Change(ChangeKind.DEADLINES, text), "metadata", new.within(found.metadata)))
+    return needed
+
+
+def _disk_name(disk: Attachment) -> str:
+    return disk.source.rpartition("/")[2]

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from provision.cloud.model import Order
 from provision.doctor.findings import Report
 from provision.lifecycle import addressing, orders, plan
+from provision.lifecycle.changes import Change, ChangeKind
 from provision.lifecycle.deadlines import Deadlines
 from provision.lifecycle.groups import Group
 from provision.lifecycle.intent import Intent, Options, Pinned
@@ -75,10 +76,13 @@ class Preparation:
             self.vetter.may_create([order for order, _ in self.prepared])
             self.firewall.approve(self.firewall.plan(self.prepared[0][1]))
 
-    def early_changes(self) -> list[str]:
-        settled = self.intent.settled
-        changes = [f"write {settled.path.name}"] if settled and settled.changed else []
-        return changes + (["add your SSH key to OS Login"] if self.login.key_is_missing else [])
+    def early_changes(self) -> list[Change]:
+        changes = []
+        if (settled := self.intent.settled) and settled.changed:
+            changes.append(Change(ChangeKind.LOCK, f"write {settled.path.name}"))
+        if self.login.key_is_missing:
+            changes.append(Change(ChangeKind.SSH_KEY, "add your SSH key to OS Login"))
+        return changes
 
     def reach(self, group: Group, patience: float) -> tuple[Fleet, Seen]:
         folder = self.intent.tree.folder if self.intent.tree else None

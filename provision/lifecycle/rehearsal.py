@@ -1,33 +1,71 @@
 """`up --dry-run`: the changes that `up` would make."""
 
+from provision.errors import TpuvmError
 from provision.lifecycle import plan
+from provision.lifecycle.changes import Change, ChangeKind, describe, of_kind
 from provision.lifecycle.furnishing import planned_changes
+from provision.lifecycle.groups import Group
 from provision.lifecycle.identity import Identity, owner_of
 from provision.lifecycle.networking import needs_of
 from provision.lifecycle.plan import Step
 from provision.lifecycle.preparation import Outcome, Preparation
 from provision.lifecycle.working import Seen
 
+_SSH_SECONDS = 10
+_SSH_FAILS_BEFORE = {ChangeKind.START, ChangeKind.WAIT, ChangeKind.SSH_KEY}
+_SSH_MAY_FAIL_BEFORE = {ChangeKind.TAG, ChangeKind.FIREWALL}
+
 
 def rehearse(ready: Preparation) -> Outcome:
-    target, group, wanted = ready.target, ready.group, ready.wanted
+    if ready.group is None or not plan.will_last(ready.group):
+        return _for_new_slice(ready)
+    return _for_existing_slice(ready, ready.group)
+
+
+def _empty_workers(ready: Preparation) -> Seen:
+    return {index: {} for index in range(ready.wanted.accelerator.workers * ready.wanted.spec.slices)}
+
+
+def _for_new_slice(ready: Preparation) -> Outcome:
+    zones = [order.zone for order, _ in ready.prepared]
+    changes = ready.early_changes()
+    if ready.group:
+        changes.append(plan.deletion(ready.group))
+    changes.append(Change(ChangeKind.CREATE, ready.wanted.describe(zones)))
+    changes += of_kind(ChangeKind.FIREWALL, ready.firewall.plan(ready.prepared[0][1]).changes())
+    on_workers = planned_changes(ready.intent, ready.intent.blueprint, _empty_workers(ready))
+    return Outcome(ready.intent, zones[0], None, describe(changes) + on_workers)
+
+
+def _for_existing_slice(ready: Preparation, group: Group) -> Outcome:
+    target = ready.target
     changes, step = ready.early_changes(), plan.next_step(group)
-    seen: Seen = {index: {} for index in range(wanted.accelerator.workers * wanted.spec.slices)}
-    if group is None or not plan.will_last(group):
-        zones = [order.zone for order, _ in ready.prepared]
-        changes += [f"delete {group.name}, which is {group.state}"] if group else []
-        changes += [wanted.describe(zones), *ready.firewall.plan(ready.prepared[0][1]).changes()]
-        return Outcome(
-            ready.intent, zones[0], None, changes + planned_changes(ready.intent, ready.intent.blueprint, seen)
-        )
-    changes += {Step.START: [f"start {group.name}"], Step.WAIT: [f"wait, as it is {group.state}"]}.get(step, [])
+    if step is Step.START:
+        changes.append(Change(ChangeKind.START, f"start {group.name}"))
+    elif step is Step.WAIT:
+        changes.append(Change(ChangeKind.WAIT, f"wait, as it is {group.state}"))
     identity = Identity(target.cloud.project, group.zone, group.name, owner_of(target))
     for one in group.slices:
-        amendments = plan.amendments(wanted, identity, group, one, not ready.login.through_os_login)
-        changes += [words for words, _ in amendments.values()]
-    changes += ready.firewall.plan(needs_of(target, group)).changes()
-    if changes in ([], ["write tpuvm.lock"]):
-        seen = ready.reach(group, patience=10)[1]
-    return Outcome(
-        ready.intent, group.zone, group, changes + planned_changes(ready.intent, ready.intent.for_group(group), seen)
-    )
+        updates = plan.updates(ready.wanted, identity, group, one, add_key=not ready.login.through_os_login)
+        changes += [update.change for update in updates]
+    changes += of_kind(ChangeKind.FIREWALL, ready.firewall.plan(needs_of(target, group)).changes())
+    seen = _observe(ready, group, {change.kind for change in changes})
+    if seen is None:
+        on_workers = ["install whatever the workers lack, which is known only once they can be reached"]
+    else:
+        on_workers = planned_changes(ready.intent, ready.intent.for_group(group), seen)
+    return Outcome(ready.intent, group.zone, group, describe(changes) + on_workers)
+
+
+def _observe(ready: Preparation, group: Group, pending: set[ChangeKind]) -> Seen | None:
+    """What the workers have, or None if there is no telling until the pending changes are made."""
+    if not group.workers:
+        return _empty_workers(ready)
+    if pending & _SSH_FAILS_BEFORE:
+        return None
+    try:
+        return ready.reach(group, patience=_SSH_SECONDS)[1]
+    except TpuvmError:
+        if pending & _SSH_MAY_FAIL_BEFORE:
+            return None
+        raise

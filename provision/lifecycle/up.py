@@ -1,10 +1,13 @@
 """`up`: make the slice what the spec says, from any state."""
 
 import dataclasses
+import functools
 
+from provision.cloud.failures import PASSING
 from provision.errors import Interrupted, TpuvmError
-from provision.lifecycle import addressing, billing, groups, intent, remembering, safeguards
+from provision.lifecycle import addressing, billing, groups, intent, outages, preemption, remembering, safeguards
 from provision.lifecycle.acquiring import Acquirer
+from provision.lifecycle.changes import Change, ChangeKind, describe, of_kind
 from provision.lifecycle.furnishing import Furnisher
 from provision.lifecycle.intent import Options, Pinned
 from provision.lifecycle.networking import needs_of
@@ -18,6 +21,7 @@ from provision.state import keys, locks
 from provision.syncing.tree import scan
 
 _MOST_LOSSES = 3
+_LOOK_SECONDS = 600
 
 
 def up(target: Target, options: Options, pinned: Pinned | None = None) -> Outcome:
@@ -59,8 +63,9 @@ def _perform(ready: Preparation) -> Outcome:
             try:
                 return _converge(ready, changes)
             except SliceLost as loss:
+                locks.raise_if_cancelled(ready.target.name)
                 ready.target.events.warning(f"{loss.message} while it was being set up; starting over.")
-                ready.group = groups.find(ready.target)
+                ready.group = outages.retry(ready.target, lambda: groups.find(ready.target), seconds=_LOOK_SECONDS)
         return _converge(ready, changes)
     except KeyboardInterrupt:
         raise _with_what_is_left(ready.target, changes, Interrupted("interrupted")) from None
@@ -68,46 +73,59 @@ def _perform(ready: Preparation) -> Outcome:
         raise _with_what_is_left(ready.target, changes, error) from error.__cause__
 
 
-def _with_what_is_left(target: Target, changes: list[str], error: TpuvmError) -> TpuvmError:
+def _with_what_is_left(target: Target, changes: list[Change], error: TpuvmError) -> TpuvmError:
     """The slice is kept: capacity is scarce, and the next `up` resumes."""
     error.left, exists = billing.what_is_left(target)
-    if exists:
+    if exists and not isinstance(error, locks.Cancelled):
         onward = f"`tpuvm up {target.name}` resumes; `tpuvm down {target.name}` deletes it"
         error.hint = f"{error.hint}\n{onward}".strip()
         error.exit_code = 1 if error.exit_code == 2 and changes else error.exit_code
     return error
 
 
-def _converge(ready: Preparation, changes: list[str]) -> Outcome:
+def _converge(ready: Preparation, changes: list[Change]) -> Outcome:
     target, events = ready.target, ready.target.events
     if ready.group:
         target.bind(ready.group.zone)
     with events.phase("Slice"):
         acquirer = Acquirer(
-            target, ready.wanted, lambda: [order for order, _ in ready.prepared], ready.vetter.may_use,
-            not ready.login.through_os_login, changes,
-        )  # fmt: skip
+            target,
+            ready.wanted,
+            orders=lambda: [order for order, _ in ready.prepared],
+            vet=ready.vetter.may_use,
+            add_key=not ready.login.through_os_login,
+            changes=changes,
+        )
         group = acquirer.acquire(ready.group)
+    if group.metadata_hidden:
+        events.warning(
+            f"Google does not show the metadata of {target.title}, so its keys and deadlines stay as they are."
+        )
+    # The slice is billed from here on, so a short outage must not leave it half set up.
+    retry = functools.partial(outages.retry, target, seconds=ready.intent.spec.boot_timeout, kinds=PASSING)
     target.bind(group.zone, client_variables=ready.intent.client_variables(group.first.name))
     if not ready.pinned:
         remembering.remember(target)
     with events.phase("Firewall"):
-        changes += ready.firewall.apply(ready.firewall.plan(needs_of(target, group), tidy=True))
+        applied = retry(lambda: ready.firewall.apply(ready.firewall.plan(needs_of(target, group), tidy=True)))
+        changes += of_kind(ChangeKind.FIREWALL, applied)
     # The lock may be new, and a wait for a slice leaves hours for edits.
     waited = changes or group != ready.group
     if (tree := ready.intent.tree) and waited and not ready.pinned:
         ready.intent = dataclasses.replace(ready.intent, tree=scan(tree.root, ready.intent.spec.env_file, events))
     with events.phase("SSH"):
-        fleet, seen = ready.reach(group, ready.intent.spec.boot_timeout)
+        fleet, seen = retry(lambda: ready.reach(group, ready.intent.spec.boot_timeout))
     try:
         with fleet.session(0, "presence.hold", None):
-            safeguards.enforce_deadlines(fleet, group, seen, events)
+            if not group.metadata_hidden:
+                safeguards.enforce_deadlines(fleet, group, seen, events)
             safeguards.check_outputs(fleet, group, ready.intent.spec.outputs, seen, events)
             report = Furnisher(target, ready.intent, ready.intent.for_group(group), fleet, changes).furnish(seen)
     except TpuvmError as error:
-        require_ready(target, groups.refresh(target, group))  # a preemption looks like any failure over SSH
+        # Over SSH, a preemption looks like any other failure.
+        require_ready(target, preemption.settled_state(target, group, fleet))
         if isinstance(error, Unreachable):
             fleet.close(error.causes)
         raise
     left_out = report.left_out if report else seen[0]["environment"]["left_out"] if seen[0]["environment"] else []
-    return Outcome(ready.intent, group.zone, group, changes, report, seen[0]["platform"], left_out)
+    return Outcome(ready.intent, group.zone, group, describe(changes), report, seen[0]["platform"], left_out)

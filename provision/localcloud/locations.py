@@ -32,12 +32,34 @@ def enter(call: Call, project: str, zone: str, permission: str) -> str:
     return location
 
 
+def shown(world: World, resource: Node | QueuedRequest) -> Json:
+    """The body that a GET returns."""
+    hidden = world.conditions.hidden_when_active
+
+    def without_hidden(node: Json) -> Json:
+        return {name: value for name, value in node.items() if name not in hidden}
+
+    body = resource.body
+    if isinstance(resource, Node):
+        return without_hidden(body) if "queuedResource" in body and body["state"] != "CREATING" else body
+    if resource.state not in ("ACTIVE", "SUSPENDING", "SUSPENDED", "DELETING"):
+        return body
+    return {
+        **body,
+        "tpu": {"nodeSpec": [{**spec, "node": without_hidden(spec["node"])} for spec in body["tpu"]["nodeSpec"]]},
+    }
+
+
 def listing(call: Call, project: str, zone: str, field: str, resources: Iterable[Node | QueuedRequest]) -> Json:
     enter(call, project, zone, "tpu.nodes.list")
     if "filter" in call.query:
         raise refusals.invalid("this list has no filter")
     unreachable = call.world.conditions.unreachable
-    here = [r.body for r in resources if r.project == project and zone in ("-", r.zone) and r.zone not in unreachable]
+    here = [
+        shown(call.world, r)
+        for r in resources
+        if r.project == project and zone in ("-", r.zone) and r.zone not in unreachable
+    ]
     reply = call.page(field, here)
     if zone == "-" and unreachable:
         reply["unreachable"] = [f"projects/{project}/locations/{name}" for name in unreachable]
@@ -46,7 +68,7 @@ def listing(call: Call, project: str, zone: str, field: str, resources: Iterable
 
 def admit(world: World, project: str, zone: str, hardware: Hardware, count: int, spot: bool) -> None:
     """Refuse at once what Google refuses at once. Requests hold quota in every state, dead ones too."""
-    if refusal := refusals.at_once(world.conditions.zones.get(zone, "normal"), zone, hardware.type):
+    if refusal := refusals.at_once(world.conditions.zones.get(zone, "normal"), zone, hardware.type, spot=spot):
         raise refusal
     held = [(node, 1) for node in world.nodes.values() if "queuedResource" not in node.body]
     asked = [(request, len(request.node_names())) for request in world.requests.values()]
@@ -88,3 +110,8 @@ def get_operation(call: Call, project: str, zone: str, operation: str) -> Json:
     if name not in call.world.operations:
         raise refusals.not_found(name)
     return call.world.operations[name]
+
+
+def list_operations(call: Call, project: str, zone: str) -> Json:
+    prefix = f"{enter(call, project, zone, 'tpu.operations.list')}/"
+    return call.page("operations", [one for name, one in call.world.operations.items() if name.startswith(prefix)])

@@ -5,7 +5,7 @@ from collections.abc import Coroutine
 from typing import Any
 
 from . import admission, guest_attributes, hardware, power, refusals
-from .locations import EMPTY, LOCATION, admit, begin, enter, get_operation, listing
+from .locations import EMPTY, LOCATION, admit, begin, enter, get_operation, list_operations, listing, shown
 from .refusals import Json, Refusal
 from .server import Call, Route
 from .world import Node, World
@@ -70,7 +70,8 @@ def list_nodes(call: Call, project: str, zone: str) -> Json:
 
 async def remove(world: World, node: Node) -> None:
     await power.destroy(node)
-    world.nodes.pop(node.name, None)
+    if world.nodes.get(node.name) is node:
+        del world.nodes[node.name]
 
 
 def delete(call: Call, project: str, zone: str, node_id: str) -> Json:
@@ -83,7 +84,8 @@ def update(call: Call, project: str, zone: str, node_id: str) -> Json:
     fields = [re.sub(r"_(\w)", lambda m: m[1].upper(), name) for name in call.query["updateMask"].split(",")]
     refusals.only_fields(dict.fromkeys(fields), {"description", "tags", "labels", "metadata", "dataDisks"}, "an update")
     state = node.body["state"]
-    if state not in ("READY", "STOPPED") and not node.busy:
+    updatable = ("READY", "STOPPED") if call.world.conditions.update_when_stopped else ("READY",)
+    if state not in updatable and not node.busy:
         raise refusals.invalid(f"update is not supported while in state {state}")
     changes = {name: call.body.get(name) for name in fields}
     admission.check_labels(changes.get("labels") or {})
@@ -143,11 +145,12 @@ ROUTES: list[Route] = [
     ("GET", LOCATION + r"/acceleratorTypes/([^/:]+)", get_type),
     ("POST", LOCATION + "/nodes", create),
     ("GET", LOCATION + "/nodes", list_nodes),
-    ("GET", _NODE, lambda call, project, zone, node_id: _find(call, project, zone, node_id, "get").body),
+    ("GET", _NODE, lambda call, project, zone, node_id: shown(call.world, _find(call, project, zone, node_id, "get"))),
     ("DELETE", _NODE, delete),
     ("PATCH", _NODE, update),
     ("POST", _NODE + ":stop", stop),
     ("POST", _NODE + ":start", start),
     ("POST", _NODE + ":getGuestAttributes", get_guest_attributes),
+    ("GET", LOCATION + "/operations", list_operations),
     ("GET", LOCATION + r"/operations/([^/:]+)", get_operation),
 ]

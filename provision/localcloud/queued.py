@@ -5,7 +5,7 @@ import math
 import time
 
 from . import admission, nodes, power, refusals
-from .locations import EMPTY, LOCATION, admit, begin, enter, listing
+from .locations import EMPTY, LOCATION, admit, begin, enter, listing, shown
 from .refusals import Json, Refusal
 from .server import Call, Route
 from .world import Node, QueuedRequest, World, free_port, now
@@ -49,6 +49,8 @@ def create(call: Call, project: str, zone: str) -> Json:
     planned = [admission.new_node(world, project, zone, node_id, spec["node"]) for node_id in node_ids]
     if len(planned) > 1 and planned[0].hardware.family in ("v2", "v3"):
         raise refusals.invalid("multislice needs v4 or later")
+    if world.conditions.zones.get(zone) == "no-queue":
+        raise refusals.no_queue(planned[0].hardware.type, zone)
     admit(world, project, zone, planned[0].hardware, len(planned), "spot" in body)
     for node in planned:
         if node.name in world.nodes:
@@ -159,7 +161,11 @@ def list_requests(call: Call, project: str, zone: str) -> Json:
 ROUTES: list[Route] = [
     ("POST", LOCATION + "/queuedResources", create),
     ("GET", LOCATION + "/queuedResources", list_requests),
-    ("GET", _REQUEST, lambda call, project, zone, request_id: _find(call, project, zone, request_id, "get").body),
+    (
+        "GET",
+        _REQUEST,
+        lambda call, project, zone, request_id: shown(call.world, _find(call, project, zone, request_id, "get")),
+    ),
     ("DELETE", _REQUEST, delete),
     ("POST", _REQUEST + ":reset", reset),
 ]

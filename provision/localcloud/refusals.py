@@ -73,11 +73,24 @@ def quota_exceeded(family: str, spot: bool, limit: int, zone: str) -> Refusal:
     )
 
 
-def at_once(condition: str, zone: str, accelerator: str) -> Refusal | None:
+def no_queue(accelerator: str, zone: str) -> Refusal:
+    return Refusal(
+        "INVALID_ARGUMENT",
+        f'Cloud TPU received an invalid argument. Queueing is not supported for accelerator type "{accelerator}" '
+        f"in location {zone}.",
+    )
+
+
+def at_once(condition: str, zone: str, accelerator: str, *, spot: bool = False) -> Refusal | None:
     """What a zone in this condition answers to a create before any operation starts."""
     return {
         "rate-limit": Refusal("RESOURCE_EXHAUSTED", "Maximum number of CreateNode requests per minute reached."),
         "no-type": invalid(f"the accelerator {accelerator} was not found in zone {zone}"),
+        "not-available": Refusal(
+            "INVALID_ARGUMENT",
+            f"Accelerator type {accelerator} as preemptible ({str(spot).lower()}) and reserved (false) "
+            f"is not available in zone {zone}, please contact support.",
+        ),
         "no-tier": Refusal(
             "PERMISSION_DENIED",
             "User does not have permission to submit requests for "
@@ -95,11 +108,24 @@ def later(condition: str, zone: str) -> Refusal | None:
             "you can try in another zone where Cloud TPU Nodes are offered",
         ),
         "internal": Refusal("INTERNAL", "an internal error has occurred"),
-        "small-reservation": Refusal("FAILED_PRECONDITION", "Insufficient reserved capacity."),
+        "small-reservation": Refusal(
+            "RESOURCE_EXHAUSTED",
+            "Insufficient reserved capacity. Contact customer support to increase your reservation.",
+        ),
         "preempting": Refusal("INVALID_ARGUMENT", "update is not supported while in state PREEMPTED"),
     }.get(condition)
 
 
 CONDITIONS = (
-    "normal", "none", "internal", "small-reservation", "preempting", "rate-limit", "no-type", "no-tier", "closed",
-)  # fmt: skip
+    "normal",
+    "none",
+    "internal",
+    "small-reservation",
+    "preempting",
+    "rate-limit",
+    "no-type",
+    "no-tier",
+    "not-available",
+    "no-queue",
+    "closed",
+)

@@ -117,6 +117,8 @@ class Server:
         record["by_worker"] = by_worker
         self._world.calls.append(record)
         fault = self._take_fault(f"{method} {path}", mutating)
+        if fault is None and self._world.harsh:
+            fault = self._world.harsh.fault(f"{method} {path}", mutating=mutating, by_worker=by_worker)
         if fault is None:
             return 200, self._route(method, path, call)
         record["fault"] = fault["action"]

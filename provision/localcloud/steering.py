@@ -1,11 +1,14 @@
 """Calls that Google does not have: they stage trouble, and show what was asked."""
 
+import asyncio
 import dataclasses
 
 from . import power, refusals
+from .harsh import Harsh
+from .nodes import remove
 from .refusals import Json, Refusal
 from .server import Call, Route
-from .world import COMPUTE, Conditions, Node
+from .world import COMPUTE, Conditions, Node, World
 
 
 def _nodes(call: Call) -> list[Node]:
@@ -52,13 +55,36 @@ def set_project_metadata(call: Call) -> Json:
 
 
 def preempt(call: Call) -> Json:
-    nodes = _nodes(call)
+    world, nodes = call.world, _nodes(call)
     if any(node.busy for node in nodes):
         raise Refusal("ABORTED", f"an operation is running on {call.body['name']!r}; try again in a moment")
     for node in nodes:
-        node.body["state"] = call.body.get("state", "PREEMPTED")
-        power.preempt(call.world, node)
+        usual = "PREEMPTED" if "queuedResource" in node.body else world.conditions.preempted_state
+        state = call.body.get("state", usual)
+        power.preempt(world, node)
+        if lag := world.conditions.preemption_lag:
+            asyncio.get_running_loop().call_later(lag, _show_preempted, world, node, state)
+        else:
+            _show_preempted(world, node, state)
     return {}
+
+
+def _show_preempted(world: World, node: Node, state: str) -> None:
+    if world.nodes.get(node.name) is not node or node.body["state"] == "DELETING":
+        return
+    if state == "GONE":
+        node.body["state"] = "DELETING"
+        world.spawn(remove(world, node))
+    else:
+        node.body["state"] = state
+
+
+def set_harsh(call: Call) -> Json:
+    """Mix passing faults into every call from now on. Returns the conditions that the `seed` chose."""
+    world = call.world
+    world.harsh = Harsh(int(call.body["seed"]))
+    world.conditions = world.harsh.worsen(world.conditions)
+    return dataclasses.asdict(world.conditions)
 
 
 def set_fields(call: Call) -> Json:
@@ -168,6 +194,7 @@ ROUTES: list[Route] = [
         "shutdown": shut_down,
         "worker": set_worker,
         "drop-links": drop_links,
+        "harsh": set_harsh,
         "fault": add_fault,
         "clear-faults": clear_faults,
         "expire-tokens": expire_tokens,

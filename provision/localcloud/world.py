@@ -11,11 +11,14 @@ from collections.abc import Coroutine
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .hardware import Hardware
 from .machines import Machine
 from .refusals import Json, Refusal
+
+if TYPE_CHECKING:
+    from .harsh import Harsh
 
 INTERNAL_RANGE = ipaddress.IPv4Network("127.64.0.0/10")
 EXTERNAL_RANGE = ipaddress.IPv4Network("127.128.0.0/10")
@@ -43,6 +46,10 @@ class Conditions:
     preemption_notice: float = 0  # seconds from that key to the shutdown's signals
     shutdown_grace: float = 30  # seconds from those signals to the end; 0 ends a worker with no signal
     external_workers: bool = False  # the caller boots machines of its own at the workers' addresses
+    preemption_lag: float = 0  # seconds for which a preempted node is still READY
+    preempted_state: str = "PREEMPTED"  # what a node that is not queued then becomes; "GONE" removes it
+    hidden_when_active: list[str] = field(default_factory=list)  # a queued node's fields, not shown from ACTIVE on
+    update_when_stopped: bool = True  # whether a STOPPED node takes a PATCH
     page_size: int = 20
     empty_pages: bool = False  # every page of results follows an empty one that carries a token
     operation_metadata: str = "google.cloud.common.OperationMetadata"
@@ -149,6 +156,7 @@ class World:
         self.host_keys_asked: dict[str, float] = {}  # host key: when it was first asked for
         self.other_host_keys: dict[str, str] = {}  # host key: the wrong one that is published in its place
         self.faults: list[Json] = []
+        self.harsh: Harsh | None = None
         self.calls: list[Json] = []
         self._tasks: set[asyncio.Task[None]] = set()
         # Two local clouds on one machine differ in port already; this keeps their addresses apart too.

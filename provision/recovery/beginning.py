@@ -32,7 +32,9 @@ def only_watcher(target: Target) -> Iterator[None]:
 
 def begin(target: Target, request: Request) -> Ledger:
     """The job that is being recovered, if there is one; else this one, with its first attempt started."""
-    if ledger := ledgers.load(target.name):
+    ledger = ledgers.load(target.name)
+    # A paused job comes back only when asked for with no command. A command is a new job, with today's code.
+    if ledger and not (ledger.step == "paused" and request.argv):
         if request.argv not in ([], ledger.request.argv):
             raise BadInput(
                 f"{target.title} has a job, {ledger.job_id}, whose recovery is not over",
@@ -40,10 +42,18 @@ def begin(target: Target, request: Request) -> Ledger:
             )
         refuse(supply_faults(ledger.pinned.spec.supplies))  # now, and not when a new slice needs them
         target.events.notice(f"Taking up the job {ledger.job_id}, as it was launched.")
+        if ledger.step == "paused":
+            ledger.attempt += 1
+            ledger.advance("restore")
         return ledger
     if not request.argv:
         raise BadInput(f"{target.title} has no job to take up", hint="give a command after `--`")
     ledger = freeze(target, request)
+    if target.cloud.caller.login_can_expire:
+        target.events.warning(
+            "Recovery uses your own Google login. If your organisation lets logins expire, a preempted job waits "
+            "until you sign in again; a service account's login does not expire."
+        )
     try:
         Watcher(target, ledger).start()
     except TpuvmError as error:

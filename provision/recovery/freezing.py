@@ -58,6 +58,7 @@ def freeze(target: Target, request: Request) -> Ledger:
         "lock": None if spec.image else settled.blueprint.lock.as_data(),
         "tree": tree and {**dataclasses.asdict(tree), "root": str(tree.root)},
         "repos": settled.blueprint.repos,
+        "preemptible": group.preemptible,
     }
     deadlines = dataclasses.asdict(Deadlines.anchored(group.first))
     return Ledger(target.name, new_id(), request, frozen, deadlines)

@@ -41,7 +41,7 @@ class Ledger:
     request: Request
     frozen: dict[str, Any]  # the settings, lock, commits and list of files at launch
     deadlines: dict[str, Any]
-    step: str = "start"  # or "follow", or "restore"
+    step: str = "start"  # or "follow", "restore", or "paused" once the slice seems to have been ended on purpose
     attempt: int = 0
     preemptions: int = 0
     crashes: int = 0

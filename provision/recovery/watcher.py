@@ -8,14 +8,17 @@ from provision.errors import BadInput, TpuvmError
 from provision.jobs.attached import Output
 from provision.jobs.detached import JobState
 from provision.jobs.following import LogReader
-from provision.lifecycle import billing, detaching
+from provision.lifecycle import billing, detaching, outages
 from provision.lifecycle.target import Target
 from provision.lifecycle.working import SliceLost, connected
 from provision.recovery import ledger as ledgers
 from provision.recovery import losses
 from provision.recovery.ledger import Ledger
 from provision.recovery.restoring import restore
-from provision.recovery.vigil import Over, Vigil
+from provision.recovery.vigil import Over, SliceEnded, Vigil
+
+_START_TRIES = 3
+_RETRY_SECONDS = 5
 
 
 class Watcher:
@@ -26,6 +29,8 @@ class Watcher:
     def watch(self, new_output: Callable[[], Output]) -> JobState:
         """To the last attempt's end."""
         try:
+            # Credentials that are loaded now are renewed through an expired login, which a first load is not.
+            self._vigil.patiently(lambda: self._target.cloud.caller)
             while True:
                 self._vigil.check()
                 if self._ledger.step == "restore":
@@ -34,12 +39,21 @@ class Watcher:
                     ledgers.discard(self._ledger.name)
                     return job
         except Over as over:
-            ledgers.discard(self._ledger.name)
-            left = billing.what_is_left(self._target)[0]
-            raise TpuvmError(f"the job {self._ledger.id} is not brought back: {over}", left=left) from None
+            raise self._give_up(over) from None
         except TpuvmError as error:
             error.hint = f"{error.hint}\n`tpuvm run {self._ledger.name} --recover` takes the job up again".strip()
             raise
+
+    def _give_up(self, over: Over) -> TpuvmError:
+        ledger, hint = self._ledger, ""
+        if isinstance(over, SliceEnded) and self._vigil.preemptible and not self._vigil.lifetime_is_over:
+            # A preemption can look just like a deletion, so the job's copy of the code is kept for the user to decide.
+            ledger.advance("paused")
+            hint = f"if that was a preemption, `tpuvm run {ledger.name} --recover` brings the job back"
+        else:
+            ledgers.discard(ledger.name)
+        left = billing.what_is_left(self._target)[0]
+        return TpuvmError(f"the job {ledger.id} is not brought back: {over}", left=left, hint=hint)
 
     def start(self) -> None:
         ledger, request, target = self._ledger, self._ledger.request, self._target
@@ -47,8 +61,11 @@ class Watcher:
         fleet, jobs = connected(target), detaching.listing(target)[1]
         if all(job.id != ledger.job_id for job in jobs):
             care = detaching.arrange(target, fleet, request.then, request.hang_timeout, request.shared)
-            spared = ["lost"] * (ledger.preemptions < request.max_preemptions)
-            spared += ["failed", "out-of-memory", "hung"] * (ledger.crashes < request.max_crashes)
+            spared = []
+            if ledger.preemptions < request.max_preemptions:
+                spared.append("lost")
+            if ledger.crashes < request.max_crashes:
+                spared += ["failed", "out-of-memory", "hung"]
             self._vigil.check()
             detaching.start(
                 target, fleet, ledger.job_id, ledger.job, request.workers, dataclasses.replace(care, spared=spared)
@@ -71,34 +88,45 @@ class Watcher:
         ended = reader.outcome() if any(reader.records.values()) else None
         return None if ended is None or ended.cause == "lost" else ended
 
+    def _follow_through_faults(self, output: Output) -> JobState | None:
+        failed_starts = 0
+        while True:
+            try:
+                return self._follow(output)
+            except TpuvmError as error:
+                if losses.is_disturbed(self._vigil.look()):
+                    return None
+                if isinstance(error, BadInput):
+                    raise
+                if self._ledger.step == "start" and not outages.is_outage(error):
+                    if losses.is_disturbed(self._vigil.look(await_preemption=True)):
+                        return None
+                    failed_starts += 1
+                    if failed_starts >= _START_TRIES:
+                        raise
+                self._events.warning(f"Still trying to reach the job: {error.message}")
+                self._vigil.pause(_RETRY_SECONDS)
+
     def _attempt(self, output: Output) -> JobState | None:
         """How the job ended, or None if it is to be tried again."""
         ledger, request = self._ledger, self._ledger.request
-        while True:
-            try:
-                job = self._follow(output)
-                break
-            except TpuvmError as error:
-                if losses.is_disturbed(self._vigil.look()):
-                    job = None
-                    break
-                if isinstance(error, BadInput) or ledger.step == "start":
-                    raise
-                self._events.warning(f"Still trying to reach the job: {error.message}")
-                self._vigil.pause(15)
+        job = self._follow_through_faults(output)
         if job and job.state != "failed":
             return job
         try:
-            group = self._vigil.look()
+            group = self._vigil.look(await_preemption=job is not None)
         except Over:
-            if job:  # it failed, and --then has done its part
+            if job:  # It failed, and --then has done its part.
                 return job
             raise
-        if job is None or losses.is_disturbed(group):  # the others crash when a worker goes, and may say so first
+        # When a worker goes the others crash, and they may say so first.
+        if job is None or losses.is_disturbed(group):
             ledger.preemptions += 1
             if ledger.preemptions > request.max_preemptions:
                 raise Over(f"it has lost its slice {ledger.preemptions} times, which is past --max-preemptions")
-            what = f"{self._target.title} is {group.state}" if losses.is_disturbed(group) else "a worker was lost"
+            what = "a worker was lost"
+            if losses.is_disturbed(group):
+                what = f"{self._target.title} is {group.state if group else 'gone'}"
         else:
             ledger.crashes += 1
             if ledger.crashes > request.max_crashes:
