@@ -48,7 +48,7 @@ class ReloadingCredentials(google.auth.credentials.Credentials):
     """Credentials that are read again when Google refuses them, so that a wait picks up a renewed login."""
 
     def __init__(self, current: Any, reload: Callable[[], Any]) -> None:
-        super().__init__()
+        google.auth.credentials.Credentials.__init__(self)
         self._current = current
         self._reload = reload
         self._lock = threading.Lock()

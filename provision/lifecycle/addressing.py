@@ -57,7 +57,8 @@ def require_tunnel_tools(target: Target) -> None:
 def find_login(target: Target, metadata: dict[str, str], register: bool) -> Login:
     """Under OS Login, Google names the login and keeps the keys. The slice's setting beats the project's."""
     if metadata.get("enable-oslogin", "true").lower() == "true":
-        metadata = {**(if_permitted(None, target.cloud.compute.project_metadata) or {}), **metadata}
+        of_project = if_permitted(None, target.cloud.compute.project_metadata)
+        metadata = {**of_project, **metadata} if of_project else metadata
     enabled = {key for key, value in metadata.items() if value.lower() == "true"}
     if "enable-oslogin" not in enabled:
         return Login(target.spec.ssh_user or default_login())

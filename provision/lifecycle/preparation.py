@@ -72,8 +72,14 @@ class Preparation:
             self.vetter.may_use(self.group)
         if self.group and plan.will_last(self.group):
             self.vetter.may_keep(self.group)
-        elif not self.options.dry_run:
-            self.vetter.may_create([order for order, _ in self.prepared])
+            return
+        if unsupported := self.login.unsupported():
+            raise unsupported
+        candidates = [order for order, _ in self.prepared]
+        if not self.pinned:  # A recovery was warned when it was launched.
+            self.vetter.warn_of_prerequisites(candidates)
+        if not self.options.dry_run:
+            self.vetter.may_create(candidates)
             self.firewall.approve(self.firewall.plan(self.prepared[0][1]))
 
     def early_changes(self) -> list[Change]:

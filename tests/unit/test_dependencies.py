@@ -1,6 +1,7 @@
 """What we import is declared, and what Ansible needs of its environment is set."""
 
 import ast
+import subprocess
 import sys
 import tomllib
 from importlib.metadata import distribution
@@ -34,6 +35,15 @@ def test_every_imported_library_is_declared_with_a_lower_bound():
     provided -= {"google", "google.cloud"}  # Many libraries share these.
     undeclared = {name for name in imported_modules() if not {name, *parents_of(name)} & provided}
     assert undeclared == set()
+
+
+def test_the_type_of_an_operations_metadata_can_be_parsed():
+    """In a new process, since any other test may have imported the type."""
+    script = (
+        "import provision.cloud.tpu; from google.protobuf import descriptor_pool; "
+        "descriptor_pool.Default().FindMessageTypeByName('google.cloud.common.OperationMetadata')"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def parents_of(name):
