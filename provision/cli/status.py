@@ -29,7 +29,7 @@ def command(target: Target, as_json: bool) -> None:
         ("environment", one["env"]),
         ("owner", one["owner"] if one["managed"] else "not made by tpuvm"),
         ("age", name_duration(one["age_seconds"])),
-        ("cost", "free here; on Google " * target.local + name_price(one["hourly_price"]) + so_far),
+        ("cost", "free here; on Google " * target.local + name_price(one["hourly_price"], one["tier"]) + so_far),
     ]
     show_table([*rows, *_deadline_rows(one)], indent="  ")
     _show_unenforced(target, one["deadlines"])

@@ -19,7 +19,7 @@ from .refusals import Json, Refusal, not_modelled
 from .world import World
 
 _STALL_SECONDS = 20
-_READS_BY_POST = (":getGuestAttributes", "/wait", ":testIamPermissions", ":getIamPolicy", ":generateAccessToken")
+_READS_BY_POST = (":getGuestAttributes", "/wait", ":testIamPermissions", ":getIamPolicy")
 
 
 @dataclass(frozen=True)
