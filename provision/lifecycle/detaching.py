@@ -40,8 +40,8 @@ def arrange(
         if then == "down" and location:
             try:
                 safeguards.probe_outputs(fleet, group, location)
-            except TpuvmError as error:
-                error.left = "nothing was started, as --then down would take the only logs with it"
+            except TpuvmError as refusal:
+                refusal.left = "nothing was started, as --then down would take the only logs with it"
                 raise
         elif then == "down":
             target.events.warning("There is no `outputs`, so the job's logs and files will go with the slice.")

@@ -8,6 +8,7 @@ from provision.doctor.findings import Report
 from provision.lifecycle import addressing, orders, plan
 from provision.lifecycle.changes import Change, ChangeKind
 from provision.lifecycle.deadlines import Deadlines
+from provision.lifecycle.enforcement import Enforcement
 from provision.lifecycle.groups import Group
 from provision.lifecycle.intent import Intent, Options, Pinned
 from provision.lifecycle.networking import Firewall
@@ -29,6 +30,7 @@ class Outcome:
     report: Report | None = None
     platform: str = "tpu"
     left_out: list[str] = field(default_factory=list)  # packages of the lock that CPU workers do without
+    enforcement: Enforcement | None = None  # none in a dry run
 
 
 def _deadlines(settled: Intent, group: Group | None) -> Deadlines:

@@ -118,7 +118,7 @@ def _converge(ready: Preparation, changes: list[Change]) -> Outcome:
     try:
         with fleet.session(0, "presence.hold", None):
             if not group.metadata_hidden:
-                safeguards.enforce_deadlines(fleet, group, seen, events)
+                enforcement = safeguards.enforce_deadlines(fleet, group, seen, events)
             safeguards.check_outputs(fleet, group, ready.intent.spec.outputs, seen, events)
             report = Furnisher(target, ready.intent, ready.intent.for_group(group), fleet, changes).furnish(seen)
     except TpuvmError as error:
@@ -128,4 +128,6 @@ def _converge(ready: Preparation, changes: list[Change]) -> Outcome:
             fleet.close(error.causes)
         raise
     left_out = report.left_out if report else seen[0]["environment"]["left_out"] if seen[0]["environment"] else []
-    return Outcome(ready.intent, group.zone, group, describe(changes), report, seen[0]["platform"], left_out)
+    return Outcome(
+        ready.intent, group.zone, group, describe(changes), report, seen[0]["platform"], left_out, enforcement
+    )
