@@ -4,7 +4,7 @@ BIN := $(CURDIR)/.venv/bin
 DEMO := cd examples/jax_training && TPUVM_HOME="$${TPUVM_HOME:-$(CURDIR)/.cache/demo}" "$(BIN)/tpuvm"
 INSTALL := UV_CACHE_DIR="$${UV_CACHE_DIR:-$(CURDIR)/.cache/uv}" "$(BIN)/uv" pip install --quiet --compile-bytecode --python .venv
 
-.PHONY: demo test test-frameworks test-installs test-vm test-google lint bench bench-scale bench-install docs
+.PHONY: demo test test-frameworks test-installs test-vm test-harsh test-google lint bench bench-scale bench-install docs
 
 .venv/installed: pyproject.toml
 	test -x "$(BIN)/uv" || { $(PYTHON) -m venv .venv && "$(BIN)/python" -m pip install --quiet --no-cache-dir uv; }
@@ -35,9 +35,13 @@ test-installs: .venv/installed-dev
 test-vm: .venv/installed-dev
 	"$(BIN)/python" -m tests.vm
 
+# All 100 seeds, which mostly wait. SEED=N runs one.
+test-harsh: .venv/installed-dev
+	"$(BIN)/pytest" -m "harsh or not harsh" $(if $(SEED),-k "[$(SEED)]",-n 8) tests/commands/test_harsh.py
+
 # This spends money in your own project, unless LOCAL=1. TYPE, ENV and ZONE change what it asks for.
 test-google: .venv/installed
-	"$(BIN)/python" scripts/test_google.py $(if $(LOCAL),--local) $(if $(YES),--yes) \
+	"$(BIN)/python" scripts/test_google.py --probes $(if $(LOCAL),--local) $(if $(YES),--yes) \
 		$(if $(TYPE),--type "$(TYPE)") $(if $(ENV),--env "$(ENV)") $(if $(ZONE),--zone "$(ZONE)")
 
 lint: .venv/installed-dev

@@ -96,9 +96,16 @@ class Lasting:
         }
         job = self.job
         request = Request(
-            job.argv, job.variables, job.keep_going, self.workers, self.then, self.hang_timeout, shared=self.shared,
+            job.argv,
+            job.variables,
+            job.keep_going,
+            self.workers,
+            self.then,
+            self.hang_timeout,
+            shared=self.shared,
+            then_wait=self.then_wait,
             **budgets,
-        )  # fmt: skip
+        )
         if route := self.target.known_route():
             parse_workers(self.shown, len(route.hosts))
         with beginning.only_watcher(self.target):

@@ -95,7 +95,7 @@ def os_login(target: Target, metadata: dict[str, str]) -> Iterator[Finding]:
 
 
 def leftovers(target: Target) -> Iterator[Finding]:
-    for group in groups.groups_in(target.cloud.tpu.inventory()):
+    for group in groups.recognised(target, target.cloud.tpu.inventory()):
         mine, age = group.managed and group.owner == owner_of(target), datetime.now(UTC) - group.created
         if group.dead and group.name != target.name:
             kind, name = ("queued-resources", group.request.name) if group.request else ("tpu-vm", group.name)

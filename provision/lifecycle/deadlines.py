@@ -7,7 +7,6 @@ import re
 import time
 from dataclasses import dataclass, field
 
-from provision.cloud.client import Cloud
 from provision.cloud.model import Slice
 from provision.resources import render
 from provision.ssh import bootstrap
@@ -85,10 +84,3 @@ class Deadlines:
         idle = [f"after {name_duration(self.idle_timeout)} idle"] if self.idle_timeout else []
         left = self.max_lifetime - round(time.time() - (self.since or time.time()))
         return " or ".join([*idle, *([f"in {name_duration(max(left, 0))}"] if self.max_lifetime else [])])
-
-
-def start_afresh(cloud: Cloud, stopped: Slice) -> None:
-    """Start a slice with a new lifetime, or its old one would delete it as it boots."""
-    if (found := Deadlines.of(stopped)).max_lifetime:
-        cloud.tpu.update(stopped, metadata=dataclasses.replace(found, since=time.time()).within(stopped.metadata))
-    cloud.tpu.start(stopped)

@@ -71,7 +71,9 @@ def all_groups(target: Target) -> list[Group]:
         target.events.warning(
             f"Google cannot list {', '.join(inventory.unreachable)} just now; slices there are missing."
         )
-    return [group for group in groups.groups_in(inventory) if group.zone in (target.given_zones or [group.zone])]
+    return [
+        group for group in groups.recognised(target, inventory) if group.zone in (target.given_zones or [group.zone])
+    ]
 
 
 def status(target: Target) -> dict[str, Any]:

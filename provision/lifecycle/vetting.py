@@ -2,12 +2,10 @@
 
 from dataclasses import dataclass
 
-from provision.catalog.accelerators import TIERS
 from provision.catalog.environments import Environment
 from provision.cloud.model import Order
 from provision.errors import BadInput
-from provision.lifecycle import billing, groups, orders, plan, prerequisites
-from provision.lifecycle.grants import grant_fault, outside_grant
+from provision.lifecycle import billing, groups, orders, plan, prerequisites, restart
 from provision.lifecycle.groups import Group
 from provision.lifecycle.identity import owner_of
 from provision.lifecycle.intent import Options
@@ -44,9 +42,8 @@ class Vetter:
         target, spec, found = self.target, self.wanted.spec, group.first
         if lacking := orders.check_disks(target, self.wanted, group.zone):
             raise BadInput(f"there is no disk {lacking} in {group.zone}, where {target.title} is")
-        as_it_is = spec.replace(**{tier: tier == found.tier for tier in TIERS})
-        if plan.next_step(group) is plan.Step.START and outside_grant(as_it_is, self.wanted.accelerator, [group.zone]):
-            raise BadInput(grant_fault(as_it_is, self.wanted.accelerator, [group.zone]))
+        if plan.next_step(group) is plan.Step.START:
+            restart.require_grant(target, group)
         if spec.tier not in ("on-demand", found.tier):
             target.events.warning(f"{target.title} is {found.tier}, not {spec.tier}; only a new slice can change that.")
         if spec.network != "default" and not found.network.endswith(spec.network.rpartition("/global")[2]):

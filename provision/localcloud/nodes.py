@@ -1,5 +1,6 @@
 """The TPU API's calls on nodes."""
 
+import asyncio
 import re
 from collections.abc import Coroutine
 from typing import Any
@@ -72,6 +73,38 @@ async def remove(world: World, node: Node) -> None:
     await power.destroy(node)
     if world.nodes.get(node.name) is node:
         del world.nodes[node.name]
+
+
+def preempt_node(world: World, node: Node, state: str | None = None) -> None:
+    """Its workers go at once, and the API shows that after the `preemption_lag`."""
+    usual = "PREEMPTED" if "queuedResource" in node.body else world.conditions.preempted_state
+    power.preempt(world, node)
+    if lag := world.conditions.preemption_lag:
+        asyncio.get_running_loop().call_later(lag, _show_preempted, world, node, state or usual)
+    else:
+        _show_preempted(world, node, state or usual)
+
+
+def _show_preempted(world: World, node: Node, state: str) -> None:
+    if world.nodes.get(node.name) is not node or node.body["state"] == "DELETING":
+        return
+    if state == "GONE":
+        node.body["state"] = "DELETING"
+        world.spawn(remove(world, node))
+    else:
+        node.body["state"] = state
+
+
+def simulate_maintenance(call: Call, project: str, zone: str, node_id: str) -> Json:
+    node = _find(call, project, zone, node_id, "simulateMaintenanceEvent")
+    if not {"spot", "preemptible"} & set(node.body["schedulingConfig"]):
+        raise refusals.not_modelled("maintenance of a node that is not spot or preemptible")
+
+    async def preempt() -> Json:
+        preempt_node(call.world, node)
+        return EMPTY
+
+    return begin(call, node.name, "simulateMaintenanceEvent", preempt())
 
 
 def delete(call: Call, project: str, zone: str, node_id: str) -> Json:
@@ -151,6 +184,7 @@ ROUTES: list[Route] = [
     ("POST", _NODE + ":stop", stop),
     ("POST", _NODE + ":start", start),
     ("POST", _NODE + ":getGuestAttributes", get_guest_attributes),
+    ("POST", _NODE.replace("/v2/", "/v2alpha1/") + ":simulateMaintenanceEvent", simulate_maintenance),
     ("GET", LOCATION + "/operations", list_operations),
     ("GET", LOCATION + r"/operations/([^/:]+)", get_operation),
 ]

@@ -1,14 +1,13 @@
 """Calls that Google does not have: they stage trouble, and show what was asked."""
 
-import asyncio
 import dataclasses
 
 from . import power, refusals
 from .harsh import Harsh
-from .nodes import remove
+from .nodes import preempt_node
 from .refusals import Json, Refusal
 from .server import Call, Route
-from .world import COMPUTE, Conditions, Node, World
+from .world import COMPUTE, Conditions, Node
 
 
 def _nodes(call: Call) -> list[Node]:
@@ -55,28 +54,12 @@ def set_project_metadata(call: Call) -> Json:
 
 
 def preempt(call: Call) -> Json:
-    world, nodes = call.world, _nodes(call)
+    nodes = _nodes(call)
     if any(node.busy for node in nodes):
         raise Refusal("ABORTED", f"an operation is running on {call.body['name']!r}; try again in a moment")
     for node in nodes:
-        usual = "PREEMPTED" if "queuedResource" in node.body else world.conditions.preempted_state
-        state = call.body.get("state", usual)
-        power.preempt(world, node)
-        if lag := world.conditions.preemption_lag:
-            asyncio.get_running_loop().call_later(lag, _show_preempted, world, node, state)
-        else:
-            _show_preempted(world, node, state)
+        preempt_node(call.world, node, call.body.get("state"))
     return {}
-
-
-def _show_preempted(world: World, node: Node, state: str) -> None:
-    if world.nodes.get(node.name) is not node or node.body["state"] == "DELETING":
-        return
-    if state == "GONE":
-        node.body["state"] = "DELETING"
-        world.spawn(remove(world, node))
-    else:
-        node.body["state"] = state
 
 
 def set_harsh(call: Call) -> Json:

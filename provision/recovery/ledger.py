@@ -32,6 +32,7 @@ class Request:
     max_preemptions: int = 20
     max_crashes: int = 0
     shared: bool = False
+    then_wait: float | None = None
 
 
 @dataclass

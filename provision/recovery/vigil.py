@@ -37,7 +37,7 @@ class Vigil:
 
     @property
     def preemptible(self) -> bool:
-        return self.ledger.frozen.get("preemptible", self.target.spec.tier in ("spot", "preemptible")) is True
+        return bool(self.ledger.frozen.get("preemptible", self.target.spec.tier in ("spot", "preemptible")))
 
     @property
     def lifetime_is_over(self) -> bool:

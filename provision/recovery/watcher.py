@@ -60,7 +60,9 @@ class Watcher:
         ledger.advance("start")
         fleet, jobs = connected(target), detaching.listing(target)[1]
         if all(job.id != ledger.job_id for job in jobs):
-            care = detaching.arrange(target, fleet, request.then, request.hang_timeout, request.shared)
+            care = detaching.arrange(
+                target, fleet, request.then, request.hang_timeout, request.shared, then_wait=request.then_wait
+            )
             spared = []
             if ledger.preemptions < request.max_preemptions:
                 spared.append("lost")

@@ -45,12 +45,20 @@ def test_the_trial_on_google_can_be_rehearsed(lab):
     command = [sys.executable, REPOSITORY / "scripts/test_google.py", "--env", "base"]
     unasked = subprocess.run(command, env=lab.environment(), stdin=subprocess.DEVNULL, capture_output=True, text=True)
     assert "Nothing was created" in unasked.stderr
-    done = subprocess.run([*command, "--local"], env=lab.environment(), capture_output=True, text=True)
-    assert done.stdout.startswith("Passed: ") and "[0] hello" in done.stdout, done.stdout
+    done = subprocess.run([*command, "--local", "--probes"], env=lab.environment(), capture_output=True, text=True)
+    assert done.stdout.startswith("Passed: ") and "[0] hello" in done.stdout, done.stdout + done.stderr
+    for seen in (
+        "a key that ends in",
+        "node PREEMPTED",
+        "operations: create",
+        "node: labels shown",
+        "STOPPED: accepted",
+    ):
+        assert seen in done.stdout, done.stdout
     lab.cloud.steer("fault", match="getGuestAttributes", action="refuse", status="UNAUTHENTICATED", times=99)
     failed = subprocess.run([*command, "--local"], env=lab.environment(), capture_output=True, text=True)
     assert failed.returncode == 1 and failed.stdout.startswith("FAILED")
-    assert len(lab.creates()) == 2 and lab.leftovers() == []
+    assert len(lab.creates()) == 4 and lab.leftovers() == []
 
 
 def test_the_generated_pages_are_current():
