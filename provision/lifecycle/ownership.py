@@ -56,38 +56,42 @@ def forget(target: Target, name: str, zone: str) -> None:
     receipts.discard(name, _place(target, zone))
 
 
-def is_receipt_for(receipt: Receipt, group: "Group") -> bool:
+def _is_receipt_for(receipt: Receipt, group: "Group", tag: str) -> bool:
     if receipt.ids:
         return bool(set(receipt.ids) & set(_ids(group)))
     # The slice was never seen with its labels, so only the moment of its creation ties it to our call.
     if group.request is None or group.request.created is None or group.first.metadata:
+        return False
+    if group.first.tags and tag not in group.first.tags:
         return False
     return abs(group.request.created.timestamp() - receipt.asked_at) < _CREATE_WINDOW_SECONDS
 
 
 def recognise(target: Target, group: "Group") -> "Group":
     """The group with the labels and metadata that Google leaves out, if it is one of ours."""
-    if group.managed and all(one.labels for one in group.slices):
+    # Google adds labels of its own to some resources. Any other label shows that labels are not being hidden.
+    if any(not key.startswith("goog-") for key in group.first.labels):
         return group
     tag = Identity(target.cloud.project, group.zone, group.name).tag
-    tagged = tag in group.first.tags
-    # Google adds labels of its own to some resources. Any other label shows that labels are not being hidden.
-    unlabelled = all(key.startswith("goog-") for key in group.first.labels)
-    if not (group.managed or unlabelled):
-        return group
     receipt = receipts.load(group.name, _place(target, group.zone))
-    if receipt and (not is_receipt_for(receipt, group) or (group.first.tags and not tagged and not receipt.ids)):
+    if receipt and not _is_receipt_for(receipt, group, tag):
         receipt = None
-    asked = {one.name: one for one in group.asked_for}
+    labels = dict(MANAGED) if tag in group.first.tags else {}
+    if group.asked_for:
+        labels.update(group.asked_for[0].labels)
+    if receipt:
+        labels.update(receipt.labels)
+    if not MANAGED.items() <= labels.items():
+        return group
 
     def restore(one: Slice) -> Slice:
-        as_asked = asked.get(one.name, one)
-        labels = (receipt.labels if receipt else {}) or as_asked.labels or (MANAGED if tagged else {})
-        metadata = one.metadata or (receipt.metadata.get(one.name, {}) if receipt and unlabelled else {})
-        tags = one.tags or ([tag] if receipt and unlabelled else [])
-        return dataclasses.replace(one, labels={**labels, **one.labels}, metadata=metadata, tags=tags)
+        one = dataclasses.replace(one, labels={**labels, **one.labels})
+        if receipt is None:
+            return one
+        return dataclasses.replace(
+            one, metadata=one.metadata or receipt.metadata.get(one.name, {}), tags=one.tags or [tag]
+        )
 
     request = group.request and dataclasses.replace(group.request, slices=[restore(one) for one in group.asked_for])
     restored = dataclasses.replace(group, slices=[restore(one) for one in group.slices], request=request)
-    hidden = restored.managed and not group.managed and not restored.first.metadata
-    return dataclasses.replace(restored, metadata_hidden=hidden)
+    return dataclasses.replace(restored, metadata_hidden=not restored.first.metadata)
