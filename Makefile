@@ -35,9 +35,9 @@ test-installs: .venv/installed-dev
 test-vm: .venv/installed-dev
 	"$(BIN)/python" -m tests.vm
 
-# All 100 seeds, which mostly wait. SEED=N runs one.
+# The seeds mostly wait, so many run at once. SEEDS=7 or SEEDS=1-20 runs fewer.
 test-harsh: .venv/installed-dev
-	"$(BIN)/pytest" -m "harsh or not harsh" $(if $(SEED),-k "[$(SEED)]",-n 8) tests/commands/test_harsh.py
+	HARSH_SEEDS="$(or $(SEEDS),1-100)" "$(BIN)/pytest" -n 8 tests/commands/test_harsh.py
 
 # This spends money in your own project, unless LOCAL=1. TYPE, ENV and ZONE change what it asks for.
 test-google: .venv/installed

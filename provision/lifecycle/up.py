@@ -44,7 +44,8 @@ def up(target: Target, options: Options, pinned: Pinned | None = None) -> Outcom
             caller = target.cloud.caller
             target.events.notice(f"Project {project}, as {caller.account or 'an unnamed account'} ({caller.source}).")
         zones = [*spec.zones, *([target.binding.zone] if target.binding else [])]
-        group = groups.choose(target, groups.namesakes(target, target.cloud.tpu.inventory(), zones or None))
+        inventory = outages.retry(target, lambda: target.cloud.tpu.inventory(), seconds=spec.wait, kinds=PASSING)
+        group = groups.choose(target, groups.namesakes(target, inventory, zones or None))
         spec = intent.inherit(spec, group)
         settled = dataclasses.replace(settled, spec=spec) if settled else intent.settle(target, spec, options)
         ready = Preparation(target, options, settled, group, pinned)

@@ -1,6 +1,7 @@
 """Under the local cloud's harsh mode, `up`, a preemption, recovery and `down` still end with the job done."""
 
 import contextlib
+import os
 
 import pytest
 
@@ -9,8 +10,8 @@ from tests.support.lab import wait_until
 
 pytestmark = pytest.mark.usefixtures("quick")
 
-ALWAYS = (1, 2)
-SEEDS = [pytest.param(seed, marks=[] if seed in ALWAYS else [pytest.mark.harsh]) for seed in range(1, 101)]
+FIRST, _, LAST = os.environ.get("HARSH_SEEDS", "1-2").partition("-")
+SEEDS = range(int(FIRST), int(LAST or FIRST) + 1)
 
 
 def preempt(lab):
