@@ -48,22 +48,30 @@ def command(
     if as_json:
         show_json({**report.as_data(), "mended": mended})
     else:
-        _show(report, mended)
+        _show(report, mended, of_log=log is not None)
     return 0 if report.ok else 1
 
 
-def _show(report: Report, mended: list[str]) -> None:
+def _show(report: Report, mended: list[str], *, of_log: bool) -> None:
     for words in mended:
         click.echo(labelled(f"{words}.", "Mended:", "green"))
     width = shutil.get_terminal_size().columns if sys.stdout.isatty() else 10_000
     for finding, text in report.merged():
         label = f"{finding.severity} [{finding.id}]"
-        wrapped = textwrap.fill(f"{label} {text}", max(width - 2, 60), break_on_hyphens=False).removeprefix(label)
+        first, *quoted = text.split("\n")
+        wrapped = textwrap.fill(f"{label} {first}", max(width - 2, 60), break_on_hyphens=False).removeprefix(label)
+        wrapped = "\n".join([wrapped, *quoted])
         click.echo(
             labelled(
                 wrapped.strip() + (f"\nFix: {finding.fix}" if finding.fix else ""), label, _COLOURS[finding.severity]
             )
         )
-    verdict = "Nothing is wrong" if not report.findings else "No errors" if report.ok else ""
-    if closing := ": ".join(filter(None, [verdict, report.summary])):
+    if closing := ": ".join(filter(None, [_verdict(report, of_log=of_log), report.summary])):
         show(f"{closing[0].upper()}{closing[1:]}.")
+
+
+def _verdict(report: Report, *, of_log: bool) -> str:
+    if not report.findings:
+        return "Nothing is wrong"
+    # A log's warnings are errors that the program seems to have survived, so they get no all-clear.
+    return "No errors" if report.ok and not of_log else ""

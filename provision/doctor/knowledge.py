@@ -1,10 +1,11 @@
-"""The kinds of failure and what they print, from the two data files beside this one."""
+"""The kinds of failure and what they print, from the data files beside this one."""
 
 import functools
+import re
 import tomllib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from provision.doctor.findings import Finding
 
@@ -27,10 +28,12 @@ class Signature:
     line: str = ""
     under: str = ""
     shown: str = ""
+    unless: str = ""
+    weight: Literal["cause", "symptom", "guess", "warning"] = "cause"
 
 
 def _data(name: str) -> dict[str, Any]:
-    return tomllib.loads(Path(__file__).with_name(name).read_text())
+    return tomllib.loads(Path(__file__).with_name(name).read_text(encoding="utf-8"))
 
 
 @functools.cache
@@ -40,7 +43,17 @@ def kinds() -> dict[str, Kind]:
 
 @functools.cache
 def signatures() -> list[Signature]:
-    return [Signature(**values) for values in _data("signatures.toml")["signatures"]]
+    found = []
+    for group in _data("signatures.toml")["groups"]:
+        for message in group["messages"]:
+            values = {"text": message} if isinstance(message, str) else message
+            found.append(Signature(causes=group["causes"], weight=group.get("weight", "cause"), **values))
+    return found
+
+
+@functools.cache
+def noise(sort: Literal["harmless", "handled"]) -> re.Pattern[str]:
+    return re.compile("|".join(f"(?:{pattern})" for pattern in _data("noise.toml")[sort]))
 
 
 def finding(kind: str, name: str, worker: int | None, message: str, severity: str = "", fix: str = "") -> Finding:

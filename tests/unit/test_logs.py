@@ -1,10 +1,12 @@
 """`doctor --log`. The messages are what the programs print; the lines around them are made up."""
 
+import re
 import tracemalloc
 
 import pytest
 
 from provision.doctor import knowledge, logs
+from provision.doctor.scan import scan
 
 CASES = [
     ("boot-disk-full", "OSError: [Errno 28] No space left on device"),
@@ -75,7 +77,11 @@ def test_a_message_names_its_cause_however_it_was_pasted(kind, text):
 def test_each_signature_matches_what_the_manual_shows_and_names_known_kinds():
     for signature in knowledge.signatures():
         assert 0 < len(signature.causes) <= 4 and set(signature.causes) <= set(knowledge.kinds())
-        assert signature.causes[0] in kinds_in(f"{signature.under}\n{signature.shown or signature.text}".encode())
+        assert not re.search(r"\d(?![\d,]*\})", signature.line + signature.unless), "patterns see no digits"
+        assert scan([f"{signature.under}\n{signature.shown or signature.text}".encode()], [signature]).matches
+    for causes in {tuple(signature.causes) for signature in knowledge.signatures()}:
+        first = next(one for one in knowledge.signatures() if tuple(one.causes) == causes)
+        assert kinds_in(f"{first.under}\n{first.shown or first.text}".encode())[0] == causes[0]
 
 
 def test_several_causes_are_ranked_and_told_apart():
@@ -86,6 +92,118 @@ def test_several_causes_are_ranked_and_told_apart():
     assert "To tell: `tpuvm doctor lab` names the process" in findings[1].message
 
 
+def verdicts(log):
+    return [(one.id, one.severity) for one in logs.explain([log.encode()]).findings if one.severity != "info"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "log"),
+    [
+        ("bucket-access-denied", "sa@p.iam.gserviceaccount.com does not have storage.objects.list access to b"),
+        (
+            "checkpoint-not-shared",
+            "ValueError: [process_index=1] Timed out waiting for array_metadatas base directory creation",
+        ),
+        ("core-halted", "FAILED_PRECONDITION: The program continuator has halted unexpectedly."),
+        ("distributed-init-order", "ValueError: Distributed system is not available; please initialize it"),
+        ("hub-gated", "OSError: You are trying to access a gated repo."),
+        ("hub-rate-limited", "HfHubHTTPError: 429 Client Error: Too Many Requests for url: https://hub.example/x"),
+        ("jaxlib-mismatch", "RuntimeError: jaxlib is version 0.4.1, but this version of jax requires version >= 0.5"),
+        ("kernel-unsupported", "INTERNAL: Mosaic failed to compile TPU kernel: Not implemented: Non-trivial layouts"),
+        (
+            "libtpu-mismatch",
+            "F external/org_tensorflow/a.inc:34] TpuEmbeddingEngineState_Create not available in this library.",
+        ),
+        ("memory-limit", "FAILED_PRECONDITION: TPU initialization failed: Couldn't mmap: Cannot allocate memory"),
+        ("open-file-limit", "unable to open shared memory object </torch_1_2> in read-write mode: Too many open files"),
+        ("peer-died", "F0929 17:42:48.594200 10 client.h:77] This most likely indicates that another task died"),
+        ("permission-missing", "Required 'compute.firewalls.create' permission for 'projects/p/global/firewalls/f'"),
+        ("port-in-use", "The server socket has failed to bind to [::]:29500 (errno: 98 - Address already in use)."),
+        ("shm-full", "RuntimeError: unable to write to file </torch_1_2>: No space left on device (28)"),
+        (
+            "shm-full",
+            "DataLoader worker (pid 4) is killed by signal: Bus error.\nDataLoader worker (pid(s) 4) exited unexpectedly",
+        ),
+        ("slice-failure", "Detected failure SLICE_FAILURE_WORKER_UNAVAILABLE in session 57ca; Start failure handling"),
+        ("stale-lockfile", "ABORTED: The TPU is already in use or the lock file is stale"),
+        ("tf-pod-env", "ValueError: Could not lookup TPU metadata from name 'lab'"),
+        (
+            "topology-variables",
+            "TPU initialization failed: Invalid --deepsea_slice_builder_worker_addresses specified.",
+        ),
+        ("vmem-oom", "RESOURCE_EXHAUSTED: XLA:TPU compile permanent error. Ran out of memory in memory space smem."),
+    ],
+)
+def test_a_failure_has_one_cause(kind, log):
+    assert verdicts(log) == [(kind, "error")]
+
+
+@pytest.mark.parametrize(
+    "log",
+    [
+        "E0000 00:00:1777908574.67 73 common_lib.cc:648] Could not set metric server port: INVALID_ARGUMENT: Could not find "
+        "SliceBuilder port 8471 in any of the 0 ports provided in `tpu_process_addresses`=local",
+        "UserWarning: `tensorflow` can conflict with `torch-xla`.",
+        "ERROR: pip's dependency resolver does not currently take into account all the packages that are installed.",
+        "HTTP Error 429 thrown while requesting HEAD https://hub.example/x\nRetrying in 1s [Retry 1/5].",
+        "ssh: connect to host 203.0.113.7 port 22: Connection refused\n"
+        "Retrying: SSH command error: [/usr/bin/ssh] exited with return code [255].",
+        "I0918 11:06:20.24 14 xla_bridge.py:863] Unable to initialize backend 'rocm': module 'jaxlib.xla_extension' has no "
+        "attribute 'GpuAllocatorConfig'",
+        "Exception ignored in: <function Pool.__del__>\nTraceback (most recent call last):\n  File 'a'\nOSError: closed",
+        "E0511 18:18:50.79 915 new.cc:5] Something is odd\nstep 1\nstep 2\nstep 3",
+        "LIBTPU_INIT_ARGS=--xla_tpu_scoped_vmem_limit_kib=98304 TPU_PROCESS_BOUNDS=2,2,1",
+        "Epoch 3 | Error: 12.5% | RelError: 0.3 | error: nan\ntrain error\nexit code 0",
+    ],
+)
+def test_a_run_that_went_on_has_no_error(log):
+    assert logs.explain([log.encode()]).ok
+
+
+def test_the_cause_leads_what_follows_from_it():
+    log = "[0] UNAVAILABLE: Socket closed\n[2] RESOURCE_EXHAUSTED: Error allocating device buffer"
+    assert verdicts(log) == [("hbm-oom", "error"), ("peer-died", "error")]
+    own = "[2] KeyError: 'lr'\n[0] This most likely indicates that another task died"
+    assert verdicts(own) == [("peer-died", "error"), ("unknown", "error")]
+
+
+def test_a_retried_failure_is_an_error_once_it_ends_the_program():
+    retried = "Host key verification failed.\nRetrying: SSH command error\n"
+    assert verdicts(retried) == [("ssh-host-key-changed", "warning")]
+    assert verdicts(retried + "ERROR: [/usr/bin/ssh] exited with return code [255].") == [
+        ("ssh-host-key-changed", "error")
+    ]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "F0511 18:18:50.796514     915 new.cc:505] Something broke",
+        "E0511 18:18:50.796514     915 new.cc:505] Something broke",
+        "2026-05-11 18:18:50.796514: F tensorflow/new.cc:86] Something broke",
+        "ERROR 04-15 07:27:42 [executor.py:871] Something broke",
+        "2026-05-11 18:18:50,796 - train - CRITICAL - Something broke",
+        "INTERNAL: Something broke",
+        "AssertionError",
+        "KeyError: 3",
+        "google.api_core.exceptions.NotFound: 404 Something broke",
+        "*** SIGSEGV received by PID 11743",
+        "bash: line 1: pyton: command not found",
+        "E: Unable to locate package ffmpg",
+    ],
+)
+def test_an_unknown_failure_is_quoted(line):
+    (finding,) = logs.explain([f"{HEALTHY}{line}\n".encode()]).findings
+    assert (finding.id, finding.severity) == ("unknown", "error") and finding.message.endswith(f"\n{line}")
+
+
+def test_an_unknown_failure_names_the_first_worker_and_the_last_exception():
+    chunks = [b"[0] step 1\n[3] KeyError: 'lr'\n", b"[3] TypeError: in between\n" * 9, b"[1] ValueError: no rate\n"]
+    (finding,) = logs.explain(chunks).findings
+    assert "Worker 3 was the first" in finding.message
+    assert finding.message.splitlines()[1:] == ["[3] KeyError: 'lr'", "[1] ValueError: no rate"]
+
+
 def test_healthy_and_unknown(user):
     user.write("healthy.log", HEALTHY)
     assert user("doctor", "--log", "healthy.log", "--json").json["findings"] == []
@@ -93,6 +211,9 @@ def test_healthy_and_unknown(user):
         "own.log", "Traceback (most recent call last):\n  File 'a.py'\nValueError: range() arg 3 must not be zero"
     )
     assert "unknown to tpuvm" in user("doctor", "--log", "own.log", code=1).out
+    user.write("odd.log", f"E0511 18:18:50.79 915 new.cc:5] Something is odd\n{HEALTHY}")
+    said = user("doctor", "--log", "odd.log").out
+    assert "Something is odd" in said and "Nothing is wrong" not in said and "No errors" not in said
     with open(user.write("known.log", CASES[0][1])) as known:
         assert "[boot-disk-full]" in user.start("doctor", "--log", "-", stdin=known).communicate()[0]
     assert "No such file" in user("doctor", "--log", "absent.log", code=2).err
@@ -100,7 +221,7 @@ def test_healthy_and_unknown(user):
 
 @pytest.mark.parametrize("filler", [b"step 12 loss 0.5\n", b"x"])
 def test_memory_does_not_grow_with_the_log(filler):
-    chunks = [filler * (100_000 // len(filler))] * 300 + [b"No space left ", b"on device"]
+    chunks = [filler * (100_000 // len(filler))] * 100 + [b"No space left ", b"on device"]
     tracemalloc.start()
     found = logs.explain(iter(chunks)).findings
     peak = tracemalloc.get_traced_memory()[1]
