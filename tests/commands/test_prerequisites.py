@@ -56,7 +56,7 @@ def test_hyperdisk_balanced_is_never_attached_read_only(bare):
     assert bare.mutations() == []
 
 
-def test_a_stale_quota_project_and_a_narrow_scope_are_named(bare):
+def test_a_stale_quota_project_a_narrow_scope_and_an_expired_login_are_named(bare):
     bare.configure()
     bare.conditions(narrow_scopes=True)
     assert "cloud-platform scope" in bare.up(code=1).err
@@ -66,6 +66,10 @@ def test_a_stale_quota_project_and_a_narrow_scope_are_named(bare):
     person.variables.update(CLOUDSDK_AUTH_ACCESS_TOKEN="", GOOGLE_CLOUD_QUOTA_PROJECT="old")
     with_service_account(person, f"{bare.cloud.url}token/{bare.cloud.token}")
     assert "name old as their quota project" in person("ls", code=1).err
+
+    bare.conditions(quota_projects={}, login_expired=True)
+    err = person("ls", code=1).err
+    assert "invalid_rapt" in err and "application-default login" in err
 
 
 @pytest.mark.parametrize(
