@@ -57,7 +57,7 @@ def explain(chunks: Iterable[bytes], name: str = "NAME") -> Report:
         named.update(match.signature.causes)
 
     errors = [match for match in leading if _is_error(match)]
-    only_symptoms = all(match.signature.weight == "symptom" for match in errors)
+    only_symptoms = all(match.signature.weight in ("symptom", "guess") for match in errors)
     unexplained = not errors or (only_symptoms and unknown.earlier_exception(scanned))
     if unexplained and (finding := unknown.unknown_finding(scanned, name)):
         findings.append(finding)

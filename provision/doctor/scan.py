@@ -177,7 +177,7 @@ class _Search:
 
 
 def _pieces(chunks: Iterable[bytes]) -> Iterator[tuple[bytes, bytes, bytes]]:
-    """Whole lines, each lot between what came before and after it. A line with no end is cut, and its edge seen twice."""
+    """Whole lines, with what came before and after them. A line with no end is cut, and its edge seen twice."""
     above = rest = b""
     for chunk in chunks:
         text = rest + chunk

@@ -29,7 +29,7 @@ _STATUSES = (
 
 def _level_pattern(level: str) -> str:
     """A logger's level, as the line's first word or between dashes, bars or brackets."""
-    first_word = rf"(?:\w+: )?{level}(?::\w|\]| +[-|:\[(]| +[a-z]+ [a-z])"
+    first_word = rf"(?:\w+: |[^()]{{0,60}}\) +)?{level}(?::\w|\]| +[-|:\[(]| +[a-z]+ [a-z])"
     between_marks = rf".{{0,80}}[-|\[] *{level} *[-|\]] *\S*[a-z]"
     return rf"^(?:[^a-z]*+{first_word}|{between_marks})"
 
@@ -74,17 +74,23 @@ _LOGGED = [
 # These are too common to call a failure, but a log that holds one gets no all-clear.
 _COMPLAINTS = [
     Signature(words, [], unless=_WARNING_OR_INFO, weight="warning")
-    for words in ("failed to ", " failed: ", " failed with ", "unable to ", "could not ", "timed out")
+    for words in (
+        *("failed to ", " failed: ", " failed with ", "unable to ", "could not ", "timed out"),
+        *("forbidden", "unauthorized", " denied", "exhausted", "out of memory", "connection refused"),
+    )
 ]
 SIGNATURES = [*_EXCEPTIONS, *_CRASHES, _TRACEBACK, *_LOGGED, *_COMPLAINTS]
 
+# With one of these words, a logged error may be followed by a line or two of the program's last words.
+_GRAVE = re.compile(rf"(?i)fatal|critical|abort|terminat|crash|exiting|giving up|{'|'.join(_STATUSES)}")
 # The first is tpuvm's own prefix, and the second is gcloud's line.
 _WORKER = re.compile(r"^\[ *(?:worker )?(\d{1,4})\] |\bon worker (\d{1,4}) failed", re.IGNORECASE)
 
 
 def _failures(scan: Scan) -> list[Match]:
     def ends_the_log(match: Match) -> bool:
-        return any(match.excerpt in line for line in scan.last_lines)
+        ending = scan.last_lines if _GRAVE.search(match.line) else scan.last_lines[-1:]
+        return any(match.excerpt in line for line in ending)
 
     return [
         match

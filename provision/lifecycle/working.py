@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from provision.errors import TpuvmError
+from provision.errors import BadInput, TpuvmError
 from provision.lifecycle.target import Target
-from provision.spec import names
+from provision.spec import locating, names
 from provision.ssh.failures import Unreachable
 from provision.ssh.fleet import Fleet
 
@@ -17,9 +17,18 @@ class SliceLost(TpuvmError):
     """The slice is not READY, or not there."""
 
 
+def _check_name(target: Target) -> None:
+    try:
+        names.check_name(target.name)
+    except BadInput as fault:
+        if target.named:
+            raise
+        raise BadInput(f"{locating.name_source(target.config)}: {fault.message}") from None
+
+
 def on_workers(target: Target, work: Callable[[Fleet], T]) -> tuple[Fleet, T]:
     """`work` must be safe to repeat."""
-    names.check_name(target.name)
+    _check_name(target)
     if route := target.known_route():
         fleet = Fleet(target.name, route)
         try:

@@ -59,6 +59,8 @@ def load(sources: Sources, cross_check: Callable[[Spec], list[str]] = lambda spe
     """The settings. `cross_check` sees those that are good by themselves, and adds its faults to the rest."""
     merged: dict[str, Any] = {}
     faults: list[str] = []
+    labels: dict[str, str] = {}  # where each setting was last written
+    bad_names: list[str] = []
     if sources.config and "allow" in sources.config.values:
         faults.append(f"{sources.config.path.name}: allow: a project cannot set this; move it to {sources.user_config}")
     for number, layer in enumerate(_layers(sources)):
@@ -67,8 +69,14 @@ def load(sources: Sources, cross_check: Callable[[Spec], list[str]] = lambda spe
             twice = next(key for key in layer.values if ALIASES.get(key) in layer.values)
             faults.append(f"{layer.label(twice)}: {ALIASES[twice]} is given too; keep one of them")
         good, bad = validate(Spec, {key: layer.values[spelling] for key, spelling in written.items()}, layer.base)
-        if number > 0:  # a default of gcloud's that we cannot use is no fault of this command
-            faults += [f"{layer.label(written[key])}: {fault}" for key in bad for fault in bad[key]]
+        for key in bad:
+            # The name in use always comes among the flags too, but it is reported where it was written.
+            repeated = key == "name" and str(layer.values[key]) in bad_names
+            if number > 0 and not repeated:  # a default of gcloud's that we cannot use is no fault of this command
+                faults += [f"{layer.label(written[key])}: {fault}" for fault in bad[key]]
+        if "name" in bad:
+            bad_names.append(str(layer.values["name"]))
+        labels.update({key: layer.label(written[key]) for key in good})
         if tiers := [tier for tier in TIERS if good.get(tier)]:
             merged.update(dict.fromkeys(TIERS, False))
             if len(tiers) > 1:
@@ -76,8 +84,14 @@ def load(sources: Sources, cross_check: Callable[[Spec], list[str]] = lambda spe
         merged = {key: value for key, value in merged.items() if key not in bad}
         merged.update({key: {**merged.get(key, {}), **new} if key in _MERGED else new for key, new in good.items()})
     spec = Spec.model_construct(**merged)
-    refuse([*faults, *cross_check(spec)])
+    refuse([*faults, *(_with_source(fault, labels) for fault in cross_check(spec))])
     return spec
+
+
+def _with_source(fault: str, labels: dict[str, str]) -> str:
+    """A fault that starts with a key, as `key: ...`, gets the file or flag that set it."""
+    key, _, rest = fault.partition(": ")
+    return f"{labels[key]}: {rest}" if key in labels else fault
 
 
 def storable(spec: Spec, keys: list[str]) -> dict[str, Any]:

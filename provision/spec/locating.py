@@ -51,6 +51,11 @@ def find_config(given: Path | None) -> Config | None:
     return None
 
 
+def name_source(config: Config | None) -> str:
+    """Where a name that was not on the command line was written, for a message."""
+    return "TPUVM_NAME" if os.environ.get("TPUVM_NAME") or config is None else f"{config.path.name}: name"
+
+
 def choose_name(given: str | None, config: Config | None) -> str:
     """The name as written; it may yet prove bad."""
     if given is not None:

@@ -95,3 +95,14 @@ def test_workers():
     for text in ("", "3-1", "-1", "5", "0-999999999"):
         with pytest.raises(BadInput):
             parse_workers(text, 5)
+
+
+def test_a_fault_names_where_the_value_was_written(tmp_path):
+    with pytest.raises(BadInput) as refusal:
+        read(tmp_path, "name: my_lab\n", name="my_lab")
+    assert "tpuvm.yaml: name: 'my_lab' cannot" in refusal.value.message and "NAME" not in refusal.value.message
+    with pytest.raises(BadInput, match="NAME: 'my_lab'"):
+        read(tmp_path, "name: lab\n", name="my_lab")
+    (tmp_path / "tpuvm.yaml").write_text("workdir: gone\n")
+    with pytest.raises(BadInput, match=r"tpuvm\.yaml: workdir: there is no folder"):
+        load(Sources({}, Config.read(tmp_path / "tpuvm.yaml")), lambda spec: ["workdir: there is no folder"])
