@@ -61,7 +61,9 @@ class Furnisher:
         applier.forget({index: stale.get(index, []) for index in seen})
         if transfer.plan(intent.tree, intent.belongings, seen).changes():
             with events.phase("Sync"):
-                transfer.send(self.fleet, intent.tree, intent.belongings, seen, events)
+                transfer.send(
+                    self.fleet, intent.tree, intent.belongings, seen, events, recovering=self.target.is_frozen
+                )
         self._apply_roles(applier, only(stale, *ORDER[:-1]), seen[0]["platform"])
         if lacking := only(stale, "playbooks"):
             with events.phase("Playbooks"):

@@ -67,9 +67,19 @@ def plan(tree: Tree | None, belongings: Belongings, seen: Observations) -> Synce
 
 
 def send(
-    fleet: Fleet, tree: Tree | None, belongings: Belongings, seen: Observations, events: Events, overwrite: bool = False
+    fleet: Fleet,
+    tree: Tree | None,
+    belongings: Belongings,
+    seen: Observations,
+    events: Events,
+    overwrite: bool = False,
+    *,
+    recovering: bool = False,
 ) -> Synced:
-    """With `overwrite`, a worker's own plain file that is in the way goes to backups."""
+    """With `overwrite`, a worker's own plain file that is in the way goes to backups.
+
+    When `recovering`, a worker that got this very tree is left as the job made it, rather than refused.
+    """
     synced = plan(tree, belongings, seen)
     changes = _changes(fleet, tree, {index: seen[index]["code"] for index in synced.code}) if tree else []
     if synced.secrets:
@@ -77,8 +87,14 @@ def send(
         refuse_clashes(found, fleet.name, code=False)
     if tree and changes:
         in_the_way: dict[int, Mapping[str, str]] = {}
-        for change in changes:
-            in_the_way.update(_preflight(fleet, tree, change, events, overwrite))
+        for change in list(changes):
+            clashes = _preflight(fleet, tree, change, events, overwrite)
+            if recovering and change.base == tree.digest and any(clashes.values()):
+                names = name_few(sorted({f"~/{name}" for names in clashes.values() for name in names}))
+                events.warning(f"The code on {name_workers(change.indexes)} is left as it is, to keep {names}.")
+                changes.remove(change)
+            else:
+                in_the_way.update(clashes)
         refuse_clashes(in_the_way, fleet.name, code=True)
         _warn_of_replacing(fleet.name, tree, [seen[index]["code"] for index in synced.code], events)
         _send_code(fleet, tree, changes, synced, events, overwrite)

@@ -91,6 +91,17 @@ def test_a_synced_folder_that_was_moved_to_a_disk_is_not_written_through(pod):
     assert (pod.workdirs[1] / "runs/notes").read_text() == "one" and not (pod.workdirs[0] / "runs").exists()
 
 
+def test_a_link_that_the_job_made_does_not_end_its_recovery(pod):
+    write(pod.laptop / "runs/.gitkeep", "")
+    pod.sync()
+    shutil.rmtree(pod.workdirs[0] / "runs")
+    (pod.workdirs[0] / "runs").symlink_to(pod.folder)
+    shutil.rmtree(pod.workdirs[1])
+    pod.sync(recovering=True)
+    assert "worker 0 is left as it is, to keep ~/project/runs" in pod.heard.text
+    assert (pod.workdirs[0] / "runs").is_symlink() and contents(pod.workdirs[1]) == contents(pod.laptop)
+
+
 def test_a_workers_own_file_gives_way_only_on_request(pod):
     write(pod.workdirs[0] / "result", "the job's")
     write(pod.laptop / "result", "the laptop's")
