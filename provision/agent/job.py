@@ -1,7 +1,8 @@
 """Run one command for as long as the laptop stays on the line.
 
 The laptop says `go` once every worker is ready, and `keep` to let background processes outlive a command that has
-ended. If it says nothing more and hangs up, the whole process tree is ended.
+ended. If it says `end` or hangs up, the whole process tree is ended. It says `save` when another worker is lost:
+the tree is then ended with the time to save that it gets at a shutdown.
 """
 
 from __future__ import annotations
@@ -14,15 +15,15 @@ import shutil
 import signal
 import subprocess
 import threading
+import time
 from collections.abc import Callable
 from typing import IO
 
-from . import chips, launching, presence, processes
+from . import chips, launching, presence, processes, shutdown
 from .files import ours, write_private
-from .wire import EXIT, HEADER, READY, STDERR, STDOUT, Channel, Failure
+from .wire import EXIT, HEADER, READY, STDERR, STDOUT, Channel
 
 _PIPE_BYTES = 1 << 16
-_GO_SECONDS = 600  # The laptop gives up on the slowest worker well before this.
 
 
 def run(
@@ -50,10 +51,10 @@ def run(
                 argv = [argv[0], os.path.join(folder, "script.py"), *argv[1:]]
             pipe = _make_input_pipe(folder) if stdin else []
             channel.send_json(READY, chips.holders(thorough))
-            if not select.select([channel.incoming], [], [], _GO_SECONDS)[0]:
-                raise Failure("the command was not started, as tpuvm was suspended before it could start it")
             if channel.incoming.readline() == b"go\n":
                 kills = launching.memory_kills()
+                # The job inherits this, or the SIGHUP of a shutdown would kill it while it saves.
+                signal.signal(signal.SIGHUP, signal.SIG_IGN)
                 process = launching.launch(argv, variables, stdin=pipe[0] if pipe else subprocess.DEVNULL)
                 for descriptor in pipe:
                     os.close(descriptor)
@@ -100,8 +101,8 @@ def _supervise(
 ) -> None:
     exited, announce_exit = os.pipe()
     dismissed, dismiss = os.pipe()
-    for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT):
-        signal.signal(number, lambda *_: None)
+    signals, preempted = shutdown.Signals(), threading.Event()
+    signal.signal(signal.SIGINT, lambda *_: None)
     os.set_blocking(dismiss, False)
     signal.set_wakeup_fd(dismiss)
 
@@ -115,26 +116,59 @@ def _supervise(
                     finally:
                         os.write(announce_exit, bytes([launching.exit_code(status)]))
 
+    def watch_for_preemption() -> None:
+        time.sleep(1)  # A short command never asks.
+        while not shutdown.is_preempted():
+            time.sleep(1)
+        preempted.set()
+        os.write(dismiss, b"x")
+
     def listen() -> None:
         # A thread of its own, since the relay blocks whenever the laptop is slow to read.
         line = channel.incoming.fileno()
-        if dismissed in select.select([line, dismissed], [], [])[0] or os.read(line, 5) != b"keep\n":
-            processes.end_descendants()
-            chips.remove_own_stale_locks()
+        verdict = b"" if dismissed in select.select([line, dismissed], [], [])[0] else _read_verdict(line)
+        if verdict != b"keep\n":
+            _end(verdict, signals, preempted)
 
+    # Handlers run on the main thread, which would sleep on through a signal that the kernel gave to another one.
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, (signal.SIGTERM, signal.SIGHUP))
     threading.Thread(target=reap, daemon=True).start()
+    threading.Thread(target=watch_for_preemption, daemon=True).start()
     listener = threading.Thread(target=listen)
     listener.start()
+    signal.pthread_sigmask(signal.SIG_SETMASK, mask)
     try:
         assert process.stdout and process.stderr
         _relay(channel, {process.stdout: STDOUT, process.stderr: STDERR}, exited)
         code = os.read(exited, 1)[0]
-        channel.send_json(EXIT, {"code": code, "out_of_memory": bool(code) and launching.memory_kills() > kills_before})
+        out_of_memory = bool(code) and launching.memory_kills() > kills_before
+        shut_down = preempted.is_set() or signals.from_shutdown
+        if shut_down and code == 0:  # It saved and left, which is not the same as having finished.
+            code = 128 + signal.SIGTERM
+        channel.send_json(EXIT, {"code": code, "out_of_memory": out_of_memory, "shut_down": shut_down})
     except ConnectionError:
         os.write(dismiss, b"x")
         raise
     finally:
         listener.join()
+
+
+def _end(verdict: bytes, signals: shutdown.Signals, preempted: threading.Event) -> None:
+    may_save = verdict == b"save\n" or preempted.is_set() or signals.from_shutdown
+    if not may_save and not verdict:  # At a shutdown the connection may close just before the signals reach us.
+        may_save = signals.await_shutdown(shutdown.SIGNAL_GAP_SECONDS)
+    if may_save and processes.descendants():
+        shutdown.end_with_time_to_save(signals)
+    else:
+        processes.end_descendants()
+    chips.remove_own_stale_locks()
+
+
+def _read_verdict(line: int) -> bytes:
+    try:
+        return os.read(line, 5)
+    except ConnectionError:  # The other end closed with output still unread.
+        return b""
 
 
 def _relay(channel: Channel, streams: dict[IO[bytes], bytes], exited: int) -> None:

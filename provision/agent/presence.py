@@ -5,10 +5,13 @@ from __future__ import annotations
 import contextlib
 import fcntl
 import os
+import select
 from collections.abc import Iterator
 
 from .files import ours, system
 from .wire import READY, Channel
+
+_SILENT_SECONDS = 30
 
 
 @contextlib.contextmanager
@@ -30,7 +33,14 @@ def busy() -> Iterator[None]:
 
 
 def hold(channel: Channel) -> None:
-    """Be busy until the laptop hangs up."""
-    with busy():
-        channel.send(READY)
-        channel.incoming.read()
+    """Be busy until the laptop hangs up, but only while its heartbeats come: it may have been suspended."""
+    line = channel.incoming.fileno()
+    is_first = True
+    while is_first or os.read(line, 4096):
+        with busy():
+            if is_first:
+                channel.send(READY)
+                is_first = False
+            while select.select([line], [], [], _SILENT_SECONDS)[0]:
+                if not os.read(line, 4096):
+                    return

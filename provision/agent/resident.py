@@ -88,7 +88,7 @@ def _serve(listener: socket.socket, alive: int) -> None:
                 listener.close()
                 signal.signal(signal.SIGCHLD, signal.SIG_DFL)
                 os.chdir(home())
-                answer(connection.makefile("rb"), connection.makefile("wb"))
+                answer(connection.fileno(), connection.makefile("wb"))
                 # Closing on a payload that was refused unread could cost the laptop the reply.
                 connection.shutdown(socket.SHUT_WR)
                 signal.alarm(2)

@@ -12,10 +12,12 @@ import signal
 import subprocess
 import time
 
-from . import google
+from . import google, processes
 from .files import system
 
 GRACE_SECONDS = 25  # for a job to save, which leaves a few for its log to be copied
+_SHUTDOWN_FOLLOWS_SECONDS = 3  # how long after the notice of a preemption the system's own SIGTERM is expected
+SIGNAL_GAP_SECONDS = 0.5  # the system signals one process after another
 _TOGETHER_SECONDS = 2
 
 
@@ -63,3 +65,11 @@ class Signals:
         while not self.from_shutdown and time.monotonic() < deadline:
             time.sleep(0.02)
         return self.from_shutdown or (self.terminated and systemd_is_stopping())
+
+
+def end_with_time_to_save(signals: Signals) -> None:
+    """A second SIGTERM would interrupt many a handler, so ours is sent only if the system sends none."""
+    began = time.monotonic()
+    signalled = signals.await_shutdown(SIGNAL_GAP_SECONDS if signals.terminated else _SHUTDOWN_FOLLOWS_SECONDS)
+    grace = GRACE_SECONDS - (time.monotonic() - began)
+    processes.end_descendants(grace=grace, send_sigterm=not signalled)

@@ -15,9 +15,6 @@ from typing import Any
 from . import chips, joblog, launching, presence, processes, records, shutdown
 from .files import write_json
 
-_SHUTDOWN_FOLLOWS_SECONDS = 3  # how long after the notice of a preemption the system's own SIGTERM is expected
-_SIGNAL_GAP_SECONDS = 0.5  # the system signals one process after another
-
 
 def supervise(record: dict[str, Any], variables: dict[str, str], control: int, running: int) -> None:
     """`control` brings requests to end, and `running` is the lock of that stage."""
@@ -44,7 +41,7 @@ def supervise(record: dict[str, Any], variables: dict[str, str], control: int, r
         _conclude(job, code, blame)
         os.close(running)
         if blame and blame["cause"] == "lost":
-            _end_with_time_to_save(signals)
+            shutdown.end_with_time_to_save(signals)
         elif blame:
             processes.end_descendants()
         if blame:
@@ -59,14 +56,6 @@ def _watch_for_preemption(job: str, worker: int) -> None:
     while not shutdown.is_preempted():
         time.sleep(1)
     records.ask_to_end(job, records.blame("lost", worker))
-
-
-def _end_with_time_to_save(signals: shutdown.Signals) -> None:
-    """A second SIGTERM would interrupt many a handler, so ours is sent only if the system sends none."""
-    began = time.monotonic()
-    signalled = signals.await_shutdown(_SIGNAL_GAP_SECONDS if signals.terminated else _SHUTDOWN_FOLLOWS_SECONDS)
-    grace = shutdown.GRACE_SECONDS - (time.monotonic() - began)
-    processes.end_descendants(grace=grace, send_sigterm=not signalled)
 
 
 def _conclude(job: str, code: int | None, blame: dict[str, Any] | None) -> None:
@@ -93,7 +82,7 @@ def _await_end(
             return None, records.blame("lost", worker)
         code = _reap(pid)
         if code == 128 + signal.SIGTERM:  # a shutdown may have reached the job before us
-            signals.await_shutdown(_SIGNAL_GAP_SECONDS)
+            signals.await_shutdown(shutdown.SIGNAL_GAP_SECONDS)
         if code is not None:
             return code, records.blame("lost", worker) if signals.terminated else None
 

@@ -13,9 +13,17 @@ RESULT, ERROR, READY, STDOUT, STDERR, EXIT, DATA, ENTRY = b"R", b"E", b"Y", b"1"
 WAITING = b"W"  # Its content names the process that the request waits for, and is null once that wait is over.
 
 
-def request(verb: str, arguments: dict[str, Any], parcel: str | None = None, *, report_waits: bool = False) -> bytes:
-    fields = {"verb": verb, "arguments": arguments, "parcel": parcel, "report_waits": report_waits}
-    return json.dumps(fields).encode() + b"\n"
+def request(
+    verb: str,
+    arguments: dict[str, Any],
+    parcel: str | None = None,
+    *,
+    report_waits: bool = False,
+    read_timeout: float | None = None,
+) -> bytes:
+    """With a `read_timeout`, the agent gives up if what follows the request stops coming for that long."""
+    options = {"parcel": parcel, "report_waits": report_waits, "read_timeout": read_timeout}
+    return json.dumps({"verb": verb, "arguments": arguments, **options}).encode() + b"\n"
 
 
 class Failure(Exception):

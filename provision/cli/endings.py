@@ -48,6 +48,8 @@ def explain_attached(target: Target, outcome: Outcome, display: Display) -> None
         return
     if first in outcome.lost:
         what = f"the connection to worker {first} dropped; the command was not run again"
+    elif first in outcome.shut_down:
+        what = f"worker {first} is being preempted or shut down"
     elif outcome.out_of_memory:
         what = f"the host ran out of memory on {name_workers(outcome.out_of_memory)}, and the kernel killed a process"
     else:

@@ -16,14 +16,14 @@ from provision.errors import TpuvmError
 from provision.events import Events
 from provision.jobs.stdin import copy_input
 from provision.ssh.failures import Unreachable, WorkerError
-from provision.ssh.fleet import Fleet
+from provision.ssh.fleet import CALL_SECONDS, Fleet
 from provision.ssh.session import Session
 from provision.words import name_process, name_workers
 
 LINK_LOST = 255  # as ssh has it
 # Among a job's variables, this asks for each worker to be on its own. What that takes depends on the slice's type.
 ALONE = {"TPUVM_ALONE": "1"}
-_ENDING_SECONDS = 20
+_ENDING_SECONDS = 40  # This outlasts the time that a job gets to save at a shutdown.
 _FEW = 8  # workers; on more, a launch looks only at libtpu's lock to find who holds the chips
 
 # Takes the worker, "stdout" or "stderr", and what it wrote: nothing, once the stream has ended.
@@ -51,6 +51,7 @@ class Outcome:
     timed_out: bool = False
     out_of_memory: list[int] = field(default_factory=list)
     holders: dict[int, list[dict[str, Any]]] = field(default_factory=dict)  # of the chips, after a failure
+    shut_down: list[int] = field(default_factory=list)  # preempted, or powering off
 
     @property
     def exit_code(self) -> int:
@@ -84,6 +85,7 @@ class Launch:
         self._id = f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(4).hex()}"
         self.holders: dict[int, list[dict[str, Any]]] = {}
         self._out_of_memory: list[int] = []
+        self._shut_down: list[int] = []
         self._stack = contextlib.ExitStack()
         self._inputs: list[Session] = []
         self._exits: queue.SimpleQueue[tuple[int, int | BaseException]] = queue.SimpleQueue()
@@ -102,7 +104,8 @@ class Launch:
         session.limit(None)
         session.wait_for("to end the command")
         if has_input:
-            feed = self._stack.enter_context(self._fleet.begin(index, "job.feed", {"job": self._id}))
+            feed = self._stack.enter_context(self._fleet.begin(index, "job.feed", {"job": self._id}, timeout=None))
+            feed.limit(CALL_SECONDS)
             next(feed.frames())
             feed.limit(None)
             self._inputs.append(feed)
@@ -121,7 +124,7 @@ class Launch:
         threading.Thread(target=copy, daemon=True).start()
 
     def follow(self, output: Output) -> Outcome:
-        outcome = Outcome(out_of_memory=self._out_of_memory)
+        outcome = Outcome(out_of_memory=self._out_of_memory, shut_down=self._shut_down)
         readers = [
             threading.Thread(target=self._read, args=(session, output), daemon=True)
             for session in self._sessions.values()
@@ -150,13 +153,14 @@ class Launch:
                 self._fleet.call(index, "job.cancel", timeout=_ENDING_SECONDS, job=self._id)
             except WorkerError:
                 outcome.unconfirmed.append(index)
-        if outcome.first_failure is not None and not outcome.lost:
+        if outcome.first_failure is not None and not outcome.lost and not outcome.shut_down:
             failed = [outcome.first_failure]
             outcome.holders = self._fleet.attempt(lambda index: self._fleet.call(index, "chips.tell"), failed)[0]
         return outcome
 
     def _end_all(self) -> None:
         for session in self._sessions.values():
+            session.send([b"end\n"])
             session.hang_up()
             session.limit(_ENDING_SECONDS)
 
@@ -182,6 +186,9 @@ class Launch:
             if not ending and (outcome.timed_out or (outcome.first_failure is not None and not self._job.keep_going)):
                 ending = True
                 outcome.ended = [index for index in self._sessions if index not in outcome.exit_codes]
+                if outcome.lost or outcome.shut_down:
+                    for index in outcome.ended:
+                        self._sessions[index].send([b"save\n"])
                 self._end_all()
 
     def _read(self, session: Session, output: Output) -> None:
@@ -194,6 +201,8 @@ class Launch:
                     exited = True
                     ending = json.loads(content)
                     self._out_of_memory.extend([session.index] * ending["out_of_memory"])
+                    if ending["shut_down"]:
+                        self._shut_down.append(session.index)
                     self._exits.put((session.index, ending["code"]))
                 elif kind in (wire.STDOUT, wire.STDERR):
                     output(session.index, "stdout" if kind == wire.STDOUT else "stderr", content)

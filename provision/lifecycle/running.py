@@ -17,7 +17,7 @@ _HOST_SHAPES = {1: "1,1,1", 4: "2,2,1", 8: "2,4,1"}  # by the number of chips on
 def place_job(target: Target, fleet: Fleet, workers: str | None) -> tuple[list[int], dict[str, str]]:
     """Where a command runs, and what a TensorFlow pod's one client gets besides."""
     client = target.binding.client_variables if target.binding else None
-    if client is None:
+    if client is None or client:  # The binding can tell that there is no client, but it has no addresses.
         from provision.doctor.check import client_variables_on
 
         installed = fleet.call(0, "state.observe", holders=False)["environment"] or {"definition": {}}

@@ -27,6 +27,7 @@ _AT_ONCE = 64
 _LOGIN_SECONDS = 60  # This leaves time for a tunnel to open, and for a slow login script.
 _RESIDENT_SECONDS = 4  # A healthy resident agent greets within one round trip.
 _CONTROL_SECONDS = 10
+_SUSPENDED_SECONDS = 600  # A worker gives up on a request when we have sent nothing more for this long.
 
 # What a worker is waited for, by the request. For all others it is "to answer".
 _PURPOSES = {
@@ -47,6 +48,7 @@ _PURPOSES = {
     "unpack.unpack": "to unpack the image",
 }
 _SHOW_OWN_PROGRESS = ("controller.play", "monitor.watch")
+_NEED_HEARTBEATS = ("presence.hold",)
 
 
 class Fleet:
@@ -143,7 +145,10 @@ class Fleet:
             session.wait_quietly()
         elif verb in _PURPOSES:
             session.wait_for(_PURPOSES[verb])
-        session.send([wire.request(verb, arguments, parcel, report_waits=True)])
+        read_timeout = None if timeout is None else _SUSPENDED_SECONDS
+        session.send([wire.request(verb, arguments, parcel, report_waits=True, read_timeout=read_timeout)])
+        if verb in _NEED_HEARTBEATS:
+            session.send_heartbeats()
         return session
 
     @contextlib.contextmanager

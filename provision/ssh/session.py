@@ -15,6 +15,7 @@ from provision.ssh.lines import Line
 from provision.waiting import Wait
 
 _LARGEST_FRAME = 256 << 20
+_HEARTBEAT_SECONDS = 5
 
 
 class Session:
@@ -25,6 +26,7 @@ class Session:
         self.index = index
         self._line = line
         self._expired = False
+        self._closed = threading.Event()
         self._heartbeat_seconds: float | None = None
         self._blocked_by: str | None = None
         self._wait = Wait("to answer", index, since)
@@ -43,6 +45,7 @@ class Session:
         self.close()
 
     def close(self) -> None:
+        self._closed.set()
         self.limit(None)
         self._line.close()
 
@@ -69,6 +72,15 @@ class Session:
         """For an endless reply that is never silent for long: limit each read, in place of the whole."""
         self.limit(None)
         self._heartbeat_seconds = seconds
+
+    def send_heartbeats(self) -> None:
+        """Show the agent, until this is closed, that this process has not been suspended."""
+
+        def keep_sending() -> None:
+            while not self._closed.wait(_HEARTBEAT_SECONDS):
+                self.send([b"."])
+
+        threading.Thread(target=keep_sending, daemon=True).start()
 
     @contextlib.contextmanager
     def _blocking(self) -> Iterator[None]:

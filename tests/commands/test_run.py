@@ -100,7 +100,7 @@ def test_a_background_process_outlives_a_command_that_succeeded(pod):
 
 
 def test_a_dropped_connection_never_runs_the_command_again(pod):
-    process = pod.start("run", "--", "echo ran >> ~/count; " + STUBBORN + "sleep 600")
+    process = pod.start("run", "--", "echo ran >> ~/count; " + STUBBORN + "trap - TERM; sleep 600")
     processes = recorded_processes(pod)
     pod.cloud.steer("drop-links", name="lab", worker=1)
     err = process.communicate(timeout=90)[1]

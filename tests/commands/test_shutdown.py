@@ -1,4 +1,4 @@
-"""A detached job gets one SIGTERM and time to save, and its log reaches `outputs`."""
+"""A job gets one SIGTERM and time to save, and a detached one's log reaches `outputs`."""
 
 import pytest
 
@@ -37,3 +37,22 @@ def test_every_worker_saves(lab, cause):
         wait_until(saved.with_suffix(".json").exists)
         assert saved.with_suffix(".log").read_text() == "training\nsaved after 1 SIGTERM\n"
         assert '"cause": "lost"' in saved.with_suffix(".json").read_text()
+
+
+@pytest.mark.parametrize("cause", ["the key alone", "one worker's shutdown"])
+def test_an_attached_job_saves_too(lab, cause):
+    lab.configure(type="v4-16", spot=True)
+    lab.write("saver.py", SAVER)
+    lab.up()
+    with lab.start("run", "--", f"exec python saver.py > {lab.folder}/saved-$TPUVM_WORKER") as process:
+        logs = [lab.folder / f"saved-{worker}" for worker in (0, 1)]
+        wait_until(lambda: all(log.exists() and log.read_text() for log in logs))
+        if cause == "the key alone":
+            lab.conditions(preemption_notice=600)
+            lab.cloud.steer("preempt", name="lab")
+        else:
+            lab.cloud.steer("shutdown", name="lab", worker=1)
+        said = process.communicate(timeout=120)[1]
+    assert process.returncode != 0 and ("preempted" in said or "dropped" in said)
+    wait_until(lambda: "saved" in logs[1].read_text())
+    assert [log.read_text() for log in logs] == ["training\nsaved after 1 SIGTERM\n"] * 2

@@ -2,6 +2,7 @@
 
 import contextvars
 import fcntl
+import io
 import os
 import socket
 import threading
@@ -10,7 +11,7 @@ import time
 import pytest
 
 from provision import waiting
-from provision.agent import locks, wire
+from provision.agent import locks, presence, serving, wire
 from provision.cli.progress import Progress
 from provision.cloud.failures import patiently
 from provision.entry import describe_waits
@@ -117,3 +118,31 @@ def test_the_agent_gives_up_on_a_lock_and_names_its_holder(tmp_path, monkeypatch
         with pytest.raises(wire.Failure, match=rf"process {os.getpid()} .*the sync lock"):
             locks.exclusive("sync", timeout=0)
     locks.exclusive("sync", timeout=0).close()
+
+
+def test_the_agent_gives_up_on_a_payload_that_stops_coming():
+    laptop, agent = socket.socketpair()
+    reply = io.BytesIO()
+    with laptop, agent:
+        laptop.sendall(wire.request("peers.introduce", {"digest": ""}, read_timeout=0.01) + b"the first half")
+        serving.answer(agent.fileno(), reply)
+    assert reply.getvalue().startswith(wire.GREETING + wire.ERROR) and b"suspended" in reply.getvalue()
+
+
+def test_a_suspended_up_keeps_the_slice_in_use_only_once_it_resumes(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("TPUVM_SYSTEM_ROOT", str(tmp_path))
+    monkeypatch.setattr(presence, "_SILENT_SECONDS", 0.01)
+    marker = tmp_path / ".tpuvm/busy"
+    marker.parent.mkdir()
+    laptop, agent = socket.socketpair()
+    with agent, agent.makefile("rb") as incoming, agent.makefile("wb") as outgoing, laptop:
+        holder = threading.Thread(target=presence.hold, args=(wire.Channel(incoming, outgoing),), daemon=True)
+        holder.start()
+        laptop.recv(len(wire.GREETING) + wire.HEADER.size, socket.MSG_WAITALL)
+        wait_until(lambda: not locks.is_held(str(marker), fcntl.LOCK_EX))
+        monkeypatch.setattr(presence, "_SILENT_SECONDS", 600)
+        laptop.sendall(b".")
+        wait_until(lambda: locks.is_held(str(marker), fcntl.LOCK_EX))
+        laptop.shutdown(socket.SHUT_WR)
+        holder.join()

@@ -16,10 +16,9 @@ import pytest
 from provision.agent import chips
 from provision.catalog.accelerators import find_type
 from provision.catalog.environments import all_environments
-from provision.doctor.check import client_variables
 from provision.doctor.hosts import Subject, judge_host
 from provision.jobs.attached import ALONE, Job
-from provision.lifecycle.running import alone_variables, job_variables
+from provision.lifecycle.running import alone_variables, job_variables, place_job
 from provision.resources import CHECK_SCRIPT
 from provision.spec.coherence import fit_faults
 from tests.support.lab import REPOSITORY
@@ -78,7 +77,11 @@ def test_only_tensorflow_is_refused_several_slices(name, type_name, refused):
 
 
 def test_a_tensorflow_pods_client_gets_addresses_in_place_of_a_name():
-    variables = client_variables(vars(all_environments()["tf-2.18"]), "lab", ["10.0.0.2", "10.0.0.3"])
+    target = SimpleNamespace(binding=SimpleNamespace(client_variables={"TPU_NAME": "lab"}))
+    fleet = mock.Mock(indexes=[0, 1])
+    fleet.route.hosts = [SimpleNamespace(node="lab", internal=address) for address in ("10.0.0.2", "10.0.0.3")]
+    fleet.call.return_value = {"environment": {"definition": vars(all_environments()["tf-2.18"])}}
+    _, variables = place_job(target, fleet, None)
     assert variables == {"TPU_NAME": "grpc://10.0.0.2:8470,grpc://10.0.0.3:8470", "TPU_LOAD_LIBRARY": "0"}
 
 
