@@ -18,11 +18,13 @@ def end(node: str, how: str) -> None:
 
 
 def try_rights(channel: Channel, node: str) -> str:
-    """Set its labels to what they are. Why that failed; nothing if it worked."""
+    """Set its labels, or else its description, to what they are. Why that failed; nothing if it worked."""
     for pause in (1, 2, 4, 8, 0):
         try:
-            labels = google.tpu("GET", node).get("labels", {})
-            operation = google.tpu("PATCH", f"{node}?updateMask=labels", {"labels": labels})
+            found = google.tpu("GET", node)
+            # Google may show a queued slice without the labels that it has, and writing none back would erase them.
+            key = "labels" if found.get("labels") else "description"
+            operation = google.tpu("PATCH", f"{node}?updateMask={key}", {key: found.get(key, "")})
             deadline = time.monotonic() + 90
             while not operation.get("done") and time.monotonic() < deadline:
                 time.sleep(0.3)

@@ -49,11 +49,24 @@ def _settings_in(script: str) -> dict[str, Any] | None:
     return dict(json.loads(match[1])) if match else None
 
 
+def _settings_on_metadata_server() -> dict[str, Any] | None:
+    try:
+        return _settings_in(google.metadata("attributes/startup-script"))
+    except google.Refused as error:
+        if error.status == 404:
+            return None
+        raise
+
+
 class Superseded(Exception):
     """The slice's deadlines are no longer those that this process started with."""
 
     def __init__(self, settings: dict[str, Any] | None) -> None:
         self.settings = settings
+
+
+class CannotLook(Failure):
+    """Google did not say how the slice is. `status` asks that afresh, so it is logged and not reported."""
 
 
 class Watchdog:
@@ -94,18 +107,19 @@ class Watchdog:
     def _follow_changes(self) -> None:
         """The metadata server has no quota but may lag, so it only tells when the TPU API is worth asking."""
         try:
-            announced = _settings_in(google.metadata("attributes/startup-script"))
-        except google.Refused as error:
-            if error.status != 404:
-                return
-            announced = None
+            announced = _settings_on_metadata_server()
+        except google.Refused:
+            return
         if announced != self._announced:
             self._confirm_settings()
             self._announced = announced
 
     def _confirm_settings(self) -> None:
         node = google.tpu("GET", self._settings["nodes"][0])
-        current = _settings_in(node.get("metadata", {}).get("startup-script", ""))
+        if node.get("metadata"):
+            current = _settings_in(node["metadata"].get("startup-script", ""))
+        else:  # Google may show a queued slice with no metadata at all, which does not mean that it has none.
+            current = _settings_on_metadata_server()
         if current != self._settings:
             raise Superseded(current)
 
@@ -159,10 +173,6 @@ class Watchdog:
                 return float(peer.recv(64))
         except (OSError, ValueError):
             return 0  # a worker that cannot be asked is in use
-
-
-class CannotLook(Failure):
-    """Google did not say how the slice is. `status` asks that afresh, so it is logged and not reported."""
 
 
 def _watch(settings: dict[str, Any]) -> None:

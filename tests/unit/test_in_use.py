@@ -2,10 +2,11 @@
 
 import dataclasses
 import json
+from unittest import mock
 
 import pytest
 
-from provision.agent import activity, google, then, warden, watchdog_service
+from provision.agent import activity, google, outputs, own_slice, then, warden, watchdog_service
 from provision.agent.logins import Process, Usage
 from provision.lifecycle import enforcement
 from provision.lifecycle.deadlines import Deadlines
@@ -54,6 +55,8 @@ def test_only_real_work_holds_then_off_without_limit(looks, acts_at):
 class World:
     """One worker, with a clock and a TPU API that the test controls."""
 
+    hides_metadata = False
+
     def __init__(self, monkeypatch, folder):
         self.now, self.state, self.deleted, self.settings = 1000.0, "READY", False, None
         monkeypatch.setenv("TPUVM_SYSTEM_ROOT", str(folder))
@@ -75,11 +78,12 @@ class World:
 
     def _tpu(self, method, name, body=None):
         self.deleted |= method == "DELETE"
+        script = f"#!/bin/bash\n# tpuvm-deadlines {json.dumps(self.settings)}\n"
         return {
             "state": self.state,
             "createTime": "1970-01-01T00:00:00Z",
             "networkEndpoints": [{"ipAddress": "10.0.0.1"}],
-            "metadata": {"startup-script": f"#!/bin/bash\n# tpuvm-deadlines {json.dumps(self.settings)}\n"},
+            "metadata": {} if self.hides_metadata else {"startup-script": script},
         }
 
 
@@ -111,6 +115,29 @@ def test_a_slice_that_boots_past_its_lifetime_has_time_to_get_a_new_one(world, r
         assert not world.deleted
     else:
         assert world.deletes_at(9301)
+
+
+def test_a_slice_that_is_shown_without_its_metadata_keeps_its_deadlines(world):
+    world.hides_metadata = True
+    world.boot(max_lifetime=500)
+    assert world.deletes_at(1000)
+
+
+def test_the_check_of_rights_erases_no_hidden_labels(monkeypatch):
+    api = mock.Mock(side_effect=[{"description": "ours"}, {"done": True}])
+    monkeypatch.setattr(google, "tpu", api)
+    assert own_slice.try_rights(None, NODE) == ""
+    api.assert_called_with("PATCH", f"{NODE}?updateMask=description", {"description": "ours"})
+
+
+def test_the_buckets_region_is_found_with_an_object_role(monkeypatch):
+    def as_object_user(method, url, *body):
+        if url.endswith("/b/bucket"):
+            raise google.Refused("storage.buckets.get is denied", 403)
+        return {"location": "EU"} if url.endswith("/b/bucket/storageLayout") else {}
+
+    monkeypatch.setattr(google, "call", as_object_user)
+    assert outputs.probe(None, {"location": "gs://bucket/run", "endpoint": ""}) == {"region": "EU"}
 
 
 def test_a_log_that_cannot_be_written_does_not_keep_the_slice(world, tmp_path):
