@@ -50,6 +50,10 @@ def test_training_preempted_twice_ends_with_the_same_weights(lab):
         second = read_until(watcher, r"attempt 2 starts after step (\d+)")
         weights = read_until(watcher, r"weights \w+")
         assert watcher.wait(timeout=60) == 0
+        job = lab("jobs", "--json").json[-1]["id"].removesuffix("-r2")
+        for attempt, resumed in ((job, first), (f"{job}-r1", second)):
+            log = lab.read_bucket(f"run/tpuvm-logs/resuming/{attempt}/worker-0.log").decode()
+            assert f"stopped by SIGTERM after step {resumed[1]}\n" in log, "no finished step is lost"
     assert 0 < int(first[1]) < int(second[1]) < 600 and weights[0] in calm
     assert lab.creates() == [ZONES[0]] * 3 + [ZONES[1]] and len(lab.nodes()) == 1
 
