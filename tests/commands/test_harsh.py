@@ -10,7 +10,7 @@ from tests.support.lab import wait_until
 
 pytestmark = pytest.mark.usefixtures("quick")
 
-FIRST, _, LAST = os.environ.get("HARSH_SEEDS", "1-2").partition("-")
+FIRST, _, LAST = os.environ.get("HARSH_SEEDS", "8-9").partition("-")
 SEEDS = range(int(FIRST), int(LAST or FIRST) + 1)
 
 
