@@ -1,16 +1,20 @@
 """Resolve catalog environments afresh. Run `make test-frameworks` before committing the result."""
 
 import sys
+import tempfile
 from pathlib import Path
 
 from provision.catalog.environments import all_environments
 from provision.environments.lockfile import Lock, write_lock
 from provision.environments.requirements import Requirements
 from provision.environments.resolver import Resolver
+from provision.environments.uv_tool import Uv
 from provision.resources import ENVIRONMENTS
 
 for name in sys.argv[1:] or all_environments():
     environment = all_environments()[name]
-    packages = Resolver(Requirements(Path.cwd()), use_catalog=False).resolve(environment, [])
+    with tempfile.TemporaryDirectory() as scratch:
+        resolver = Resolver(Uv(Path(scratch)), Requirements(Path(scratch)), use_catalog=False)
+        packages = resolver.resolve(environment, []).packages
     write_lock(ENVIRONMENTS / f"{name}.lock", Lock(name, "catalog", environment, packages))
     print(f"{name}: {len(packages)} packages")

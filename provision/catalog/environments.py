@@ -61,6 +61,11 @@ def all_names() -> list[str]:
     return [*_NEWEST.values(), *all_environments()]
 
 
+def alias_of(name: str) -> str:
+    """`jax` for `jax-0.10`, say."""
+    return _NEWEST[name.partition("-")[0]]
+
+
 def _family(name: str) -> list[Environment]:
     return [env for env in all_environments().values() if env.name.partition("-")[0] == name.partition("-")[0]]
 

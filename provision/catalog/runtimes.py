@@ -17,6 +17,13 @@ def _describe(runtime: str) -> dict[str, Any] | None:
     return next((entry for entry in hardware_data()["runtimes"] if re.fullmatch(entry["pattern"], runtime)), None)
 
 
+def runtime_glibc(runtime: str | None) -> str:
+    """This runtime version's, or with none the oldest among the chips' own. Empty if we do not know it."""
+    runtimes = [runtime] if runtime else [chip.runtime for chip in chips().values()]
+    versions: list[str] = [(_describe(one) or {}).get("glibc", "") for one in runtimes]
+    return min(versions, key=version_key)
+
+
 def is_known(runtime: str) -> bool:
     return _describe(runtime) is not None
 

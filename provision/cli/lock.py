@@ -1,10 +1,11 @@
 import click
 
 from provision.cli.options import json_option, name_argument, setting, with_target, yes_option
+from provision.cli.package_options import package_settings
 from provision.cli.printing import show, show_json
 from provision.environments.locking import differences
 from provision.errors import BadInput, TpuvmError, refuse
-from provision.lifecycle import locking
+from provision.lifecycle import locking, unused_files
 from provision.lifecycle.target import Target
 from provision.spec.coherence import fit_faults
 from provision.words import count
@@ -14,7 +15,7 @@ from provision.words import count
 @name_argument
 @setting("--type", "--accelerator-type", metavar="TYPE", help="The type that the environment has to suit.")
 @setting("--env", metavar="ENV", help="Environment, such as pt-2.x.")
-@setting("--requirements", metavar="FILE", help="Your own requirements.txt or pyproject.toml.")
+@package_settings
 @click.option("--upgrade", is_flag=True, help="Forget the old lock, and take the newest that fits.")
 @yes_option
 @click.option("--check", is_flag=True, help="Write nothing, and exit 1 if the lock is missing or stale.")
@@ -24,6 +25,7 @@ def command(target: Target, upgrade: bool, check: bool, as_json: bool) -> None:
     """Resolve the environment and your requirements for the workers, and write tpuvm.lock."""
     if upgrade and check:
         raise BadInput("--upgrade and --check exclude each other")
+    unused_files.warn(target)
     if check:
         if (fresh := locking.fresh_lock(target)) is None:
             state = (

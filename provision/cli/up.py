@@ -11,6 +11,7 @@ from provision.cli.options import (
     with_target,
     yes_option,
 )
+from provision.cli.package_options import package_settings
 from provision.cli.printing import say, show, show_json, show_table
 from provision.lifecycle.target import Target
 from provision.spec.arguments import parse_assignments
@@ -30,7 +31,7 @@ def _pairs(context: click.Context, flag: click.Parameter, values: tuple[str, ...
 @setting("--type", "--accelerator-type", metavar="TYPE", help="Accelerator type, such as v3-8.")
 @setting("--env", metavar="ENV", help="Environment, such as pt-2.x, jax or tf-2.x.")
 @setting("--image", metavar="IMAGE", help="Restore this image in place of installing.")
-@setting("--requirements", metavar="FILE", help="Your own requirements.txt or pyproject.toml.")
+@package_settings
 @setting("--runtime-version", "--version", metavar="NAME", help="Google's system image.")
 @setting("--topology", metavar="SHAPE", help="The shape of the chips, such as 4x4x8.")
 @setting("--spot/--no-spot", help="Spot capacity.")

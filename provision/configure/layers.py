@@ -47,6 +47,7 @@ class Blueprint:
     setup: str = ""
     playbooks: list[Path] = field(default_factory=list)
     rebuild: bool = False
+    versions: dict[str, str] = field(default_factory=dict)  # of local packages that take theirs from git, by path
 
     def role_variables(self) -> dict[str, Any]:
         return {
@@ -61,6 +62,8 @@ class Blueprint:
             "environment_identity": self.identity,
             "environment_workdir": self.folder,
             "environment_rebuild": self.rebuild,
+            "environment_versions": self.versions,
+            "environment_build_variables": self.variables,
             "setup_command": self.setup,
             "setup_workdir": self.folder,
         }

@@ -19,29 +19,30 @@ def catalog_locks() -> dict[str, Lock]:
     return {name: lock for name, lock in locks.items() if lock}
 
 
-def known_releases(python: str, more: list[Lock]) -> dict[str, Package]:
-    """By version, those whose hashes for this Python are in the catalog or in `more`."""
-    releases = {}
-    for lock in (*catalog_locks().values(), *more):
+def known_releases(python: str) -> dict[str, Package]:
+    """The catalog's, by version. One has no hashes if the catalog's are for another Python's wheel."""
+    releases: dict[str, Package] = {}
+    for lock in catalog_locks().values():
         same_python = version_key(lock.environment.python)[:2] == version_key(python)[:2]
         for package in lock.packages:
-            if package.name != "libtpu" or package.url or package.path:
+            if package.name != "libtpu":
                 continue
             if same_python or version_key(package.version) <= _LAST_FOR_ANY_PYTHON:
                 releases[package.version] = package
+            else:
+                releases.setdefault(package.version, Package(package.name, package.version))
     return releases
 
 
-def write_placeholder(folder: Path, package: Package) -> str:
-    """A requirement for a wheel that holds only a name and a version, which is all that libtpu gives a resolver.
+def write_placeholder(folder: Path, name: str, version: str) -> Path:
+    """A wheel that holds only a name and a version, which is all that libtpu gives a resolver.
 
     uv still checks every other package's bounds against that version. The wheel never reaches a lock or a worker.
     """
-    stem = f"{package.name.replace('-', '_')}-{package.version}"
+    stem = f"{name.replace('-', '_')}-{version}"
     path = folder / f"{stem}-py3-none-any.whl"
     with zipfile.ZipFile(path, "w") as wheel:
-        metadata = f"Metadata-Version: 2.1\nName: {package.name}\nVersion: {package.version}\n"
-        wheel.writestr(f"{stem}.dist-info/METADATA", metadata)
+        wheel.writestr(f"{stem}.dist-info/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n")
         wheel.writestr(f"{stem}.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n")
         wheel.writestr(f"{stem}.dist-info/RECORD", "")
-    return f"{package.name} @ {path.as_uri()}"
+    return path

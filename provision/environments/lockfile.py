@@ -3,7 +3,7 @@
 import dataclasses
 import hashlib
 import json
-import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from provision.catalog.environments import Environment, read_yaml
 from provision.errors import BadInput
 from provision.state.home import write_atomically
 
-FORMAT = 1
+FORMAT = 2
 _HEADER = "# Written by `tpuvm lock`. Commit it; do not edit it.\n---\n"
 
 
@@ -39,6 +39,19 @@ class Package:
     editable: bool = False
     subdirectory: str = ""
     hashes: list[str] = field(default_factory=list)
+    index: str = ""  # the one index that it may come from, if the project ties it to one
+    source_only: bool = False  # it has no wheel for the workers
+    scripts: str = ""  # a digest of an editable package's commands, so that a new one gets installed
+
+    @property
+    def is_from_default_index(self) -> bool:
+        return not (self.url or self.git or self.path or self.index)
+
+    def as_requirement(self, extras: Sequence[str] = ()) -> str:
+        name = f"{self.name}[{','.join(extras)}]" if extras else self.name
+        if self.git:
+            return f"{name} @ git+{self.git}@{self.commit}"
+        return f"{name} @ {self.url}" if self.url else f"{name}=={self.version}"
 
     def describe(self) -> str:
         return self.commit[:12] or self.version or self.path
@@ -51,6 +64,8 @@ class Lock:
     environment: Environment
     packages: list[Package]
     indexes: list[str] = field(default_factory=list)  # option lines that the user wrote
+    resolution: str = ""  # the strategy that chose the versions, which a lock by another one does not keep
+    format: int = FORMAT  # it decides how `inputs` is worked out
 
     def _contents(self) -> dict[str, Any]:
         packages = [_filled(package) for package in self.packages]
@@ -61,7 +76,9 @@ class Lock:
         return digest_of(self._contents())
 
     def as_data(self) -> dict[str, Any]:
-        head = {"format": FORMAT, "digest": self.digest, "requested": self.requested, "inputs": self.inputs}
+        head = {"format": self.format, "digest": self.digest, "requested": self.requested, "inputs": self.inputs}
+        if self.resolution:
+            head["resolution"] = self.resolution
         return {**head, **self._contents()}
 
     @classmethod
@@ -70,7 +87,15 @@ class Lock:
             if data["format"] > FORMAT:
                 raise BadInput(f"{source} has format {data['format']}, from a newer tpuvm", hint="upgrade tpuvm")
             packages = [Package(**package) for package in data["packages"]]
-            lock = cls(data["requested"], data["inputs"], Environment(**data["environment"]), packages, data["indexes"])
+            lock = cls(
+                requested=data["requested"],
+                inputs=data["inputs"],
+                environment=Environment(**data["environment"]),
+                packages=packages,
+                indexes=data["indexes"],
+                resolution=data.get("resolution", ""),
+                format=data["format"],
+            )
             if lock.digest == data["digest"]:
                 return lock
         except (KeyError, TypeError):
@@ -85,16 +110,26 @@ def _damaged(source: str) -> BadInput:
     )
 
 
+def _refuse_runaway_yaml(text: str, source: str) -> None:
+    """A lock has no aliases and little nesting, and a file with runaway ones must not be built in memory."""
+    depth = 0
+    for event in yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader)):
+        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+        if depth > 10 or isinstance(event, yaml.AliasEvent):
+            raise _damaged(source)
+
+
 def read_lock(path: Path) -> Lock | None:
     try:
         content = path.read_bytes()
     except FileNotFoundError:
         return None
-    # A lock has no aliases or flow lists, and a file with runaway ones must not reach the parser.
-    if len(content) > 20_000_000 or re.search(rb"(?m)(^|[:?-] ) *(&\w|\[[^]]|\{[^}])", content):
+    if len(content) > 20_000_000:
         raise _damaged(str(path))
     try:
-        return Lock.from_data(read_yaml(content.decode("utf-8-sig")), str(path))
+        text = content.decode("utf-8-sig")
+        _refuse_runaway_yaml(text, str(path))
+        return Lock.from_data(read_yaml(text), str(path))
     except (yaml.YAMLError, UnicodeDecodeError) as error:
         raise _damaged(str(path)) from error
 

@@ -1,76 +1,118 @@
-"""The little that we must know of the user's requirements. uv does the parsing."""
+"""All that the user's project asks for, with every file that this was read from."""
 
+import hashlib
 import os
 import re
-import tomllib
 from dataclasses import dataclass, field
 from pathlib import Path
+from urllib.parse import unquote
 
+from provision.environments.sources import conda, pip_format
+from provision.environments.sources.project import Project, read_toml
 from provision.errors import BadInput
 from provision.spec.documents import read_text
+from provision.words import name_few
 
-_INCLUDE = re.compile(r"(?:-[rc]|--requirement[ =]|--constraint[ =])\s*(.+)")
-_INDEX = re.compile(r"(-[fi]|--find-links|--index-url|--extra-index-url)[ =]*(.+)")
-_LOCAL = re.compile(r"(?:(?:-e|--editable)[ =]*|[\w.\[\],-]+ *@ *)?(?:file:)?([./][^[;#]*)")
-_LONG = {"-f": "--find-links", "-i": "--index-url"}
+_LOCAL = re.compile(r"(?:[\w.\[\],-]+ *@ *)?(?:file:(?://)?)?([^[;#]*)(?:\[([^]]*)\])?")
 _USERINFO = re.compile(r"(?:git\+)?https?://([^/@\s]+)@([^/\s]+)")
+_INDEX_OPTIONS = ("--index-url", "--extra-index-url", "--find-links")
 
 
 @dataclass
 class Requirements:
     base: Path  # relative paths start here
-    file: Path | None = None
-    listed: list[str] = field(default_factory=list)
-    lines: list[str] = field(default_factory=list)  # all that bears on the resolution, without comments
-    indexes: list[tuple[str, str | Path]] = field(default_factory=list)  # option, and its URL or folder
+    title: str = "requirements"  # what messages call it
+    lines: list[str] = field(default_factory=list)  # for uv, with every -r followed
+    arguments: list[str] = field(default_factory=list)  # for uv, where a line cannot say it
+    constraints: list[str] = field(default_factory=list)
+    indexes: list[tuple[str, str | Path]] = field(default_factory=list)  # an option, and its URL or folder
+    tied_to_index: set[str] = field(default_factory=set)  # packages that may come from one index only
     prereleases: bool = False
     logins: dict[str, str] = field(default_factory=dict)  # host: `${NAME}`, as written before the @
+    project: Project | None = None  # the one that `requirements` names
+    lock_file: Path | None = None  # its own lock, which is obeyed
+    extras: list[str] = field(default_factory=list)
+    groups: list[str] = field(default_factory=list)
+    python: list[tuple[str, str]] = field(default_factory=list)  # a file's name, and the versions that it allows
+    notices: list[str] = field(default_factory=list)
+    files: list[Path] = field(default_factory=list)  # every one that was read
+    fingerprints: list[str] = field(default_factory=list)  # their contents, less what cannot change a lock
+    _included: set[tuple[Path, bool]] = field(default_factory=set)
 
-    def _scan_file(self, path: Path, seen: set[Path]) -> None:
-        if (path := path.resolve()) in seen:
+    @property
+    def is_empty(self) -> bool:
+        return not (self.lines or self.project or self.lock_file)
+
+    def variables(self) -> list[str]:
+        """Those that it names. Resolving sends their values to wherever the requirements say."""
+        text = "\n".join([*self.fingerprints, *self.logins.values()])
+        return sorted(set(re.findall(r"\$\{(\w+)\}", text)) - {"PROJECT_ROOT"})
+
+    def read_lines(self, text: str, folder: Path, source: str, as_constraints: bool = False) -> None:
+        for number, line in pip_format.logical_lines(text):
+            self.fingerprints.append(line)
+            self.note_logins(line, source)
+            try:
+                items = pip_format.parse_line(line)
+            except BadInput as fault:
+                raise BadInput(f"{source}, line {number}: {fault.message}", hint=fault.hint) from None
+            for item in items:
+                if isinstance(item, pip_format.Option):
+                    self._take_option(item, folder, as_constraints)
+                    continue
+                if item.ignored:
+                    self.notices.append(
+                        f"{source}, line {number}: {item.ignored} has no effect after a requirement, as in pip. "
+                        "Put it on a line of its own if you need it."
+                    )
+                if as_constraints:
+                    self.constraints.append(item.text)
+                else:
+                    self._take_requirement(item)
+
+    def read_file(self, path: Path, as_constraints: bool = False) -> None:
+        if (path.resolve(), as_constraints) in self._included:
             return
-        seen.add(path)
-        if path.name == "pyproject.toml":
-            self._scan_project(path)
-        else:
-            self._scan_lines(read_text(path).replace("\\\n", "").splitlines(), path.parent, path.name, seen)
+        self._included.add((path.resolve(), as_constraints))
+        self.files.append(path.resolve())
+        if path.suffix not in conda.SUFFIXES:
+            return self.read_lines(read_text(path), path.parent, path.name, as_constraints)
+        found = conda.read(path)
+        self.fingerprints.append(found.python)
+        if found.python:
+            self.python.append((path.name, found.python))
+        if found.conda_only:
+            self.notices.append(
+                f"{path.name} lists conda packages, which are not installed: {name_few(found.conda_only, 20, ', ')}. "
+                "Move those that you need to its `pip:` list."
+            )
+        self.read_lines("\n".join(found.pip), path.parent, f"the pip list of {path.name}")
 
-    def _scan_project(self, path: Path) -> None:
-        try:
-            settings = tomllib.loads(read_text(path))
-        except tomllib.TOMLDecodeError as error:
-            raise BadInput(f"{path} is not valid TOML: {error}") from error
-        project, uv = settings.get("project", {}), settings.get("tool", {}).get("uv", {})
-        self.lines.append(repr([project.get("dependencies"), project.get("optional-dependencies"), uv]))
-        for line in project.get("dependencies", []):
-            self._scan_login(str(line), path.name)
-        self.indexes += [("--extra-index-url", index["url"]) for index in uv.get("index", []) if "url" in index]
-        for _, url in self.indexes:
-            self._scan_login(str(url), path.name)
+    def _take_option(self, option: pip_format.Option, folder: Path, as_constraints: bool) -> None:
+        name, value = option.name, option.value
+        if name == "--pre":
+            self.prereleases = True
+        elif name in ("--requirement", "--constraint") and "://" not in value:
+            self.read_file(folder / value, as_constraints or name == "--constraint")
+        elif name in _INDEX_OPTIONS:
+            local = folder / value if (folder / value).exists() else self.base / value
+            self.indexes.append((name, value if "://" in value or "${" in value else local))
+        elif name in ("--requirement", "--constraint", "--no-index", "--no-binary", "--only-binary"):
+            self.lines.append(f"{name} {value}".strip())
 
-    def _scan_lines(self, lines: list[str], folder: Path, source: str, seen: set[Path]) -> None:
-        for line in filter(None, (" ".join(re.sub(r"(^|\s)#.*", "", line).split()) for line in lines)):
-            self.lines.append(line)
-            self._scan_login(line, source)
-            if line == "--pre":
-                self.prereleases = True
-            elif (include := _INCLUDE.fullmatch(line)) and "://" not in line:
-                self._scan_file(folder / include[1].strip("\"'"), seen)
-            elif index := _INDEX.fullmatch(line):
-                place = index[2].strip("\"'")
-                local = folder / place if (folder / place).exists() else self.base / place
-                self.indexes.append((_LONG.get(index[1], index[1]), place if "://" in place else local))
-            elif project := _LOCAL.match(line):
-                self._scan_local(self.base / project[1].strip(), seen)
+    def _take_requirement(self, wanted: pip_format.Wanted) -> None:
+        self.lines.append(f"-e {wanted.text}" if wanted.editable else wanted.text)
+        local = _LOCAL.match(wanted.text)
+        place = local[1].strip() if local else ""
+        if "://" in place or not (wanted.editable or place.startswith(".") or "/" in place or place.endswith(".whl")):
+            return
+        path = (self.base / unquote(place)).resolve()
+        self.watch_local(path)
+        if allowed := Project(path).requires_python:
+            self.python.append((f"the project in {place}", allowed))
 
-    def _scan_local(self, folder: Path, seen: set[Path]) -> None:
-        """A local project's own dependencies are part of the lock."""
-        if (folder / "pyproject.toml").is_file():
-            self._scan_file(folder / "pyproject.toml", seen)
-        self.lines += [read_text(folder / name) for name in ("setup.py", "setup.cfg") if (folder / name).is_file()]
-
-    def _scan_login(self, line: str, source: str) -> None:
-        for login, host in _USERINFO.findall(line):
+    def note_logins(self, text: str, source: str) -> None:
+        for login, host in _USERINFO.findall(text):
             if not re.fullmatch(r"([^:]*:)?\$\{[A-Z0-9_]+\}(:[\w-]*)?", login):
                 raise BadInput(
                     f"{source}: the address on {host} holds a credential, which must not go into the lock",
@@ -78,15 +120,64 @@ class Requirements:
                 )
             self.logins[host] = login
 
+    def with_login(self, url: str) -> str:
+        """With the variables that the user wrote for its host, and no other credential."""
+        match = re.match(r"(https?://)(?:[^/@]*@)?([^/]+)(.*)", url)
+        if match is None:
+            return url
+        login = self.logins.get(match[2])
+        return f"{match[1]}{login}@{match[2]}{match[3]}" if login else "".join(match.groups())
 
-def scan(given: Path | list[str], base: Path) -> Requirements:
-    if isinstance(given, Path):
-        requirements = Requirements(base, file=given)
-        requirements._scan_file(given, set())
-    else:
-        requirements = Requirements(base, listed=given)
-        requirements._scan_lines(given, base, "requirements", set())
-    return requirements
+    def _is_new(self, path: Path) -> bool:
+        is_new = path.resolve() not in self.files
+        if is_new:
+            self.files.append(path.resolve())
+        return is_new
+
+    def watch_local(self, path: Path) -> None:
+        """A local package's own dependencies are part of the lock, though only its build back end reads them."""
+        if path.is_file():
+            if self._is_new(path):
+                with path.open("rb") as file:
+                    self.fingerprints.append(hashlib.file_digest(file, "sha256").hexdigest())
+            return
+        project = Project(path)
+        if not [file for file in project.files if self._is_new(file)]:
+            return
+        self.fingerprints.append(project.fingerprint())
+        tables = ("project.dependencies", "project.optional-dependencies", "dependency-groups", "tool.uv")
+        self.note_logins(" ".join(project.strings(*tables, "tool.poetry")), "pyproject.toml")
+        self._take_indexes(project)
+        for listing in project.dependency_files():
+            self._watch_list(listing)
+        for dependency in project.local_dependencies():
+            self.watch_local(dependency)
+
+    def _take_indexes(self, project: Project) -> None:
+        """Workers do not read the project's settings, so the lock has to carry its indexes."""
+        places = []
+        for index in project.indexes():
+            if not index.get("explicit") and index.get("priority") != "explicit":
+                option = "--index-url" if index.get("default") else "--extra-index-url"
+                places.append(("--find-links" if index.get("format") == "flat" else option, index["url"]))
+        for key in ("index-url", "extra-index-url", "find-links"):
+            places += [(f"--{key}", place) for place in project.strings(f"tool.uv.{key}", f"tool.uv.pip.{key}")]
+        for option, place in places:
+            # A lock says where each of its packages is, and what we add has to come from the usual index.
+            option = "--extra-index-url" if option == "--index-url" and self.lock_file else option
+            self.indexes.append((option, place if "://" in place else project.folder / place))
+        self.tied_to_index.update(project.tied_to_index())
+        if (settings := project.folder / "uv.toml").is_file() and self._is_new(settings):
+            self.fingerprints.append(repr(read_toml(settings)))
+
+    def _watch_list(self, path: Path) -> None:
+        if path.resolve() in self.files or not path.is_file():
+            return
+        self.files.append(path.resolve())
+        for _, line in pip_format.logical_lines(read_text(path)):
+            self.fingerprints.append(line)
+            if include := re.fullmatch(r"(?:-[rc]|--requirement|--constraint)[ =]*(\S+)", line):
+                self._watch_list(path.parent / include[1])
 
 
 def relative_to_workdir(path: Path, workdir: Path | None) -> str:

@@ -1,124 +1,164 @@
-"""Ask uv for the packages, on the laptop, for the worker's Python and platform."""
+"""Ask uv for the packages, on the laptop, for the workers' Python and platform."""
 
+import dataclasses
+import functools
 import json
-import os
 import re
-import subprocess
-import sys
 import tempfile
 import tomllib
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
-
-import uv
 
 from provision.catalog.environments import Environment
-from provision.environments import libtpu, uv_errors
+from provision.environments import cuda, libtpu, uv_errors
 from provision.environments.lockfile import Package
-from provision.environments.requirements import Requirements, relative_to_workdir
-from provision.errors import BadInput, TpuvmError
-from provision.secret import Secret, redact
-from provision.state import home
-
-_TIMEOUT_SECONDS = 1800
+from provision.environments.pylock import Entry, EntryReader, Platform, is_pypi
+from provision.environments.requirements import Requirements
+from provision.environments.resolution import Resolution
+from provision.environments.uv_tool import Uv, read_parents
+from provision.errors import BadInput
 
 
 @dataclass(frozen=True)
 class Resolver:
+    uv: Uv
     requirements: Requirements
     workdir: Path | None = None
-    secrets: Mapping[str, Secret] = field(default_factory=dict)
-    use_catalog: bool = True  # for the hashes of libtpu
+    glibc: str = ""  # the workers' own, where it is known to be newer than the environment asks for
+    omit: list[str] = field(default_factory=list)
+    overrides: list[str] = field(default_factory=list)
+    strategy: str | None = None
+    use_catalog: bool = True  # for libtpu, in place of the index
 
-    def resolve(self, environment: Environment, preferred: list[Package]) -> list[Package]:
+    def resolve(self, environment: Environment, preferred: list[Package]) -> Resolution:
         """The environment's pins cannot move. Preferred versions move only where a requirement demands it."""
-        with tempfile.TemporaryDirectory(dir=home.folder("cache")) as scratch:
-            folder = Path(scratch).resolve()
-            links = [f"--find-links {link}" for link in environment.find_links]
-            releases = libtpu.known_releases(environment.python, []) if self.use_catalog else {}
-            known = {one.name: one for one in releases.values() if f"libtpu=={one.version}" in environment.pins}
-            placeholders = [libtpu.write_placeholder(folder, package) for package in known.values()]
-            pins = "\n".join([*links, "pip", *environment.pins, *placeholders, *self.requirements.listed])
-            (folder / "omit.in").write_text("\n".join(f"{name}; python_version < '0'" for name in environment.omit))
-            output = folder / "pylock.toml"
-            output.write_text(_as_preferences(preferred))
-            arguments = [
-                *([str(self.requirements.file)] if self.requirements.file else []),
-                "-",
-                f"--output-file={output}",
-                f"--python-version={environment.python}",
-                f"--python-platform=x86_64-manylinux_{environment.glibc.replace('.', '_')}",
-                *([f"--overrides={(folder / 'omit.in').as_uri()}"] if environment.omit else []),
-                *(["--prerelease=allow"] if self.requirements.prereleases else []),
-            ]
-            try:
-                # As pip does, take the best version from any index; the lock's hashes then fix the files.
-                self._compile(["--index-strategy=unsafe-best-match", *arguments], pins, folder)
-            except uv_errors.NotOnIndex:
-                # uv tells a refusal from an absence only when it stops at the first index.
-                self._compile(["--index-strategy=first-index", *arguments], pins, folder)
-                raise
-            entries = tomllib.loads(output.read_text()).get("packages", [])
-            return [known.get(entry["name"]) or self._package(entry, folder) for entry in entries]
-
-    def _compile(self, arguments: list[str], pins: str, scratch: Path) -> None:
-        variables = {
-            "UV_CACHE_DIR": str(home.folder("cache", "uv")),
-            **os.environ,
-            **{name: secret.reveal() for name, secret in self.secrets.items() if f"${{{name}}}" in self._text()},
-            "TMPDIR": str(scratch),
-            "UV_NO_WRAP": "1",
-            "GIT_TERMINAL_PROMPT": "0",
-        }
-        options = ["--quiet", "--no-header", "--no-python-downloads", "--color=never", f"--python={sys.executable}"]
-        command = [uv.find_uv_bin(), "pip", "compile", *options, *arguments]
         try:
-            result = subprocess.run(
-                command, input=pins, cwd=self.requirements.base, env=variables, capture_output=True, text=True,
-                timeout=_TIMEOUT_SECONDS,
-            )  # fmt: skip
-        except subprocess.TimeoutExpired as error:
-            raise TpuvmError(f"resolving the requirements took over {_TIMEOUT_SECONDS} s") from error
-        if result.returncode != 0:
-            raise uv_errors.classify(redact(result.stderr, self.secrets.values()))
+            resolution = self._resolve(environment, preferred)
+            cuda_build = resolution.versions.get("jaxlib", "")
+        except uv_errors.Unresolvable as failure:
+            wanted = re.search(r"jaxlib==([\d.]+\+cuda)", failure.message)
+            if wanted is None or environment.framework != "jax":
+                raise
+            cuda_build = wanted[1]
+        if "+cuda" in cuda_build and environment.framework == "jax":
+            overrides = [*self.overrides, f"jaxlib==={cuda_build.partition('+')[0]}"]
+            return dataclasses.replace(self, overrides=overrides)._resolve(environment, preferred)
+        return resolution
 
-    def _text(self) -> str:
-        return "\n".join(self.requirements.lines)
+    def platform(self, environment: Environment) -> Platform:
+        has_own_runtime = bool(environment.runtime_version)
+        return Platform(environment.python, environment.glibc if has_own_runtime or not self.glibc else self.glibc)
 
-    def _package(self, entry: dict[str, Any], folder: Path) -> Package:
-        name, version = entry["name"], entry.get("version", "")
-        if vcs := entry.get("vcs"):
-            ref, subdirectory = vcs.get("requested-revision", ""), vcs.get("subdirectory", "")
-            git = self._url(vcs["url"])
-            return Package(name, version, git=git, ref=ref, commit=vcs["commit-id"], subdirectory=subdirectory)
-        if directory := entry.get("directory"):
-            path = relative_to_workdir(folder / directory["path"], self.workdir)
-            return Package(name, path=path, editable=directory.get("editable", False))
-        archive = entry.get("archive", {})
-        files = [file for file in (archive, entry.get("sdist"), *entry.get("wheels", [])) if file]
-        hashes = sorted({f"sha256:{file['hashes']['sha256']}" for file in files if "sha256" in file.get("hashes", {})})
-        if not hashes:
-            raise BadInput(f"no SHA-256 can be had for {name} {version}", hint="require it by the URL of its wheel")
-        if "path" in archive:
-            return Package(
-                name, version, path=relative_to_workdir(folder / archive["path"], self.workdir), hashes=hashes
-            )
-        url = self._url(archive.get("url", ""))
-        return Package(name, version, url=url, subdirectory=archive.get("subdirectory", ""), hashes=hashes)
+    def _resolve(self, environment: Environment, preferred: list[Package]) -> Resolution:
+        folder = Path(tempfile.mkdtemp(dir=self.uv.scratch))
+        known = libtpu.known_releases(environment.python) if self.use_catalog else {}
+        (placeholders := folder / "placeholders").mkdir()
+        lines = [*self._index_lines(environment), *environment.pins, "pip>=23", *self.requirements.lines]
+        for version in known:
+            wheel = libtpu.write_placeholder(placeholders, "libtpu", version)
+            if f"libtpu=={version}" in environment.pins:
+                lines.append(f"libtpu @ {wheel.as_uri()}")
+        arguments = [*self._arguments(environment, folder), f"--find-links={placeholders.as_uri()}"]
+        output = folder / "pylock.toml"
+        output.write_text(_as_preferences(preferred))
+        self._compile([*arguments, f"--output-file={output}"], lines)
 
-    def _url(self, url: str) -> str:
+        entries = tomllib.loads(output.read_text(encoding="utf-8")).get("packages", [])
+        reader = EntryReader(self.platform(environment), folder, self.workdir, self.mask)
+        packages = []
+        for entry in entries:
+            if entry["name"] == "libtpu" and entry["version"] in known:
+                packages.append(self._known_libtpu(known[entry["version"]], environment))
+            else:
+                packages.append(reader.package(entry, by_location=self._has_own_index(entry)))
+
+        @functools.cache
+        def parents() -> dict[str, set[str]]:
+            annotated = folder / "annotated.txt"
+            annotated.write_text("".join(f"{one.name}=={one.version}\n" for one in packages if one.version))
+            self._compile([*arguments, f"--output-file={annotated}"], lines)
+            return read_parents(annotated.read_text(encoding="utf-8"))
+
+        glibc = max((reader.platform.glibc_needed(entry) for entry in entries), default=17)
+        return Resolution(packages, glibc, parents)
+
+    def _known_libtpu(self, known: Package, environment: Environment) -> Package:
+        """The index is asked only where the catalog lacks the hash, or where the user may mean a build of their own."""
+        pinned_by_catalog = (
+            f"libtpu=={known.version}" in environment.pins and environment.name in libtpu.catalog_locks()
+        )
+        if known.hashes and pinned_by_catalog:
+            return known
+        alone = Requirements(self.uv.scratch, indexes=self.requirements.indexes, logins=self.requirements.logins)
+        only_libtpu = dataclasses.replace(environment, pins=[f"libtpu=={known.version}"])
+        try:
+            found = dataclasses.replace(self, requirements=alone, use_catalog=False).resolve(only_libtpu, [])
+        except uv_errors.NotOnIndex:
+            return known
+        return next(package for package in found.packages if package.name == "libtpu")
+
+    def _has_own_index(self, entry: Entry) -> bool:
+        """Whether the project ties this package to one index, which workers then must not look past."""
+        files = [*entry.get("wheels", []), entry.get("sdist", {})]
+        return entry["name"] in self.requirements.tied_to_index and not is_pypi(files[0].get("url", ""))
+
+    def _index_lines(self, environment: Environment) -> list[str]:
+        places = [*self.requirements.indexes, *(("--find-links", link) for link in environment.find_links)]
+        return [
+            f"{option} {place.resolve().as_uri() if isinstance(place, Path) else self.mask(place)}"
+            for option, place in places
+            if not (environment.framework == "jax" and cuda.is_cuda_page(str(place)))
+        ]
+
+    def _arguments(self, environment: Environment, folder: Path) -> list[str]:
+        requirements = self.requirements
+        arguments = [
+            *requirements.arguments,
+            f"--python={self.uv.interpreter(environment.python)}",
+            f"--python-version={environment.python}",
+            f"--python-platform=x86_64-manylinux_{self.platform(environment).glibc.replace('.', '_')}",
+        ]
+        lists = {
+            "constraints": requirements.constraints,
+            "overrides": self.overrides,
+            "excludes": [*environment.omit, *self.omit, *(cuda.PLUGINS if environment.framework == "jax" else [])],
+        }
+        for option, lines in lists.items():
+            if lines:
+                (path := folder / f"{option}.txt").write_text("\n".join(lines), encoding="utf-8")
+                arguments.append(f"--{option}={path.as_uri()}")
+        if self.strategy:
+            arguments.append(f"--resolution={self.strategy}")
+        if requirements.prereleases:
+            arguments.append("--prerelease=allow")
+        return arguments
+
+    def _compile(self, arguments: list[str], lines: list[str]) -> None:
+        def compile_with(strategy: str) -> str:
+            command = ["pip", "compile", "-", "--no-header", f"--index-strategy={strategy}", *arguments]
+            return self.uv.run(command, self.requirements.base, "\n".join(lines)).stderr
+
+        try:
+            # As pip does, take the best version from any index; the lock's hashes then fix the files.
+            printed = compile_with("unsafe-best-match")
+        except uv_errors.NotOnIndex as absence:
+            # uv tells a refusal from an absence only when it stops at the first index.
+            try:
+                compile_with("first-index")
+            except BadInput as failure:
+                if isinstance(failure, uv_errors.Refused):
+                    raise
+            raise absence from None
+        for extra in re.findall(r"@ file:\S+` does not have an extra named `(.+?)`", printed):
+            if extra in self.requirements.extras:
+                raise BadInput(f"it has no extra {extra!r}", hint="correct `extras` in tpuvm.yaml")
+
+    def mask(self, url: str) -> str:
         """With `${NAME}` where the user wrote it, never the value that uv put there."""
-        match = re.match(r"(https?://)(?:[^/@]*@)?([^/]+)(.*)", url)
-        if match is None:
-            return url
-        login = self.requirements.logins.get(match[2])
-        url = f"{match[1]}{f'{login}@' if login else ''}{match[2]}{match[3]}"
-        for name in re.findall(r"\$\{([A-Z0-9_]+)\}", self._text()):
-            if name in self.secrets:
-                url = url.replace(self.secrets[name].reveal(), f"${{{name}}}")
-        return url
+        for name, secret in self.uv.secrets.items():
+            if not name.endswith("_USERNAME"):
+                url = url.replace(secret.reveal(), f"${{{name}}}")
+        return self.requirements.with_login(url)
 
 
 def _as_preferences(packages: list[Package]) -> str:

@@ -2,40 +2,94 @@
 
 import re
 
-from provision.errors import BadInput, TpuvmError
+from provision.errors import BadInput
+
+LIBTPU_PAGE = "https://storage.googleapis.com/jax-releases/libtpu_releases.html"
+_LONGEST_REASON = 700
 
 
-class Unsatisfiable(BadInput):
+class Unresolvable(BadInput):
+    """It failed with these pins and this Python, and might succeed with others."""
+
+
+class Conflict(Unresolvable):
     """No set of versions meets the requirements; the message is uv's reasoning."""
 
+    def __init__(self, reasoning: str) -> None:
+        half = _LONGEST_REASON // 2
+        short = reasoning if len(reasoning) <= _LONGEST_REASON else f"{reasoning[:half]} [...] {reasoning[-half:]}"
+        super().__init__(short, hint="loosen one of them, or force a version under `overrides` in tpuvm.yaml")
+        self.reasoning = reasoning
 
-class NotOnIndex(BadInput):
+
+class NotOnIndex(Unresolvable):
     """An index refuses a package, or lacks it. No change to other requirements would help."""
 
-    def __init__(self, package: str, message: str, hint: str) -> None:
-        super().__init__(message, hint=hint)
-        self.package = package
+
+class Refused(NotOnIndex):
+    """It answers 401 or 403."""
 
 
-def classify(printed: str) -> TpuvmError:
-    reason = printed.strip().removeprefix("error: ")
+def classify(printed: str) -> BadInput:
+    start = re.search(r"(?m)^error: ", printed)
+    reason = printed[start.end() :].strip() if start else printed.strip()
     if "No solution found" in reason:
         return _no_solution(" ".join(reason.split()))
-    if re.search(r"Failed to fetch|Request failed|error sending request", reason):
-        return TpuvmError(f"a package index did not answer: {reason}", hint="check the network, and try again")
-    return BadInput(f"the requirements cannot be locked: {reason}")
-
-
-def _no_solution(reason: str) -> BadInput:
-    if absent := re.search(r"([\w.-]+)(?:\[\S*\])? was not found in the (?:package registry|provided package)", reason):
-        package = absent[1]
-        if refusal := re.search(r"index(?: URL)? \((\S+)\) (?:returned a|could not be queried).*?(40[13] \w+)", reason):
-            return NotOnIndex(
-                package,
-                f"the package index {refusal[1]} refuses {package} ({refusal[2]})",
-                f"check your credentials for it, or ask its administrator to allow {package}",
-            )
-        return NotOnIndex(
-            package, f"the package index has no {package}", "check its name, or add the index that has it"
+    subject = re.search(
+        r"Failed to (?:download and build|build|download|generate package metadata for) `(.+?)`", reason
+    )
+    if "Git operation failed" in reason:
+        cause = re.search(r"(?m)^\s*fatal: (.*)", reason)
+        return BadInput(
+            f"cannot fetch {subject[1] if subject else 'a git requirement'}: {cause[1] if cause else _last_cause(reason)}",
+            hint="check that git can clone it from here, or leave it out with `omit`",
         )
-    return Unsatisfiable(reason[max(reason.find("Because"), 0) :])
+    address = re.search(r"Failed to (?:fetch|read `--find-links` URL): `?(\S+?)`?$", reason, re.MULTILINE)
+    if address and "build backend" not in reason:
+        return BadInput(
+            f"the package index at {address[1]} did not answer, or refused: {_last_cause(reason)}",
+            hint="check the address, the network and your credentials, and try again",
+        )
+    if subject and re.search(r"build backend|build_\w+` failed|Failed to build", reason):
+        return _build_failure(subject[1], reason)
+    lines = [line.strip().removeprefix("cause: ") for line in reason.splitlines() if line.strip()]
+    return BadInput(": ".join(lines[:5])[:_LONGEST_REASON], hint="correct that, and run `tpuvm lock`")
+
+
+def _last_cause(reason: str) -> str:
+    causes = re.findall(r"cause: (.*)", reason)
+    return str(causes[-1] if causes else reason.splitlines()[0])[:300]
+
+
+def _build_failure(package: str, reason: str) -> Unresolvable:
+    errors = re.findall(r"(?m)^\s*((?:[\w.]*(?:Error|Exception)|error): .+)", reason)
+    parent = re.search(r"was included because `([^`]+)`", reason)
+    brought = f" (which {parent[1]} brings in)" if parent else ""
+    if " @ file:" in package or package.startswith("file:"):
+        hint = "make `pip install -e` work on that folder, or list its dependencies in a requirements file"
+    else:
+        hint = "choose a version that has a wheel under `overrides`, set another `python`, or leave it out with `omit`"
+    cause = errors[-1][:300] if errors else _last_cause(reason)
+    return Unresolvable(f"{package}{brought} has to be built, and its build fails: {cause}", hint=hint)
+
+
+def _no_solution(reason: str) -> Unresolvable:
+    reasoning = reason[max(reason.find("Because"), 0) :].partition(" hint: ")[0]
+    absent = re.match(
+        r"Because (?:(\S+) was not found in the (?:package registry|provided package)|there is no version of (\S+))",
+        reasoning,
+    )
+    if absent is None:
+        return Conflict(reasoning)
+    package = absent[1] or absent[2]
+    parent = re.match(r" (?:registry |locations )?and (\S+) depends on (\S+?),? ", reasoning[absent.end() :])
+    needed = f"; {parent[1]} needs {parent[2]}" if parent else ""
+    if refusal := re.search(r"index(?: URL)? \((\S+)\) (?:returned a|could not be queried).*?(40[13] \w+)", reason):
+        return Refused(
+            f"the package index {refusal[1]} refuses {package} ({refusal[2]}){needed}",
+            hint=f"check your credentials for it, or ask its administrator to allow {package}",
+        )
+    hint = "check its name and version, or add the index that has it"
+    if package.startswith(("libtpu", "jaxlib")):
+        hint = f"Google publishes older releases itself: add `find_links: [{LIBTPU_PAGE}]` to tpuvm.yaml"
+    return NotOnIndex(f"the package index has no {package}{needed}", hint=hint)

@@ -9,10 +9,11 @@ from provision.catalog.runtimes import choose_runtime, is_known
 from provision.configure import repos
 from provision.configure.layers import Blueprint
 from provision.doctor.check import client_variables
+from provision.environments import git_versions
 from provision.environments.lockfile import Lock
 from provision.errors import BadInput, refuse
 from provision.images.library import Image
-from provision.lifecycle import gathering, imaging, locking
+from provision.lifecycle import gathering, imaging, locking, unused_files
 from provision.lifecycle.deadlines import Deadlines
 from provision.lifecycle.grants import grant_fault, outside_grant
 from provision.lifecycle.groups import Group
@@ -52,7 +53,10 @@ def load_spec(target: Target, options: Options) -> Spec:
             found.append(grant_fault(spec, spec.accelerator, outside))
         return found
 
-    return target.load_spec(faults)
+    target.load_spec(faults)
+    if unused_files.offer(target):
+        target.load_spec(faults)
+    return target.spec
 
 
 def inherit(spec: Spec, group: Group | None) -> Spec:
@@ -142,7 +146,7 @@ def settle(target: Target, spec: Spec, options: Options, pinned: Pinned | None =
         lock, environment = settled.lock, settled.lock.environment
     runtime = spec.runtime_version or choose_runtime(accelerator, environment)
     if not options.force and (faults := coherence.fit_faults(accelerator, environment, runtime, slices=spec.slices)):
-        held = settled and lock.requested != environment.name
+        held = settled and not settled.changed and lock.requested != environment.name
         raise BadInput(
             faults[0], hint=f"the lock holds {environment.name}; `tpuvm lock --upgrade` chooses again" if held else ""
         )
@@ -174,6 +178,7 @@ def settle(target: Target, spec: Spec, options: Options, pinned: Pinned | None =
         setup=spec.setup,
         playbooks=spec.playbooks,
         rebuild=options.rebuild,
+        versions={} if image or options.dry_run else git_versions.find(lock, spec.workdir, target.events),
     )
     return Intent(spec, accelerator, runtime, blueprint, settled, image, tree, belongings)
 

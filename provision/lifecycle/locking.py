@@ -27,14 +27,20 @@ class Settled:
             write_lock(self.path, self.lock)
 
 
-def _locker(target: Target) -> Locker:
-    base = target.config.path.parent if target.config else target.spec.workdir or Path.cwd()
-    return Locker(target.spec, base)
+def project_folder(target: Target) -> Path:
+    return target.config.path.parent if target.config else target.spec.workdir or Path.cwd()
+
+
+def locker_of(target: Target) -> Locker:
+    return Locker(target.spec, project_folder(target), target.events)
 
 
 def fresh_lock(target: Target) -> Lock | None:
-    lock = read_lock(target.lock_path)
-    return lock if lock and _locker(target).is_fresh(lock) else None
+    lock, locker = read_lock(target.lock_path), locker_of(target)
+    if lock is None or not locker.is_fresh(lock):
+        return None
+    locker.review(lock)
+    return lock
 
 
 def settle(target: Target, accelerator: AcceleratorType | None, upgrade: bool = False) -> Settled:
@@ -45,15 +51,13 @@ def settle(target: Target, accelerator: AcceleratorType | None, upgrade: bool = 
         if not upgrade:
             raise
         old = None
-    locker = _locker(target)
+    locker = locker_of(target)
     if old and not upgrade and locker.is_fresh(old):
-        return Settled(target.lock_path, old, old)
-    if target.from_project("requirements"):
-        consent(target, [f"the secret {name}" for name in locker.variables_used()])
-    with target.events.phase("Lock"):
-        lock = locker.resolve(None if upgrade else old, accelerator)
-    from provision.environments.conflicts import warnings
-
-    for warning in warnings(lock):
-        target.events.warning(warning)
+        lock = old
+    else:
+        if target.from_project("requirements") or target.from_project("overrides") or target.from_project("find_links"):
+            consent(target, [f"the secret {name}" for name in locker.requirements.variables()])
+        with target.events.phase("Lock"):
+            lock = locker.resolve(None if upgrade else old, accelerator)
+    locker.review(lock)
     return Settled(target.lock_path, lock, old)

@@ -9,6 +9,7 @@ from provision.errors import BadInput
 from provision.spec.definitions import find_environment
 from provision.spec.model import Spec
 from provision.spec.secrets import supply_faults
+from provision.spec.values import split_extras
 
 
 def faults_for_up(spec: Spec, force: bool) -> list[str]:
@@ -58,7 +59,7 @@ def type_faults(spec: Spec, accelerator: AcceleratorType) -> list[str]:
 
 def _file_faults(spec: Spec) -> list[str]:
     files = [("playbooks", path) for path in spec.playbooks]
-    if isinstance(spec.requirements, Path):
+    if isinstance(spec.requirements, Path) and not split_extras(spec.requirements)[0].exists():
         files.append(("requirements", spec.requirements))
     faults = [f"{key}: there is no file {path}" for key, path in files if not path.is_file()]
     if spec.workdir and not spec.workdir.is_dir():

@@ -124,7 +124,32 @@ class Spec(Frozen):
         [], description="Existing disks to attach: `name`, `mount`, and optionally `read_only` and `format`."
     )
 
-    requirements: v.Requirements = Field([], description="A requirements file, a pyproject.toml, or a list.")
+    requirements: v.Requirements = Field(
+        [],
+        description="Your packages: uv.lock, pylock.toml, poetry.lock, pyproject.toml, setup.py, a requirements file, "
+        "a conda file, or a list.",
+    )
+    python: v.PythonVersion | None = Field(
+        None, description="The workers' Python. Default: the project's, else the environment's."
+    )
+    extras: Annotated[list[v.PackageName], v.Several] | None = Field(
+        None, description="The project's extras to install. Default: `tpu`, if it has one."
+    )
+    groups: Annotated[list[v.PackageName], v.Several] | None = Field(
+        None, description="The project's dependency groups to install. Default: `tpu`, if it has one."
+    )
+    omit: Annotated[list[v.PackageName], v.Several] = Field(
+        [], description="Packages to leave out, with whatever only they need."
+    )
+    overrides: Annotated[list[v.Override], v.OneOrMore] = Field(
+        [], description="Requirements, such as `numpy==1.26.4`, that replace all others on the same package."
+    )
+    resolution: Annotated[Literal["highest", "lowest", "lowest-direct"], v.LowerCase] | None = Field(
+        None, description="`lowest-direct` takes the project's lower bounds for its versions. Default: `highest`."
+    )
+    find_links: Annotated[list[Annotated[str, matching(r"(https?|file)://\S+", "a URL")]], v.Several] = Field(
+        [], description="Pages that list more wheels, such as Google's for old releases of libtpu."
+    )
     torch_build: Literal["pypi", "cpu"] = Field("pypi", description="`cpu` takes torch from PyTorch's CPU index.")
     python_mirror: Annotated[str, matching(r"(https?|file)://\S+", "a URL")] | None = Field(
         None, description="Where workers download Python, in place of uv's default."

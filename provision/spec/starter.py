@@ -19,6 +19,7 @@ _SUGGESTED: dict[str, Any] = {
     "zones": ["europe-west4-b", "us-central1-a"],
     "spot": True,
     "requirements": "requirements.txt",
+    "python": "3.12",
     "apt": ["ffmpeg"],
     "variables": {"WANDB_PROJECT": "lm"},
     "secrets": ["WANDB_API_KEY"],
@@ -44,8 +45,6 @@ def write_starter(path: Path, settings: dict[str, Any], overwrite: bool) -> None
     refuse([f"{key}: {fault}" for key in bad for fault in bad[key]])
     if "zones" in good:
         settings["zones"] = good["zones"]
-    if "requirements" not in settings and path.with_name("requirements.txt").exists():
-        settings["requirements"] = "requirements.txt"
     keys = [key for key in Spec.model_fields if key in settings or key in _SUGGESTED]
     entries = [_entry(key, settings.get(key, _SUGGESTED.get(key)), key in settings) for key in keys]
     path.write_text(render("tpuvm.yaml.j2", entries=entries), encoding="utf-8")

@@ -66,6 +66,29 @@ def _requirements(value: Any, info: ValidationInfo) -> Any:
     return _path(value, info) if isinstance(value, str | Path) else value
 
 
+def split_extras(path: Path) -> tuple[Path, list[str]]:
+    """`pyproject.toml[tpu]` and `.[tpu]` name a project with extras, as they do for pip."""
+    written = re.fullmatch(r"(.*)\[([\w ,.-]*)\]", path.name)
+    if written is None or path.exists():
+        return path, []
+    return path.parent / written[1], written[2].replace(",", " ").split()
+
+
+def _package_name(text: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][\w.-]*", text, re.ASCII):
+        raise ValueError(f"{shown(text)} is not a plain name, such as tensorflow or tpu")
+    return re.sub(r"[-_.]+", "-", text).lower()
+
+
+def _override(text: str) -> str:
+    from packaging.requirements import InvalidRequirement, Requirement
+
+    try:
+        return str(Requirement(text))
+    except InvalidRequirement:
+        raise ValueError(f"{shown(text)} is not a requirement, such as numpy==1.26.4") from None
+
+
 def _store(text: str, info: ValidationInfo) -> str:
     if "://" not in text:
         return str(_path(text, info))
@@ -127,6 +150,9 @@ EnvironmentName = Annotated[str, AfterValidator(_environment)]
 LocalPath = Annotated[Path, BeforeValidator(_path)]
 HomePath = Annotated[str, AfterValidator(_home_path)]
 Requirements = Annotated[Path | list[str], BeforeValidator(_requirements)]
+PackageName = Annotated[str, AfterValidator(_package_name)]
+Override = Annotated[str, AfterValidator(_override)]
+PythonVersion = Annotated[str, matching(r"3\.([89]|[1-9]\d)(\.\d+)?", "a Python version from 3.8 up, such as 3.11")]
 Store = Annotated[str, AfterValidator(_store)]
 Outputs = Annotated[str, AfterValidator(_outputs)]
 Seconds = Annotated[float, BeforeValidator(_seconds)]

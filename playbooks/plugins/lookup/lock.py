@@ -19,7 +19,7 @@ import yaml
 from ansible.errors import AnsibleError
 from ansible.plugins.lookup import LookupBase
 
-_FORMAT = 1
+_FORMAT = 2
 _CATALOG = Path(__file__).resolve().parents[2] / "roles/environment/files/catalog"
 _NEWEST = {"jax": "jax-", "pt-2.x": "pt-", "tf-2.x": "tf-"}
 

@@ -16,6 +16,13 @@ wanted=$1; shift
 if [ -f "$HOME/.tpuvm/secrets.sh" ]; then . "$HOME/.tpuvm/secrets.sh"; fi
 exec "$@"
 """
+# Build back ends that take a version from git accept it from one of these.
+_VERSION_VARIABLES = (
+    "SETUPTOOLS_SCM_PRETEND_VERSION",
+    "PDM_BUILD_SCM_VERSION",
+    "POETRY_DYNAMIC_VERSIONING_BYPASS",
+    "UV_DYNAMIC_VERSIONING_BYPASS",
+)
 _TPU_ONLY = ("libtpu", "libtpu-nightly")
 
 
@@ -57,42 +64,54 @@ def _not_on_index(package: str, printed: str) -> str:
     return f"the package index that this worker uses has no {package}; add an index that has it to the requirements"
 
 
-def _install(folder: str, lock: dict[str, Any], workdir: str, packages: list[dict[str, Any]], *options: str) -> None:
-    if not packages:
-        return
-    text = "\n".join([*_index_lines(lock, workdir), *(_line(package, workdir) for package in packages)]) + "\n"
+def _install(folder: str, lines: list[str], options: list[str], variables: dict[str, str]) -> None:
+    text = "\n".join(lines) + "\n"
     write(os.path.join(folder, "wanted.txt"), text)
     secrets = " ".join(re.findall(r"\$\{(\w+)\}", text))
     command = [ours("bin", "uv"), "pip", "install", "--quiet", "--python", os.path.join(folder, "bin", "python")]
     command = ["sh", "-c", _WITH_SECRETS, "sh", secrets, *command, "--no-deps", *options, "-r", "wanted.txt"]
-    variables = {"GIT_TERMINAL_PROMPT": "0", **uv_variables()}
+    if variables:
+        command = ["env", *(f"{name}={value}" for name, value in variables.items()), *command]
+    own = {"GIT_TERMINAL_PROMPT": "0", **uv_variables()}
     try:
-        run([*command, "--index-strategy=unsafe-best-match"], folder, **variables)
+        run([*command, "--index-strategy=unsafe-best-match"], folder, **own)
     except Failure as error:
         # Every version is pinned, so when uv finds no solution it is the index that lacks something.
         absent = re.search(r"(\S+) was not found in the package registry|there is no version of (\S+)", str(error))
         if absent is None:
             raise
         # uv tells a refusal from an absence only when it stops at the first index.
-        printed = attempt([*command, "--index-strategy=first-index", "--dry-run"], folder, **variables).stderr
+        printed = attempt([*command, "--index-strategy=first-index", "--dry-run"], folder, **own).stderr
         raise Failure(_not_on_index(absent[1] or absent[2], printed)) from error
     os.remove(os.path.join(folder, "wanted.txt"))
 
 
-def install_all(folder: str, lock: dict[str, Any], workdir: str) -> None:
+def _is_local(package: dict[str, Any]) -> bool:
+    return "path" in package and "hashes" not in package
+
+
+def _install_together(folder: str, lock: dict[str, Any], workdir: str, packages: list[dict[str, Any]]) -> None:
+    """In as few runs of uv as can be: one for each index that packages are tied to, and one for those with no hash."""
+    batches: dict[tuple[bool, str], list[str]] = {}
+    for package in packages:
+        batches.setdefault(("hashes" not in package, package.get("index", "")), []).append(_line(package, workdir))
+    for (unhashed, index), lines in sorted(batches.items()):
+        indexes = [f"--extra-index-url {index}"] if index else _index_lines(lock, workdir)
+        _install(folder, [*indexes, *lines], [] if unhashed else ["--require-hashes"], {})
+
+
+def install_fixed(folder: str, lock: dict[str, Any], workdir: str) -> None:
+    """The packages whose contents the lock fixes."""
     skipped = left_out(lock)
-    wanted = [package for package in lock["packages"] if package["name"] not in skipped]
-    _install(folder, lock, workdir, [package for package in wanted if "hashes" in package], "--require-hashes")
-    _install(folder, lock, workdir, [package for package in wanted if "git" in package])
-    install_local(folder, lock, workdir)
+    wanted = [package for package in lock["packages"] if package["name"] not in skipped and not _is_local(package)]
+    _install_together(folder, lock, workdir, wanted)
 
 
 def complete_image(folder: str, lock: dict[str, Any], workdir: str, absent: list[str]) -> None:
     """Install what an image from a CPU worker lacks and this worker needs."""
     needed = set(absent) - set(left_out(lock))
-    wanted = [package for package in lock["packages"] if package["name"] in needed]
     try:
-        _install(folder, lock, workdir, wanted, "--require-hashes")
+        _install_together(folder, lock, workdir, [package for package in lock["packages"] if package["name"] in needed])
     except Failure as error:
         raise Failure(
             f"the image was saved on a CPU worker, without {', '.join(sorted(needed))}, which a TPU needs. "
@@ -100,7 +119,18 @@ def complete_image(folder: str, lock: dict[str, Any], workdir: str, absent: list
         ) from error
 
 
-def install_local(folder: str, lock: dict[str, Any], workdir: str) -> None:
-    """The folders in the workdir, whose contents the lock does not fix."""
-    local = [package for package in lock["packages"] if "path" in package and "hashes" not in package]
-    _install(folder, lock, workdir, local, "--reinstall")
+def install_local(
+    folder: str, lock: dict[str, Any], workdir: str, versions: dict[str, str], variables: dict[str, str]
+) -> None:
+    """The folders in the workdir, whose contents the lock does not fix. Each is built with its own version."""
+    for package in filter(_is_local, lock["packages"]):
+        version = dict.fromkeys(_VERSION_VARIABLES, versions[package["path"]]) if package["path"] in versions else {}
+        lines = [*_index_lines(lock, workdir), _line(package, workdir)]
+        try:
+            _install(folder, lines, ["--reinstall"], {**version, **variables})
+        except Failure as error:
+            name = package["name"]
+            raise Failure(
+                f"{error}\n{name} could not be built. If your code runs from its folder without being installed, "
+                f"`omit: [{name}]` in tpuvm.yaml leaves it out."
+            ) from error

@@ -13,6 +13,8 @@ options:
   image: {description: A folder with an unpacked image to take instead., type: str, default: ""}
   identity: {description: What tells this environment from another., type: str, default: ""}
   rebuild: {description: Build even if it is in place., type: bool, default: false}
+  versions: {description: By path the versions of local packages that take theirs from git., type: dict, default: {}}
+  build_variables: {description: Variables for the builds of local packages., type: dict, default: {}}
 """
 
 import contextlib
@@ -80,11 +82,12 @@ def build(folder: str, wanted: dict[str, Any], identity: str) -> None:
         packages.complete_image(folder, lock, workdir, manifest.get("left_out", []))
         absent = [name for name in absent if name in manifest.get("left_out", [])]
         if identity == lock["digest"]:  # standing in for an install, so today's code belongs in it
-            packages.install_local(folder, lock, workdir)
+            packages.install_local(folder, lock, workdir, wanted["versions"], wanted["build_variables"])
     else:
         command = [ours("bin", "uv"), "venv", "--quiet", "--relocatable", "--no-project", "--python", python, folder]
         run(command, ours(), **uv_variables())
-        packages.install_all(folder, lock, workdir)
+        packages.install_fixed(folder, lock, workdir)
+        packages.install_local(folder, lock, workdir, wanted["versions"], wanted["build_variables"])
     link_libpython(folder)
     describe(folder, lock, identity, absent)
     if image:
@@ -143,6 +146,7 @@ if __name__ == "__main__":
     ARGUMENTS = {
         "lock": {"type": "dict", "required": True},
         **{name: {"type": "str", "default": ""} for name in ("workdir", "image", "identity")},
+        **{name: {"type": "dict", "default": {}} for name in ("versions", "build_variables")},
         "rebuild": {"type": "bool", "default": False},
     }
     answer(AnsibleModule(ARGUMENTS, supports_check_mode=True), install)

@@ -5,3 +5,5 @@ environment_workdir: ""
 environment_image: ""
 environment_identity: ""
 environment_rebuild: false
+environment_versions: {}
+environment_build_variables: {}

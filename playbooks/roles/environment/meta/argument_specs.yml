@@ -18,3 +18,9 @@ argument_specs:
       environment_rebuild:
         type: bool
         description: Build anew even if this environment is in place, which drops what was added by hand.
+      environment_versions:
+        type: dict
+        description: By path, the versions of local packages that take theirs from git, for a folder with no .git.
+      environment_build_variables:
+        type: dict
+        description: Variables for the builds of the lock's local packages.

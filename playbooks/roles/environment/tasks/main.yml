@@ -6,3 +6,5 @@
     image: "{{ environment_image }}"
     identity: "{{ environment_identity }}"
     rebuild: "{{ environment_rebuild }}"
+    versions: "{{ environment_versions }}"
+    build_variables: "{{ environment_build_variables }}"

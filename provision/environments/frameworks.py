@@ -1,0 +1,123 @@
+"""Choose what `jax` and `pt-2.x` mean for a project: the newest catalog entry that fits it, else its own pin."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from provision.catalog.environments import Environment, all_environments
+from provision.catalog.versions import version_key
+from provision.environments import libtpu, pins
+from provision.environments.resolution import Resolution
+from provision.environments.uv_errors import Conflict, Unresolvable
+from provision.errors import BadInput
+
+PACKAGE_OF = {"jax": "jax", "torch_xla": "torch-xla", "tensorflow": "tensorflow-tpu"}
+# The first release of each framework for the chips that older releases cannot drive.
+_FIRST_RELEASE = {
+    "jax": {"v5e": "0.4.9", "v5p": "0.4.19", "v6e": "0.4.37"},
+    "torch_xla": {"v5e": "2.1", "v5p": "2.1", "v6e": "2.5"},
+}
+# From these releases on libtpu is its own package, and the libtpu-nightly that they also name is empty.
+_FIRST_WITH_LIBTPU = {"jax": "0.4.35", "torch_xla": "2.6"}
+_PYTHONS_TO_TRY = ("3.11", "3.12", "3.10")
+
+Solved = tuple[Environment, Resolution]
+
+
+@dataclass(frozen=True)
+class Chooser:
+    solve: Callable[[Environment], Solved]  # it settles the environment's Python and build too
+    prefers_oldest: bool = False  # the project's lower bounds are its pins
+
+    def choose(self, candidates: list[Environment]) -> Solved:
+        """`candidates` are of one framework, best first."""
+        if not self.prefers_oldest:
+            with contextlib.suppress(Unresolvable):
+                return self.solve(candidates[0])
+        # If the project cannot be resolved by itself, that is the error to show, and no candidate is to blame.
+        python, own = self._resolve_alone(candidates[0])
+        follows_project = candidates[0].framework in _FIRST_RELEASE and bool({"jax", "torch", "torch-xla"} & set(own))
+        if not (follows_project and self.prefers_oldest):
+            for candidate in candidates if self.prefers_oldest else candidates[1:]:
+                with contextlib.suppress(Unresolvable):
+                    return self.solve(candidate)
+        environment = for_own_pin(candidates[0].framework, own)
+        if environment is None:
+            return self.solve(candidates[0])
+        return self._solve_own(dataclasses.replace(environment, python=python))
+
+    def _resolve_alone(self, model: Environment) -> tuple[str, dict[str, str]]:
+        failures = []
+        for python in _PYTHONS_TO_TRY:
+            try:
+                bare = dataclasses.replace(model, name="", python=python, pins=[], omit=list(libtpu.NAMES))
+                solved, resolution = self.solve(bare)
+                return solved.python, resolution.versions
+            except Unresolvable as failure:
+                failures.append(failure)
+        raise failures[0]
+
+    def _solve_own(self, environment: Environment) -> Solved:
+        try:
+            return self.solve(environment)
+        except Conflict:
+            # The project may pin another libtpu than its framework names, and the project is the authority.
+            plain = [pin.replace("[tpu]", "") for pin in environment.pins if not pin.startswith("libtpu")]
+            solved, resolution = self.solve(dataclasses.replace(environment, pins=plain))
+            if not set(libtpu.NAMES) & set(resolution.versions):
+                raise
+            return solved, resolution
+
+
+def family(framework: str) -> list[Environment]:
+    """Oldest first."""
+    return [environment for environment in all_environments().values() if environment.framework == framework]
+
+
+def for_own_pin(framework: str, versions: dict[str, str]) -> Environment | None:
+    """An environment for the release that the project has, modelled on the catalog's nearest."""
+    entries = family(framework)
+    if framework == "jax" and "jax" in versions:
+        version = versions["jax"]
+        wanted = [f"jax[tpu]=={version}"]
+    elif framework == "torch_xla" and ("torch-xla" in versions or "torch" in versions):
+        version = versions.get("torch-xla") or versions["torch"]
+        minor = "{}.{}".format(*version_key(version))
+        if "torch-xla" not in versions and version_key(minor) > version_key(entries[-1].name):
+            raise BadInput(
+                f"it needs torch {version}, and the newest torch_xla is for {entries[-1].pins[0]}",
+                hint="allow that torch, or force it under `overrides` in tpuvm.yaml",
+            )
+        # torch_xla does not depend on torch, so nothing else holds the two together.
+        wanted = [f"torch=={minor}.*", f"torch_xla[tpu]=={versions.get('torch-xla') or minor + '.*'}"]
+    else:
+        return None
+    model = next((one for one in entries if version_key(one.name) >= version_key(version)[:2]), entries[-1])
+    if framework == "jax" and pins.pinned_versions(model)["jax"] == version == versions.get("jaxlib"):
+        return model
+    omit = ["libtpu-nightly"] if version_key(version) >= version_key(_FIRST_WITH_LIBTPU[framework]) else []
+    return dataclasses.replace(model, name=f"{model.name.partition('-')[0]}-{version}", pins=wanted, omit=omit)
+
+
+def describe_pair(environment: Environment, versions: dict[str, str]) -> Environment:
+    """The environment with the framework and libtpu that were locked, and the chips that this pair can drive."""
+    version = versions.get(PACKAGE_OF.get(environment.framework, ""))
+    if version is None or environment.framework not in _FIRST_RELEASE:
+        return environment
+    names = ("jax", "jaxlib") if environment.framework == "jax" else ("torch", "torch-xla")
+    locked = {name: versions[name] for name in (*names, *libtpu.NAMES) if name in versions}
+    if locked == pins.pinned_versions(environment) and environment.name in all_environments():
+        return environment
+    first = _FIRST_RELEASE[environment.framework]
+    chips = family(environment.framework)[-1].chips
+    chips = [chip for chip in chips if version_key(version) >= version_key(first.get(chip, "0"))]
+    for tested in all_environments().values():
+        if "libtpu" in locked and pins.pinned_versions(tested).get("libtpu") == locked["libtpu"]:
+            chips = [chip for chip in chips if chip in tested.chips]
+    return dataclasses.replace(
+        environment,
+        name=f"{environment.name.partition('-')[0]}-{version}",
+        pins=[f"{name}=={locked[name]}" for name in locked],
+        chips=chips,
+    )

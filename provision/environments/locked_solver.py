@@ -1,0 +1,102 @@
+"""Obey a project's own lock: take its versions as they are, and resolve only what a TPU needs besides."""
+
+import dataclasses
+from dataclasses import dataclass
+
+from provision.catalog.environments import Environment
+from provision.environments import cuda, libtpu, pins
+from provision.environments.lockfile import Package
+from provision.environments.pylock import Entry, EntryReader, is_pypi
+from provision.environments.resolution import Resolution
+from provision.environments.resolver import Resolver
+from provision.environments.sources.locks import ProjectLock
+from provision.errors import BadInput
+
+
+@dataclass(frozen=True)
+class LockedSolver:
+    lock: ProjectLock
+    resolver: Resolver  # with the project's settings, and none of its requirements
+
+    def resolve(self, environment: Environment, preferred: list[Package]) -> Resolution:
+        locked = self._select(environment)
+        pins.require_framework(environment, locked.versions, self.resolver.requirements.title)
+        added = self._resolve_additions(environment, locked, preferred)
+        new = added.without(locked.versions)
+        packages = sorted([*locked.packages, *new.packages], key=lambda package: package.name)
+        return Resolution(packages, max(locked.glibc_minor, added.glibc_minor), locked.parents)
+
+    def _select(self, environment: Environment) -> Resolution:
+        resolver = self.resolver
+        reader = EntryReader(resolver.platform(environment), self.lock.folder, resolver.workdir, resolver.mask)
+        try:
+            entries = {
+                entry["name"]: entry
+                for entry in self.lock.entries
+                if reader.platform.accepts(entry.get("marker", ""), resolver.requirements.extras, self.lock.groups)
+            }
+            # Packages are dropped by name first, since one that is omitted need have no file for a worker.
+            names = Resolution([Package(name) for name in entries], 17, lambda: self.lock.parents)
+            kept = names.pruned([*resolver.omit, *environment.omit]).without(self._replaced(environment, entries))
+            chosen = [entries[name] for name in kept.versions]
+            packages = [reader.package(entry, by_location=not _is_from_pypi(entry)) for entry in chosen]
+        except (KeyError, TypeError, ValueError, AttributeError) as error:
+            raise BadInput(f"an entry cannot be read: {error!r}", hint="write the lock again with its tool") from error
+        glibc = max((reader.platform.glibc_needed(entry) for entry in chosen), default=17)
+        return Resolution([self._hashed(package, environment) for package in packages], glibc, names.parents)
+
+    def _replaced(self, environment: Environment, entries: dict[str, Entry]) -> list[str]:
+        names = [pins.name_of(override) for override in pins.parse_all(self.resolver.overrides)]
+        if environment.framework == "jax":
+            names += cuda.PLUGINS
+            if "+cuda" in entries.get("jaxlib", {}).get("version", ""):
+                names.append("jaxlib")
+        return names
+
+    def _hashed(self, package: Package, environment: Environment) -> Package:
+        """Some indexes publish no hashes. uv then downloads the file to make one."""
+        if package.hashes or not package.url:
+            return package
+        alone = dataclasses.replace(self.resolver.requirements, arguments=["--no-deps"])
+        resolver = dataclasses.replace(self.resolver, requirements=alone)
+        found = resolver.resolve(dataclasses.replace(environment, pins=[package.as_requirement()]), [])
+        hashes = next(one.hashes for one in found.packages if one.name == package.name)
+        return dataclasses.replace(package, hashes=hashes)
+
+    def _resolve_additions(self, environment: Environment, locked: Resolution, preferred: list[Package]) -> Resolution:
+        by_name = {package.name: package for package in locked.packages}
+        has_libtpu = any(name in by_name for name in libtpu.NAMES)
+        wanted, extended = [], []
+        for pin in pins.parse_all(environment.pins):
+            name = pins.name_of(pin)
+            if name in by_name and pin.extras and not has_libtpu:
+                # Its `tpu` extra names the libtpu, and what else a TPU needs.
+                wanted.append(by_name[name].as_requirement(sorted(pin.extras)))
+                extended.append(name)
+            elif name not in by_name and not (has_libtpu and name in libtpu.NAMES):
+                wanted.append(str(pin))
+        in_lock = {entry["name"] for entry in self.lock.entries}
+        overrides = self.resolver.overrides
+        wanted += [str(override) for override in pins.parse_all(overrides) if pins.name_of(override) in in_lock]
+
+        # A framework that we add has to accept the locked versions. One that the project locked has done so already.
+        adds_framework = any(
+            name not in (*by_name, *libtpu.NAMES, "jaxlib") for name in pins.pinned_versions(environment)
+        )
+        checked = [one for one in locked.packages if adds_framework and one.is_from_default_index]
+        checked = [one for one in checked if one.name not in libtpu.NAMES]
+        constraints = [package.as_requirement() for package in checked]
+        settled = set(by_name) - set(extended) - {package.name for package in checked}
+        requirements = dataclasses.replace(
+            self.resolver.requirements, base=self.resolver.uv.scratch, constraints=constraints
+        )
+        resolver = dataclasses.replace(
+            self.resolver, requirements=requirements, omit=[*self.resolver.omit, *sorted(settled)]
+        )
+        return resolver.resolve(dataclasses.replace(environment, pins=wanted), preferred)
+
+
+def _is_from_pypi(entry: Entry) -> bool:
+    """Such a package is installed by name and hash, so that workers can use a mirror."""
+    files = [*entry.get("wheels", []), entry.get("sdist", {})]
+    return is_pypi(entry.get("index") or files[0].get("url", ""))

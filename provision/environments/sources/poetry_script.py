@@ -1,0 +1,81 @@
+"""Runs where Poetry is installed, and tpuvm is not. It reads a question as JSON, and prints the answer as JSON."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+from poetry.core.packages.utils.utils import create_nested_marker
+from poetry.core.version.markers import parse_marker
+from poetry.factory import Factory
+from poetry_plugin_export import walker
+
+
+def as_entry(package: Any, marker: str) -> dict[str, Any]:
+    """In the shape of a pylock.toml, except that Poetry knows its files' names and not their addresses."""
+    entry: dict[str, Any] = {"name": package.name, "version": package.version.text, "marker": marker}
+    files = [{"name": file["file"], "hashes": dict([file["hash"].split(":", 1)])} for file in package.files]
+    subdirectory = package.source_subdirectory or ""
+    if package.source_type == "git":
+        entry["vcs"] = {
+            "url": package.source_url,
+            "requested-revision": package.source_reference,
+            "commit-id": package.source_resolved_reference,
+            "subdirectory": subdirectory,
+        }
+    elif package.source_type == "directory":
+        entry["directory"] = {"path": package.source_url, "editable": package.develop}
+    elif package.source_type in ("file", "url"):
+        place = "path" if package.source_type == "file" else "url"
+        entry["archive"] = {**(files[0] if files else {}), place: package.source_url, "subdirectory": subdirectory}
+    else:
+        entry["index"] = package.source_url or "https://pypi.org/simple"
+        entry["wheels"] = [file for file in files if file["name"].endswith(".whl")]
+        for file in files:
+            if file["name"].endswith((".tar.gz", ".zip", ".tar.bz2")):
+                entry["sdist"] = file
+    return entry
+
+
+def export(poetry: Any, root: Any, groups: list[str], extras: list[str]) -> dict[str, Any]:
+    python = parse_marker(create_nested_marker("python_version", root.python_constraint))
+    if poetry.locker.is_locked_groups_and_markers():
+        found = walker.get_project_dependency_packages2(poetry.locker, python, set(groups), extras)
+    else:
+        found = walker.get_project_dependency_packages(poetry.locker, root.all_requires, root.name, python, extras)
+    entries = []
+    parents = {dependency.name: [root.name] for dependency in root.all_requires}
+    for one in found:
+        entries.append(as_entry(one.package, str(one.dependency.marker.without_extras())))
+        for dependency in one.package.requires:
+            if not dependency.is_optional():
+                parents.setdefault(dependency.name, []).append(one.package.name)
+    return {"packages": entries, "parents": parents, "fresh": poetry.locker.is_fresh()}
+
+
+def requirement_lines(root: Any, extras: list[str]) -> list[str]:
+    lines = []
+    for dependency in root.all_requires:
+        if dependency.is_optional() and not set(dependency.in_extras) & set(extras):
+            continue
+        if dependency.is_directory() and dependency.develop:
+            lines.append(f"-e {dependency.full_path.as_uri()}")
+        else:
+            lines.append(dependency.to_pep_508(with_extras=False))
+    return lines
+
+
+def answer(question: dict[str, Any]) -> dict[str, Any]:
+    poetry = Factory().create_poetry(Path(question["folder"]), disable_plugins=True)
+    root = poetry.package.with_dependency_groups(question["groups"], only=True)
+    python = "" if root.python_constraint.is_any() else str(root.python_constraint)
+    if question["locked"]:
+        return {"python": python, **export(poetry, root, question["groups"], question["extras"])}
+    return {"python": python, "lines": requirement_lines(root, question["extras"])}
+
+
+if __name__ == "__main__":
+    try:
+        print(json.dumps(answer(json.load(sys.stdin))))
+    except Exception as error:  # Poetry has no one class for a project that it cannot read.
+        print(json.dumps({"error": f"Poetry cannot read it: {' '.join(str(error).split())[:400]}"}))

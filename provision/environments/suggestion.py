@@ -1,0 +1,66 @@
+"""The settings that suit the project in a folder, for `init` and for an `up` that was told of no requirements."""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from provision.environments import inputs
+from provision.environments.requirements import Requirements
+from provision.environments.sources import discovery
+from provision.environments.sources.project import Project
+from provision.errors import BadInput
+from provision.spec.documents import read_text
+from provision.spec.model import Spec
+from provision.words import name_few
+
+
+@dataclass
+class Suggestion:
+    settings: dict[str, Any] = field(default_factory=dict)
+    remarks: list[str] = field(default_factory=list)
+
+
+def suggest(folder: Path, given: str | None = None) -> Suggestion:
+    suggestion = Suggestion()
+    try:
+        _fill(suggestion, folder, given)
+    except BadInput as fault:
+        suggestion.remarks.append(f"The project cannot be locked as it is: {fault.message}")
+    return suggestion
+
+
+def _fill(suggestion: Suggestion, folder: Path, given: str | None) -> None:
+    found = [folder / given] if given else discovery.find(folder)
+    if not found:
+        suggestion.remarks.append("No file here lists packages. Name yours under `requirements`.")
+        return
+    best, *others = [given] if given else [path.relative_to(folder).as_posix() for path in found]
+    suggestion.settings["requirements"] = best
+    requirements = inputs.scan(Spec.model_construct(requirements=found[0]), folder)
+    lists_itself = any(re.match(r"(-e )?\.(\[|/?$)", line) for line in requirements.lines)
+    installs_itself = requirements.project or requirements.lock_file or lists_itself
+    if not given and not installs_itself and Project(folder).is_package:
+        suggestion.settings["requirements"] = [f"-r {best}", "-e ."]
+    if requirements.extras:
+        suggestion.settings["extras"] = requirements.extras
+    if requirements.groups:
+        suggestion.settings["groups"] = requirements.groups
+    if env := next(filter(None, map(discovery.framework_for, _evidence(requirements))), None):
+        suggestion.settings["env"] = env
+    if requirements.project and (unused := sorted(set(requirements.project.extras) - set(requirements.extras))):
+        suggestion.remarks.append(f"Extras that `extras` could add: {name_few(unused, 12)}.")
+    if others:
+        suggestion.remarks.append(f"Also seen, and not used: {name_few(others)}.")
+
+
+def _evidence(requirements: Requirements) -> list[list[str]]:
+    """Texts that may name the framework, the most telling first: an optional one says less than a required one."""
+    project = requirements.project
+    if project is None:
+        return [requirements.lines, requirements.fingerprints]
+    for_tpu = project.strings("project.optional-dependencies.tpu", "dependency-groups.tpu", "tool.poetry.extras.tpu")
+    required = [*project.strings("project.dependencies"), *project.table("tool.poetry.dependencies")]
+    required += re.findall(r"install_requires\s*=\s*\[(.*?)\]\s*[,)]", project.setup_text, re.DOTALL)
+    for_tpu += [read_text(path) for path in project.dependency_files() if re.match(r"tpu.req|.*[-_]tpu\.", path.name)]
+    return [for_tpu, required, requirements.fingerprints]

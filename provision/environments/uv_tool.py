@@ -1,0 +1,79 @@
+"""Run uv on the laptop."""
+
+import os
+import re
+import subprocess
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import uv
+
+from provision.catalog.versions import version_key
+from provision.environments import uv_errors
+from provision.errors import TpuvmError
+from provision.secret import Secret, redact
+from provision.state import home
+
+_TIMEOUT_SECONDS = 1800
+# These clash with the options that we pass.
+_IGNORED_VARIABLES = ("UV_LOCKED", "UV_FROZEN", "UV_PYTHON")
+
+
+@dataclass(frozen=True)
+class Uv:
+    scratch: Path
+    secrets: Mapping[str, Secret] = field(default_factory=dict)  # only those that the requirements name
+
+    def attempt(self, arguments: list[str], folder: Path, stdin: str = "") -> subprocess.CompletedProcess[str]:
+        variables = {
+            "UV_CACHE_DIR": str(home.folder("cache", "uv")),
+            **{name: value for name, value in os.environ.items() if name not in _IGNORED_VARIABLES},
+            **{name: secret.reveal() for name, secret in self.secrets.items()},
+            "TMPDIR": str(self.scratch),
+            "UV_NO_WRAP": "1",
+            "GIT_TERMINAL_PROMPT": "0",
+        }
+        command = [uv.find_uv_bin(), "--no-python-downloads", "--color=never", "--no-progress", *arguments]
+        try:
+            result = subprocess.run(
+                command,
+                input=stdin,
+                cwd=folder,
+                env=variables,
+                capture_output=True,
+                encoding="utf-8",
+                errors="replace",
+                timeout=_TIMEOUT_SECONDS,
+            )
+        except subprocess.TimeoutExpired as error:
+            raise TpuvmError(f"resolving the requirements took over {_TIMEOUT_SECONDS} s") from error
+        result.stderr = redact(result.stderr, self.secrets.values())
+        return result
+
+    def run(self, arguments: list[str], folder: Path, stdin: str = "") -> subprocess.CompletedProcess[str]:
+        result = self.attempt(arguments, folder, stdin)
+        if result.returncode != 0:
+            raise uv_errors.classify(result.stderr)
+        return result
+
+    def interpreter(self, python: str) -> str:
+        """One for build back ends to run in: of the workers' version if this machine has it, else our own."""
+        minor = version_key(python)[:2]
+        if minor == sys.version_info[:2]:
+            return sys.executable
+        found = self.attempt(["python", "find", "--system", "--no-project", "{}.{}".format(*minor)], self.scratch)
+        return found.stdout.strip() if found.returncode == 0 else sys.executable
+
+
+def read_parents(annotated: str) -> dict[str, set[str]]:
+    """For each package in uv's requirements.txt output, those that depend on it."""
+    parents: dict[str, set[str]] = {}
+    current: set[str] = set()
+    for line in annotated.splitlines():
+        if not line.startswith((" ", "#")):
+            current = parents.setdefault(re.split(r"[=@ \[]", line)[0], set())
+        elif parent := re.match(r" +# +(?:via +)?(?!via$)(\w[\w.-]*)", line):
+            current.add(parent[1])
+    return parents

@@ -1,0 +1,56 @@
+"""Tell at a sync that the packages are out of date. Reading the project is slow, so it waits for a file to change."""
+
+import json
+import os
+from collections.abc import Collection
+from pathlib import Path
+
+from provision.agent.files import read_json
+from provision.errors import BadInput
+from provision.lifecycle.target import Target
+from provision.state import bindings, home
+
+# A new file of one of these names may be an input that the record cannot know of yet.
+_NEW_INPUTS = ("pyproject.toml", "uv.lock", "poetry.lock", "pylock.toml", ".python-version")
+
+
+def warn(target: Target, edited: Collection[Path]) -> None:
+    """`edited` are the files that this sync has sent."""
+    if target.binding is None:
+        return
+    record = bindings.slice_folder(target.name) / "lock-inputs.json"
+    stamps = read_json(str(record), {})
+    if stamps and stamps == _stamps(stamps) and not any(path.name in _NEW_INPUTS for path in edited):
+        return
+    inputs, is_stale = _look(target)
+    home.write_atomically(record, json.dumps(_stamps([str(path) for path in inputs])))
+    if is_stale or target.lock_path.resolve() in edited:
+        changed = " and ".join(sorted({path.name for path in inputs if path in edited})) or "The requirements"
+        target.events.warning(f"{changed} changed, and sync installs nothing: `tpuvm up` updates the packages.")
+
+
+def _stamps(paths: Collection[str]) -> dict[str, list[int]]:
+    stamps = {}
+    for path in paths:
+        try:
+            status = os.stat(path)
+            stamps[path] = [status.st_mtime_ns, status.st_size]
+        except OSError:
+            stamps[path] = []
+    return stamps
+
+
+def _look(target: Target) -> tuple[list[Path], bool]:
+    from provision.environments.lockfile import read_lock
+    from provision.lifecycle.locking import locker_of
+
+    inputs = [target.lock_path.resolve(), *([target.config.path.resolve()] if target.config else [])]
+    try:
+        target.load_spec()
+        lock, locker = read_lock(target.lock_path), locker_of(target)
+        if lock is None or target.spec.image:
+            return inputs, False
+        is_stale = not locker.is_fresh(lock)
+    except BadInput:
+        return [], True
+    return [*inputs, *locker.requirements.files], is_stale
