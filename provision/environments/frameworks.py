@@ -40,6 +40,8 @@ class Chooser:
         follows_project = candidates[0].framework in _FIRST_RELEASE and bool({"jax", "torch", "torch-xla"} & set(own))
         if not (follows_project and self.prefers_oldest):
             for candidate in candidates if self.prefers_oldest else candidates[1:]:
+                if candidate.python == python and _is_newer(candidate, own):
+                    continue
                 with contextlib.suppress(Unresolvable):
                     return self.solve(candidate)
         environment = for_own_pin(candidates[0].framework, own)
@@ -55,6 +57,8 @@ class Chooser:
                 solved, resolution = self.solve(bare)
                 return solved.python, resolution.versions
             except Unresolvable as failure:
+                if not failure.may_depend_on_python:
+                    raise
                 failures.append(failure)
         raise failures[0]
 
@@ -68,6 +72,16 @@ class Chooser:
             if not set(libtpu.NAMES) & set(resolution.versions):
                 raise
             return solved, resolution
+
+
+def _is_newer(candidate: Environment, own: dict[str, str]) -> bool:
+    """Whether it pins a release beyond the newest that the project allows, so that trying it would only take time."""
+    pinned = pins.pinned_versions(candidate)
+    return any(
+        version_key(pinned[name]) > version_key(own[name])
+        for name in ("jax", "torch")
+        if name in pinned and name in own
+    )
 
 
 def family(framework: str) -> list[Environment]:

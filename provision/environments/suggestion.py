@@ -51,7 +51,7 @@ def _fill(suggestion: Suggestion, folder: Path, given: str | None) -> None:
     if requirements.project and (unused := sorted(set(requirements.project.extras) - set(requirements.extras))):
         suggestion.remarks.append(f"Extras that `extras` could add: {name_few(unused, 12)}.")
     if others:
-        suggestion.remarks.append(f"Also seen, and not used: {name_few(others)}.")
+        suggestion.remarks.append(f"Also seen, and not used: {name_few(others, 3)}.")
 
 
 def _evidence(requirements: Requirements) -> list[list[str]]:

@@ -4,26 +4,36 @@ import re
 
 from provision.errors import BadInput
 
-LIBTPU_PAGE = "https://storage.googleapis.com/jax-releases/libtpu_releases.html"
+_GOOGLE_PAGES = {
+    "libtpu": "https://storage.googleapis.com/jax-releases/libtpu_releases.html",
+    "jaxlib": "https://storage.googleapis.com/jax-releases/jax_releases.html",
+}
 _LONGEST_REASON = 700
 
 
 class Unresolvable(BadInput):
     """It failed with these pins and this Python, and might succeed with others."""
 
+    may_depend_on_python = True
+
 
 class Conflict(Unresolvable):
     """No set of versions meets the requirements; the message is uv's reasoning."""
 
     def __init__(self, reasoning: str) -> None:
-        half = _LONGEST_REASON // 2
-        short = reasoning if len(reasoning) <= _LONGEST_REASON else f"{reasoning[:half]} [...] {reasoning[-half:]}"
+        # uv spells out every range of versions that it tried, which for a nightly package fills pages.
+        short = re.sub(r"all of: ([\w.-]+)[<>=]\S+(?: \1[<>=]\S+)+", r"many versions of \1", reasoning)
+        if len(short) > _LONGEST_REASON:
+            short = f"{short[: _LONGEST_REASON // 2]} [...] {short[-_LONGEST_REASON // 2 :]}"
         super().__init__(short, hint="loosen one of them, or force a version under `overrides` in tpuvm.yaml")
         self.reasoning = reasoning
+        self.may_depend_on_python = re.search(r"(?i)python|wheels", reasoning) is not None
 
 
 class NotOnIndex(Unresolvable):
     """An index refuses a package, or lacks it. No change to other requirements would help."""
+
+    may_depend_on_python = False
 
 
 class Refused(NotOnIndex):
@@ -40,8 +50,9 @@ def classify(printed: str) -> BadInput:
     )
     if "Git operation failed" in reason:
         cause = re.search(r"(?m)^\s*fatal: (.*)", reason)
+        package = subject[1] if subject else "a git requirement"
         return BadInput(
-            f"cannot fetch {subject[1] if subject else 'a git requirement'}: {cause[1] if cause else _last_cause(reason)}",
+            f"cannot fetch {package}: {cause[1] if cause else _last_cause(reason)}",
             hint="check that git can clone it from here, or leave it out with `omit`",
         )
     address = re.search(r"Failed to (?:fetch|read `--find-links` URL): `?(\S+?)`?$", reason, re.MULTILINE)
@@ -85,11 +96,13 @@ def _no_solution(reason: str) -> Unresolvable:
     parent = re.match(r" (?:registry |locations )?and (\S+) depends on (\S+?),? ", reasoning[absent.end() :])
     needed = f"; {parent[1]} needs {parent[2]}" if parent else ""
     if refusal := re.search(r"index(?: URL)? \((\S+)\) (?:returned a|could not be queried).*?(40[13] \w+)", reason):
+        package = package.partition("==")[0]
         return Refused(
             f"the package index {refusal[1]} refuses {package} ({refusal[2]}){needed}",
             hint=f"check your credentials for it, or ask its administrator to allow {package}",
         )
     hint = "check its name and version, or add the index that has it"
-    if package.startswith(("libtpu", "jaxlib")):
-        hint = f"Google publishes older releases itself: add `find_links: [{LIBTPU_PAGE}]` to tpuvm.yaml"
+    for prefix, page in _GOOGLE_PAGES.items():
+        if package.startswith(prefix):
+            hint = f"Google publishes older releases itself: add `find_links: [{page}]` to tpuvm.yaml"
     return NotOnIndex(f"the package index has no {package}{needed}", hint=hint)

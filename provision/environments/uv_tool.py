@@ -25,6 +25,7 @@ _IGNORED_VARIABLES = ("UV_LOCKED", "UV_FROZEN", "UV_PYTHON")
 class Uv:
     scratch: Path
     secrets: Mapping[str, Secret] = field(default_factory=dict)  # only those that the requirements name
+    _interpreters: dict[tuple[int, ...], str] = field(default_factory=dict)
 
     def attempt(self, arguments: list[str], folder: Path, stdin: str = "") -> subprocess.CompletedProcess[str]:
         variables = {
@@ -63,8 +64,10 @@ class Uv:
         minor = version_key(python)[:2]
         if minor == sys.version_info[:2]:
             return sys.executable
-        found = self.attempt(["python", "find", "--system", "--no-project", "{}.{}".format(*minor)], self.scratch)
-        return found.stdout.strip() if found.returncode == 0 else sys.executable
+        if minor not in self._interpreters:
+            found = self.attempt(["python", "find", "--system", "--no-project", "{}.{}".format(*minor)], self.scratch)
+            self._interpreters[minor] = found.stdout.strip() if found.returncode == 0 else sys.executable
+        return self._interpreters[minor]
 
 
 def read_parents(annotated: str) -> dict[str, set[str]]:
