@@ -19,7 +19,7 @@ def raise_all() -> None:
 def raise_locked_memory() -> int | None:
     """The limit in bytes that this process and its children now have, or None if there is none."""
     limit = _raise_soft_limit(resource.RLIMIT_MEMLOCK)
-    if 0 <= limit < LOW_LOCKED_MEMORY_BYTES and os.environ.get("TPUVM_PLATFORM") != "cpu":
+    if 0 <= limit < LOW_LOCKED_MEMORY_BYTES:
         # A login keeps the limit that it began with, and ours may have begun before the image raised it during boot.
         command = ["sudo", "-n", "prlimit", f"--pid={os.getpid()}", "--memlock=unlimited"]
         with contextlib.suppress(OSError, subprocess.TimeoutExpired):

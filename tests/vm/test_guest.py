@@ -77,8 +77,15 @@ def test_jobs_get_high_limits(lab):
     locked_memory, open_files, most_open_files = lab.sh(line)[0].split()
     assert locked_memory == "unlimited"
     assert int(open_files) == int(most_open_files) >= 65536
+    assert lab.shell("ulimit -Sl") == "unlimited", "a shell shares the connection that was opened before the tuning"
     job = lab.start_job(line)
     assert wait_until(lambda: lab.saved_log(job), PATIENCE).split() == [locked_memory, open_files, most_open_files]
+
+
+def test_a_job_gets_its_locked_memory_from_a_login_that_lacks_it(lab):
+    lab.shell("pgrep -u ada | sudo xargs -I PID prlimit --pid PID --memlock=65536", code=None)
+    assert lab.shell("ulimit -Hl") == "64"
+    assert lab.sh("ulimit -Sl") == ["unlimited"]
 
 
 def test_a_blank_disk_is_formatted_and_mounted(lab):

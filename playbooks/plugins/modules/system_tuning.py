@@ -11,7 +11,9 @@ options:
   root: {description: Where the system paths start., type: path, default: /}
 """
 
+import contextlib
 import os
+import resource
 import shutil
 import stat
 from typing import Any
@@ -22,6 +24,7 @@ from ..module_utils.worker import answer, attempt, read, run, write
 
 _HUGEPAGES = "sys/kernel/mm/transparent_hugepage/enabled"
 _APT_TIMERS = ("apt-daily.timer", "apt-daily-upgrade.timer")
+_LIMITS = "etc/security/limits.d/tpuvm.conf"
 _JOURNAL = "etc/systemd/journald.conf.d/tpuvm.conf"
 # Anyone can write to this folder, so root follows no link in it. Files still in use are emptied and not removed.
 _TRIM_TPU_LOGS = (
@@ -29,7 +32,7 @@ _TRIM_TPU_LOGS = (
     "-execdir dd if=/dev/null of={} oflag=nofollow,nonblock conv=nocreat status=none \\; \\) 2> /dev/null"
 )
 _FILES = {
-    "etc/security/limits.d/tpuvm.conf": "* - memlock unlimited\n",
+    _LIMITS: "* - memlock unlimited\n",
     "etc/tmpfiles.d/tpuvm.conf": f"d /tmp/tpu_logs 1777 root root -\nw /{_HUGEPAGES} - - - - always\n",
     _JOURNAL: "[Journal]\nSystemMaxUse=1G\n",
     # Google's health agent has filled boot disks through syslog. The system's own rotation is weekly.
@@ -68,6 +71,8 @@ def quiet_timers(check_mode: bool) -> bool:
     """Masked, since stopped timers come back and take dpkg's lock again. An upgrade under way is left to finish."""
     live = [unit for unit in _APT_TIMERS if attempt(["systemctl", "is-enabled", unit]).stdout.strip() != "masked"]
     if live and not check_mode:
+        # A timer that is masked while it runs counts as failed, and the whole system as degraded.
+        attempt(["systemctl", "stop", *live])
         run(["systemctl", "mask", "--now", *live])
     return bool(live)
 
@@ -81,6 +86,17 @@ def enable_linger(root: str, check_mode: bool) -> bool:
     return check_mode or attempt(["loginctl", "enable-linger", login]).returncode == 0
 
 
+def lift_locked_memory_of_open_logins(root: str) -> None:
+    """limits.d is read only at login, and later shells and jobs share the SSH connection that is open now."""
+    processes, uid = os.path.join(root, "proc"), os.environ.get("SUDO_UID")
+    if not uid or not os.path.isdir(processes):
+        return
+    for pid in filter(str.isdigit, os.listdir(processes)):
+        with contextlib.suppress(OSError):
+            if f"\nUid:\t{uid}\t" in read(os.path.join(processes, pid, "status")):
+                resource.prlimit(int(pid), resource.RLIMIT_MEMLOCK, (resource.RLIM_INFINITY, resource.RLIM_INFINITY))
+
+
 def tune(module: AnsibleModule) -> dict[str, Any]:
     root, check_mode = module.params["root"], module.check_mode
     written = [name for name, text in _FILES.items() if write(os.path.join(root, name), text, check_mode=check_mode)]
@@ -89,6 +105,8 @@ def tune(module: AnsibleModule) -> dict[str, Any]:
         share_log_folder(os.path.join(root, "tmp/tpu_logs"), check_mode),
         enable_hugepages(os.path.join(root, _HUGEPAGES), check_mode),
     ]
+    if _LIMITS in written and not check_mode:
+        lift_locked_memory_of_open_logins(root)
     if os.path.isdir(os.path.join(root, "run/systemd/system")) and shutil.which("systemctl"):
         changes += [quiet_timers(check_mode), enable_linger(root, check_mode)]
         if _JOURNAL in written and not check_mode:
