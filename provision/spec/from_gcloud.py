@@ -80,8 +80,11 @@ def _shell_text(script: str) -> str:
     if re.search(r"[\0\1]", script):
         raise BadInput("that is not plain text", hint="save the script as UTF-8")
     text = re.sub(r"\r\n?", "\n", script).lstrip("\ufeff")
+    text = re.sub(r"\x1b\[[0-9;]*[A-Za-z]", "", text)
     blocks = re.findall(r"(?ms)^[ \t]*```[^\n`]*\n(.*?)^[ \t]*```", text)
-    return "\n".join(blocks) if any("create" in block for block in blocks) else text
+    if not any("create" in block for block in blocks):
+        return text
+    return "\n".join(block for block in blocks if re.search(r"(?m)gcloud|^\s*(export )?\w+=", block))
 
 
 def _create_line(command: Command, defaults: dict[str, str]) -> _CreateLine | None:

@@ -95,7 +95,14 @@ def commands(text: str) -> Iterator[tuple[list[str], str]]:
             yield words, operator[0]
             words = []
         else:
-            end = max(_word_end(text, at), at + 1)
+            try:
+                end = max(_word_end(text, at), at + 1)
+            except BadInput:
+                if "create" in words:
+                    raise
+                # An apostrophe in pasted prose or output spoils only its own line.
+                words, at = [], text.find("\n", at) % (len(text) + 1)
+                continue
             if not redirected:
                 words.append(text[at:end])
             at, redirected = end, False

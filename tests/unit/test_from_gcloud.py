@@ -76,6 +76,7 @@ SPOT = {"spot": True}
         (f'S=no\nF=\nif [ "$S" = yes ]; then F=--spot; fi\n{CREATE} $F', {}, ""),
         (f"S=1\n{CREATE} ${{S:+--spot}}", SPOT, ""),
         (f"{CREATE} --best-effort", SPOT, ""),
+        (f"Here's how:\n\x1b[1m{CREATE}\x1b[0m --spot", SPOT, ""),
         (f"{CREATE} --accelerator_type=v4-8", {"type": "v4-8"}, ""),
         (f"{CREATE} --max-run-duration=P1DT2H", {"max_lifetime": "1d2h"}, ""),
         (f"{CREATE} --metadata='a=echo $HOME'", {"metadata": {"a": "echo $HOME"}}, ""),
@@ -107,7 +108,9 @@ def test_nothing_is_run_and_no_token_is_copied(tmp_path, monkeypatch):
     assert not (tmp_path / "ran").exists()
 
 
-@pytest.mark.parametrize("before", ["A=aaaa\n" + "A=$A$A\n" * 60, "$(" * 5000, "#" * 1_000_001], ids=len)
+@pytest.mark.parametrize(
+    "before", ["A=aaaa\n" + "A=$A$A\n" * 60, "$(" * 5000, "say ${ " * 100_000, "#" * 1_000_001], ids=len
+)
 def test_a_script_past_the_limits_is_refused(before):
     with pytest.raises(BadInput):
         convert(f"{before}\n{CREATE}")
