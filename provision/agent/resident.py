@@ -25,11 +25,15 @@ _GREETING_SECONDS = 2
 _PRELOADED = ("job", "state")
 
 
-def start(channel: Channel, replace_if_stuck: bool = False) -> str:
-    """The socket's path. It leads through /proc, as a home's own path may be too long for a socket."""
+def start(channel: Channel, replace_if_stuck: bool = False) -> tuple[str, bool]:
+    """The socket's path, and whether a stuck resident was replaced.
+
+    The path leads through /proc, as a home's own path may be too long for a socket.
+    """
     note, life = os.path.join(AGENT, "resident.json"), os.path.join(AGENT, "resident.lock")
     with exclusive("resident"):
-        if replace_if_stuck and is_held(life) and not _greets(read_json(note, "")):
+        is_stuck = replace_if_stuck and is_held(life) and not _greets(read_json(note, ""))
+        if is_stuck:
             _kill(read_json(note, ""))
             os.remove(life)  # A process that is blocked in the kernel keeps its lock even after SIGKILL.
         if not is_held(life):
@@ -42,7 +46,7 @@ def start(channel: Channel, replace_if_stuck: bool = False) -> str:
                 kept = [listener.fileno(), alive.fileno()]
                 pid = processes.detach(lambda: _serve(listener, alive.fileno()), kept)
             write_json(note, f"/proc/{pid}/cwd/resident.sock")
-        return str(read_json(note))
+        return str(read_json(note)), is_stuck
 
 
 def _greets(socket_path: str) -> bool:

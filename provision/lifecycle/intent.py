@@ -1,7 +1,6 @@
 """Everything that `up` settles before its first change: type, lock, runtime version, code and secrets."""
 
 import dataclasses
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from provision.catalog.accelerators import AcceleratorType
@@ -98,8 +97,8 @@ class Intent:
         addresses = [worker.internal_ip for worker in group.workers]
         return dataclasses.replace(self.blueprint, addresses=addresses, slice_count=group.count, disks=disks)
 
-    def client_variables(self, node: str, addresses: Sequence[str] = ()) -> dict[str, str]:
-        return client_variables(dataclasses.asdict(self.blueprint.lock.environment), node, addresses)
+    def client_variables(self, node: str) -> dict[str, str]:
+        return client_variables(dataclasses.asdict(self.blueprint.lock.environment), node)
 
     def job_variables(self) -> dict[str, str]:
         """What a job on Google's worker 0 gets, less the addresses, which a slice has only once it exists."""

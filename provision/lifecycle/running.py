@@ -90,10 +90,13 @@ def launch(target: Target, job: Job, workers: str | None) -> tuple[Fleet, Launch
 
 def fate(target: Target, silent: list[int]) -> str:
     """What has become of workers that stopped answering in the middle of a job."""
-    from provision.lifecycle import groups, reaching
+    from provision.lifecycle import groups, preemption, reaching
 
     try:
-        reaching.require_ready(target, groups.find(target))
+        group = groups.find(target)
+        if group and group.state == "READY" and group.preemptible and (route := target.known_route()):
+            group = preemption.settled_state(target, group, Fleet(target.name, route))
+        reaching.require_ready(target, group)
     except SliceLost as loss:
         return f"{loss.message}; {loss.hint}"
     except TpuvmError:

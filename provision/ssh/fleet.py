@@ -118,10 +118,10 @@ class Fleet:
         is_stuck = index in self._stuck
         self._stuck.discard(index)
         with self._by_command(index, since) as starter:
-            if is_stuck:
-                Wait("to restart tpuvm's agent, which did not answer", index, since).report_now()
             starter.send([wire.request("resident.start", {"replace_if_stuck": is_stuck}, report_waits=True)])
-            far_end = starter.result()
+            far_end, was_replaced = starter.result()
+        if was_replaced:
+            Wait("to restart tpuvm's agent, which did not answer", index, since).report_now()
         near_end = self._resident_socket(index).replace("\\", "\\\\").replace(":", "\\:")
         return self._control(index, "forward", "-L", f"{near_end}:{far_end}")
 

@@ -10,6 +10,7 @@ import filelock
 from provision.errors import TpuvmError
 from provision.events import Events
 from provision.state.bindings import slice_folder
+from provision.waiting import Wait
 
 _WAIT_SECONDS = 3600
 _CANCEL_SECONDS = 5
@@ -58,7 +59,9 @@ def holding(name: str, verb: str, events: Events, wait: bool = True) -> Iterator
         other = _signature(name)
         if wait:
             events.notice(f"Waiting for {other}, which is working on {name!r}.")
-        if not _acquire(lock, _WAIT_SECONDS if wait else 0):
+        with Wait(f"{other}, which is working on {name!r}"):
+            acquired = _acquire(lock, _WAIT_SECONDS if wait else 0)
+        if not acquired:
             raise TpuvmError(f"{other} is working on {name!r}", hint="let it finish, or end that process")
     try:
         _sign(name, verb)

@@ -16,12 +16,13 @@ import pytest
 from provision.agent import chips
 from provision.catalog.accelerators import find_type
 from provision.catalog.environments import all_environments
+from provision.doctor import check
 from provision.doctor.hosts import Subject, judge_host
-from provision.jobs.attached import ALONE, Job
+from provision.jobs.attached import ALONE, Job, Outcome
 from provision.lifecycle.running import alone_variables, job_variables, place_job
 from provision.resources import CHECK_SCRIPT
 from provision.spec.coherence import fit_faults
-from tests.support.lab import REPOSITORY
+from tests.support.lab import REPOSITORY, wait_until
 
 
 @pytest.fixture
@@ -185,3 +186,32 @@ def test_a_module_gives_up_on_a_lock_and_names_its_holder(worker, plugin):
     gives_up = pytest.raises(shared.Failure, match=f"process {os.getpid()},")
     with shared.locked(path), gives_up, shared.locked(path, timeout=0):
         pass
+
+
+def test_the_check_says_which_worker_has_process_0(monkeypatch):
+    def follow(output):
+        for index, process_index in enumerate([1, 0]):
+            for fields in ({"process_index": process_index}, {"summary": "it summed"}):
+                output(index, "stdout", f"tpuvm-check {json.dumps(fields)}\n".encode())
+        return Outcome({0: 0, 1: 0})
+
+    monkeypatch.setattr(check, "Launch", lambda *arguments: SimpleNamespace(follow=follow))
+    fleet = mock.Mock(indexes=[0, 1])
+    fleet.route.hosts = [SimpleNamespace(node="lab", internal="")] * 2
+    state = {"environment": {"definition": {"framework": "jax"}, "left_out": []}, "holders": []}
+    report = check.check(fleet, find_type("v4-16"), {0: state, 1: state}, []).as_data()
+    assert (report["summary"], report["process_0_worker"]) == ("it summed", 1)
+
+
+def test_doctor_finds_by_sudo_a_holder_whose_open_files_it_cannot_see(worker, monkeypatch):
+    (worker / "sudo").write_text('#!/bin/sh\nshift\nexec "$@"\n')
+    (worker / "sudo").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{worker}:{os.environ['PATH']}")
+    monkeypatch.setattr(chips, "_with_device_open", list)
+    (worker / "dev/accel0").touch()
+    with open(worker / "dev/accel1", "w") as device:
+        login = {**os.environ, "SSH_CONNECTION": "a colleague's"}
+        holder = subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=device, env=login)
+    with holder:
+        assert chips.holders() == []
+        wait_until(lambda: [found["pid"] for found in chips.holders_of_all_users()] == [holder.pid])
