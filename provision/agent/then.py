@@ -166,7 +166,10 @@ def set_state(job: str, state: str, reasons: Sequence[dict[str, Any]] = (), dead
         record.update(state=state, reasons=list(reasons[:_REASONS_KEPT]), deadline=deadline)
         with contextlib.suppress(OSError):  # a full disk must not keep the bill going
             write_json(records.path(job, "then.json"), record)
-            _publish(job, record)
+            if state in PENDING:
+                _publish(job, record)
+            else:
+                _unpublish(job)
     return True
 
 

@@ -17,7 +17,6 @@ from provision.lifecycle import detaching
 from provision.lifecycle.target import Target
 from provision.lifecycle.working import connected
 from provision.spec.arguments import parse_workers
-from provision.ssh.fleet import Fleet
 from provision.state import bindings
 
 if TYPE_CHECKING:
@@ -60,13 +59,16 @@ class Lasting:
         except KeyboardInterrupt:
             raise self._left_running(f"the job {job_id} goes on") from None
         display.finish({index: (reader.records.get(index) or {}).get("exit_code") for index in indexes})
-        job = reader.outcome()
+        return self._conclude(reader.outcome(), display)
+
+    def _conclude(self, job: JobState, display: endings.Display) -> int:
         code = endings.explain_detached(self.target, job, display)
-        self._tell_of_then(fleet, job)
+        if job.then:
+            self._tell_of_then(job)
         return code
 
-    def _tell_of_then(self, fleet: Fleet, job: JobState) -> None:
-        then = detaching.then_after(fleet, job) if self.then else None
+    def _tell_of_then(self, job: JobState) -> None:
+        then = detaching.then_after(self.target, job)
         if then is None:
             return
         text = f"{then.describe()}."
@@ -139,4 +141,4 @@ class Lasting:
             again = f"{next_command(self.target, 'run')} --recover"
             raise self._left_running(f"the job goes on, unwatched until `{again}`") from None
         displays[-1].finish(job.exit_codes)
-        return endings.explain_detached(self.target, job, displays[-1])
+        return self._conclude(job, displays[-1])

@@ -52,8 +52,8 @@ def cancel(target: Target, wanted: str | None, everything: bool) -> Cancelled:
         if workers:
             raise TpuvmError(
                 f"{name_workers(workers)} could not be reached, so the job {job_id} may still be running there",
-                left="it was ended on the other workers",
-                hint=f"`tpuvm cancel {target.name} {job_id}` tries again",
+                left="it was ended on the other workers" + (", and --then is withdrawn" if result.withdrawn else ""),
+                hint=f"`tpuvm cancel {target.name} {job_id}` ends it there, once that answers again",
             )
     result.jobs = sorted({*result.jobs, *(job.id for job in running)})
     result.pending = then.pending(fleet)

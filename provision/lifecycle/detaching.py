@@ -82,10 +82,13 @@ def choose(target: Target, jobs: list[JobState], wanted: str | None) -> JobState
     return attempts(target, jobs, wanted)[-1]
 
 
-def then_after(fleet: Fleet, job: JobState) -> Then | None:
+def then_after(target: Target, job: JobState) -> Then | None:
     """What the --then of a job that has just ended is waiting for. None if the slice is already gone."""
+    route = target.known_route()
+    if route is None:
+        return None
     try:
-        record = fleet.call(job.workers[0], "then.first_look", timeout=20, job=job.id, patience=8)
+        record = Fleet(target.name, route).call(job.workers[0], "then.first_look", timeout=20, job=job.id, patience=8)
     except WorkerError:
         return None
     return Then.from_record(job.id, record) if record else None

@@ -52,10 +52,12 @@ def ask(
     return fleet.attempt(report, indexes)[0]
 
 
-def check(fleet: Fleet, deadlines: Deadlines, stamps: Mapping[str, str]) -> Enforcement:
+def check(
+    fleet: Fleet, deadlines: Deadlines, stamps: Mapping[str, str], reachable: Iterable[int] | None = None
+) -> Enforcement:
     """`stamps` are the first worker's, where `up` notes what it found of the account's rights."""
     refusal = "it may only read it" if stamps.get("rights") == READ_ONLY else None
-    return judge(deadlines, ask(fleet, deadlines), fleet.indexes, refusal)
+    return judge(deadlines, ask(fleet, deadlines, reachable), fleet.indexes, refusal)
 
 
 def judge(deadlines: Deadlines, reports: Reports, indexes: Iterable[int], refusal: str | None = None) -> Enforcement:

@@ -12,6 +12,8 @@ from provision.lifecycle.enforcement import Enforcement
 from provision.lifecycle.groups import Group
 from provision.lifecycle.target import Target
 from provision.lifecycle.working import Seen, observe, on_workers
+from provision.ssh.failures import Unreachable
+from provision.ssh.fleet import Fleet
 
 
 def summary(group: Group, local: bool) -> dict[str, Any]:
@@ -76,6 +78,21 @@ def all_groups(target: Target) -> list[Group]:
     ]
 
 
+def _observe_those_that_answer(target: Target) -> tuple[Fleet | None, Seen]:
+    """A silent worker is just when it matters what the others will do to the slice."""
+    try:
+        return on_workers(target, observe)
+    except TpuvmError as error:
+        target.events.warning(f"The workers cannot all be asked what they have: {error.message}")
+        failure = error.__cause__
+    route = target.known_route()
+    if route is None or not isinstance(failure, Unreachable):
+        return None, {}
+    fleet = Fleet(target.name, route)
+    others = [index for index in fleet.indexes if index not in failure.causes]
+    return fleet, fleet.attempt(lambda index: fleet.call(index, "state.observe"), others)[0]
+
+
 def status(target: Target) -> dict[str, Any]:
     """What only the workers know is left out if they cannot be reached."""
     group = groups.require(target)
@@ -83,13 +100,11 @@ def status(target: Target) -> dict[str, Any]:
     deadlines = Deadlines.of(group.first)
     found, pending = None, None
     if group.state == "READY" and target.binding and target.binding.zone == group.zone:
-        try:
-            fleet, seen = on_workers(target, observe)
-        except TpuvmError as error:
-            target.events.warning(f"The workers cannot be asked what they have: {error.message}")
-        else:
-            found = enforcement.check(fleet, deadlines, seen[0]["layers"]) if deadlines else None
-            pending = then.pending(fleet)
+        fleet, seen = _observe_those_that_answer(target)
+        if fleet and seen:
+            stamps = seen[0]["layers"] if 0 in seen else {}
+            found = enforcement.check(fleet, deadlines, stamps, seen) if deadlines else None
+            pending = then.pending(fleet, seen)
     names = [worker["environment"]["definition"]["name"] for worker in seen.values() if worker["environment"]]
     data = detail(group, target.local, next(iter(names), None), found)
     if found:

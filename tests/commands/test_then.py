@@ -67,3 +67,19 @@ def test_a_pending_deletion_is_shown_withdrawn_and_bounded(lab):
     then_down(lab, "--then-wait", "1s")
     wait_until(lambda: lab.nodes() == [])
     shell.communicate()
+
+
+def test_a_silent_worker_holds_a_deletion_off_and_a_colleague_sees_it(lab):
+    lab.configure(type="v4-16", boot_timeout="2s")
+    lab.up()
+    colleague = lab.colleague("bo")
+    colleague("up", "lab", "--shared")
+    lab("run", "--detach", "--worker", "1", "--", "sleep 600")
+    job = then_down(lab, "--worker", "0")
+    waits_for(lab, job, "on worker 1 a job")
+    assert job in colleague("status", "lab").out and "left as it is" not in colleague("cancel", "lab").out
+
+    lab.cloud.steer("shutdown", name="lab", worker=1)
+    assert waits_for(lab, job, "on worker 1 there is no answer")["deadline"] is not None
+    assert [one["job"] for one in lab("status", "--json").json["then"]] == [job]
+    assert lab("cancel", job, "--json").json["withdrawn"] == [job]
