@@ -90,7 +90,8 @@ def _as_data(target: Target, outcome: "Outcome", dry_run: bool) -> dict[str, obj
         "name": target.name, "zone": outcome.zone, "type": intent.accelerator.name, "state": "MISSING",
         "local": target.local, "runtime_version": intent.runtime_version, "env": env, "workers": [],
     }  # fmt: skip
-    data = {**(detail(outcome.group, target.local, env) if outcome.group else planned), "changes": outcome.changes}
+    described = detail(outcome.group, target.local, env, outcome.enforcement) if outcome.group else planned
+    data = {**described, "changes": outcome.changes}
     if dry_run:
         return {**data, "variables": intent.job_variables()}
     return {**data, "check": outcome.report.as_data() if outcome.report else None, "left_out": outcome.left_out}
@@ -135,8 +136,12 @@ def _show_result(target: Target, outcome: "Outcome") -> None:
     if outcome.left_out:
         rows.append(("left out", f"{', '.join(outcome.left_out)}: a CPU worker never loads it"))
     rows.append(("cost", "free here; on Google " * target.local + name_price(group.hourly_price, group.first.tier)))
-    if deadlines := Deadlines.anchored(group.first):
-        rows.append(("deletes itself", deadlines.words()))
+    if outcome.enforcement:
+        asked = Deadlines.anchored(group.first)
+        if enforced := outcome.enforcement.applied_to(asked):
+            rows.append(("deletes itself", enforced.words()))
+        if unenforced := outcome.enforcement.unenforced(asked):
+            rows.append(("not enforced", f"{' and '.join(unenforced)}: see the warning above"))
     show(f"\n{target.title} is ready." + ("" if outcome.changes else " No changes."))
     show_table(rows, indent="  ")
     show("\nNext:")
