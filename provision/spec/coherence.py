@@ -23,7 +23,7 @@ def faults_for_up(spec: Spec, force: bool) -> list[str]:
     try:
         environment = find_environment(spec.env, accelerator)
     except BadInput as fault:
-        return [*faults, fault.message]
+        return [*faults, f"env: {fault.message}"]
     if accelerator and not force and not spec.image:
         faults += fit_faults(accelerator, environment, spec.runtime_version, slices=spec.slices)
     return faults
