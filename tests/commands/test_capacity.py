@@ -149,6 +149,7 @@ def test_up_converges_from_each_state_of_a_node(bare):
 def test_a_slice_preempted_during_setup_is_made_again(lab):
     lab.configure(setup="if [ -e slow ]; then touch ~/started; sleep 600; fi")
     lab.write("slow", "")
+    lab.conditions(preemption_lag=4)
     process = lab.start("up", "--local")
     wait_until(lambda: lab.inspect()["workers"].get("lab") and (lab.worker_home() / "started").exists())
     (lab.project / "slow").unlink()

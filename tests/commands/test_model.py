@@ -27,6 +27,7 @@ def test_any_history(lab, monkeypatch):
     monkeypatch.setattr(time, "sleep", lambda seconds: sleep(min(seconds, 0.02)))
     monkeypatch.setattr("provision.lifecycle.preparation.Preparation.reach", lambda *_, **__: (mock.MagicMock(), seen))
     monkeypatch.setattr("provision.lifecycle.up.Furnisher", mock.Mock())
+    monkeypatch.setattr("provision.lifecycle.occupancy.running_work", lambda target: [])
     lab.network()
     lab.conditions(pace=0.005)
 
