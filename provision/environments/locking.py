@@ -51,7 +51,7 @@ class Locker:
             return PythonChoice(find_environment(self.spec.env, None).python, self._requested, ranges)
         return PythonChoice(read_version_file(self.requirements, self.spec.workdir), ".python-version", ranges)
 
-    def _inputs_digest(self) -> str:
+    def inputs_digest(self) -> str:
         spec, requirements = self.spec, self.requirements
         definition = dataclasses.asdict(find_environment(spec.env, None)) if is_definition(spec.env) else {}
         parts = {
@@ -70,7 +70,7 @@ class Locker:
 
     def is_fresh(self, lock: Lock) -> bool:
         # This comes first whatever the format, since it is what refuses files that cannot be read.
-        current = self._inputs_digest()
+        current = self.inputs_digest()
         return lock.inputs == (format1.inputs_digest(self.spec, self.base) if lock.format == 1 else current)
 
     def review(self, lock: Lock) -> None:
@@ -87,7 +87,7 @@ class Locker:
 
     def resolve(self, old: Lock | None, accelerator: AcceleratorType | None) -> Lock:
         """A new lock. It keeps `old`'s environment and versions, then the catalog's, where requirements let it."""
-        requirements, digest = self.requirements, self._inputs_digest()
+        requirements, digest = self.requirements, self.inputs_digest()
         for notice in requirements.notices:
             self.events.notice(notice)
         if old and old.resolution != (self.spec.resolution or ""):

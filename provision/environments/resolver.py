@@ -67,10 +67,14 @@ class Resolver:
         reader = EntryReader(self.platform(environment), folder, self.workdir, self.mask)
         packages = []
         for entry in entries:
-            if entry["name"] == "libtpu" and entry["version"] in known:
-                packages.append(self._known_libtpu(known[entry["version"]], environment))
-            else:
+            if entry["name"] != "libtpu" or entry["version"] not in known:
                 packages.append(reader.package(entry, by_location=self._has_own_index(entry)))
+                continue
+            has_framework = any(other["name"] in libtpu.USERS for other in entries)
+            release = self._settle_libtpu(known[entry["version"]], environment, has_framework)
+            if release is None:
+                return dataclasses.replace(self, use_catalog=False)._resolve(environment, preferred)
+            packages.append(release)
 
         @functools.cache
         def parents() -> dict[str, set[str]]:
@@ -82,19 +86,19 @@ class Resolver:
         glibc = max((reader.platform.glibc_needed(entry) for entry in entries), default=17)
         return Resolution(packages, glibc, parents)
 
-    def _known_libtpu(self, known: Package, environment: Environment) -> Package:
-        """The index is asked only where the catalog lacks the hash, or where the user may mean a build of their own."""
-        pinned_by_catalog = (
-            f"libtpu=={known.version}" in environment.pins and environment.name in libtpu.catalog_locks()
-        )
-        if known.hashes and pinned_by_catalog:
+    def _settle_libtpu(self, known: Package, environment: Environment, has_framework: bool) -> Package | None:
+        """The package for a release that uv took from the catalog, or None if the index should choose instead."""
+        is_pinned = f"libtpu=={known.version}" in environment.pins
+        if known.hashes and is_pinned and environment.name in libtpu.catalog_locks():
             return known
+        # The catalog lacks the hash, or the user may mean a build of their own, so the index is asked first.
         alone = Requirements(self.uv.scratch, indexes=self.requirements.indexes, logins=self.requirements.logins)
-        only_libtpu = dataclasses.replace(environment, pins=[f"libtpu=={known.version}"])
+        resolver = dataclasses.replace(self, requirements=alone, use_catalog=False)
         try:
-            found = dataclasses.replace(self, requirements=alone, use_catalog=False).resolve(only_libtpu, [])
-        except uv_errors.NotOnIndex:
-            return known
+            found = resolver.resolve(dataclasses.replace(environment, pins=[f"libtpu=={known.version}"]), [])
+        except uv_errors.NotOnIndex as absence:
+            has_others = not isinstance(absence, uv_errors.Refused) and absence.wanted != "libtpu"
+            return known if is_pinned or (has_framework and not has_others) else None
         return next(package for package in found.packages if package.name == "libtpu")
 
     def _has_own_index(self, entry: Entry) -> bool:

@@ -35,6 +35,10 @@ class NotOnIndex(Unresolvable):
 
     may_depend_on_python = False
 
+    def __init__(self, wanted: str, message: str, hint: str) -> None:
+        super().__init__(message, hint=hint)
+        self.wanted = wanted  # a name, with a version if the index has only others
+
 
 class Refused(NotOnIndex):
     """It answers 401 or 403."""
@@ -98,6 +102,7 @@ def _no_solution(reason: str) -> Unresolvable:
     if refusal := re.search(r"index(?: URL)? \((\S+)\) (?:returned a|could not be queried).*?(40[13] \w+)", reason):
         package = package.partition("==")[0]
         return Refused(
+            package,
             f"the package index {refusal[1]} refuses {package} ({refusal[2]}){needed}",
             hint=f"check your credentials for it, or ask its administrator to allow {package}",
         )
@@ -105,4 +110,4 @@ def _no_solution(reason: str) -> Unresolvable:
     for prefix, page in _GOOGLE_PAGES.items():
         if package.startswith(prefix):
             hint = f"Google publishes older releases itself: add `find_links: [{page}]` to tpuvm.yaml"
-    return NotOnIndex(f"the package index has no {package}{needed}", hint=hint)
+    return NotOnIndex(package, f"the package index has no {package}{needed}", hint=hint)

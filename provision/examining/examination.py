@@ -36,7 +36,7 @@ class Examination:
     def run(self) -> Report:
         target = self.target
         with target.events.phase("Project"):
-            self.findings = [*project.local_tools(target), *project.access(target)]
+            self.findings = [*project.local_tools(target), *project.unused_file(target), *project.access(target)]
             if not Report(self.findings).ok:
                 return Report(self.findings)
             self.group = group = groups.find(target)

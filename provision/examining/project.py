@@ -8,7 +8,7 @@ from provision.cloud.failures import CloudError, Kind
 from provision.doctor import knowledge
 from provision.doctor.findings import Finding
 from provision.errors import TpuvmError
-from provision.lifecycle import addressing, groups
+from provision.lifecycle import addressing, groups, unused_files
 from provision.lifecycle.deadlines import Deadlines
 from provision.lifecycle.garbage import garbage
 from provision.lifecycle.identity import Identity, owner_of
@@ -39,6 +39,11 @@ def local_tools(target: Target) -> Iterator[Finding]:
         addressing.require_tunnel_tools(target)
     except TpuvmError as error:
         yield _failed("tool-missing", error)
+
+
+def unused_file(target: Target) -> Iterator[Finding]:
+    if path := unused_files.find(target):
+        yield Finding("requirements-unused", "warning", None, *unused_files.describe(path))
 
 
 def access(target: Target) -> Iterator[Finding]:

@@ -10,17 +10,17 @@ from provision.errors import BadInput
 from provision.lifecycle.target import Target
 from provision.state import bindings, home
 
-# A new file of one of these names may be an input that the record cannot know of yet.
-_NEW_INPUTS = ("pyproject.toml", "uv.lock", "poetry.lock", "pylock.toml", ".python-version")
+# A new file of one of these names becomes an input, so its absence is recorded too.
+_POSSIBLE_INPUTS = ("uv.lock", "poetry.lock", "pylock.toml", ".python-version", "uv.toml", "setup.py", "setup.cfg")
 
 
 def warn(target: Target, edited: Collection[Path]) -> None:
-    """`edited` are the files that this sync has sent."""
+    """`edited` are the files that this sync has replaced."""
     if target.binding is None:
         return
     record = bindings.slice_folder(target.name) / "lock-inputs.json"
     stamps = read_json(str(record), {})
-    if stamps and stamps == _stamps(stamps) and not any(path.name in _NEW_INPUTS for path in edited):
+    if stamps and stamps == _stamps(stamps):
         return
     inputs, is_stale = _look(target)
     home.write_atomically(record, json.dumps(_stamps([str(path) for path in inputs])))
@@ -53,4 +53,8 @@ def _look(target: Target) -> tuple[list[Path], bool]:
         is_stale = not locker.is_fresh(lock)
     except BadInput:
         return [], True
-    return [*inputs, *locker.requirements.files], is_stale
+    requirements = locker.requirements
+    inputs += [*requirements.files, *(requirements.base / name for name in _POSSIBLE_INPUTS)]
+    # A folder's time changes when something appears in it, such as a new member of a workspace.
+    members = requirements.project.members() if requirements.project else []
+    return [*inputs, *(member.parent for member in members)], is_stale

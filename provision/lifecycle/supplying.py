@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from provision.agent.files import read_bytes
 from provision.errors import TpuvmError
+from provision.lifecycle import stale_lock
 from provision.lifecycle.checkout_notices import warn_of_other_checkout
 from provision.lifecycle.gathering import gather
 from provision.lifecycle.remembering import recall
@@ -43,22 +44,13 @@ def _scan(target: Target, supplies: Supplies) -> Tree | None:
     return scan(supplies.workdir, supplies.env_file, target.events) if supplies.workdir else None
 
 
-def _warn_of_packages(target: Target, supplies: Supplies, tree: Tree, synced: Synced) -> None:
-    lists = {path.resolve() for path in (supplies.requirements, target.lock_path) if path}
-    if edited := sorted(name for name in synced.edited if tree.root / name in lists):
-        target.events.warning(
-            f"{' and '.join(edited)} changed, and sync installs nothing: `tpuvm up` updates the packages."
-        )
-
-
 def _sync(
     target: Target, supplies: Supplies, scanned: Tree | None = None, overwrite: bool = False
 ) -> tuple[Tree | None, Synced]:
     gathered = gather(target, supplies, _locked_repositories(target))  # first, since the workdir may need consent
     tree = scanned or _scan(target, supplies)
     synced = send(target, tree, gathered, overwrite)
-    if tree:
-        _warn_of_packages(target, supplies, tree, synced)
+    stale_lock.warn(target, {tree.root / name for name in synced.edited} if tree else set())
     if target.binding and supplies.workdir and target.binding.workdir != str(supplies.workdir):
         target.binding = dataclasses.replace(target.binding, workdir=str(supplies.workdir))
         bindings.save(target.binding)

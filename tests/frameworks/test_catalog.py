@@ -10,6 +10,7 @@ from provision.catalog.environments import Environment, all_environments, choose
 from provision.environments.requirements import Requirements
 from provision.environments.resolver import Resolver
 from provision.environments.uv_errors import NotOnIndex
+from provision.environments.uv_tool import Uv
 from provision.resources import CHECK_SCRIPT
 from tests.support.lab import Lab
 from tests.support.pythons import fill_mirror, search_path_with_only
@@ -72,7 +73,8 @@ def test_the_real_libtpu_compiles_for_each_chip(lab, name):
     environment = all_environments()[name]
     (pin,) = (pin for pin in environment.pins if pin.startswith("libtpu=="))
     try:
-        Resolver(Requirements(lab.project, listed=[pin])).resolve(Environment("libtpu", environment.python), [])
+        resolver = Resolver(Uv(lab.folder), Requirements(lab.folder), use_catalog=False)
+        resolver.resolve(Environment("libtpu", environment.python, pins=[pin]), [])
     except NotOnIndex as refusal:
         pytest.skip(f"needs the real libtpu, and {refusal.message}")
     lab.configure(env=name, setup=f"uv pip install --quiet {pin} && {rehearsal(environment)}")

@@ -8,7 +8,8 @@ def write_wheel(folder, name, version, requires=(), code="", editable="", files=
     """With a console script of the package's name, which prints where it runs."""
     folder.mkdir(parents=True, exist_ok=True)
     info = f"{name}-{version}.dist-info"
-    metadata = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}", "Provides-Extra: more"]
+    metadata = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}"]
+    metadata += [f"Provides-Extra: {extra}" for extra in ("more", "tpu", "cuda12")]
     module = f"import sys\nVERSION = {version!r}\n{code}\ndef main():\n    print(VERSION, sys.prefix)\n"
     contents = {f"{name}/__init__.py": module, **files} if files else {f"{name}.py": module}
     files = {

@@ -31,12 +31,14 @@ def stale_warning(lock: str, command: str) -> str:
 
 def read_pylock(path: Path, requirements: Requirements) -> ProjectLock:
     content = read_toml(path, LARGEST_LOCK)
-    if not str(content.get("lock-version")).startswith("1.") or not isinstance(content.get("packages"), list):
-        raise BadInput("it is no lock of version 1, with a list of `packages`", hint="export it again")
+    entries = content.get("packages")
+    is_named = isinstance(entries, list) and all(isinstance(one, dict) and "name" in one for one in entries)
+    if not str(content.get("lock-version")).startswith("1.") or not is_named:
+        raise BadInput("it is no lock of version 1, with a list of named `packages`", hint="export it again")
     parents: dict[str, set[str]] = {}
     for entry in content["packages"]:
         for dependency in entry.get("dependencies", []):
-            parents.setdefault(dependency["name"], set()).add(entry["name"])
+            parents.setdefault(dependency.get("name", ""), set()).add(entry["name"])
     groups = [*strings_in(content.get("default-groups")), *requirements.groups]
     unmet = _unmet_dependencies(content["packages"], requirements)
     warning = f"{path.name} is stale: it lacks {unmet[0]}, which pyproject.toml asks for." if unmet else ""

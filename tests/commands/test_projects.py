@@ -1,0 +1,230 @@
+"""Projects in the shapes that their owners ship, locked against a small index on loopback."""
+
+import subprocess
+
+import pytest
+import uv
+import yaml
+
+from provision.environments import format1
+from provision.spec.model import Spec
+from tests.support.lab import git
+from tests.support.packages import write_project, write_wheel
+from tests.support.servers import serving_index
+
+JAX_EXTRAS = [
+    'libtpu-nightly==0.1.dev1; extra == "tpu"',
+    'jax-cuda12-plugin; extra == "cuda12"',
+    'nvidia-cudnn-cu12; extra == "cuda12"',
+]
+
+
+@pytest.fixture(scope="module")
+def index(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("index")
+    for name in ("one", "two", "three"):
+        for version in ("1.0", "2.0"):
+            write_wheel(folder, name, version)
+    for name in ("pip", "jax_cuda12_plugin", "nvidia_cudnn_cu12", "tensorflow_cpu"):
+        write_wheel(folder, name, "99.0")
+    write_wheel(folder, "tensorflow", "2.0", requires=["three"])
+    write_wheel(folder, "tensorflow_text", "2.0", requires=["tensorflow"])
+    write_wheel(folder, "libtpu_nightly", "0.1.dev1")
+    for version in ("0.4.28", "0.9.2", "0.10.2"):
+        write_wheel(folder, "jaxlib", version)
+        write_wheel(folder, "jax", version, [f"jaxlib=={version}", *(JAX_EXTRAS if version == "0.4.28" else [])])
+    with serving_index(folder, refused=["libtpu"]) as url:
+        yield f"{url}/simple"
+
+
+@pytest.fixture
+def owner(user, index):
+    user.variables["UV_DEFAULT_INDEX"] = index
+    return user
+
+
+def pyproject(person, *dependencies, more="", folder=".", name="mine"):
+    text = f'[project]\nname = "{name}"\nversion = "1"\ndependencies = {list(dependencies)!r}\n{more}\n'
+    person.write(f"{folder}/pyproject.toml", text)
+
+
+def uv_run(person, *arguments):
+    variables = person.environment(UV_CACHE_DIR=str(person.folder / "uv-cache"))
+    subprocess.run([uv.find_uv_bin(), "-q", *arguments], cwd=person.project, env=variables, check=True)
+
+
+def read_lock(person):
+    return yaml.safe_load((person.project / "tpuvm.lock").read_text())
+
+
+def lock(person, *flags):
+    """Each package's version or path, less pip. What was printed is kept in `person.said`."""
+    person.said = person("lock", *flags).err
+    found = {one["name"]: one.get("version") or one["path"] for one in read_lock(person)["packages"]}
+    assert found.pop("pip")
+    return found
+
+
+def test_extras_and_groups_are_chosen_by_key_or_flag_and_tpu_by_default(owner):
+    more = '[project.optional-dependencies]\nTPU = ["one"]\ngpu = ["two"]\n[dependency-groups]\ndev = ["three"]'
+    pyproject(owner, more=more)
+    owner.configure(requirements="pyproject.toml")
+    assert lock(owner) == {"one": "2.0"}
+    assert set(lock(owner, "--extras", "gpu", "--groups", "dev")) == {"two", "three"}
+    assert set(lock(owner, "--requirements", ".[gpu,tpu]")) == {"one", "two"}
+    assert "has no extra 'gpus'" in owner("lock", "--extra", "gpus", code=2).err
+    owner.configure(requirements="pyproject.toml", extras=[])
+    assert lock(owner) == {}
+
+
+def test_resolution_omit_and_overrides(owner):
+    owner.write("requirements.txt", "one>=1\ntensorflow-cpu\ntensorflow-text\njax<0.11\n")
+    settings = {"requirements": "requirements.txt", "env": "jax-0.10"}
+    owner.configure(**settings)
+    assert lock(owner)["one"] == "2.0"
+    assert "tensorflow, which tensorflow-text brings in" in owner.said and "`omit: [tensorflow]`" in owner.said
+    owner.configure(**settings, resolution="lowest-direct", omit=["TensorFlow"])
+    found = lock(owner)
+    assert found["one"] == "1.0" and not {"tensorflow", "three"} & set(found) and "Warning" not in owner.said
+    assert lock(owner, "--override", "one==2.0")["one"] == "2.0"
+    assert "jax-0.10" in owner("lock", "--override", "jax==0.9.2", code=2).err
+
+
+def test_an_alias_takes_the_newest_entry_that_fits_or_the_projects_own_pin(owner):
+    owner.configure(env="jax", requirements=["jax<0.10"])
+    assert lock(owner) == {"jax": "0.9.2", "jaxlib": "0.9.2", "libtpu": "0.0.37"} and "tested" not in owner.said
+    assert lock(owner, "--python", "3.12")["libtpu"] == "0.0.37" and "without a hash" in owner.said
+
+    owner.configure(env="jax", requirements=["jax[cuda12]==0.4.28"])
+    assert lock(owner) == {"jax": "0.4.28", "jaxlib": "0.4.28", "libtpu-nightly": "0.1.dev1"}
+    assert "not one that tpuvm has tested" in owner.said
+    assert "not on v6e-8" in owner("lock", "--type", "v6e-8", code=2).err
+    assert "--env jax, which follows" in owner("lock", "--env", "jax-0.10", code=2).err
+    assert "libtpu-nightly" not in lock(owner, "--env", "base") and "`env: jax` adds that" in owner.said
+
+
+def test_uv_lock_is_obeyed_and_said_to_be_stale(owner):
+    more = """requires-python = ">=3.11"
+[project.optional-dependencies]
+tpu = ["two<2"]
+gpu = ["two>=2"]
+[tool.uv]
+conflicts = [[{extra = "tpu"}, {extra = "gpu"}]]
+workspace = {members = ["lib/*"]}
+sources = {member = {workspace = true}}"""
+    wanted = ["member", "jax[cuda12]==0.4.28", "three; sys_platform == 'win32'"]
+    pyproject(owner, *wanted, more=more)
+    write_project(owner.project / "lib/member", "member", requires=["one"])
+    uv_run(owner, "lock", "-P", "one==1.0")
+    assert "requirements: uv.lock" in owner("init", "--type", "v3-8").out
+    expected = {"one": "1.0", "two": "1.0", "member": "lib/member", "jax": "0.4.28", "jaxlib": "0.4.28"}
+    assert lock(owner) == {**expected, "libtpu-nightly": "0.1.dev1"} and "stale" not in owner.said
+    assert all(one["url"].endswith(".whl") for one in read_lock(owner)["packages"] if one["name"] in ("one", "two"))
+    assert lock(owner, "--extras", "gpu")["two"] == "2.0"
+    assert lock(owner, "--override", "one==2.0")["one"] == "2.0"
+    assert "one" not in lock(owner, "--omit", "member")
+    assert "incompatible" in owner("lock", "--extras", "gpu,tpu", code=2).err
+
+    pyproject(owner, *wanted, "tensorflow", more=more)
+    assert "tensorflow" not in lock(owner) and "uv.lock is stale" in owner.said
+
+
+def test_pylock_is_obeyed(owner):
+    pyproject(owner, "one", "two; python_version < '3.11'", more='requires-python = ">=3.10"')
+    uv_run(owner, "lock", "-P", "one==1.0")
+    uv_run(owner, "export", "-o", "pylock.toml")
+    (owner.project / "uv.lock").unlink()
+    owner.configure(requirements="pyproject.toml")
+    assert lock(owner) == {"one": "1.0"}
+    assert lock(owner, "--python", "3.10") == {"one": "1.0", "two": "2.0"}
+    pyproject(owner, "one>1")
+    assert lock(owner) == {"one": "1.0"} and "pylock.toml is stale" in owner.said
+    owner.write("pylock.toml", 'lock-version = "1.0"\n[[packages]]\nversion = "1"\n')
+    assert "pylock.toml cannot be locked" in owner("lock", code=2).err
+
+
+def test_poetry_with_a_lock_and_without(user, uv_cache):
+    user.variables["UV_CACHE_DIR"] = str(uv_cache)
+    head = '[tool.poetry]\npackage-mode = false\n[tool.poetry.dependencies]\npython = ">=3.9,<3.11"\n'
+    user.write("pyproject.toml", head + 'six = "~1.16"\n')
+    user.configure(requirements="pyproject.toml")
+    assert lock(user) == {"six": "1.16.0"} and read_lock(user)["environment"]["python"] == "3.10"
+    user.write("pyproject.toml", head + 'six = "^1.15"\n')
+    user.write(
+        "poetry.lock",
+        '[[package]]\nname = "six"\nversion = "1.15.0"\ndescription = ""\noptional = false\npython-versions = "*"\n'
+        'files = [{file = "six-1.15.0-py2.py3-none-any.whl", hash = "sha256:abc"}]\n'
+        '[metadata]\nlock-version = "2.0"\npython-versions = "*"\ncontent-hash = "of another project"\n',
+    )
+    assert lock(user) == {"six": "1.15.0"} and "poetry.lock is stale" in user.said
+    assert read_lock(user)["packages"][1]["hashes"] == ["sha256:abc"]
+
+
+def test_a_conda_file_gives_its_python_and_pip_list(owner):
+    owner.write("environment.yml", "dependencies:\n- python=3.10\n- ffmpeg\n- pip:\n  - one==1.0\n")
+    owner("init")
+    assert lock(owner) == {"one": "1.0"} and read_lock(owner)["environment"]["python"] == "3.10"
+    assert "ffmpeg" in owner.said
+
+
+def test_what_pip_accepts(owner, scratch):
+    write_project(remote := scratch / "remote", "cloned")
+    git(remote, "init", "-q", "-b", "main")
+    git(remote, "add", ".")
+    git(remote, "commit", "-qm", "one")
+    owner.configure(requirements=["one --pre", f"-e git+{remote.as_uri()}@main#egg=cloned", "--prefer-binary"])
+    assert lock(owner) == {"one": "2.0", "cloned": "1.0"}
+
+
+def test_a_build_that_fails_is_told_in_a_few_lines(owner):
+    write_project(owner.project, "mine", on_build="raise RuntimeError('no compiler')")
+    text = (owner.project / "pyproject.toml").read_text().replace("dependencies = []", 'dynamic = ["dependencies"]')
+    owner.write("pyproject.toml", text)
+    owner.configure(requirements="pyproject.toml")
+    err = owner("lock", code=2).err
+    assert "pyproject.toml cannot be locked" in err and "no compiler" in err and len(err.splitlines()) <= 4
+
+
+def test_an_unused_file_is_named_unless_none_is_meant(owner):
+    pyproject(owner, "one")
+    owner.configure()
+    assert "--requirements pyproject.toml" in owner("lock").err
+    owner.configure(requirements=[])
+    assert "pyproject.toml" not in owner("lock").err
+
+
+def test_a_lock_of_format_1_stays_fresh_with_a_notice(owner):
+    pyproject(owner, "one", more='[project.optional-dependencies]\ntpu = ["two"]')
+    owner.configure(requirements="pyproject.toml")
+    lock(owner, "--extras", "")
+    digest = format1.inputs_digest(Spec(requirements=owner.project / "pyproject.toml"), owner.project)
+    assert (
+        digest == "e2b5c227ee2fb8c2409caf5ccbeb2b83e027ba3a0d7c558fb9d24098632d0fa8"
+    )  # as the release that wrote format 1 has it
+    owner.write("tpuvm.lock", yaml.safe_dump({**read_lock(owner), "format": 1, "inputs": digest}))
+    assert "`tpuvm lock --upgrade` would take in its tpu extra" in owner("lock", "--check").err
+    assert lock(owner) == {"one": "2.0"} and set(lock(owner, "--upgrade")) == {"one", "two"}
+
+
+@pytest.mark.usefixtures("quick")
+def test_the_project_is_installed_with_its_version_from_git_and_sync_sees_a_change(lab, uv_cache):
+    lab.variables["UV_CACHE_DIR"] = str(uv_cache)
+    lab.write("src/mine/__init__.py", "def main():\n    print('trained')\n")
+    lab.write("needs.txt", "six==1.16.0\n")
+    lab.write(".gitignore", "*.egg-info\n")
+    lab.write(
+        "pyproject.toml",
+        '[build-system]\nrequires = ["setuptools>=64", "setuptools-scm>=8"]\n[project]\nname = "mine"\n'
+        'dynamic = ["version", "dependencies"]\nscripts = {mine-train = "mine:main"}\n'
+        '[tool.setuptools.dynamic]\ndependencies = {file = ["needs.txt"]}\n[tool.setuptools_scm]\n',
+    )
+    lab("init", "lab", "--type", "v3-8")
+    git(lab.project, "add", ".")
+    git(lab.project, "commit", "-qm", "one")
+    git(lab.project, "tag", "v1.2.3")
+    lab.up()
+    version = "python -c 'import importlib.metadata as m; print(m.version(\"mine\"))'"
+    assert lab.sh(f"cd / && mine-train && {version}") == ["trained\n1.2.3"]
+    assert "installs nothing" not in lab("sync").err
+    lab.write("needs.txt", "six==1.17.0\n")
+    assert "needs.txt changed, and sync installs nothing" in lab("sync").err
