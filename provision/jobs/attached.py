@@ -209,3 +209,7 @@ class Launch:
         except Exception as error:
             if not exited:
                 self._exits.put((session.index, error))
+            if not isinstance(error, WorkerError):
+                # It is the output that failed. The reply ends once the command has, which is what we must wait for.
+                with contextlib.suppress(WorkerError):
+                    session.result()
