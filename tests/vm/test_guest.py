@@ -5,8 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.lab import wait_until
-from tests.vm.worker import PATIENCE, SETTINGS, guest_lab
+from tests.vm.worker import PATIENCE, SETTINGS, guest_lab, wait_until
 
 pytestmark = [pytest.mark.vm, pytest.mark.timeout(1800)]
 
@@ -36,12 +35,13 @@ def assert_startup_script_ran(lab):
     boots = lab.shell("sudo journalctl --quiet --list-boots").splitlines()
     own_runs = lab.shell("cat /var/log/own-startup-script").splitlines()
     assert own_runs == ["/system.slice/google-startup-scripts.service"] * len(boots)
-    assert watchdog_pid(lab)
+    assert lab("status", "--json").json["deadlines"]["enforced"]
+    assert lab.shell(f"cat /proc/{watchdog_pid(lab)}/cgroup").startswith("0::/system.slice/")
 
 
 def start_saving_job(lab, checkpoint):
     job = lab.start_job("python", "save_on_sigterm.py", checkpoint)
-    wait_until(lambda: "training" in lab("logs", "lab", job).out, PATIENCE)
+    wait_until(lambda: "training" in lab("logs", "lab", job).out)
     return job
 
 
@@ -79,7 +79,7 @@ def test_jobs_get_high_limits(lab):
     assert int(open_files) == int(most_open_files) >= 65536
     assert lab.shell("ulimit -Sl") == "unlimited", "a shell shares the connection that was opened before the tuning"
     job = lab.start_job(line)
-    assert wait_until(lambda: lab.saved_log(job), PATIENCE).split() == [locked_memory, open_files, most_open_files]
+    assert wait_until(lambda: lab.saved_log(job)).split() == [locked_memory, open_files, most_open_files]
 
 
 def test_a_job_gets_its_locked_memory_from_a_login_that_lacks_it(lab):
@@ -110,7 +110,7 @@ def test_sync_leaves_a_disk_in_the_synced_folder_alone(lab):
 
 def test_jobs_names_an_out_of_memory_kill(lab):
     job = lab.start_job("python", "fill_memory.py")
-    wait_until(lambda: lab.saved_log(job) is not None, PATIENCE)
+    wait_until(lambda: lab.saved_log(job) is not None)
     assert "Out of memory: Killed process" in lab.shell("sudo dmesg")
     record = lab.job(job)
     assert (record["cause"], record["exit_code"]) == ("out-of-memory", 137)
@@ -120,7 +120,7 @@ def test_jobs_names_an_out_of_memory_kill(lab):
 def test_a_detached_job_keeps_its_shared_memory_after_logout(lab):
     job = lab.start_job("python", "use_shared_memory.py")
     lab.log_out()
-    assert wait_until(lambda: lab.saved_log(job), PATIENCE) == "still here\n"
+    assert wait_until(lambda: lab.saved_log(job)) == "still here\n"
 
 
 def test_a_job_saves_at_an_acpi_power_off(lab):
@@ -131,7 +131,10 @@ def test_a_job_saves_at_an_acpi_power_off(lab):
 
 
 def test_a_job_saves_at_a_preemption_and_gets_one_sigterm(lab):
-    """The metadata key and systemd both tell of it, and a second SIGTERM ends many a program's save."""
+    """The metadata key and systemd both tell of it, and a second SIGTERM ends many a program's save.
+
+    Since the last power-off, the disk has been mounted by systemd, which must keep it until the job has ended.
+    """
     job = start_saving_job(lab, "/data/at-preemption")
     lab.cloud.steer("worker", name="lab", worker=0, preempted=True)
     lab.power_off()

@@ -2,13 +2,14 @@
 
 import contextlib
 import subprocess
+import time
 from pathlib import Path
 from urllib.parse import quote, urlsplit
 
 import requests
 
 from tests.support.buckets import gcs_bucket
-from tests.support.lab import PROJECT, ZONE, Lab, wait_until
+from tests.support.lab import PROJECT, ZONE, Lab
 from tests.support.servers import serving_folder
 from tests.vm import image
 from tests.vm.guest import Guest
@@ -27,6 +28,15 @@ SETTINGS = {
 _STORAGE = "CLOUDSDK_API_ENDPOINT_OVERRIDES_STORAGE"
 
 
+def wait_until(condition, seconds=PATIENCE / 2):
+    """Looks seldom, since a look takes CPU time from the guest."""
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(1)
+    return result
+
+
 class GuestLab(Lab):
     guest = None
 
@@ -36,8 +46,12 @@ class GuestLab(Lab):
 
     def read_output(self, name):
         """An object of the bucket, which the guest knows by another address than we do."""
-        reply = requests.get(f"{self.bucket_url}b/bucket/o/{quote(f'out/{name}', safe='')}?alt=media", timeout=30)
-        return reply.text if reply.ok else None
+        url = f"{self.bucket_url}b/bucket/o/{quote(f'out/{name}', safe='')}?alt=media"
+        reply = requests.get(url, headers={"Authorization": f"Bearer {self.cloud.token}"}, timeout=30)
+        if reply.status_code == 404:
+            return None
+        reply.raise_for_status()
+        return reply.text
 
     def start_job(self, *command):
         return self("run", "--detach", "--json", "--", *command).json["id"]
@@ -98,7 +112,7 @@ def guest_lab(folder):
     with contextlib.ExitStack() as stack:
         index_url = stack.enter_context(serving_folder(image.INDEX))
         lab = stack.enter_context(contextlib.closing(GuestLab(folder)))
-        lab.bucket_url = stack.enter_context(gcs_bucket(["local-worker-"], []))[_STORAGE]
+        lab.bucket_url = stack.enter_context(gcs_bucket(["local-worker-", lab.cloud.token], []))[_STORAGE]
         lab.variables[_STORAGE] = f"http://{image.SERVERS}:{image.STORAGE_PORT}/storage/v1/"
         lab.conditions(external_workers=True)
         lab.cloud.steer("disk", project=PROJECT, zone=ZONE, name="data", type="pd-balanced")

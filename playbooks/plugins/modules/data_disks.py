@@ -15,6 +15,7 @@ options:
 """
 
 import os
+import re
 import time
 from typing import Any
 
@@ -24,6 +25,9 @@ from ..module_utils.worker import Failure, answer, attempt, read, run, write
 
 _ARRIVAL_SECONDS = 60
 _NOTHING_FOUND = 2  # blkid's exit code
+# With `nofail` alone, a shutdown unmounts the disk while jobs are still saving to it. Ordered before logins, it is
+# unmounted after they have ended. Logins then wait at boot for a disk that was detached, so that wait is kept short.
+_BOOT_OPTIONS = "nofail,x-systemd.before=systemd-user-sessions.service,x-systemd.device-timeout=30s"
 
 
 def await_device(path: str) -> None:
@@ -53,6 +57,19 @@ def file_system(device: str, disk: dict[str, Any]) -> str:
     return kind
 
 
+def reload_systemd(root: str) -> None:
+    if os.path.isdir(os.path.join(root, "run/systemd/system")):
+        attempt(["systemctl", "daemon-reload"])
+
+
+def upgrade_entry(root: str, name: str, check_mode: bool) -> bool:
+    """Earlier releases wrote `nofail` alone."""
+    table = os.path.join(root, "etc/fstab")
+    old = read(table)
+    new = re.sub(rf"(?m)^({re.escape(name)} .*,)nofail 0 0$", rf"\g<1>{_BOOT_OPTIONS} 0 0", old)
+    return write(table, new, check_mode=check_mode)
+
+
 def mount(root: str, disk: dict[str, Any], check_mode: bool) -> bool:
     name = f"/dev/disk/by-id/google-{disk['device']}"
     device, target = (os.path.join(root, path.lstrip("/")) for path in (name, disk["mount"]))
@@ -60,7 +77,7 @@ def mount(root: str, disk: dict[str, Any], check_mode: bool) -> bool:
     if mounted := attempt(["findmnt", "-n", "-o", "SOURCE", "--mountpoint", target]).stdout.strip():
         if os.path.realpath(mounted) != os.path.realpath(device):
             raise Failure(f"{mounted} is mounted on {disk['mount']} already")
-        return False
+        return upgrade_entry(root, name, check_mode)
     if check_mode:
         return True
     kind = file_system(device, disk)
@@ -68,7 +85,7 @@ def mount(root: str, disk: dict[str, Any], check_mode: bool) -> bool:
     options = {"ext4": "ro,noload", "xfs": "ro,norecovery"}.get(kind, "ro") if disk["read_only"] else "defaults"
     table = os.path.join(root, "etc/fstab")
     others = [line for line in read(table).splitlines() if line.split()[:1] != [name]]
-    write(table, "\n".join([*others, f"{name} {disk['mount']} auto {options},nofail 0 0"]) + "\n")
+    write(table, "\n".join([*others, f"{name} {disk['mount']} auto {options},{_BOOT_OPTIONS} 0 0"]) + "\n")
     os.makedirs(target, exist_ok=True)
     run(["mount", "-o", options, device, target])
     if kind == "new":
@@ -78,6 +95,8 @@ def mount(root: str, disk: dict[str, Any], check_mode: bool) -> bool:
 
 def mount_all(module: AnsibleModule) -> dict[str, Any]:
     changes = [mount(module.params["root"], disk, module.check_mode) for disk in module.params["disks"]]
+    if any(changes) and not module.check_mode:
+        reload_systemd(module.params["root"])
     return {"changed": any(changes)}
 
 
