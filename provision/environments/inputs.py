@@ -71,6 +71,10 @@ def _scan_path(spec: Spec, written: Path, base: Path) -> Requirements:
         if lock_file.suffix == ".toml":
             offered = read_toml(lock_file, LARGEST_LOCK)
             extras, groups = (list(strings_in(offered.get(key))) for key in ("extras", "dependency-groups"))
+    elif not project.states_dependencies:
+        others = [other.name for other in discovery.find(project.folder) if other not in project.files]
+        advice = f" `--requirements {others[0]}` takes that file's." if others else ""
+        requirements.notices.append(f"{path.name} lists no dependencies.{advice}")
     _take_index_logins(requirements, project, spec.secrets)
     chosen_extras = [*(spec.extras or []), *inline_extras] if inline_extras else spec.extras
     # A build back end may know of extras that cannot be seen here, so those are checked when uv has asked it.

@@ -67,7 +67,9 @@ def classify(printed: str) -> BadInput:
         )
     if subject and re.search(r"build backend|build_\w+` failed|Failed to build", reason):
         return _build_failure(subject[1], reason)
-    lines = [line.strip().removeprefix("cause: ") for line in reason.splitlines() if line.strip()]
+    # The lines with a bar quote the file, whose line number is given anyway.
+    said = [line for line in reason.splitlines() if line.strip() and not re.match(r"\s*\d* *\|", line)]
+    lines = [line.strip().removeprefix("cause: ") for line in said]
     return BadInput(": ".join(lines[:5])[:_LONGEST_REASON], hint="correct that, and run `tpuvm lock`")
 
 
