@@ -14,11 +14,11 @@ import uv
 from meter import INSTALL_TASK, Cost, Meter, peak_megabytes
 
 from provision.agent.processes import adopt_orphans
+from provision.context.target import Target
 from provision.environments.lockfile import read_lock
-from provision.lifecycle.intent import Options
-from provision.lifecycle.target import Target
-from provision.lifecycle.up import up
 from provision.localcloud import control
+from provision.operations.up.apply import up
+from provision.operations.up.inputs import Options
 
 TPUVM = [sys.executable, "-m", "provision"]
 

@@ -11,19 +11,22 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from provision.entry import open_target
+from provision.context.open import open_target
+from provision.context.target import Target
 from provision.errors import BadInput, Interrupted, TpuvmError
 from provision.events import Events
-from provision.jobs.attached import Job, command_argv
-from provision.jobs.capture import Capture
-from provision.lifecycle import down as deleting
-from provision.lifecycle import groups, running, status, supplying
-from provision.lifecycle import up as converging
-from provision.lifecycle.checkout_notices import warn_of_other_checkout
-from provision.lifecycle.intent import Options
-from provision.lifecycle.target import Target
+from provision.execution.attached import Job, command_argv
+from provision.execution.capture import Capture
+from provision.jobs import attached
+from provision.operations import down as down_operation
+from provision.operations import status
+from provision.operations import sync as sync_operation
+from provision.operations.checkout_notices import warn_of_other_checkout
+from provision.operations.up import apply
+from provision.operations.up.inputs import Options
+from provision.slices import lookup
 from provision.spec import gcloud
-from provision.spec.loading import ALIASES
+from provision.spec.load import ALIASES
 from provision.spec.names import check_variable_name
 
 ConfigPath = str | os.PathLike[str] | None
@@ -83,7 +86,7 @@ def _target(
     return open_target(name, path, flags, local, yes, events or Events(), despite_config=despite_config)
 
 
-def _slice(group: groups.Group, local: bool, changes: Sequence[str] = ()) -> Slice:
+def _slice(group: lookup.Group, local: bool, changes: Sequence[str] = ()) -> Slice:
     data = status.detail(group, local, None)
     data.update(workers=tuple(Worker(**worker) for worker in data["workers"]), changes=tuple(changes))
     return Slice(**{field.name: data[field.name] for field in dataclasses.fields(Slice)})
@@ -108,7 +111,7 @@ def up(
 ) -> Slice:  # fmt: skip
     """Create the slice, or bring it in line. `settings` are keys of tpuvm.yaml, and beat the file's."""
     target = _target(name, config, local, yes, events, settings)
-    outcome = converging.up(target, Options(adopt=adopt, shared=shared))
+    outcome = apply.up(target, Options(adopt=adopt, shared=shared))
     assert outcome.group
     return _slice(outcome.group, target.local, outcome.changes)
 
@@ -119,7 +122,7 @@ def sync(
     events: Events | None = None,
 ) -> SyncResult:  # fmt: skip
     """Send code, secrets, credentials and files to every worker."""
-    synced = supplying.sync(_target(name, config, local, yes, events))
+    synced = sync_operation.sync(_target(name, config, local, yes, events))
     return SyncResult(tuple(synced.changes()), synced.sent, synced.deleted)
 
 
@@ -149,7 +152,7 @@ def run(
 
     target = _target(name, config, local, False, events)
     warn_of_other_checkout(target)
-    outcome = running.launch(target, Job(argv, named, keep_going=keep_going), workers)[1].follow(output)
+    outcome = attached.launch(target, Job(argv, named, keep_going=keep_going), workers)[1].follow(output)
     return RunResult(outcome.exit_code, tuple(WorkerResult(**one) for one in capture.as_data(outcome.exit_codes)))
 
 
@@ -160,7 +163,7 @@ def down(
 ) -> bool:  # fmt: skip
     """Delete the slice and all that came with it, without asking. False if there was nothing."""
     target = _target(name, config, local, True, events, {"project": project}, despite_config=True)
-    return bool(deleting.down(target, shared, lambda doomed: None).words())
+    return bool(down_operation.down(target, shared, lambda doomed: None).words())
 
 
 @_call()
@@ -180,7 +183,7 @@ def temporary(
     """A new slice that is deleted on leaving, whatever failed. A name that is in use is refused."""
     with _call():
         target = _target(name, config, local, yes, events, settings)
-        if groups.find(target):
+        if lookup.find(target):
             raise BadInput(f"{target.title} exists, and would be deleted afterwards", hint="use another name, or `up`")
     try:
         yield up(target.name, config=config, local=local, yes=yes, events=events, **settings)

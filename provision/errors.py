@@ -27,6 +27,10 @@ class NoCapacity(TpuvmError):
     exit_code = 3
 
 
+class SliceLost(TpuvmError):
+    """The slice is not READY, or not there."""
+
+
 class Interrupted(TpuvmError):
     exit_code = 130
 

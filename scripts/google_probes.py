@@ -11,8 +11,8 @@ from typing import Any
 from provision.cloud import transport
 from provision.cloud.client import Cloud, endpoint
 from provision.errors import TpuvmError
-from provision.lifecycle.addressing import ssh_port
-from provision.waiting import polls
+from provision.polling import polls
+from provision.workers.routes import ssh_port
 
 _CALL_SECONDS = 60
 _OPERATION_SECONDS = 900

@@ -12,7 +12,7 @@ import provision
 from provision.cli import tpuvm
 from provision.resources import COLLECTION
 from provision.spec.definitions import Definition
-from provision.spec.loading import ALIASES
+from provision.spec.load import ALIASES
 from provision.spec.model import Disk, Grant, Repo, Spec
 
 

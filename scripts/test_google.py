@@ -21,8 +21,8 @@ from pathlib import Path
 
 from google_probes import Observation, Probe
 
-from provision.cli.printing import harmless
-from provision.entry import open_target
+from provision.cli.output.console import harmless
+from provision.context.open import open_target
 from provision.events import Events
 from provision.spec import gcloud
 

@@ -9,8 +9,8 @@ from pathlib import Path
 import click
 import yaml
 
+from provision.checks import knowledge
 from provision.cli import tpuvm
-from provision.doctor import knowledge
 from provision.spec.model import Spec
 from provision.spec.schema import json_schema
 

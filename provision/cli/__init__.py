@@ -95,7 +95,7 @@ def main() -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         code = 141
     except Exception as error:
-        from provision.cli.failures import report
+        from provision.cli.output.failures import report
 
         code = report(error)
     freeze()  # or Python would go through them all once more as it exits

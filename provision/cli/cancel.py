@@ -3,9 +3,9 @@ import dataclasses
 import click
 
 from provision.cli.options import json_option, name_and_job, with_target, yes_option
-from provision.cli.printing import show, show_json
-from provision.lifecycle.cancel import cancel
-from provision.lifecycle.target import Target
+from provision.cli.output.console import show, show_json
+from provision.context.target import Target
+from provision.jobs.cancel import cancel
 
 
 @click.command("cancel", epilog="Example: tpuvm cancel lab")

@@ -1,9 +1,9 @@
 import click
 
+from provision.checks.check import DEADLINE_SECONDS
 from provision.cli.options import json_option, name_argument, with_target
-from provision.cli.printing import show, show_json
-from provision.doctor.check import DEADLINE_SECONDS
-from provision.lifecycle.target import Target
+from provision.cli.output.console import show, show_json
+from provision.context.target import Target
 
 
 @click.command("check", epilog="Example: tpuvm check lab --json")
@@ -15,7 +15,7 @@ from provision.lifecycle.target import Target
 @with_target()
 def command(target: Target, timeout: int, as_json: bool) -> int:
     """Import the framework on every worker, count its devices, and compute something."""
-    from provision.lifecycle.checking import check
+    from provision.operations.check import check
 
     report = check(target, timeout)
     if as_json:

@@ -5,11 +5,11 @@ from typing import IO
 
 import click
 
+from provision.checks.findings import Report
 from provision.cli.options import json_option, name_argument, setting, shared_option, with_opener, yes_option
-from provision.cli.printing import labelled, show, show_json
-from provision.doctor.findings import Report
+from provision.cli.output.console import labelled, show, show_json
+from provision.context.target import Opener
 from provision.errors import BadInput
-from provision.lifecycle.target import Opener
 
 _COLOURS = {"error": "red", "warning": "yellow", "info": "blue"}
 
@@ -36,12 +36,12 @@ def command(
     if log and fix:
         raise BadInput("--log only explains", hint="`tpuvm doctor NAME --fix` repairs a slice")
     if log:
-        from provision.doctor.logs import CHUNK_BYTES, explain
+        from provision.checks.logs import CHUNK_BYTES, explain
 
         report = explain(iter(lambda: log.read(CHUNK_BYTES), b""), name or "NAME")
     else:
-        from provision.examining.examination import Examination
-        from provision.examining.mending import mend
+        from provision.doctor.diagnose import Examination
+        from provision.doctor.fix import mend
 
         examination = Examination(opener(name), python, shared)
         report, mended = mend(examination) if fix else (examination.run(), [])

@@ -1,11 +1,11 @@
 import click
 
 from provision.cli.options import json_option, name_argument, shared_option, with_target, yes_option
-from provision.cli.printing import show, show_json
+from provision.cli.output.console import show, show_json
+from provision.context.target import Target
 from provision.errors import BadInput
-from provision.lifecycle.disposal import Doomed
-from provision.lifecycle.down import down
-from provision.lifecycle.target import Target
+from provision.operations.down import down
+from provision.slices.cleanup import Doomed
 
 
 @click.command("down", epilog="Example: tpuvm down lab --yes")

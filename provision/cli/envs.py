@@ -4,7 +4,7 @@ import click
 
 from provision.catalog.environments import all_environments
 from provision.cli.options import json_option
-from provision.cli.printing import show, show_json, show_table
+from provision.cli.output.console import show, show_json, show_table
 
 _HOSTS = {"any": "any size", "one": "one host", "pod": "pods"}
 

@@ -1,9 +1,9 @@
 import click
 
 from provision.cli.options import json_option, with_target
-from provision.cli.printing import show, show_json
-from provision.lifecycle.garbage import collect, garbage
-from provision.lifecycle.target import Target
+from provision.cli.output.console import show, show_json
+from provision.context.target import Target
+from provision.operations.gc import collect, garbage
 
 
 @click.command("gc", epilog="Example: tpuvm gc --yes")

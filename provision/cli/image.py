@@ -3,11 +3,11 @@ from typing import Any
 import click
 
 from provision.cli.options import json_option, setting, with_target, yes_option
-from provision.cli.printing import show, show_json, show_table
+from provision.cli.output.console import show, show_json, show_table
+from provision.context.target import Target
 from provision.errors import BadInput, TpuvmError
 from provision.images.library import Image
-from provision.lifecycle import imaging
-from provision.lifecycle.target import Target
+from provision.operations import image as image_operation
 from provision.spec.names import check_image_name
 
 _store_option = setting("--store", key="image_store", metavar="PLACE", help="gs://..., s3://... or a folder.")
@@ -42,7 +42,7 @@ def _as_data(image: Image) -> dict[str, Any]:
 @with_target()
 def save(target: Target, image: str, worker: str, force: bool, as_json: bool) -> None:
     """Pack a worker's environment as it stands."""
-    data = _as_data(imaging.save(target, image, worker, force))
+    data = _as_data(image_operation.save(target, image, worker, force))
     if as_json:
         return show_json(data)
     show(f"Saved {data['name']}: {data['env']}, {data['bytes'] / 1e6:,.0f} MB.")
@@ -55,7 +55,7 @@ def save(target: Target, image: str, worker: str, force: bool, as_json: bool) ->
 @with_target()
 def list_images(target: Target, as_json: bool) -> None:
     """List the images in the store."""
-    library, images = imaging.library_of(target), []
+    library, images = image_operation.library_of(target), []
     for name in library.names():
         try:
             images.append(_as_data(library.get(name)))
@@ -77,7 +77,7 @@ def list_images(target: Target, as_json: bool) -> None:
 @with_target()
 def remove(target: Target, image: str, as_json: bool) -> None:
     """Remove an image, and its archive unless another name needs it."""
-    library = imaging.library_of(target)
+    library = image_operation.library_of(target)
     if library.has(image) and not (
         target.yes or target.events.confirm(f"Remove {image} from {library.store.location}?")
     ):

@@ -4,7 +4,7 @@ from pathlib import Path
 import click
 
 from provision.cli import completion
-from provision.cli.printing import say, show
+from provision.cli.output.console import say, show
 from provision.environments.suggestion import suggest
 from provision.spec.from_gcloud import Conversion, convert
 from provision.spec.starter import write_starter

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 import click
 
 from provision.cli.options import json_option, name_argument, next_command, with_target
-from provision.cli.printing import show, show_json, show_table
-from provision.jobs.detached import JobState
-from provision.lifecycle import detaching
-from provision.lifecycle.target import Target
-from provision.words import name_duration, name_workers
+from provision.cli.output.console import show, show_json, show_table
+from provision.context.target import Target
+from provision.execution.detached import JobState
+from provision.jobs import detached
+from provision.text import name_duration, name_workers
 
 
 @click.command("jobs", epilog="Example: tpuvm jobs lab")
@@ -18,7 +18,7 @@ from provision.words import name_duration, name_workers
 @with_target()
 def command(target: Target, as_json: bool) -> None:
     """List your detached jobs on the slice, oldest first, with any --then that is still to happen."""
-    jobs = detaching.listing(target)[1]
+    jobs = detached.listing(target)[1]
     if as_json:
         return show_json([{**dataclasses.asdict(job), "reason": job.cause and job.words()} for job in jobs])
     if not jobs:

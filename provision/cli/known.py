@@ -1,14 +1,14 @@
 """The slices that `inventory` and `ssh-config` are about."""
 
-from provision.lifecycle import exporting
-from provision.lifecycle.target import Opener
-from provision.lifecycle.working import connected
+from provision.context.target import Opener
 from provision.ssh.routes import Route
+from provision.workers import inventory
+from provision.workers.connect import connected
 
 
 def chosen_routes(opener: Opener, names: tuple[str, ...]) -> dict[str, Route]:
     """Those that are named are reached first, so that their addresses and keys are today's."""
-    if not names and (known := exporting.known_routes()):
+    if not names and (known := inventory.known_routes()):
         return known
     fleets = [connected(opener(name)) for name in names or [None]]
     return {fleet.name: fleet.route for fleet in fleets}

@@ -6,8 +6,8 @@ import click
 from provision.catalog.zones import find_zone
 from provision.cli import completion
 from provision.cli.options import json_option, yes_option
-from provision.cli.printing import show, show_json
-from provision.entry import local_cloud
+from provision.cli.output.console import show, show_json
+from provision.context.open import local_cloud
 from provision.errors import BadInput, TpuvmError
 from provision.localcloud import control
 from provision.localcloud.refusals import CONDITIONS
@@ -98,7 +98,7 @@ def capacity(zone: str, condition: str) -> None:
 @click.option("--project", metavar="ID", help="The project to make it in.")
 def network(name: str, project: str | None) -> None:
     """Make a custom network with no firewall rules."""
-    from provision.spec.locating import find_config
+    from provision.spec.locate import find_config
 
     config = find_config(None)
     chosen = project or os.environ.get("TPUVM_PROJECT") or (config and config.values.get("project")) or control.PROJECT

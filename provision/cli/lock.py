@@ -1,14 +1,15 @@
 import click
 
 from provision.cli.options import json_option, name_argument, setting, with_target, yes_option
+from provision.cli.output.console import show, show_json
 from provision.cli.package_options import package_settings
-from provision.cli.printing import show, show_json
-from provision.environments.locking import differences
+from provision.context.target import Target
+from provision.environments.locker import differences
 from provision.errors import BadInput, TpuvmError, refuse
-from provision.lifecycle import locking, unused_files
-from provision.lifecycle.target import Target
-from provision.spec.coherence import fit_faults
-from provision.words import count
+from provision.operations import unused_files
+from provision.operations.lock import Settled, fresh_lock, settle
+from provision.spec.cross_checks import fit_faults
+from provision.text import count
 
 
 @click.command("lock", epilog="Example: tpuvm lock --upgrade")
@@ -27,14 +28,14 @@ def command(target: Target, upgrade: bool, check: bool, as_json: bool) -> None:
         raise BadInput("--upgrade and --check exclude each other")
     unused_files.warn(target)
     if check:
-        if (fresh := locking.fresh_lock(target)) is None:
+        if (fresh := fresh_lock(target)) is None:
             state = (
                 "stale: the environment or the requirements have changed" if target.lock_path.exists() else "missing"
             )
             raise TpuvmError(f"{target.lock_path} is {state}", hint="run `tpuvm lock`, and commit it")
-        settled = locking.Settled(target.lock_path, fresh, fresh)
+        settled = Settled(target.lock_path, fresh, fresh)
     else:
-        settled = locking.settle(target, target.spec.accelerator, upgrade)
+        settled = settle(target, target.spec.accelerator, upgrade)
     lock = settled.lock
     if accelerator := target.spec.accelerator:
         refuse(fit_faults(accelerator, lock.environment, None))

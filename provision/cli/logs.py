@@ -1,11 +1,11 @@
 import click
 
-from provision.cli import endings
 from provision.cli.options import name_and_job, with_target
-from provision.jobs.detached import JobState
-from provision.jobs.following import LogReader
-from provision.lifecycle import detaching
-from provision.lifecycle.target import Target
+from provision.cli.output import job_result
+from provision.context.target import Target
+from provision.execution.detached import JobState
+from provision.execution.logs import LogReader
+from provision.jobs import detached
 from provision.ssh.fleet import Fleet
 
 
@@ -19,8 +19,8 @@ def command(target: Target, job_id: str | None, follow: bool, worker: str) -> No
 
     The id that `run --recover` printed gives every attempt that the slice still has.
     """
-    fleet, jobs = detaching.listing(target)
-    attempts = detaching.attempts(target, jobs, job_id)
+    fleet, jobs = detached.listing(target)
+    attempts = detached.attempts(target, jobs, job_id)
     for job in attempts:
         if len(attempts) > 1:
             target.events.notice(f"The log of {job.id}:")
@@ -28,12 +28,12 @@ def command(target: Target, job_id: str | None, follow: bool, worker: str) -> No
 
 
 def _show_log(target: Target, fleet: Fleet, job: JobState, worker: str, follow: bool) -> None:
-    display = endings.Display("all", len(fleet.indexes), as_json=False)
-    reader = LogReader(job.id, detaching.chosen_workers(fleet, job, worker), display, target.events)
+    display = job_result.Display("all", len(fleet.indexes), as_json=False)
+    reader = LogReader(job.id, detached.chosen_workers(fleet, job, worker), display, target.events)
     if follow:
-        detaching.follow(target, fleet, reader)
+        detached.follow(target, fleet, reader)
         job = reader.outcome()
     else:
-        detaching.read_once(target, fleet, reader)
+        detached.read_once(target, fleet, reader)
     if job.cause:
-        endings.explain_detached(target, job, display)
+        job_result.explain_detached(target, job, display)

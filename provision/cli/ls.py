@@ -1,9 +1,9 @@
 import click
 
 from provision.cli.options import json_option, with_target
-from provision.cli.printing import dollars, show, show_json, show_table
-from provision.lifecycle.target import Target
-from provision.words import name_duration
+from provision.cli.output.console import dollars, show, show_json, show_table
+from provision.context.target import Target
+from provision.text import name_duration
 
 
 @click.command("ls", epilog="Example: tpuvm ls --project my-project")
@@ -12,7 +12,7 @@ from provision.words import name_duration
 def command(target: Target, as_json: bool) -> None:
     """List every slice and queued request in the project, ours or not."""
     from provision.catalog.accelerators import hardware_data
-    from provision.lifecycle.status import all_groups, summary
+    from provision.operations.status import all_groups, summary
 
     slices = [summary(group, target.local) for group in all_groups(target)]
     where = "the local cloud" if target.local else target.cloud.project

@@ -15,7 +15,7 @@ from provision.spec import gcloud
 from provision.spec.arguments import parse_duration
 
 if TYPE_CHECKING:
-    from provision.lifecycle.target import Opener, Target
+    from provision.context.target import Opener, Target
 
 Command = Callable[..., Any]
 Decorator = Callable[[Command], Command]
@@ -53,13 +53,13 @@ def _is_job_id(word: str, config: Path | None) -> bool:
         return True
     if not re.fullmatch(r"[0-9a-f]{1,4}(-r\d+)?|r\d+", word):
         return False
-    from provision.spec import locating, names
+    from provision.spec import locate, names
     from provision.state import bindings
 
     if bindings.load(word):
         return False
     try:
-        default = names.check_name(locating.choose_name(None, locating.find_config(config)))
+        default = names.check_name(locate.choose_name(None, locate.find_config(config)))
     except BadInput:
         return False
     return default != word and bindings.load(default) is not None
@@ -96,8 +96,8 @@ def _with_opener(use: Callable[..., Any], command: Command, **how: bool) -> Comm
     @click.option("-v", "--verbose", count=True, help="Show Ansible's output too.")
     @functools.wraps(command)
     def wrapper(local: bool, config: Path | None, verbose: int, yes: bool = False, **arguments: Any) -> Any:
-        from provision.cli.progress import for_stderr
-        from provision.entry import open_target
+        from provision.cli.output.display import for_stderr
+        from provision.context.open import open_target
 
         given = {key: arguments.pop(key) for key in list(arguments) if key.startswith("setting_")}
         flags = {key.removeprefix("setting_"): value for key, value in given.items() if value not in (None, ())}

@@ -5,10 +5,11 @@ from collections.abc import Callable
 import click
 
 from provision.cli.options import json_option, name_argument, shared_option, with_target, yes_option
-from provision.cli.printing import show, show_json
-from provision.lifecycle import billing, status
-from provision.lifecycle.groups import Group
-from provision.lifecycle.target import Target
+from provision.cli.output.console import show, show_json
+from provision.context.target import Target
+from provision.operations import status
+from provision.slices import cost
+from provision.slices.lookup import Group
 
 
 def power_command(act: Callable[[Target, bool], Group], help: str) -> click.Command:
@@ -20,6 +21,6 @@ def power_command(act: Callable[[Target, bool], Group], help: str) -> click.Comm
     @with_target()
     def command(target: Target, shared: bool, as_json: bool) -> None:
         group = act(target, shared)
-        show_json(status.summary(group, target.local)) if as_json else show(f"{billing.standing(target, group)}.")
+        show_json(status.summary(group, target.local)) if as_json else show(f"{cost.standing(target, group)}.")
 
     return command

@@ -4,14 +4,14 @@ from pathlib import Path
 import click
 
 from provision.cli.options import duration, json_option, name_argument, with_target
-from provision.cli.printing import show, show_json
+from provision.cli.output.console import show, show_json
+from provision.context.target import Target
 from provision.errors import BadInput
-from provision.jobs.profiling import capture
-from provision.lifecycle.checkout_notices import warn_if_synced
-from provision.lifecycle.target import Target
-from provision.lifecycle.working import on_workers
+from provision.execution.profile import capture
+from provision.operations.checkout_notices import warn_if_synced
 from provision.spec.arguments import parse_workers
-from provision.words import count
+from provision.text import count
+from provision.workers.connect import on_workers
 
 _LONGEST_SECONDS = 600
 

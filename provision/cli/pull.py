@@ -4,13 +4,13 @@ from pathlib import Path
 import click
 
 from provision.cli.options import json_option, leading_name, with_target
-from provision.cli.printing import show, show_json
-from provision.lifecycle.checkout_notices import warn_if_synced, warn_of_other_checkout
-from provision.lifecycle.target import Target
-from provision.lifecycle.working import on_workers
+from provision.cli.output.console import show, show_json
+from provision.context.target import Target
+from provision.filesync.pull import pull
+from provision.operations.checkout_notices import warn_if_synced, warn_of_other_checkout
 from provision.spec.arguments import parse_workers
-from provision.syncing.pulling import pull
-from provision.words import count, name_workers
+from provision.text import count, name_workers
+from provision.workers.connect import on_workers
 
 
 @click.command("pull", epilog="Example: tpuvm pull lab 'runs/*.json' results")

@@ -1,12 +1,12 @@
 import click
 
 from provision.cli.options import json_option, shared_option, with_targets, yes_option
-from provision.cli.printing import show, show_json
+from provision.cli.output.console import show, show_json
 from provision.cli.remote_command import become, one_worker
+from provision.context.target import Target
 from provision.errors import BadInput
-from provision.lifecycle.target import Target
 from provision.ray import cluster
-from provision.words import count
+from provision.text import count
 
 
 @click.group("ray", epilog="Example: tpuvm ray up east west; tpuvm run east --worker 0 -- python sweep.py")

@@ -7,14 +7,14 @@ from typing import NoReturn
 
 import click
 
+from provision.context.target import Target
 from provision.errors import BadInput
-from provision.jobs.attached import command_argv
-from provision.lifecycle.running import place_job
-from provision.lifecycle.target import Target
-from provision.lifecycle.working import on_workers
+from provision.execution.attached import command_argv
+from provision.jobs.attached import place_job
 from provision.spec.arguments import parse_assignments
 from provision.spec.names import check_variable_name
 from provision.ssh.fleet import Fleet
+from provision.workers.connect import on_workers
 
 
 class WithRemoteCommand(click.Command):

@@ -3,15 +3,15 @@ from typing import Any
 
 import click
 
-from provision.cli import endings
 from provision.cli.options import duration, json_option, name_argument, shared_option, with_target, yes_option
+from provision.cli.output import job_result
 from provision.cli.remote_command import WithRemoteCommand, become, in_workdir, one_worker, parse_variables
+from provision.context.target import Target
 from provision.errors import BadInput, Interrupted
-from provision.jobs.attached import ALONE, Job, command_argv
-from provision.jobs.stdin import has_waiting_input
-from provision.lifecycle import running
-from provision.lifecycle.checkout_notices import warn_of_other_checkout
-from provision.lifecycle.target import Target
+from provision.execution.attached import ALONE, Job, command_argv
+from provision.execution.stdin import has_waiting_input
+from provision.jobs import attached
+from provision.operations.checkout_notices import warn_of_other_checkout
 
 _BUDGET: dict[str, Any] = {"type": click.IntRange(0), "metavar": "N"}
 _STDIN = 0
@@ -91,26 +91,26 @@ def command(
     variables = {**(ALONE if alone else {}), **parse_variables(pairs)}
     job = Job(command_argv(words), variables, keep_going=keep_going, stdin=_STDIN if pass_stdin else None)
     if sync_first and "recover" not in lasting:
-        from provision.lifecycle.supplying import sync
+        from provision.operations.sync import sync
 
         sync(target)
     elif "recover" not in lasting:
         warn_of_other_checkout(target)
     if lasting:
-        from provision.cli.lasting import Lasting
+        from provision.cli.run_detached import Lasting
 
         return Lasting(target, job, worker, shown, as_json, shared, **lasting).run()
     if terminal:
         fleet, index, client = one_worker(target, worker or "0")
-        running.warn_if_partial(target, fleet, [index], job)
+        attached.warn_if_partial(target, fleet, [index], job)
         folder = fleet.call(index, "state.observe", holders=False)["workdir"]
         become(
             fleet.ssh(
-                index, ["-tt"], in_workdir(words, {**client, **running.job_variables(target, fleet, job)}, folder)
+                index, ["-tt"], in_workdir(words, {**client, **attached.job_variables(target, fleet, job)}, folder)
             )
         )
-    fleet, launch = running.launch(target, job, worker)
-    display = endings.Display(shown, len(fleet.indexes), as_json)
+    fleet, launch = attached.launch(target, job, worker)
+    display = job_result.Display(shown, len(fleet.indexes), as_json)
     try:
         outcome = launch.follow(display)
     except KeyboardInterrupt:
@@ -119,5 +119,5 @@ def command(
     display.finish(outcome.exit_codes)
     if not noticed_input:  # The program that writes to the pipe may have been slower to start than we were.
         _notice_unread_input(target, can_pass=True)
-    endings.explain_attached(target, outcome, display)
+    job_result.explain_attached(target, outcome, display)
     return outcome.exit_code

@@ -1,6 +1,6 @@
 import click
 
-from provision.cli.printing import show_json
+from provision.cli.output.console import show_json
 
 
 @click.command("schema", epilog="Example: tpuvm schema > tpuvm.schema.json")

@@ -5,9 +5,9 @@ import click
 
 from provision.cli.options import name_argument, with_target
 from provision.cli.remote_command import WithRemoteCommand, as_shell_line, become, one_worker
+from provision.context.target import Target
 from provision.errors import BadInput
-from provision.lifecycle.checkout_notices import warn_of_other_checkout
-from provision.lifecycle.target import Target
+from provision.operations.checkout_notices import warn_of_other_checkout
 
 
 @click.command("ssh", cls=WithRemoteCommand, epilog="Example: tpuvm ssh lab --worker 1 -L 6006")

@@ -2,11 +2,11 @@ import click
 
 from provision.cli.known import chosen_routes
 from provision.cli.options import json_option, names_argument, with_opener, yes_option
-from provision.cli.printing import show, show_json
-from provision.lifecycle import exporting
-from provision.lifecycle.aliases import include_line, install_include
-from provision.lifecycle.target import Opener
+from provision.cli.output.console import show, show_json
+from provision.context.target import Opener
 from provision.ssh import routes
+from provision.workers import inventory
+from provision.workers.ssh_config import include_line, install_include
 
 
 @click.command("ssh-config", epilog="Example: tpuvm ssh-config --install && ssh lab.0")
@@ -20,7 +20,7 @@ def command(opener: Opener, names: tuple[str, ...], install: bool, as_json: bool
 
     They stay right when `up` makes the slice anew.
     """
-    slices = chosen_routes(opener, names) if names else exporting.known_routes()
+    slices = chosen_routes(opener, names) if names else inventory.known_routes()
     routes.prepare_sockets()
     aliases = [routes.alias(name, index) for name, route in slices.items() for index in range(len(route.hosts))]
     path, added = install_include() if install else (None, False)

@@ -1,4 +1,4 @@
 from provision.cli.power import power_command
-from provision.lifecycle.power import start
+from provision.operations.power import start
 
 command = power_command(start, "Start a stopped slice, and wait for SSH.")

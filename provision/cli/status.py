@@ -4,9 +4,9 @@ from typing import Any
 import click
 
 from provision.cli.options import json_option, name_argument, next_command, with_target
-from provision.cli.printing import dollars, show, show_json, show_table
-from provision.lifecycle.target import Target
-from provision.words import name_duration
+from provision.cli.output.console import dollars, show, show_json, show_table
+from provision.context.target import Target
+from provision.text import name_duration
 
 
 @click.command("status", epilog="Example: tpuvm status lab")
@@ -15,8 +15,8 @@ from provision.words import name_duration
 @with_target()
 def command(target: Target, as_json: bool) -> None:
     """Show one slice, its workers, and how their packages have drifted from what was installed."""
-    from provision.lifecycle.billing import name_price
-    from provision.lifecycle.status import status
+    from provision.operations.status import status
+    from provision.slices.cost import name_price
 
     one = status(target)
     if as_json:

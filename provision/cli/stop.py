@@ -1,4 +1,4 @@
 from provision.cli.power import power_command
-from provision.lifecycle.power import stop
+from provision.operations.power import stop
 
 command = power_command(stop, "Stop a one-host slice. Its disk stays, and it is not billed.")

@@ -4,12 +4,12 @@ import time
 import click
 
 from provision.cli.options import json_option, name_argument, setting, with_target, yes_option
-from provision.cli.printing import show, show_json
+from provision.cli.output.console import show, show_json
+from provision.context.target import Target
 from provision.errors import BadInput
-from provision.lifecycle import supplying
-from provision.lifecycle.target import Target
-from provision.syncing.transfer import Synced
-from provision.words import count, name_workers
+from provision.filesync.transfer import Synced
+from provision.operations import sync
+from provision.text import count, name_workers
 
 
 @click.command("sync", epilog="Example: tpuvm sync lab --watch")
@@ -29,11 +29,11 @@ def command(target: Target, watch: bool, revoke: bool, overwrite: bool, as_json:
     if watch and revoke:
         raise BadInput("--watch and --revoke exclude each other")
     if revoke:
-        return _show_revoked(target, supplying.revoke(target), as_json)
+        return _show_revoked(target, sync.revoke(target), as_json)
     if watch:
         target.events.notice("Watching for changes. Ctrl-C ends it.")
-        return supplying.watch(target, lambda synced: _show_change(target, synced, as_json), overwrite)
-    synced = supplying.sync(target, overwrite)
+        return sync.watch(target, lambda synced: _show_change(target, synced, as_json), overwrite)
+    synced = sync.sync(target, overwrite)
     if synced.folder is None:
         target.events.warning("No code was synced: this is no git repository. Give --workdir, or set `workdir`.")
     show_json(_as_data(synced)) if as_json else show("\n".join(_in_words(target, synced)))

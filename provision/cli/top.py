@@ -5,12 +5,12 @@ import time
 import click
 
 from provision.cli.options import json_option, name_argument, with_target
-from provision.cli.pod_table import table
-from provision.cli.printing import show, show_json
-from provision.jobs.readings import Monitor, as_data
-from provision.lifecycle.target import Target
-from provision.lifecycle.working import on_workers
+from provision.cli.output.console import show, show_json
+from provision.cli.output.pod_table import table
+from provision.context.target import Target
+from provision.execution.metrics import Monitor, as_data
 from provision.ssh.fleet import Fleet
+from provision.workers.connect import on_workers
 
 _PATIENCE_SECONDS = 300  # a worker installs tpu-info for its first reading
 

@@ -7,9 +7,9 @@ from provision.catalog.environments import Environment, choose_environment, spel
 from provision.catalog.runtimes import choose_runtime
 from provision.cli import completion
 from provision.cli.options import json_option
-from provision.cli.printing import dollars, show, show_json, show_table
+from provision.cli.output.console import dollars, show, show_json, show_table
 from provision.errors import BadInput
-from provision.words import count
+from provision.text import count
 
 
 @click.command("types", epilog="Example: tpuvm types v3-8")

@@ -11,14 +11,14 @@ from provision.cli.options import (
     with_target,
     yes_option,
 )
+from provision.cli.output.console import say, show, show_json, show_table
 from provision.cli.package_options import package_settings
-from provision.cli.printing import say, show, show_json, show_table
-from provision.lifecycle.target import Target
+from provision.context.target import Target
 from provision.spec.arguments import parse_assignments
-from provision.words import count
+from provision.text import count
 
 if TYPE_CHECKING:
-    from provision.lifecycle.preparation import Outcome
+    from provision.operations.up.observe import Outcome
 
 
 def _pairs(context: click.Context, flag: click.Parameter, values: tuple[str, ...]) -> dict[str, str] | None:
@@ -68,8 +68,8 @@ def _pairs(context: click.Context, flag: click.Parameter, values: tuple[str, ...
 @with_target()
 def command(target: Target, as_json: bool, **options: bool) -> None:
     """Create the slice, or bring it in line with the config, and prove that it works."""
-    from provision.lifecycle.intent import Options
-    from provision.lifecycle.up import up
+    from provision.operations.up.apply import up
+    from provision.operations.up.inputs import Options
 
     outcome = up(target, Options(**options))
     for line in outcome.report.lines() if outcome.report else ():
@@ -83,7 +83,7 @@ def command(target: Target, as_json: bool, **options: bool) -> None:
 
 
 def _as_data(target: Target, outcome: "Outcome", dry_run: bool) -> dict[str, object]:
-    from provision.lifecycle.status import detail
+    from provision.operations.status import detail
 
     intent, env = outcome.intent, outcome.intent.blueprint.lock.environment.name
     planned = {
@@ -98,7 +98,7 @@ def _as_data(target: Target, outcome: "Outcome", dry_run: bool) -> dict[str, obj
 
 
 def _show_plan(target: Target, outcome: "Outcome") -> None:
-    from provision.lifecycle.billing import name_price
+    from provision.slices.cost import name_price
 
     intent = outcome.intent
     show(f"For {target.title}, `up` would:" if outcome.changes else f"For {target.title}, `up` would change nothing.")
@@ -111,9 +111,9 @@ def _show_plan(target: Target, outcome: "Outcome") -> None:
 
 
 def _show_result(target: Target, outcome: "Outcome") -> None:
-    from provision.lifecycle.billing import name_price
-    from provision.lifecycle.deadlines import Deadlines
-    from provision.lifecycle.identity import owner_of
+    from provision.slices.cost import name_price
+    from provision.slices.deadlines import Deadlines
+    from provision.slices.labels import owner_of
 
     group, intent = outcome.group, outcome.intent
     assert group

@@ -9,7 +9,7 @@ from provision.cloud.failures import CloudError, Kind, patiently, unless_missing
 from provision.cloud.model import Rule, network_path
 from provision.cloud.rule_messages import body_for, rule_from
 from provision.errors import TpuvmError
-from provision.waiting import polls
+from provision.polling import polls
 
 _OPERATION_SECONDS = 600
 _OPERATION_CODES = {

@@ -8,7 +8,7 @@ from typing import TypeVar
 import tenacity
 
 from provision.errors import TpuvmError
-from provision.waiting import Wait
+from provision.polling import Wait
 
 T = TypeVar("T")
 CALL_SECONDS = 60

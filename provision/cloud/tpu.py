@@ -17,7 +17,7 @@ from provision.cloud import failures, tpu_messages, transport
 from provision.cloud.failures import CALL_SECONDS, CloudError, Kind, patiently, unless_missing
 from provision.cloud.model import Attachment, GuestFacts, Inventory, Order, QueuedRequest, Slice
 from provision.errors import TpuvmError
-from provision.waiting import polls
+from provision.polling import polls
 
 T = TypeVar("T")
 _OPERATION_SECONDS = 3600

@@ -16,8 +16,8 @@ from google.auth.transport.requests import AuthorizedSession, Request
 from provision.cloud import failures
 from provision.cloud.failures import CALL_SECONDS, CloudError, Kind
 from provision.errors import BadInput
+from provision.polling import Wait
 from provision.spec import gcloud
-from provision.waiting import Wait
 
 # Each is Google's reason codes, and the sentences that its older front ends send with no code.
 _UNUSABLE_PROJECT = re.compile(

@@ -16,7 +16,7 @@ from typing import Any
 from provision.agent import wire
 from provision.catalog.environments import read_yaml
 from provision.configure import inventory, runner
-from provision.configure.listening import Listener, Run
+from provision.configure.ansible_events import Listener, Run
 from provision.events import Events
 from provision.resources import COLLECTION
 from provision.secret import Secret

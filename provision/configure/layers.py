@@ -9,7 +9,7 @@ from typing import Any
 
 from provision.environments.lockfile import Lock, digest_of
 from provision.resources import COLLECTION
-from provision.spec.locating import CONFIG_NAMES
+from provision.spec.locate import CONFIG_NAMES
 
 ORDER = ("system", "variables", "repos", "environment", "setup", "playbooks")
 _BESIDE_A_PLAYBOOK = ("roles", "tasks", "handlers", "templates", "files", "vars", "group_vars", "host_vars", "library")

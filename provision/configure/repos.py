@@ -5,10 +5,10 @@ import re
 from collections.abc import Mapping
 
 from provision.errors import BadInput, nearest
+from provision.filesync import git
+from provision.filesync.credentials import git_site
 from provision.secret import Secret
 from provision.spec.model import Repo
-from provision.syncing import git
-from provision.syncing.credentials import git_site
 
 _HELPER = """!f() { test "$1" != get || printf 'username=%s\\npassword=%s\\n' "$LENT_USER" "$LENT_TOKEN"; }; f"""
 

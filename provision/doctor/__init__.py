@@ -1,1 +1,1 @@
-"""Prove that a slice works, or say why it does not."""
+"""`doctor`: diagnose a project and its slice, and fix what can be fixed."""

@@ -5,7 +5,7 @@ from provision.environments import libtpu
 from provision.environments.lockfile import Lock
 from provision.environments.requirements import Requirements
 from provision.environments.resolution import Resolution
-from provision.words import name_few
+from provision.text import name_few
 
 
 def warnings(lock: Lock) -> list[str]:

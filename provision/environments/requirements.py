@@ -11,7 +11,7 @@ from provision.environments.sources import conda, pip_format
 from provision.environments.sources.project import Project, read_toml
 from provision.errors import BadInput
 from provision.spec.documents import read_text
-from provision.words import name_few
+from provision.text import name_few
 
 _LOCAL = re.compile(r"(?:[\w.\[\],-]+ *@ *)?(?:file:(?://)?)?([^[;#]*)(?:\[([^]]*)\])?")
 _USERINFO = re.compile(r"(?:git\+)?https?://([^/@\s]+)@([^/\s]+)")

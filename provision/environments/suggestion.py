@@ -12,7 +12,7 @@ from provision.environments.sources.project import Project
 from provision.errors import BadInput
 from provision.spec.documents import read_text
 from provision.spec.model import Spec
-from provision.words import name_few
+from provision.text import name_few
 
 
 @dataclass

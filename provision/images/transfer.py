@@ -15,11 +15,11 @@ from provision.events import Events
 from provision.images.library import Image, Library, blob_key
 from provision.images.store import Store, StoreError
 from provision.secret import Secret
+from provision.ssh.broadcast import deliver
 from provision.ssh.failures import Unreachable, WorkerError
 from provision.ssh.fleet import TRANSFER_SECONDS, Fleet
-from provision.ssh.spreading import deliver
 from provision.state import home
-from provision.words import name_workers
+from provision.text import name_workers
 
 
 def save(

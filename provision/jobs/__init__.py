@@ -1,1 +1,1 @@
-"""Start, follow and end commands on workers."""
+"""Jobs by a slice's name: start, list, follow, cancel and recover them."""

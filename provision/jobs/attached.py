@@ -1,215 +1,105 @@
-"""A job that lives as long as this process: started on all workers together, and at most once."""
+"""`run` by a slice's name: on which workers a job goes, and with what variables."""
 
-import contextlib
-import json
-import os
-import queue
-import signal
-import threading
-import time
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from typing import Any
+import dataclasses
 
-from provision.agent import wire
-from provision.errors import TpuvmError
-from provision.events import Events
-from provision.jobs.stdin import copy_input
-from provision.ssh.failures import Unreachable, WorkerError
-from provision.ssh.fleet import CALL_SECONDS, Fleet
-from provision.ssh.session import Session
-from provision.words import name_process, name_workers
+from provision.catalog.accelerators import AcceleratorType
+from provision.context.target import Target
+from provision.errors import SliceLost, TpuvmError
+from provision.execution.attached import ALONE, Job, Launch, warn_of_holders
+from provision.spec.arguments import parse_workers
+from provision.ssh.fleet import Fleet
+from provision.text import name_workers
+from provision.workers.connect import on_workers
 
-LINK_LOST = 255  # as ssh has it
-# Among a job's variables, this asks for each worker to be on its own. What that takes depends on the slice's type.
-ALONE = {"TPUVM_ALONE": "1"}
-_ENDING_SECONDS = 40  # This outlasts the time that a job gets to save at a shutdown.
-_FEW = 8  # workers; on more, a launch looks only at libtpu's lock to find who holds the chips
-
-# Takes the worker, "stdout" or "stderr", and what it wrote: nothing, once the stream has ended.
-# It is called from one thread for each worker.
-Output = Callable[[int, str, bytes], None]
+_HOST_SHAPES = {1: "1,1,1", 4: "2,2,1", 8: "2,4,1"}  # by the number of chips on the host
 
 
-@dataclass(frozen=True)
-class Job:
-    argv: list[str]
-    variables: dict[str, str] = field(default_factory=dict)
-    script: str | None = None
-    keep_going: bool = False
-    timeout: float | None = None
-    stdin: int | None = None  # a file descriptor, whose contents every worker's command reads
+def place_job(target: Target, fleet: Fleet, workers: str | None) -> tuple[list[int], dict[str, str]]:
+    """Where a command runs, and what a TensorFlow pod's one client gets besides."""
+    client = target.binding.client_variables if target.binding else None
+    if client is None or client:  # The binding can tell that there is no client, but it has no addresses.
+        from provision.checks.check import client_variables_on
+
+        installed = fleet.call(0, "state.observe", holders=False)["environment"] or {"definition": {}}
+        client = client_variables_on(fleet, installed["definition"])
+    indexes = parse_workers(workers or ("0" if client else "all"), len(fleet.indexes))
+    return indexes, client if indexes == [0] else {}
 
 
-@dataclass
-class Outcome:
-    exit_codes: dict[int, int] = field(default_factory=dict)
-    first_failure: int | None = None
-    ended: list[int] = field(default_factory=list)  # by us, while they still ran
-    lost: list[int] = field(default_factory=list)
-    unconfirmed: list[int] = field(default_factory=list)  # lost, and not reached again to end the command
-    timed_out: bool = False
-    out_of_memory: list[int] = field(default_factory=list)
-    holders: dict[int, list[dict[str, Any]]] = field(default_factory=dict)  # of the chips, after a failure
-    shut_down: list[int] = field(default_factory=list)  # preempted, or powering off
-
-    @property
-    def exit_code(self) -> int:
-        return 0 if self.first_failure is None else self.exit_codes[self.first_failure]
+def warn_if_partial(target: Target, fleet: Fleet, indexes: list[int], job: Job) -> None:
+    # The bounds mean the same, whether the user gives them or a job that an earlier release stored does.
+    alone = _asks_for_alone(job) or "TPU_PROCESS_BOUNDS" in job.variables
+    if indexes != fleet.indexes and not alone and not place_job(target, fleet, None)[1]:
+        target.events.warning(
+            f"Running on {name_workers(indexes)} of {len(fleet.indexes)}: "
+            "a framework that opens the TPU will wait for the others, unless you add --alone."
+        )
 
 
-def command_argv(words: list[str]) -> list[str]:
-    """One word is a shell line; several are an argument list."""
-    return ["bash", "--norc", "-c", words[0]] if len(words) == 1 else words
+def _asks_for_alone(job: Job) -> bool:
+    return ALONE.items() <= job.variables.items()
 
 
-def name_failure(worker: int | None, exit_code: int | None) -> str:
-    """Of a job during which the kernel killed nothing for memory."""
-    killed = " (killed, and not by the kernel for want of memory)" if exit_code == 128 + signal.SIGKILL else ""
-    return f"worker {worker} failed first, with exit code {exit_code}{killed}"
+def alone_variables(accelerator: AcceleratorType) -> dict[str, str]:
+    """Describe one host of this type as the whole slice, and keep frameworks from asking the metadata server."""
+    chips = accelerator.chips // accelerator.workers
+    return {
+        "TPU_SKIP_MDS_QUERY": "1",
+        "TPU_ACCELERATOR_TYPE": f"{accelerator.chip.family}-{chips * accelerator.chip.cores_per_chip}",
+        "TPU_HOST_BOUNDS": "1,1,1",
+        "TPU_CHIPS_PER_HOST_BOUNDS": _HOST_SHAPES[chips],
+        "TPU_WORKER_HOSTNAMES": "localhost",
+        "TPU_WORKER_ID": "0",
+        "TPUVM_WORKER_COUNT": "1",
+    }
 
 
-def warn_of_holders(holders: Mapping[int, list[dict[str, Any]]], events: Events) -> None:
-    busy = [index for index, found in sorted(holders.items()) if found]
-    for index in busy[:3]:
-        events.warning(f"The chips of worker {index} are held by {name_process(holders[index][0])}.")
-    if busy[3:]:
-        events.warning(f"So are those of {name_workers(busy[3:])}.")
+def _accelerator_of(target: Target) -> AcceleratorType:
+    """From the cloud, since the config may have been edited since the slice was made."""
+    from provision.slices import lookup
+
+    group = lookup.require(target)
+    if group.accelerator is None:
+        raise TpuvmError(f"--alone does not know the type {group.first.type}", hint="upgrade tpuvm")
+    return group.accelerator
 
 
-class Launch:
-    """Making one readies every worker and starts nothing, so it is safe to try again. `follow` starts the job."""
+def job_variables(target: Target, fleet: Fleet, job: Job) -> dict[str, str]:
+    """The job's own, with a request to be alone worked out. A slice of one worker needs nothing for that."""
+    if not _asks_for_alone(job):
+        return job.variables
+    own = {name: value for name, value in job.variables.items() if name not in ALONE}
+    if len(fleet.indexes) == 1:
+        return own
+    return {**alone_variables(_accelerator_of(target)), **own}
 
-    def __init__(self, fleet: Fleet, indexes: list[int], job: Job) -> None:
-        self._fleet, self.indexes, self._job = fleet, indexes, job
-        self._id = f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(4).hex()}"
-        self.holders: dict[int, list[dict[str, Any]]] = {}
-        self._out_of_memory: list[int] = []
-        self._shut_down: list[int] = []
-        self._stack = contextlib.ExitStack()
-        self._inputs: list[Session] = []
-        self._exits: queue.SimpleQueue[tuple[int, int | BaseException]] = queue.SimpleQueue()
-        try:
-            self._sessions = fleet.each(self._ready, indexes)
-        except BaseException:
-            self._stack.close()
-            raise
 
-    def _ready(self, index: int) -> Session:
-        arguments = {"job": self._id, "argv": self._job.argv, "variables": self._job.variables}
-        has_input = self._job.stdin is not None
-        options = {"script": self._job.script, "thorough": len(self.indexes) <= _FEW, "stdin": has_input}
-        session = self._stack.enter_context(self._fleet.begin(index, "job.run", {**arguments, **options}))
-        self.holders[index] = json.loads(next(session.frames())[1])
-        session.limit(None)
-        session.wait_for("to end the command")
-        if has_input:
-            feed = self._stack.enter_context(self._fleet.begin(index, "job.feed", {"job": self._id}, timeout=None))
-            feed.limit(CALL_SECONDS)
-            next(feed.frames())
-            feed.limit(None)
-            self._inputs.append(feed)
-        return session
+def fit_job(target: Target, fleet: Fleet, job: Job, workers: str | None) -> tuple[list[int], Job]:
+    """The workers that run it, and the job with the variables that it needs there."""
+    indexes, client = place_job(target, fleet, workers)
+    warn_if_partial(target, fleet, indexes, job)
+    return indexes, dataclasses.replace(job, variables={**client, **job_variables(target, fleet, job)})
 
-    def _start_input(self, descriptor: int) -> None:
-        stopped = threading.Event()
-        self._stack.callback(stopped.set)
 
-        def copy() -> None:
-            try:
-                copy_input(descriptor, self._inputs, stopped)
-            except OSError as error:
-                self._exits.put((self.indexes[0], TpuvmError(f"standard input could not be read: {error.strerror}")))
+def launch(target: Target, job: Job, workers: str | None) -> tuple[Fleet, Launch]:
+    fleet, ready_launch = on_workers(target, lambda fleet: Launch(fleet, *fit_job(target, fleet, job, workers)))
+    if not (target.binding and target.binding.client_variables):  # a TensorFlow pod's chips are always held
+        warn_of_holders(ready_launch.holders, target.events)
+    return fleet, ready_launch
 
-        threading.Thread(target=copy, daemon=True).start()
 
-    def follow(self, output: Output) -> Outcome:
-        outcome = Outcome(out_of_memory=self._out_of_memory, shut_down=self._shut_down)
-        readers = [
-            threading.Thread(target=self._read, args=(session, output), daemon=True)
-            for session in self._sessions.values()
-        ]
-        with self._stack:
-            clean = False
-            try:
-                for reader in readers:
-                    reader.start()
-                for session in self._sessions.values():
-                    session.send([b"go\n"])
-                if self._job.stdin is not None:
-                    self._start_input(self._job.stdin)
-                self._collect(outcome)
-                clean = not outcome.timed_out and (outcome.first_failure is None or self._job.keep_going)
-            finally:
-                for index, session in self._sessions.items():
-                    if clean and outcome.exit_codes[index] == 0:
-                        session.send([b"keep\n"])
-                self._end_all()
-                for reader in readers:
-                    if reader.is_alive():
-                        reader.join()
-        for index in outcome.lost:
-            try:
-                self._fleet.call(index, "job.cancel", timeout=_ENDING_SECONDS, job=self._id)
-            except WorkerError:
-                outcome.unconfirmed.append(index)
-        if outcome.first_failure is not None and not outcome.lost and not outcome.shut_down:
-            failed = [outcome.first_failure]
-            outcome.holders = self._fleet.attempt(lambda index: self._fleet.call(index, "chips.tell"), failed)[0]
-        return outcome
+def fate(target: Target, silent: list[int]) -> str:
+    """What has become of workers that stopped answering in the middle of a job."""
+    from provision.slices import lookup, preemption
+    from provision.workers import reconnect
 
-    def _end_all(self) -> None:
-        for session in self._sessions.values():
-            session.send([b"end\n"])
-            session.hang_up()
-            session.limit(_ENDING_SECONDS)
-
-    def _collect(self, outcome: Outcome) -> None:
-        deadline = self._job.timeout and time.monotonic() + self._job.timeout
-        ending = False
-        while len(outcome.exit_codes) < len(self._sessions):
-            try:
-                index, code = self._exits.get(
-                    timeout=None if ending or not deadline else max(0, deadline - time.monotonic())
-                )
-            except queue.Empty:
-                outcome.timed_out = True
-            else:
-                if isinstance(code, Unreachable):
-                    outcome.lost.append(index)
-                    code = LINK_LOST
-                if isinstance(code, BaseException):
-                    raise code
-                outcome.exit_codes[index] = code
-                if code and outcome.first_failure is None:
-                    outcome.first_failure = index
-            if not ending and (outcome.timed_out or (outcome.first_failure is not None and not self._job.keep_going)):
-                ending = True
-                outcome.ended = [index for index in self._sessions if index not in outcome.exit_codes]
-                if outcome.lost or outcome.shut_down:
-                    for index in outcome.ended:
-                        self._sessions[index].send([b"save\n"])
-                self._end_all()
-
-    def _read(self, session: Session, output: Output) -> None:
-        exited = False
-        try:
-            for kind, content in session.frames():
-                if kind == wire.EXIT:
-                    for stream in ("stdout", "stderr"):
-                        output(session.index, stream, b"")
-                    exited = True
-                    ending = json.loads(content)
-                    self._out_of_memory.extend([session.index] * ending["out_of_memory"])
-                    if ending["shut_down"]:
-                        self._shut_down.append(session.index)
-                    self._exits.put((session.index, ending["code"]))
-                elif kind in (wire.STDOUT, wire.STDERR):
-                    output(session.index, "stdout" if kind == wire.STDOUT else "stderr", content)
-        except Exception as error:
-            if not exited:
-                self._exits.put((session.index, error))
-            if not isinstance(error, WorkerError):
-                # It is the output that failed. The reply ends once the command has, which is what we must wait for.
-                with contextlib.suppress(WorkerError):
-                    session.result()
+    try:
+        group = lookup.find(target)
+        if group and group.state == "READY" and group.preemptible and (route := target.known_route()):
+            group = preemption.settled_state(target, group, Fleet(target.name, route))
+        reconnect.require_ready(target, group)
+    except SliceLost as loss:
+        return f"{loss.message}; {loss.hint}"
+    except TpuvmError:
+        pass  # our own network is down, most likely
+    return f"the command may still be running on {name_workers(silent)}, until it notices that the line is dead"

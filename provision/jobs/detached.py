@@ -1,184 +1,132 @@
-"""Jobs that the workers look after by themselves."""
+"""Detached jobs by a slice's name: start, find, follow and cancel."""
 
-import contextlib
-import json
-import os
-import re
-import shlex
 import time
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable
 
-from provision.agent import records
-from provision.errors import BadInput, TpuvmError
-from provision.events import Events
-from provision.jobs.attached import Job, name_failure, warn_of_holders
-from provision.jobs.then import DEFAULT_WAIT_SECONDS, Then
+from provision.context.target import Target
+from provision.errors import BadInput, SliceLost, TpuvmError, shown
+from provision.execution import detached
+from provision.execution.attached import Job
+from provision.execution.detached import Aftercare, JobState
+from provision.execution.logs import LogReader
+from provision.execution.then import DEFAULT_WAIT_SECONDS, Then
+from provision.jobs.attached import fit_job
+from provision.operations import power
+from provision.slices import lookup
+from provision.slices.deadlines import Deadlines
+from provision.spec.arguments import parse_workers
 from provision.ssh.failures import Unreachable, WorkerError
-from provision.ssh.fleet import Fleet
-from provision.ssh.session import Session
-from provision.words import name_workers
+from provision.ssh.fleet import TRANSFER_SECONDS, Fleet
+from provision.text import name_workers
+from provision.workers import safeguards
+from provision.workers.connect import on_workers
 
-Record = dict[str, Any]
-_WEIGHT = ("cancelled", "hung", "lost", "out-of-memory", "failed")  # an earlier one brings on the later ones
-
-
-@dataclass(frozen=True)
-class Aftercare:
-    hang_timeout: float = 0
-    then: str | None = None  # "down" or "stop"
-    nodes: list[str] = field(default_factory=list)  # what `then` is done to
-    spared: list[str] = field(default_factory=list)  # the causes of failure after which it is not
-    outputs: dict[str, str] | None = None
-    then_wait: float = DEFAULT_WAIT_SECONDS
-    roots_count: bool = False  # whether root's hold on the chips puts `then` off
+_ROUNDS_WITHOUT = 3  # tries at a silent worker, once the rest of the job is over
 
 
-@dataclass(frozen=True)
-class JobState:
-    id: str
-    state: str  # running, succeeded, failed or cancelled
-    exit_code: int | None
-    command: str
-    workers: list[int]
-    started: float
-    ended: float | None = None
-    cause: str | None = None  # one of _WEIGHT
-    worker: int | None = None  # where that happened
-    exit_codes: dict[int, int | None] = field(default_factory=dict)
-    then: Then | None = None
-    unsaved_logs: dict[int, str] = field(default_factory=dict)  # why, for each worker whose log is not in `outputs`
-    silent_for: float | None = None  # seconds, if only chip activity keeps --hang-timeout from ending it
-
-    def words(self) -> str:
-        return {
-            None: self.state,
-            "cancelled": "it was cancelled",
-            "hung": "it hung: no worker printed anything or used a chip for its whole --hang-timeout",
-            "lost": f"worker {self.worker} was lost, restarted or shut down",
-            "out-of-memory": f"the host ran out of memory on worker {self.worker}, and the kernel killed a process",
-            "failed": name_failure(self.worker, self.exit_code),
-        }[self.cause]
-
-
-def new_id() -> str:
-    return f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{os.urandom(2).hex()}"
-
-
-def first_attempt(job_id: str) -> str:
-    """The id that `run --recover` printed. Later attempts add -r1, -r2 and so on."""
-    return re.sub(r"-r\d+$", "", job_id)
+def arrange(
+    target: Target, fleet: Fleet, then: str | None, hang_timeout: float, shared: bool, then_wait: float | None = None
+) -> Aftercare:
+    """Check now, while the user is here, what the workers will have to do later."""
+    location, nodes, roots_count = target.spec.outputs, [], False
+    if then:
+        group = lookup.require(target)
+        lookup.claim(target, group, "run", shared)
+        if then == "stop" and (why := power.why_not(group)):
+            raise BadInput(f"--then stop cannot work on {target.title}: {why}", hint="use --then down")
+        nodes = Deadlines().on(target.cloud.project, group.zone, [one.name for one in group.slices]).nodes
+        if problem := safeguards.missing_rights(fleet, group, nodes[0]):
+            raise TpuvmError(f"--then {then} cannot work: {problem}", left="nothing was started")
+        installed = fleet.call(0, "state.observe", holders=False)["environment"]
+        roots_count = not (installed and installed["definition"].get("client_variables"))
+        if then == "down" and location:
+            try:
+                safeguards.probe_outputs(fleet, group, location)
+            except TpuvmError as refusal:
+                refusal.left = "nothing was started, as --then down would take the only logs with it"
+                raise
+        elif then == "down":
+            target.events.warning("There is no `outputs`, so the job's logs and files will go with the slice.")
+    if hang_timeout:
+        for error in fleet.attempt(lambda index: fleet.call(index, "metrics.prepare", timeout=TRANSFER_SECONDS))[1]:
+            target.events.warning(f"A job that holds the chips will never count as hung, as on {error.message}")
+    outputs = safeguards.outputs_place(location, target.name) if location else None
+    wait = DEFAULT_WAIT_SECONDS if then_wait is None else then_wait
+    return Aftercare(hang_timeout, then, nodes, outputs=outputs, then_wait=wait, roots_count=roots_count)
 
 
-def start(fleet: Fleet, indexes: list[int], job_id: str, job: Job, care: Aftercare, events: Events) -> None:
-    """On all of these workers, or on none. A worker refuses an id that it has had, so this never starts one twice."""
-    ring = not job.keep_going and len(indexes) > 1
-    if len(indexes) > 1 and (obstacle := fleet.call(indexes[0], "peers.probe", peer=indexes[-1])):
-        hint = f"`tpuvm sync {fleet.name}` lets them in, and `tpuvm doctor {fleet.name}` tells what else is in the way"
-        if care.then or care.hang_timeout:
-            raise BadInput(f"the workers cannot reach one another ({obstacle})", hint=hint)
-        events.warning(f"A failure on one worker will not end the others ({obstacle}). {hint}.")
-        ring = False
-    plan = {**vars(care), "ring": ring, "worker_count": len(fleet.indexes)}
-    sessions: dict[int, Session] = {}
-
-    def ready(index: int) -> Any:
-        record = {"id": job_id, "argv": job.argv, "workers": indexes, "worker": index}
-        arguments = {"record": record, "variables": {"TPUVM_JOB": job_id, **job.variables}, "plan": plan}
-        sessions[index] = stack.enter_context(fleet.begin(index, "detached.start", arguments))
-        return json.loads(next(sessions[index].frames())[1])
-
-    with contextlib.ExitStack() as stack:
-        warn_of_holders(fleet.each(ready, indexes), events)
-
-        def go(index: int) -> None:
-            sessions[index].send([b"go\n"])
-            sessions[index].result()
-
-        errors = fleet.attempt(go, indexes)[1]
-    if errors:
-        _confirm_start(fleet, indexes, job_id, errors)
+def start(target: Target, fleet: Fleet, job_id: str, job: Job, workers: str | None, care: Aftercare) -> list[int]:
+    indexes, job = fit_job(target, fleet, job, workers)
+    detached.start(fleet, indexes, job_id, job, care, target.events)
+    return indexes
 
 
-def _confirm_start(fleet: Fleet, indexes: list[int], job_id: str, errors: list[WorkerError]) -> None:
-    """A worker may have started its part and only its answer been lost. If not, the other parts are ended."""
-    doubtful = sorted(index for error in errors for index in error.reasons)
-    fleet.close([index for error in errors if isinstance(error, Unreachable) for index in error.reasons])
-    listings = fleet.attempt(lambda index: fleet.call(index, "detached.listing"), doubtful)[0]
-    missing = [index for index in doubtful if not _has_started(listings.get(index, []), job_id)]
-    if not missing:
-        return
-    # Cancelled and not lost, so that its --then is not done.
-    why = records.blame("cancelled", None)
-    others = [index for index in indexes if index not in missing]
-    ended = fleet.attempt(lambda index: fleet.call(index, "detached.end", job=job_id, why=why), others)[0]
-    unsure = [index for index in indexes if index not in ended and (index in others or index not in listings)]
-    cause = next(error for error in errors if missing[0] in error.reasons)
-    raise TpuvmError(
-        f"the job {job_id} did not start on {name_workers(missing)}: {cause.reasons[missing[0]]}",
-        left=f"it may be running on {name_workers(unsure)}" if unsure else "no part of it is running",
-        hint=f"`tpuvm jobs {fleet.name}` shows it, and `tpuvm cancel {fleet.name} {job_id}` ends it" if unsure else "",
-    ) from cause
+def listing(target: Target) -> tuple[Fleet, list[JobState]]:
+    return on_workers(target, lambda fleet: detached.listing(fleet, target.events))
 
 
-def _has_started(listing: list[Record], job_id: str) -> bool:
-    return any(record["id"] == job_id and (record["running"] or record["ended"]) for record in listing)
+def names(wanted: str, job_id: str) -> bool:
+    """Whether that is the job's id or the end of it. The id of a first attempt names the later ones too."""
+    return job_id.endswith(wanted) or detached.first_attempt(job_id).endswith(wanted)
 
 
-def combine(parts: Mapping[int, Record | None]) -> JobState:
-    """From the records of the workers that answered. One that has none has lost its disk."""
-    first = next(part for part in parts.values() if part)
-    mine = {index: part for index, part in parts.items() if index in first["workers"]}
-    found = [part for part in mine.values() if part]
-    argv = first["argv"]
-    command = argv[-1] if argv[:3] == ["bash", "--norc", "-c"] else shlex.join(argv)
-    known = {"id": first["id"], "command": command, "workers": first["workers"], "started": first["started"]}
-    known["exit_codes"] = {index: part and part["exit_code"] for index, part in mine.items()}
-    known["then"] = next((Then.from_record(first["id"], part["then"]) for part in found if part.get("then")), None)
-    known["unsaved_logs"] = {index: part["unsaved"] for index, part in mine.items() if part and part.get("unsaved")}
-    silences = [part.get("silent_for") for part in found if part["running"]]
-    known["silent_for"] = min(filter(None, silences)) if silences and all(silences) else None
-    blames = [part["blame"] if part else records.blame("lost", index) for index, part in mine.items()]
-    unheard = [index for index in first["workers"] if index not in mine]
-    if any(part["running"] for part in found) or (unheard and not any(blames)):
-        return JobState(state="running", exit_code=None, **known)
-    known["ended"] = max(part["ended"] or 0 for part in found) or None
-    if not any(blames):
-        return JobState(state="succeeded", exit_code=0, **known)
-    blame = min(filter(None, blames), key=lambda one: (_WEIGHT.index(one["cause"]), one["time"]))
-    state = "cancelled" if blame["cause"] == "cancelled" else "failed"
-    return JobState(state=state, exit_code=blame["exit_code"], cause=blame["cause"], worker=blame["worker"], **known)
+def attempts(target: Target, jobs: list[JobState], wanted: str | None) -> list[JobState]:
+    """The attempts at one job that an id names, oldest first; with no id, the latest job."""
+    matching = jobs[-1:] if wanted is None else [job for job in jobs if names(wanted, job.id)]
+    if len({detached.first_attempt(job.id) for job in matching}) != 1:
+        what = f"{'more than one' if matching else 'no'} job {shown(wanted)}" if wanted else "no detached job"
+        raise BadInput(f"{target.title} has {what}", hint="`tpuvm jobs` lists them; `tpuvm run --detach` starts one")
+    return matching
 
 
-def tolerate(errors: Iterable[WorkerError], answered: Mapping[int, object], events: Events) -> None:
-    """A job's story is most wanted when a worker has died, so the others' is enough."""
-    for error in errors:
-        if not answered or not isinstance(error, Unreachable):
-            raise error
-        events.warning(f"Going on without {error.message}")
+def choose(target: Target, jobs: list[JobState], wanted: str | None) -> JobState:
+    """The latest of those attempts."""
+    return attempts(target, jobs, wanted)[-1]
 
 
-def listing(fleet: Fleet, events: Events) -> list[JobState]:
-    """Oldest first."""
-    kept, errors = fleet.attempt(lambda index: {one["id"]: one for one in fleet.call(index, "detached.listing")})
-    tolerate(errors, kept, events)
-    ids = {job_id for theirs in kept.values() for job_id in theirs}
-    full = {index for index, theirs in kept.items() if len(theirs) >= records.KEPT}
-    jobs = [combine({index: theirs.get(job_id) for index, theirs in kept.items()}) for job_id in ids]
-    jobs = [job for job in jobs if job.worker not in full or job.id in kept[job.worker or 0]]  # else just forgotten
-    return sorted(jobs, key=lambda job: (job.started, job.id))
-
-
-def end(fleet: Fleet, job: JobState, events: Events, why: Record | None = None) -> list[int]:
-    """Returns once its processes are gone. Gives the workers that could not be told."""
-    why = why or records.blame("cancelled", None)
-    ended, errors = fleet.attempt(lambda index: fleet.call(index, "detached.end", job=job.id, why=why), job.workers)
-    tolerate(errors, ended, events)
-    return [index for index in job.workers if index not in ended]
-
-
-def withdraw_then(fleet: Fleet, job: JobState) -> Then | None:
-    """What has become of its --then: it is withdrawn, unless it was too late."""
-    record = fleet.call(job.workers[0], "then.withdraw", job=job.id)
+def then_after(target: Target, job: JobState) -> Then | None:
+    """What the --then of a job that has just ended is waiting for. None if the slice is already gone."""
+    route = target.known_route()
+    if route is None:
+        return None
+    try:
+        record = Fleet(target.name, route).call(job.workers[0], "then.first_look", timeout=20, job=job.id, patience=8)
+    except WorkerError:
+        return None
     return Then.from_record(job.id, record) if record else None
+
+
+def read_once(target: Target, fleet: Fleet, reader: LogReader) -> None:
+    detached.tolerate(reader.read(fleet, follow=False), reader.records, target.events)
+
+
+def chosen_workers(fleet: Fleet, job: JobState, workers: str) -> list[int]:
+    chosen = [index for index in parse_workers(workers, len(fleet.indexes)) if index in job.workers]
+    if not chosen:
+        raise BadInput(f"the job {job.id} ran only on {name_workers(job.workers)}")
+    return chosen
+
+
+def follow(target: Target, fleet: Fleet, reader: LogReader, between: Callable[[], None] = lambda: None) -> None:
+    """To the job's end, through dropped links. Raises SliceLost. `between` is called before each new try."""
+    rounds = 0
+    while errors := reader.read(fleet, follow=True):
+        lost = [index for error in errors for index in _unreachable(error)]
+        fleet.close(lost)
+        between()
+        try:
+            fleet = on_workers(target, lambda fleet: fleet.ask("state.ping", reader.unread))[0]
+        except SliceLost:
+            raise
+        except TpuvmError as error:
+            target.events.warning(f"Still trying to follow the job: {error.message}")
+            rounds += bool(reader.records) and set(reader.unread) <= set(lost)
+            if rounds >= _ROUNDS_WITHOUT:
+                return
+            time.sleep(2)
+
+
+def _unreachable(error: WorkerError) -> list[int]:
+    if not isinstance(error, Unreachable):
+        raise error
+    return list(error.reasons)

@@ -7,21 +7,23 @@ from dataclasses import dataclass
 from typing import Any
 
 from provision.agent.files import read_json
+from provision.context.target import Target
 from provision.errors import BadInput, TpuvmError
-from provision.jobs import detached
-from provision.jobs.attached import Job, Launch
-from provision.jobs.capture import Capture
-from provision.jobs.detached import Aftercare, JobState
-from provision.jobs.following import LogReader
-from provision.lifecycle import detaching, groups, reaching
-from provision.lifecycle.groups import Group
-from provision.lifecycle.target import Target
-from provision.lifecycle.working import connected
-from provision.ray import linking
+from provision.execution import detached
+from provision.execution.attached import Job, Launch
+from provision.execution.capture import Capture
+from provision.execution.detached import Aftercare, JobState
+from provision.execution.logs import LogReader
+from provision.jobs.detached import listing
+from provision.polling import polls
+from provision.ray import firewall
 from provision.resources import render
+from provision.slices import lookup
+from provision.slices.lookup import Group
 from provision.ssh.fleet import Fleet
 from provision.state import home
-from provision.waiting import polls
+from provision.workers import reconnect
+from provision.workers.connect import connected
 
 _SUFFIX = "-ray"
 _START_SECONDS = 600
@@ -58,8 +60,8 @@ def last() -> Cluster | None:
 
 
 def _join(target: Target, shared: bool) -> Member:
-    group = reaching.require_ready(target, groups.require(target))
-    groups.claim(target, group, "ray up", shared)
+    group = reconnect.require_ready(target, lookup.require(target))
+    lookup.claim(target, group, "ray up", shared)
     fleet = connected(target)
     facts = fleet.call(0, "ray.describe")
     if not facts["ray"]:
@@ -100,7 +102,7 @@ def _command(member: Member, head: Member) -> list[str]:
 
 
 def _ray_jobs(target: Target) -> tuple[Fleet, list[JobState]]:
-    fleet, jobs = detaching.listing(target)
+    fleet, jobs = listing(target)
     return fleet, [job for job in jobs if job.id.endswith(_SUFFIX) and job.state == "running"]
 
 
@@ -124,7 +126,7 @@ def up(targets: list[Target], shared: bool) -> Cluster:
     home.write_atomically(home.folder() / "ray.json", json.dumps(vars(cluster)))
     try:
         with events.phase("Firewall"):
-            linking.link([(member.target, member.group) for member in members])
+            firewall.link([(member.target, member.group) for member in members])
         with events.phase("Ray"):
             for member in members:
                 member.fleet.ask("ray.announce", address=address, token=token)
@@ -177,11 +179,11 @@ def down(targets: list[Target]) -> list[str]:
     """The names on which Ray was running. A slice that has gone meanwhile is no obstacle."""
     stopped = []
     for target in targets:
-        group = groups.find(target)
+        group = lookup.find(target)
         if group and group.state == "READY" and _stop_on(target):
             stopped.append(target.name)
         if group:
-            linking.unlink(target, group)
+            firewall.unlink(target, group)
     if (cluster := last()) and cluster.names[0] in [target.name for target in targets]:
         home.path("ray.json").unlink()
     return stopped

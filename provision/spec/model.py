@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator, model_valida
 
 from provision.catalog.accelerators import TIERS, AcceleratorType, chips, find_type
 from provision.spec import values as v
-from provision.spec.supplies import Supplies
+from provision.spec.sync_settings import Supplies
 from provision.spec.values import matching
 
 _NETWORK = r"(projects/[\w.:-]+/global/networks/)?[a-z][-a-z0-9]*"

@@ -3,7 +3,7 @@
 from typing import Any
 
 from provision.catalog.environments import all_names
-from provision.spec.loading import ALIASES
+from provision.spec.load import ALIASES
 from provision.spec.model import Spec
 
 _TEXT = ["string", "number", "boolean", "null"]

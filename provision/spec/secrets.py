@@ -6,7 +6,7 @@ import os
 from provision.errors import BadInput, nearest
 from provision.secret import Secret
 from provision.spec.documents import read_text
-from provision.spec.supplies import Supplies
+from provision.spec.sync_settings import Supplies
 
 
 def _from_file(supplies: Supplies) -> dict[str, str]:

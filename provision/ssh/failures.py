@@ -3,7 +3,7 @@
 import enum
 
 from provision.errors import TpuvmError
-from provision.words import name_workers
+from provision.text import name_workers
 
 
 class Cause(enum.Enum):

@@ -11,13 +11,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from provision.agent import wire
+from provision.polling import Wait
 from provision.ssh import bootstrap, routes
 from provision.ssh.failures import Unreachable, WorkerError
-from provision.ssh.lines import CommandLine, SocketLine
 from provision.ssh.routes import Route
 from provision.ssh.session import Session
+from provision.ssh.transport import CommandLine, SocketLine
 from provision.state.keys import require_openssh
-from provision.waiting import Wait
 
 T = TypeVar("T")
 Payload = Callable[[], Iterable[bytes]]

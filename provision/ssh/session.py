@@ -9,10 +9,10 @@ from collections.abc import Iterable, Iterator
 from typing import Any, ClassVar, Self
 
 from provision.agent import wire
+from provision.polling import Wait
 from provision.ssh import bootstrap
 from provision.ssh.failures import Unreachable, WorkerError
-from provision.ssh.lines import Line
-from provision.waiting import Wait
+from provision.ssh.transport import Line
 
 _LARGEST_FRAME = 256 << 20
 _HEARTBEAT_SECONDS = 5

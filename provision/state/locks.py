@@ -9,8 +9,8 @@ import filelock
 
 from provision.errors import TpuvmError
 from provision.events import Events
+from provision.polling import Wait
 from provision.state.bindings import slice_folder
-from provision.waiting import Wait
 
 _WAIT_SECONDS = 3600
 _CANCEL_SECONDS = 5

@@ -7,7 +7,7 @@ import signal
 import pytest
 import yaml
 
-from provision.environments import locking
+from provision.environments import locker
 from provision.spec.model import Spec
 from tests.support.lab import git, wait_until
 from tests.support.packages import write_project, write_wheel
@@ -79,8 +79,8 @@ def test_tensorflow_beside_another_framework_is_warned_of(user):
 def test_the_cpu_build_of_torch_leaves_out_cuda(user, monkeypatch):
     """A folder stands in for PyTorch's page."""
     page = write_wheel(user.folder / "page", "torch", "2.9.0+cpu").parent
-    monkeypatch.setattr(locking, "CPU_TORCH_PAGE", page.as_uri())
-    lock = locking.Locker(Spec(env="pt-2.9", torch_build="cpu"), user.project).resolve(None, None)
+    monkeypatch.setattr(locker, "CPU_TORCH_PAGE", page.as_uri())
+    lock = locker.Locker(Spec(env="pt-2.9", torch_build="cpu"), user.project).resolve(None, None)
     versions = {package.name: package.version for package in lock.packages}
     assert (versions["torch"], versions["libtpu"]) == ("2.9.0+cpu", "0.0.21")
     assert not [name for name in versions if name.startswith("nvidia")]

@@ -8,13 +8,13 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 
+from provision.context.target import Target
 from provision.errors import NoCapacity, TpuvmError
 from provision.events import Events
-from provision.lifecycle.down import down
-from provision.lifecycle.intent import Options
-from provision.lifecycle.target import Target
-from provision.lifecycle.up import up
 from provision.localcloud.control import LocalCloudError
+from provision.operations.down import down
+from provision.operations.up.apply import up
+from provision.operations.up.inputs import Options
 
 ZONES = ["us-central1-a", "europe-west4-a"]
 
@@ -25,9 +25,9 @@ def test_any_history(lab, monkeypatch):
     monkeypatch.chdir(lab.project)
     sleep, seen = time.sleep, {0: {"platform": "cpu", "deadlines": None}}
     monkeypatch.setattr(time, "sleep", lambda seconds: sleep(min(seconds, 0.02)))
-    monkeypatch.setattr("provision.lifecycle.preparation.Preparation.reach", lambda *_, **__: (mock.MagicMock(), seen))
-    monkeypatch.setattr("provision.lifecycle.up.Furnisher", mock.Mock())
-    monkeypatch.setattr("provision.lifecycle.occupancy.running_work", lambda target: [])
+    monkeypatch.setattr("provision.operations.up.observe.Preparation.reach", lambda *_, **__: (mock.MagicMock(), seen))
+    monkeypatch.setattr("provision.operations.up.apply.Furnisher", mock.Mock())
+    monkeypatch.setattr("provision.workers.occupancy.running_work", lambda target: [])
     lab.network()
     lab.conditions(pace=0.005)
 

@@ -11,11 +11,11 @@ import sys
 import pytest
 
 from provision.events import Events
+from provision.filesync.archive import write_change
+from provision.filesync.tree import scan
 from provision.ssh import routes
 from provision.ssh.failures import WorkerError
 from provision.ssh.fleet import Fleet
-from provision.syncing.archive import write_change
-from provision.syncing.tree import scan
 from tests.support.lab import PROJECT, git, wait_until
 
 pytestmark = pytest.mark.xdist_group("sync")
@@ -200,7 +200,9 @@ def test_another_checkouts_code_is_neither_run_nor_replaced_in_silence(pod, monk
 def test_a_known_slice_needs_no_schema_and_no_google(pod):
     command = [sys.executable, "-X", "importtime", "-m", "provision", "run", "--sync", "--", "true"]
     done = subprocess.run(command, cwd=pod.project, env=pod.environment(), capture_output=True, text=True, check=True)
-    assert "provision.syncing.transfer" in done.stderr and not re.search(r"pydantic|google\.|ansible|rich", done.stderr)
+    assert "provision.filesync.transfer" in done.stderr and not re.search(
+        r"pydantic|google\.|ansible|rich", done.stderr
+    )
 
 
 def test_a_transfer_that_is_cut_short_changes_nothing(pod, monkeypatch):

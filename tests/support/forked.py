@@ -21,8 +21,8 @@ from provision.resources import COLLECTION
 BARE, QUICK = ([sys.executable, __file__, shortcut] for shortcut in ("bare", "quick"))
 _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(
-    [f"provision.{name}" for name in ("cli.up", "cloud.compute", "cloud.tpu", "lifecycle.up", "spec.loading")]
-    + ["ansible_runner", "jinja2", "unittest.mock", "provision.environments.conflicts", "provision.examining.mending"]
+    [f"provision.{name}" for name in ("cli.up", "cloud.compute", "cloud.tpu", "operations.up.apply", "spec.load")]
+    + ["ansible_runner", "jinja2", "unittest.mock", "provision.environments.conflicts", "provision.doctor.fix"]
 )
 _ON_WORKER = """
 import importlib, json, sys, types
@@ -56,7 +56,7 @@ def _calls(variables):
 def _without_ansible(applier, play):
     import yaml
 
-    from provision.configure.listening import Run
+    from provision.configure.ansible_events import Run
 
     defaults = yaml.safe_load((COLLECTION / "roles/python/defaults/main.yml").read_text())
     command = f"TPUVM_BARE=1 {shlex.join(['python3', '-c', _ON_WORKER, str(COLLECTION)])}"
@@ -70,8 +70,8 @@ def _without_ansible(applier, play):
 
 def _main(shortcut):
     with {
-        "bare": mock.patch("provision.lifecycle.furnishing.Furnisher.furnish", return_value=None),
-        "quick": mock.patch("provision.configure.applying.Applier._run_roles", _without_ansible),
+        "bare": mock.patch("provision.operations.up.install.Furnisher.furnish", return_value=None),
+        "quick": mock.patch("provision.configure.apply.Applier._run_roles", _without_ansible),
     }.get(shortcut, contextlib.nullcontext()):
         main()
 

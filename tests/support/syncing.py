@@ -12,9 +12,9 @@ from provision.agent import belongings, code, state
 from provision.agent.code_record import fingerprint
 from provision.agent.wire import Channel
 from provision.events import Events
-from provision.syncing import transfer
-from provision.syncing.belongings import Belongings
-from provision.syncing.tree import Tree
+from provision.filesync import transfer
+from provision.filesync.tree import Tree
+from provision.filesync.user_files import Belongings
 
 
 class Heard(Events):

@@ -2,9 +2,9 @@
 
 import pytest
 
+from provision.context.target import Target
 from provision.errors import BadInput
-from provision.lifecycle.checkout_notices import confirm_other_project, warn_of_other_checkout
-from provision.lifecycle.target import Target
+from provision.operations.checkout_notices import confirm_other_project, warn_of_other_checkout
 from provision.state import bindings
 from tests.support.lab import git
 from tests.support.syncing import Heard, write

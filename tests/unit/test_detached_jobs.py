@@ -6,14 +6,14 @@ from unittest import mock
 import pytest
 
 from provision.cli import options
-from provision.errors import BadInput, TpuvmError
+from provision.errors import BadInput, SliceLost, TpuvmError
 from provision.events import Events
-from provision.jobs import detached
-from provision.jobs.attached import Job
-from provision.jobs.detached import Aftercare, JobState
-from provision.jobs.then import Then
-from provision.lifecycle import cancel, detaching
-from provision.lifecycle.working import SliceLost
+from provision.execution import detached
+from provision.execution.attached import Job
+from provision.execution.detached import Aftercare, JobState
+from provision.execution.then import Then
+from provision.jobs import cancel
+from provision.jobs.detached import attempts
 from provision.ssh.failures import WorkerError
 from provision.state import bindings, recoveries
 
@@ -44,7 +44,7 @@ def test_cancel_reaches_retries_and_a_waiting_then(wanted, recovering, everythin
 
 def test_an_ending_that_two_jobs_share_is_refused():
     with pytest.raises(BadInput, match="more than one"):
-        detaching.attempts(TARGET, [job("1-aaaa"), job("2-baaa")], "aaa")
+        attempts(TARGET, [job("1-aaaa"), job("2-baaa")], "aaa")
 
 
 @pytest.mark.parametrize(

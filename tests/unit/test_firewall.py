@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 from provision.cloud.firewall import SSH
 from provision.cloud.model import Rule, Traffic
 from provision.cloud.rule_messages import body_for
-from provision.lifecycle.identity import Identity
-from provision.lifecycle.rules import Needs, plan_rules
 from provision.localcloud import firewall as emulated
 from provision.localcloud.world import Node, World
+from provision.slices.firewall_plan import Needs, plan_rules
+from provision.slices.labels import Identity
 
 NETWORK = "projects/p/global/networks/n"
 IDENTITY = Identity("p", "us-central1-a", "lab", "ada")

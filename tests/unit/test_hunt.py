@@ -2,7 +2,7 @@ import pytest
 
 from provision.cloud.failures import CloudError, Kind, from_operation, from_reply
 from provision.events import Events
-from provision.lifecycle.hunt import Hunt
+from provision.slices.zones import Hunt
 
 TIERS = "as preemptible (false) and reserved (false)"
 

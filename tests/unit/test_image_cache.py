@@ -7,7 +7,7 @@ import pytest
 from provision.events import Events
 from provision.images.library import Library
 from provision.images.store import FolderStore
-from provision.lifecycle import imaging
+from provision.operations import image
 
 DIGEST = "a" * 64
 
@@ -25,10 +25,10 @@ class Warnings(Events):
 def test_an_automatic_image_is_used_only_if_it_holds_the_lock(tmp_path, monkeypatch, stored, used):
     library = Library(FolderStore(tmp_path))
     library.publish(f"lock-{DIGEST[:16]}", {"lock": {"digest": stored}, "archive": {"sha256": "c" * 64}}, force=False)
-    monkeypatch.setattr(imaging, "library_of", lambda target: library)
-    monkeypatch.setattr(imaging.transfer, "unpack", lambda *arguments: {0: "unpacked"})
+    monkeypatch.setattr(image, "library_of", lambda target: library)
+    monkeypatch.setattr(image.transfer, "unpack", lambda *arguments: {0: "unpacked"})
     events = Warnings()
-    cache = imaging.ImageCache(SimpleNamespace(events=events), None, SimpleNamespace(digest=DIGEST), {}, "tpu")
+    cache = image.ImageCache(SimpleNamespace(events=events), None, SimpleNamespace(digest=DIGEST), {}, "tpu")
 
     assert cache.unpack([0]) == ({0: "unpacked"} if used else {})
     assert any("holds another lock" in warning for warning in events.said) != used

@@ -8,8 +8,8 @@ import pytest
 
 from provision.agent import activity, google, outputs, own_slice, then, warden, watchdog_service
 from provision.agent.logins import Process, Usage
-from provision.lifecycle import enforcement
-from provision.lifecycle.deadlines import Deadlines
+from provision.slices.deadlines import Deadlines
+from provision.workers import enforcement
 
 MB = 1 << 20
 NODE = "projects/p/locations/z/nodes/lab"

@@ -3,7 +3,7 @@ import re
 from hypothesis import given
 from hypothesis import strategies as st
 
-from provision.jobs.lines import LONGEST, Lines
+from provision.execution.lines import LONGEST, Lines
 
 
 @given(st.lists(st.text("ab\r\n", min_size=1).map(str.encode)))

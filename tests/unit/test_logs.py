@@ -5,8 +5,8 @@ import tracemalloc
 
 import pytest
 
-from provision.doctor import knowledge, logs
-from provision.doctor.scan import scan
+from provision.checks import knowledge, logs
+from provision.checks.scan import scan
 
 CASES = [
     ("boot-disk-full", "OSError: [Errno 28] No space left on device"),

@@ -9,12 +9,12 @@ import pytest
 from provision.cloud.failures import OUTAGES, CloudError, Kind
 from provision.cloud.model import Inventory, QueuedRequest, Rule, Slice
 from provision.events import Events
-from provision.lifecycle import outages, preemption, removal
-from provision.lifecycle.acquiring import Acquirer
-from provision.lifecycle.disposal import Doomed, dispose
-from provision.lifecycle.groups import groups_in
-from provision.lifecycle.identity import Identity
-from provision.recovery.losses import nobody_ended_it
+from provision.jobs.recovery.preemption import nobody_ended_it
+from provision.slices import delete, outages, preemption
+from provision.slices.acquire import Acquirer
+from provision.slices.cleanup import Doomed, dispose
+from provision.slices.labels import Identity
+from provision.slices.lookup import groups_in
 from provision.ssh.failures import Unreachable
 
 ZONE = "us-central1-a"
@@ -54,13 +54,13 @@ def test_a_deletion_outlasts_an_hour_of_failures(target, kind):
     tpu = target.cloud.tpu
     tpu.delete.side_effect = failing_until(3600, kind, lambda: tpu.deleted())
     tpu.inventory.side_effect = failing_until(1800, kind, lambda: EMPTY if tpu.deleted.called else node("READY"))
-    removal.remove(target, groups_in(node("READY"))[0])
+    delete.remove(target, groups_in(node("READY"))[0])
     assert tpu.deleted.call_count == 1
 
 
 def test_a_zone_that_is_left_out_of_a_list_is_not_taken_for_empty(target):
     target.cloud.tpu.inventory.side_effect = [Inventory([], [], [ZONE]), node("READY"), EMPTY]
-    removal.remove(target, groups_in(node("READY"))[0])
+    delete.remove(target, groups_in(node("READY"))[0])
     assert target.cloud.tpu.delete.call_count == 1
 
 

@@ -7,9 +7,9 @@ from types import SimpleNamespace
 import pytest
 
 from provision.cloud.model import QueuedRequest, Slice
-from provision.lifecycle import ownership, removal
-from provision.lifecycle.groups import Group
-from provision.lifecycle.identity import Identity
+from provision.slices import delete, ownership
+from provision.slices.labels import Identity
+from provision.slices.lookup import Group
 
 ZONE = "us-central1-a"
 ADA = Identity("p", ZONE, "lab", "ada")
@@ -72,5 +72,5 @@ def test_a_request_with_no_creation_time_is_still_the_one_to_delete():
     def request(created):
         return dataclasses.replace(queued(created=created), slices=[])
 
-    assert removal.is_part(request(None), request(None))
-    assert not removal.is_part(request(NOW), request(NOW - timedelta(seconds=1)))
+    assert delete.is_part(request(None), request(None))
+    assert not delete.is_part(request(NOW), request(NOW - timedelta(seconds=1)))

@@ -1,7 +1,7 @@
 """`top`'s table for a pod that does not fit the terminal."""
 
-from provision.cli.pod_table import table
-from provision.jobs.readings import Reading
+from provision.cli.output.pod_table import table
+from provision.execution.metrics import Reading
 
 HOST = {"cpu": 100, "memory_used": 1, "memory_total": 4, "disk_used": 1, "disk_total": 4, "note": ""}
 

@@ -1,7 +1,7 @@
 import pytest
 
 from provision.catalog.accelerators import chips, find_type
-from provision.lifecycle.billing import name_price
+from provision.slices.cost import name_price
 
 
 @pytest.mark.parametrize(

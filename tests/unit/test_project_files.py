@@ -2,8 +2,8 @@
 
 import pytest
 
+from provision.environments.locker import Locker
 from provision.environments.lockfile import Lock
-from provision.environments.locking import Locker
 from provision.environments.pylock import EntryReader, Platform
 from provision.environments.python_version import PythonChoice
 from provision.environments.sources import pip_format

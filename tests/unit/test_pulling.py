@@ -4,8 +4,8 @@ import os
 
 import pytest
 
+from provision.filesync.pull import Receiver
 from provision.ssh.failures import WorkerError
-from provision.syncing.pulling import Receiver
 
 
 def receive(folder, *entries):

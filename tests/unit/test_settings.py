@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 
 from provision.errors import BadInput
 from provision.spec.arguments import parse_workers
-from provision.spec.loading import Sources, load
-from provision.spec.locating import Config
+from provision.spec.load import Sources, load
+from provision.spec.locate import Config
 from provision.spec.model import Spec
 
 CLEAN = "type: v3-8\nzones: [us-central1-a]\nspot: true\nvariables:\n  VERSION: 3.10\n  DEBUG: no\n"

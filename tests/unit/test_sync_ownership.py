@@ -11,7 +11,7 @@ import pytest
 from provision.agent import clashes, code_update
 from provision.agent.wire import Failure
 from provision.errors import BadInput
-from provision.syncing import transfer
+from provision.filesync import transfer
 from tests.support.syncing import FolderPod, Heard, contents, write
 
 KEY = b"-----BEGIN RSA PRIVATE KEY-----\nMIIE\n-----END RSA PRIVATE KEY-----\n"

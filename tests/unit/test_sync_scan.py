@@ -6,8 +6,8 @@ import subprocess
 import pytest
 
 from provision.agent.private_keys import contains_key, is_key
-from provision.syncing import checkouts
-from provision.syncing.tree import scan
+from provision.filesync import checkouts
+from provision.filesync.tree import scan
 from tests.support.lab import git
 from tests.support.syncing import Heard, write
 

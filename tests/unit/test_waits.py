@@ -10,15 +10,15 @@ import time
 
 import pytest
 
-from provision import waiting
+from provision import polling
 from provision.agent import locks, presence, serving, wire
-from provision.cli.progress import Progress
+from provision.cli.output.progress import Progress
 from provision.cloud.failures import patiently
-from provision.entry import describe_waits
+from provision.context.open import describe_waits
+from provision.polling import Wait, WaitReporter
 from provision.ssh.failures import Unreachable, WorkerError
-from provision.ssh.lines import SocketLine
 from provision.ssh.session import Session
-from provision.waiting import Wait, WaitReporter
+from provision.ssh.transport import SocketLine
 from tests.support.lab import wait_until
 
 
@@ -27,7 +27,7 @@ def reports(monkeypatch):
     found = []
     reporter = WaitReporter(lambda waits: found.append(describe_waits(waits, time.monotonic())))
     monkeypatch.setattr(WaitReporter, "latest", reporter)
-    monkeypatch.setattr(waiting, "_current_reporter", contextvars.ContextVar("wait_reporter"))
+    monkeypatch.setattr(polling, "_current_reporter", contextvars.ContextVar("wait_reporter"))
     return found
 
 
@@ -101,7 +101,7 @@ def test_a_silent_job_is_not_reported(connection, reports):
 
 
 def test_a_quiet_phase_says_what_it_is_doing(monkeypatch):
-    monkeypatch.setattr("provision.cli.progress.report_interval", lambda age: -1)
+    monkeypatch.setattr("provision.cli.output.progress.report_interval", lambda age: -1)
     progress, lines = Progress(verbose=False), []
     monkeypatch.setattr(progress, "print", lines.append)
     with progress.phase("Configure"):

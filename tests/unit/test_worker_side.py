@@ -16,12 +16,12 @@ import pytest
 from provision.agent import chips
 from provision.catalog.accelerators import find_type
 from provision.catalog.environments import all_environments
-from provision.doctor import check
-from provision.doctor.hosts import Subject, judge_host
-from provision.jobs.attached import ALONE, Job, Outcome
-from provision.lifecycle.running import alone_variables, job_variables, place_job
+from provision.checks import check
+from provision.checks.hosts import Subject, judge_host
+from provision.execution.attached import ALONE, Job, Outcome
+from provision.jobs.attached import alone_variables, job_variables, place_job
 from provision.resources import CHECK_SCRIPT
-from provision.spec.coherence import fit_faults
+from provision.spec.cross_checks import fit_faults
 from tests.support.lab import REPOSITORY, wait_until
 
 

@@ -1,0 +1,56 @@
+"""What a check found."""
+
+import dataclasses
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+from provision.text import name_workers
+
+
+@dataclass(frozen=True)
+class Finding:
+    id: str
+    severity: str  # error, warning or info
+    worker: int | None
+    message: str
+    fix: str = ""
+
+
+@dataclass(frozen=True)
+class Report:
+    findings: list[Finding] = field(default_factory=list)
+    summary: str = ""  # what was proved; empty if nothing was
+    left_out: list[str] = field(default_factory=list)  # packages of the lock that CPU workers do without
+    process_0_worker: int | None = None  # where jax.process_index() was 0, if the check ran JAX
+
+    @property
+    def ok(self) -> bool:
+        return all(finding.severity != "error" for finding in self.findings)
+
+    def as_data(self) -> dict[str, Any]:
+        findings = list(map(dataclasses.asdict, self.findings))
+        return {
+            "ok": self.ok,
+            "summary": self.summary,
+            "findings": findings,
+            "left_out": self.left_out,
+            "process_0_worker": self.process_0_worker,
+        }
+
+    def merged(self) -> list[tuple[Finding, str]]:
+        """The same finding on many workers once, with its text. Numbers, such as a process's, may differ."""
+        alike: dict[tuple[object, ...], list[Finding]] = {}
+        for one in self.findings:
+            gist = one.message if one.worker is None else re.sub(r"\d+", "", one.message)
+            alike.setdefault((one.id, one.severity, one.fix, gist, one.worker is None), []).append(one)
+        return [(same[0], _text(same)) for same in alike.values()]
+
+    def lines(self) -> list[str]:
+        return [text + (f" ({finding.fix})" if finding.fix else "") for finding, text in self.merged()]
+
+
+def _text(same: list[Finding]) -> str:
+    first, workers = same[0], {one.worker for one in same if one.worker is not None}
+    example = f" (as on worker {first.worker})" if any(one.message != first.message for one in same) else ""
+    return f"{name_workers(workers)}{example}: {first.message}" if workers else first.message

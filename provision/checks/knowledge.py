@@ -1,0 +1,66 @@
+"""The kinds of failure and what they print, from the data files beside this one."""
+
+import functools
+import re
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from provision.checks.findings import Finding
+
+
+@dataclass(frozen=True)
+class Kind:
+    title: str
+    cause: str
+    tell: str
+    fix: str
+    severity: str = "error"
+    up: str = ""
+    repair: str = ""
+
+
+@dataclass(frozen=True)
+class Signature:
+    text: str
+    causes: list[str]
+    line: str = ""
+    under: str = ""
+    shown: str = ""
+    unless: str = ""
+    weight: Literal["cause", "symptom", "guess", "warning"] = "cause"
+
+
+def _data(name: str) -> dict[str, Any]:
+    return tomllib.loads(Path(__file__).with_name(name).read_text(encoding="utf-8"))
+
+
+@functools.cache
+def kinds() -> dict[str, Kind]:
+    return {name: Kind(**values) for name, values in _data("kinds.toml").items()}
+
+
+@functools.cache
+def signatures() -> list[Signature]:
+    found = []
+    for group in _data("signatures.toml")["groups"]:
+        for message in group["messages"]:
+            values = {"text": message} if isinstance(message, str) else message
+            found.append(Signature(causes=group["causes"], weight=group.get("weight", "cause"), **values))
+    return found
+
+
+@functools.cache
+def noise(sort: Literal["harmless", "handled"]) -> re.Pattern[str]:
+    return re.compile("|".join(f"(?:{pattern})" for pattern in _data("noise.toml")[sort]))
+
+
+def finding(kind: str, name: str, worker: int | None, message: str, severity: str = "", fix: str = "") -> Finding:
+    """About the slice of that name, with the kind's own severity and fix unless others are given."""
+    known = kinds()[kind]
+    return Finding(kind, severity or known.severity, worker, message, fix or about(name, known.fix))
+
+
+def about(name: str, text: str) -> str:
+    return text.replace(" NAME", f" {name}").replace("=NAME", f"={name}")

@@ -1,0 +1,70 @@
+"""Explain a log of any size by the signatures that it matches, the likeliest cause first."""
+
+import dataclasses
+from collections.abc import Iterable, Iterator
+
+from provision.checks import knowledge, unknown
+from provision.checks.findings import Finding, Report
+from provision.checks.scan import Match, scan
+
+CHUNK_BYTES = 1 << 22
+_WEIGHTS = {"cause": 0, "warning": 0, "symptom": 1, "guess": 2}
+
+
+def _is_error(match: Match) -> bool:
+    return not match.handled and knowledge.kinds()[match.signature.causes[0]].severity == "error"
+
+
+def _leading(matches: list[Match]) -> list[Match]:
+    """One match for each separate failure, errors first. A message with few causes settles one with many."""
+    leading: list[Match] = []
+    for match in sorted(matches, key=lambda one: (_WEIGHTS[one.signature.weight], len(one.signature.causes))):
+        causes = match.signature.causes
+        if match.signature.weight == "guess" and any(map(_is_error, leading)):
+            continue
+        settled = next((one for one in leading if one.signature.causes[0] in causes), None)
+        if settled is None:
+            leading.append(match)
+        elif settled.handled and not match.handled:
+            # What the program first put up with has ended it after all.
+            same_cause = settled.signature.causes[0] == causes[0]
+            leading[leading.index(settled)] = match if same_cause else dataclasses.replace(settled, handled=False)
+    return sorted(leading, key=lambda one: not _is_error(one))
+
+
+def _ranked(match: Match, name: str) -> Iterator[Finding]:
+    causes = match.signature.causes
+    for rank, cause in enumerate(causes, start=1):
+        kind = knowledge.kinds()[cause]
+        message = kind.cause
+        if len(causes) > 1:
+            message = f"cause {rank} of {len(causes)}: {message}. To tell: {knowledge.about(name, kind.tell)}"
+        if rank > 1:
+            yield knowledge.finding(cause, name, None, message, "info")
+        else:
+            severity = "warning" if match.handled else kind.severity
+            yield knowledge.finding(cause, name, None, f'{message}. The log says "{match.excerpt}"', severity)
+
+
+def explain(chunks: Iterable[bytes], name: str = "NAME") -> Report:
+    scanned = scan(chunks, [*knowledge.signatures(), *unknown.SIGNATURES])
+    leading = _leading([match for match in scanned.matches if match.signature.causes])
+    named = {match.signature.causes[0] for match in leading}
+    findings: list[Finding] = []
+    for match in leading:
+        first, *others = _ranked(match, name)
+        findings += [first, *(other for other in others if other.id not in named)]
+        named.update(match.signature.causes)
+
+    errors = [match for match in leading if _is_error(match)]
+    only_symptoms = all(match.signature.weight in ("symptom", "guess") for match in errors)
+    unexplained = not errors or (only_symptoms and unknown.earlier_exception(scanned))
+    if unexplained and (finding := unknown.unknown_finding(scanned, name)):
+        findings.append(finding)
+    return Report(findings, "" if findings else "the log shows no failure")
+
+
+def likely_causes(output: Iterable[bytes], name: str) -> list[str]:
+    """To print under a failure whose output the user has just seen."""
+    known = [one for one in explain(output, name).findings if one.id != "unknown"]
+    return [f"{one.message.partition('. The log says')[0]} [{one.id}]\nFix: {one.fix}" for one in known]

@@ -1,0 +1,1 @@
+"""Draw progress, results and errors on the terminal."""

@@ -1,0 +1,137 @@
+"""Apply stale layers, and record on each worker how far it got, so that the next `up` resumes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from provision.catalog.versions import version_key
+from provision.configure.ansible import Play
+from provision.configure.ansible_events import Run
+from provision.configure.layers import Blueprint
+from provision.errors import TpuvmError
+from provision.events import Events
+from provision.secret import Secret
+from provision.ssh.failures import Unreachable, WorkerError
+from provision.ssh.fleet import Fleet
+from provision.text import name_workers
+
+_MANY = 8  # workers; with fewer, setting Ansible up on one costs more than it saves
+_ANSIBLE_PYTHONS = ((3, 11), (3, 14))  # from, and up to
+# The layers that take a lock of their own name on a worker, and what happens if it is held.
+_WHAT_FOLLOWS = {
+    "environment": "Waiting for it, for up to 30 min.",
+    "setup": "If `setup` has changed, the old command is ended; if not, it is waited for, for up to 30 min.",
+}
+Stale = Mapping[int, list[str]]
+
+
+def only(stale: Stale, *layers: str) -> Stale:
+    chosen = {index: [layer for layer in lacking if layer in layers] for index, lacking in stale.items()}
+    return {index: lacking for index, lacking in chosen.items() if lacking}
+
+
+@dataclass
+class Applier:
+    fleet: Fleet
+    blueprint: Blueprint
+    homes: Mapping[int, str]
+    secrets: list[Secret]
+    events: Events
+    controller: str = "auto"  # or "laptop", or "worker"
+    images: Mapping[int, str] = field(default_factory=dict)  # each worker's folder with an unpacked image
+
+    def forget(self, stale: Stale) -> None:
+        """First of all, so that a layer left half applied is never taken for whole."""
+        self._stamp({index: dict.fromkeys([*lacking, "check"]) for index, lacking in stale.items()})
+
+    def apply_roles(self, stale: Stale) -> None:
+        roles = {
+            index: [role for layer in lacking for role in (["python", layer] if layer == "environment" else [layer])]
+            for index, lacking in stale.items()
+        }
+        own = {
+            index: {"tpuvm_layers": roles[index], "environment_image": self.images.get(index, "")} for index in stale
+        }
+        self._name_earlier_runs(stale)
+        run = self._run_roles(self._play(self.blueprint.role_variables(), own))
+        done = {}
+        for index in () if run.broke else stale:
+            failure = run.failures.get(index)
+            if failure is None:
+                done[index] = roles[index]
+            elif not failure.unreachable and failure.role in roles[index]:
+                done[index] = roles[index][: roles[index].index(failure.role)]
+        self._record(done)
+        _raise_failures(run)
+
+    def _name_earlier_runs(self, stale: Stale) -> None:
+        """An Ansible module cannot say anything until it ends, so what it is about to wait for is named here."""
+        locked = only(stale, *_WHAT_FOLLOWS)
+        held = self.fleet.each(lambda index: self.fleet.call(index, "locks.holders", names=locked[index]), locked)
+        for layer, what_follows in _WHAT_FOLLOWS.items():
+            if busy := [index for index in sorted(held) if layer in held[index]]:
+                example = f"on worker {busy[0]}, " if len(busy) > 1 else ""
+                self.events.notice(
+                    f"An earlier command is still at work on {name_workers(busy)} ({example}{held[busy[0]][layer]}). "
+                    + what_follows
+                )
+
+    def apply_playbooks(self, indexes: list[int]) -> None:
+        for playbook in self.blueprint.playbooks:
+            own = {
+                index: {
+                    "tpuvm_worker": index,
+                    "tpuvm_home": self.homes[index],
+                    "tpuvm_workdir": f"{self.homes[index]}/{self.blueprint.folder}".rstrip("/"),
+                    "tpuvm_python": f"{self.homes[index]}/.tpuvm/env/bin/python",
+                }
+                for index in indexes
+            }
+            _raise_failures(self._play({}, own).from_here(playbook))
+        self._record({index: ["playbooks"] for index in indexes})
+
+    def _run_roles(self, play: Play) -> Run:
+        wanted = self.controller == "worker" or (self.controller == "auto" and len(play.workers) >= _MANY)
+        if wanted and len(self.fleet.indexes) > 1:
+            try:
+                if not _ANSIBLE_PYTHONS[0] <= version_key(self.blueprint.lock.environment.python) < _ANSIBLE_PYTHONS[1]:
+                    raise WorkerError({0: "the environment's Python cannot run Ansible"})
+                if obstacle := self.fleet.call(0, "peers.probe", peer=max(play.workers)):
+                    raise WorkerError({0: f"it cannot reach {obstacle}"})
+                return play.from_first_worker()
+            except Unreachable:
+                raise
+            except WorkerError as error:
+                self.events.notice(f"Ansible runs from this machine, which is slower. ({error.message})")
+        return play.from_here()
+
+    def _play(self, shared: dict[str, Any], own: dict[int, dict[str, Any]]) -> Play:
+        workers = {
+            index: {
+                "ansible_remote_tmp": f"{self.homes[index]}/.tpuvm/tmp",
+                "ansible_async_dir": f"{self.homes[index]}/.tpuvm/async",
+                **self.blueprint.worker_variables(index),
+                **variables,
+            }
+            for index, variables in own.items()
+        }
+        return Play(self.fleet, shared, workers, self.secrets, self.events)
+
+    def _record(self, done: Stale) -> None:
+        digests = self.blueprint.digests
+        self._stamp(
+            {index: {name: digests[name] for name in names if name in digests} for index, names in done.items()}
+        )
+
+    def _stamp(self, stamps: Mapping[int, Mapping[str, str | None]]) -> None:
+        self.fleet.each(lambda index: self.fleet.call(index, "state.stamp", layers=stamps[index]), stamps)
+
+
+def _raise_failures(run: Run) -> None:
+    if lost := {index: failure.cause for index, failure in run.failures.items() if failure.unreachable}:
+        raise Unreachable(lost)
+    if run.failures:
+        reasons = {index: f'"{failure.task}" failed: {failure.cause}' for index, failure in run.failures.items()}
+        raise TpuvmError(f"{WorkerError(reasons).message}\nThe log is {run.log}")
+    if run.broke:
+        raise TpuvmError(f"Ansible could not run: {run.broke}\nThe log is {run.log}")

@@ -1,0 +1,1 @@
+"""What a command is about: a name, its settings and its cloud."""

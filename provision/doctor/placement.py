@@ -1,0 +1,110 @@
+"""Would `up` get a slice where the settings say, and get through to it? Nothing is changed."""
+
+from collections.abc import Iterator
+
+from provision.catalog.accelerators import AcceleratorType
+from provision.catalog.runtimes import choose_runtime, runtime_misfit
+from provision.checks import knowledge
+from provision.checks.findings import Finding
+from provision.cloud.failures import CloudError, Kind
+from provision.cloud.model import network_path
+from provision.context.target import Target
+from provision.errors import TpuvmError
+from provision.operations.up import prerequisites
+from provision.slices import orders
+from provision.slices.deadlines import Deadlines
+from provision.slices.firewall import if_permitted
+from provision.slices.firewall_plan import AUTO_SUBNETS, Needs, blockers, gcloud_command, plan_rules
+from provision.slices.labels import Identity
+from provision.slices.orders import Wanted
+from provision.spec.definitions import find_environment
+
+
+def firewall(target: Target, needs: Needs, exists: bool) -> Iterator[Finding]:
+    """A rule that is only missing is no fault before there is a slice, if `up` may add it."""
+    rules = if_permitted(None, target.cloud.compute.rules, needs.network.split("/")[1])
+    here = [rule for rule in rules or [] if rule.network == needs.network]
+    for purpose in needs.flows() if rules is not None else ():
+        if (denying := blockers(needs, purpose, here)) is None:
+            continue
+        may_add = not target.cloud.access.lacking(["compute.firewalls.create"])
+        what = "traffic between the workers" if purpose == "internal" else "SSH"
+        why = f"the rule {denying[0].name} denies {what}" if denying else f"no firewall rule admits {what}"
+        ours = [rule for rule in plan_rules(needs, here).put if rule.name == needs.identity.rule_name(purpose)]
+        fix = f"tpuvm up {target.typed}{' --yes' * bool(denying)}" if may_add or not ours else gcloud_command(ours[0])
+        severity = "error" if exists or denying or not may_add else "warning"
+        kind = "workers-unreachable" if purpose == "internal" else "ssh-unreachable"
+        yield knowledge.finding(
+            kind, target.name, None, f"on the network {needs.network.split('/')[-1]}, {why}", severity, fix
+        )
+
+
+def packages_route(target: Target, network: str, zone: str, subnetwork: str | None = None) -> Iterator[Finding]:
+    """What workers with no external address cannot reach."""
+    for problem in prerequisites.package_access(target, network, zone, subnetwork):
+        yield Finding(problem.id, "warning" if target.spec.image else "error", None, problem.message, problem.fix)
+    for problem in prerequisites.google_access(target, network, zone, subnetwork):
+        yield Finding(problem.id, "warning", None, problem.message, problem.fix)
+
+
+def _offered(target: Target, accelerator: AcceleratorType, zone: str) -> bool:
+    try:
+        return target.cloud.tpu.offers(zone, accelerator.name)
+    except CloudError as error:
+        return error.kind not in (Kind.CLOSED_ZONE, Kind.NO_TYPE)
+
+
+def placement(target: Target) -> Iterator[Finding]:
+    """The type, the zones, the network and the disks, as `up` would check them."""
+    spec, compute, project = target.spec, target.cloud.compute, target.cloud.project
+    network = network_path(spec.network, project)
+    if not if_permitted(True, compute.network_exists, network):
+        fix = f"gcloud compute networks create {network.split('/')[-1]} --project {network.split('/')[1]}"
+        yield Finding("network-missing", "error", None, f"there is no network {network}", fix)
+        return
+    if spec.idle_timeout or spec.max_lifetime:
+        for problem in prerequisites.deadline_rights(target):
+            yield Finding(problem.id, "warning", None, problem.message, problem.fix)
+    if (accelerator := spec.accelerator) is None:
+        yield Finding(
+            "type-not-set", "info", None, "no type is set, so no zone was looked at", "add --type, such as v3-8"
+        )
+        needs = Needs(Identity(project, "-", target.name), network, frozenset(), (AUTO_SUBNETS,), False)
+        yield from firewall(target, needs, exists=False)
+        return
+    environment = find_environment(spec.env, accelerator)
+    runtime = spec.runtime_version or choose_runtime(accelerator, environment)
+    if misfit := runtime_misfit(runtime, accelerator, environment):
+        yield knowledge.finding(
+            "wrong-runtime-version", target.name, None, misfit, fix="take runtime_version out of the config"
+        )
+    wanted = Wanted(spec, accelerator, runtime, "tpuvm", Deadlines())
+    zones = orders.candidate_zones(wanted)
+    offered = [zone for zone in zones if _offered(target, accelerator, zone)]
+    for zone in (zone for zone in zones if zone not in offered):
+        message, fix = (
+            f"{zone} does not offer you {accelerator.name}",
+            f"tpuvm types {accelerator.name} lists its zones",
+        )
+        yield Finding("type-not-in-zone", "warning" if offered else "error", None, message, fix)
+    for zone in offered:
+        yield from _in_zone(target, wanted, network, zone, zone == offered[0])
+
+
+def _in_zone(target: Target, wanted: Wanted, network: str, zone: str, is_first: bool) -> Iterator[Finding]:
+    try:
+        if lacking := orders.check_disks(target, wanted, zone):
+            raise TpuvmError(f"{zone} has no disk {lacking}", hint=f"gcloud compute disks list --filter name={lacking}")
+    except TpuvmError as error:
+        yield knowledge.finding("data-disk-attach", target.name, None, error.message, fix=error.hint)
+        return
+    try:
+        ((order, needs),) = orders.prepare(target, wanted, [zone])
+    except TpuvmError as error:
+        fix = f"gcloud compute networks subnets list --network {network.split('/')[-1]}; then set `subnetwork`"
+        yield Finding("subnet-missing", "error", None, error.message.splitlines()[-1].lstrip(" -"), fix)
+        return
+    if is_first:
+        yield from firewall(target, needs, exists=False)
+    if not order.external_ips:
+        yield from packages_route(target, network, zone, order.subnetwork)

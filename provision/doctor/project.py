@@ -1,0 +1,123 @@
+"""This machine's tools, the caller's rights, and what was left behind in the project. Nothing is changed."""
+
+import shutil
+from collections.abc import Callable, Iterator
+from datetime import UTC, datetime, timedelta
+
+from provision.checks import knowledge
+from provision.checks.findings import Finding
+from provision.cloud.failures import CloudError, Kind
+from provision.context.target import Target
+from provision.errors import TpuvmError
+from provision.operations import unused_files
+from provision.operations.gc import garbage
+from provision.slices import lookup
+from provision.slices.deadlines import Deadlines
+from provision.slices.labels import Identity, owner_of
+from provision.text import name_duration
+from provision.workers import routes
+
+_ROLES = {
+    "roles/tpu.admin": ("error", [f"tpu.nodes.{verb}" for verb in ("create", "delete", "get", "list", "update")]),
+    "roles/iam.serviceAccountUser": ("warning", ["iam.serviceAccounts.actAs"]),  # it may be held on the account alone
+    "roles/compute.viewer": ("warning", ["compute.firewalls.list", "compute.networks.get", "compute.projects.get"]),
+    "roles/compute.securityAdmin": ("info", ["compute.firewalls.create"]),
+}  # fmt: skip
+_IDS = {Kind.SIGNED_OUT: "credentials", Kind.API_DISABLED: "api-disabled", Kind.FORBIDDEN: "permission-missing"}
+_FORGOTTEN = timedelta(days=3)
+
+
+def _failed(finding_id: str, error: TpuvmError) -> Finding:
+    chosen = _IDS.get(error.kind, "cloud-error") if isinstance(error, CloudError) else finding_id
+    return Finding(chosen, "error", None, error.message, error.hint or "mend that, and run tpuvm doctor again")
+
+
+def local_tools(target: Target) -> Iterator[Finding]:
+    needed = {"ssh": "openssh-client", "ssh-keygen": "openssh-client", "git": "git"}
+    for program in (name for name in needed if not shutil.which(name)):
+        fix = f"sudo apt install {needed[program]} (on macOS: xcode-select --install)"
+        yield Finding("tool-missing", "error", None, f"`{program}` is not on the PATH", fix)
+    try:
+        routes.require_tunnel_tools(target)
+    except TpuvmError as error:
+        yield _failed("tool-missing", error)
+
+
+def unused_file(target: Target) -> Iterator[Finding]:
+    if path := unused_files.find(target):
+        yield Finding("requirements-unused", "warning", None, *unused_files.describe(path))
+
+
+def access(target: Target) -> Iterator[Finding]:
+    """Without these nothing else can be looked at."""
+    from provision.cloud.credentials import find_caller
+
+    steps: list[tuple[str, Callable[[], object]]] = [("project", lambda: target.cloud)]
+    steps.insert(0, ("credentials", (lambda: target.cloud.caller) if target.spec.project else find_caller))
+    faults = [finding for finding_id, step in steps for finding in _trying(finding_id, step)]
+    yield from faults or _trying("cloud-error", target.cloud.tpu.inventory)
+
+
+def _trying(finding_id: str, step: Callable[[], object]) -> Iterator[Finding]:
+    try:
+        step()
+    except TpuvmError as error:
+        yield _failed(finding_id, error)
+
+
+def _grant(target: Target, role: str) -> str:
+    account = target.cloud.caller.principal or "YOUR-ACCOUNT"
+    member = f"{'serviceAccount' if account.endswith('gserviceaccount.com') else 'user'}:{account}"
+    return f"gcloud projects add-iam-policy-binding {target.cloud.project} --member {member} --role {role}"
+
+
+def permissions(target: Target) -> Iterator[Finding]:
+    roles = dict(_ROLES)
+    if target.spec.tunnel_through_iap:
+        roles["roles/iap.tunnelResourceAccessor"] = "error", ["iap.tunnelInstances.accessViaIAP"]
+    lacking = target.cloud.access.lacking([name for _, names in roles.values() for name in names])
+    if lacking is None:
+        fix = f"gcloud services enable cloudresourcemanager.googleapis.com --project {target.cloud.project}"
+        yield Finding("permissions-unknown", "info", None, "your permissions could not be listed", fix)
+    for role, (severity, names) in roles.items():
+        if missing := [name for name in names if name in (lacking or [])]:
+            yield Finding("permission-missing", severity, None, f"you lack {', '.join(missing)}", _grant(target, role))
+
+
+def os_login(target: Target, metadata: dict[str, str]) -> Iterator[Finding]:
+    try:
+        login = routes.find_login(target, metadata, register=False)
+    except TpuvmError as error:
+        yield knowledge.finding("ssh-key-rejected", target.name, None, error.message, fix=error.hint)
+        return
+    if unsupported := login.unsupported():
+        yield knowledge.finding("ssh-key-rejected", target.name, None, unsupported.message, fix=unsupported.hint)
+    elif login.through_os_login and target.cloud.access.lacking(["compute.instances.osAdminLogin"]):
+        message = "OS Login is on, and you lack compute.instances.osAdminLogin: workers refuse you, or give no sudo"
+        fix = _grant(target, "roles/compute.osAdminLogin")
+        yield knowledge.finding("ssh-key-rejected", target.name, None, message, "warning", fix)
+    elif login.key_is_missing:
+        message = "OS Login is on, so keys in metadata are refused, and tpuvm's key is not in your profile yet"
+        yield knowledge.finding("ssh-key-rejected", target.name, None, message, "info", f"tpuvm up {target.typed}")
+
+
+def leftovers(target: Target) -> Iterator[Finding]:
+    for group in lookup.recognised(target, target.cloud.tpu.inventory()):
+        mine, age = group.managed and group.owner == owner_of(target), datetime.now(UTC) - group.created
+        if group.dead and group.name != target.name:
+            kind, name = ("queued-resources", group.request.name) if group.request else ("tpu-vm", group.name)
+            fix = "tpuvm gc --yes" if mine else f"gcloud compute tpus {kind} delete {name} --zone {group.zone}"
+            message = (
+                f"{name} in {group.zone} is {group.state}, and {'holds quota' if group.request else 'keeps its name'}"
+            )
+            yield knowledge.finding("preempted-leftover", target.name, None, message, "warning", fix)
+        elif mine and group.billed and age > _FORGOTTEN and not Deadlines.of(group.first):
+            message = (
+                f"{group.name} in {group.zone} was made {name_duration(age.total_seconds())} ago, and has no deadline"
+            )
+            yield knowledge.finding("leaked-resource", group.name, None, message, "info")
+    doomed = garbage(target, shared=False)
+    kept_by_dead = tuple(Identity(target.cloud.project, group.zone, group.name).tag for group in doomed.groups)
+    for rule in (rule for rule in doomed.rules if not rule.name.startswith(kept_by_dead)):
+        message = f"the firewall rule {rule.name} has outlived its slice"
+        yield knowledge.finding("leaked-resource", target.name, None, message, fix="tpuvm gc --yes")

@@ -1,0 +1,215 @@
+"""A job that lives as long as this process: started on all workers together, and at most once."""
+
+import contextlib
+import json
+import os
+import queue
+import signal
+import threading
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from provision.agent import wire
+from provision.errors import TpuvmError
+from provision.events import Events
+from provision.execution.stdin import copy_input
+from provision.ssh.failures import Unreachable, WorkerError
+from provision.ssh.fleet import CALL_SECONDS, Fleet
+from provision.ssh.session import Session
+from provision.text import name_process, name_workers
+
+LINK_LOST = 255  # as ssh has it
+# Among a job's variables, this asks for each worker to be on its own. What that takes depends on the slice's type.
+ALONE = {"TPUVM_ALONE": "1"}
+_ENDING_SECONDS = 40  # This outlasts the time that a job gets to save at a shutdown.
+_FEW = 8  # workers; on more, a launch looks only at libtpu's lock to find who holds the chips
+
+# Takes the worker, "stdout" or "stderr", and what it wrote: nothing, once the stream has ended.
+# It is called from one thread for each worker.
+Output = Callable[[int, str, bytes], None]
+
+
+@dataclass(frozen=True)
+class Job:
+    argv: list[str]
+    variables: dict[str, str] = field(default_factory=dict)
+    script: str | None = None
+    keep_going: bool = False
+    timeout: float | None = None
+    stdin: int | None = None  # a file descriptor, whose contents every worker's command reads
+
+
+@dataclass
+class Outcome:
+    exit_codes: dict[int, int] = field(default_factory=dict)
+    first_failure: int | None = None
+    ended: list[int] = field(default_factory=list)  # by us, while they still ran
+    lost: list[int] = field(default_factory=list)
+    unconfirmed: list[int] = field(default_factory=list)  # lost, and not reached again to end the command
+    timed_out: bool = False
+    out_of_memory: list[int] = field(default_factory=list)
+    holders: dict[int, list[dict[str, Any]]] = field(default_factory=dict)  # of the chips, after a failure
+    shut_down: list[int] = field(default_factory=list)  # preempted, or powering off
+
+    @property
+    def exit_code(self) -> int:
+        return 0 if self.first_failure is None else self.exit_codes[self.first_failure]
+
+
+def command_argv(words: list[str]) -> list[str]:
+    """One word is a shell line; several are an argument list."""
+    return ["bash", "--norc", "-c", words[0]] if len(words) == 1 else words
+
+
+def name_failure(worker: int | None, exit_code: int | None) -> str:
+    """Of a job during which the kernel killed nothing for memory."""
+    killed = " (killed, and not by the kernel for want of memory)" if exit_code == 128 + signal.SIGKILL else ""
+    return f"worker {worker} failed first, with exit code {exit_code}{killed}"
+
+
+def warn_of_holders(holders: Mapping[int, list[dict[str, Any]]], events: Events) -> None:
+    busy = [index for index, found in sorted(holders.items()) if found]
+    for index in busy[:3]:
+        events.warning(f"The chips of worker {index} are held by {name_process(holders[index][0])}.")
+    if busy[3:]:
+        events.warning(f"So are those of {name_workers(busy[3:])}.")
+
+
+class Launch:
+    """Making one readies every worker and starts nothing, so it is safe to try again. `follow` starts the job."""
+
+    def __init__(self, fleet: Fleet, indexes: list[int], job: Job) -> None:
+        self._fleet, self.indexes, self._job = fleet, indexes, job
+        self._id = f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(4).hex()}"
+        self.holders: dict[int, list[dict[str, Any]]] = {}
+        self._out_of_memory: list[int] = []
+        self._shut_down: list[int] = []
+        self._stack = contextlib.ExitStack()
+        self._inputs: list[Session] = []
+        self._exits: queue.SimpleQueue[tuple[int, int | BaseException]] = queue.SimpleQueue()
+        try:
+            self._sessions = fleet.each(self._ready, indexes)
+        except BaseException:
+            self._stack.close()
+            raise
+
+    def _ready(self, index: int) -> Session:
+        arguments = {"job": self._id, "argv": self._job.argv, "variables": self._job.variables}
+        has_input = self._job.stdin is not None
+        options = {"script": self._job.script, "thorough": len(self.indexes) <= _FEW, "stdin": has_input}
+        session = self._stack.enter_context(self._fleet.begin(index, "job.run", {**arguments, **options}))
+        self.holders[index] = json.loads(next(session.frames())[1])
+        session.limit(None)
+        session.wait_for("to end the command")
+        if has_input:
+            feed = self._stack.enter_context(self._fleet.begin(index, "job.feed", {"job": self._id}, timeout=None))
+            feed.limit(CALL_SECONDS)
+            next(feed.frames())
+            feed.limit(None)
+            self._inputs.append(feed)
+        return session
+
+    def _start_input(self, descriptor: int) -> None:
+        stopped = threading.Event()
+        self._stack.callback(stopped.set)
+
+        def copy() -> None:
+            try:
+                copy_input(descriptor, self._inputs, stopped)
+            except OSError as error:
+                self._exits.put((self.indexes[0], TpuvmError(f"standard input could not be read: {error.strerror}")))
+
+        threading.Thread(target=copy, daemon=True).start()
+
+    def follow(self, output: Output) -> Outcome:
+        outcome = Outcome(out_of_memory=self._out_of_memory, shut_down=self._shut_down)
+        readers = [
+            threading.Thread(target=self._read, args=(session, output), daemon=True)
+            for session in self._sessions.values()
+        ]
+        with self._stack:
+            clean = False
+            try:
+                for reader in readers:
+                    reader.start()
+                for session in self._sessions.values():
+                    session.send([b"go\n"])
+                if self._job.stdin is not None:
+                    self._start_input(self._job.stdin)
+                self._collect(outcome)
+                clean = not outcome.timed_out and (outcome.first_failure is None or self._job.keep_going)
+            finally:
+                for index, session in self._sessions.items():
+                    if clean and outcome.exit_codes[index] == 0:
+                        session.send([b"keep\n"])
+                self._end_all()
+                for reader in readers:
+                    if reader.is_alive():
+                        reader.join()
+        for index in outcome.lost:
+            try:
+                self._fleet.call(index, "job.cancel", timeout=_ENDING_SECONDS, job=self._id)
+            except WorkerError:
+                outcome.unconfirmed.append(index)
+        if outcome.first_failure is not None and not outcome.lost and not outcome.shut_down:
+            failed = [outcome.first_failure]
+            outcome.holders = self._fleet.attempt(lambda index: self._fleet.call(index, "chips.tell"), failed)[0]
+        return outcome
+
+    def _end_all(self) -> None:
+        for session in self._sessions.values():
+            session.send([b"end\n"])
+            session.hang_up()
+            session.limit(_ENDING_SECONDS)
+
+    def _collect(self, outcome: Outcome) -> None:
+        deadline = self._job.timeout and time.monotonic() + self._job.timeout
+        ending = False
+        while len(outcome.exit_codes) < len(self._sessions):
+            try:
+                index, code = self._exits.get(
+                    timeout=None if ending or not deadline else max(0, deadline - time.monotonic())
+                )
+            except queue.Empty:
+                outcome.timed_out = True
+            else:
+                if isinstance(code, Unreachable):
+                    outcome.lost.append(index)
+                    code = LINK_LOST
+                if isinstance(code, BaseException):
+                    raise code
+                outcome.exit_codes[index] = code
+                if code and outcome.first_failure is None:
+                    outcome.first_failure = index
+            if not ending and (outcome.timed_out or (outcome.first_failure is not None and not self._job.keep_going)):
+                ending = True
+                outcome.ended = [index for index in self._sessions if index not in outcome.exit_codes]
+                if outcome.lost or outcome.shut_down:
+                    for index in outcome.ended:
+                        self._sessions[index].send([b"save\n"])
+                self._end_all()
+
+    def _read(self, session: Session, output: Output) -> None:
+        exited = False
+        try:
+            for kind, content in session.frames():
+                if kind == wire.EXIT:
+                    for stream in ("stdout", "stderr"):
+                        output(session.index, stream, b"")
+                    exited = True
+                    ending = json.loads(content)
+                    self._out_of_memory.extend([session.index] * ending["out_of_memory"])
+                    if ending["shut_down"]:
+                        self._shut_down.append(session.index)
+                    self._exits.put((session.index, ending["code"]))
+                elif kind in (wire.STDOUT, wire.STDERR):
+                    output(session.index, "stdout" if kind == wire.STDOUT else "stderr", content)
+        except Exception as error:
+            if not exited:
+                self._exits.put((session.index, error))
+            if not isinstance(error, WorkerError):
+                # It is the output that failed. The reply ends once the command has, which is what we must wait for.
+                with contextlib.suppress(WorkerError):
+                    session.result()

@@ -1,0 +1,48 @@
+"""A change to the tree, as the stream that the agent's `code.apply` takes."""
+
+import gzip
+import hashlib
+import io
+import json
+import os
+from typing import IO
+
+from provision.agent.code_record import mode_of
+from provision.errors import TpuvmError
+from provision.filesync.tree import Tree
+
+_CHUNK = 1 << 20
+
+
+def write_change(file: IO[bytes], tree: Tree, sent: dict[str, str], gone: list[str]) -> bool:
+    """False if a file was written to since the scan, so that the workers will not have just the tree."""
+    exact = True
+    with gzip.GzipFile("", "wb", 6, file, mtime=0) as packed, io.BufferedWriter(packed, _CHUNK) as stream:  # type: ignore[type-var,unused-ignore]
+        stream.write(json.dumps([{name: text[0] == "l" for name, text in sent.items()}, gone]).encode() + b"\n")
+        for name, expected in sent.items():
+            try:
+                exact &= (_add_link if expected[0] == "l" else _add_file)(stream, f"{tree.root}/{name}") == expected
+            except OSError as error:
+                raise TpuvmError(f"{name} changed while it was being packed: {error}", hint="sync again") from error
+    return exact
+
+
+def _add_link(stream: IO[bytes], path: str) -> str:
+    target = os.readlink(os.fsencode(path))
+    digest = hashlib.sha256(target)
+    stream.write(b"%d 0\n%s" % (len(target), target) + digest.digest())
+    return f"l{digest.hexdigest()}"
+
+
+def _add_file(stream: IO[bytes], path: str) -> str:
+    digest = hashlib.sha256()
+    with open(path, "rb") as source:
+        status = os.fstat(source.fileno())
+        stream.write(b"%d %d\n" % (status.st_size, mode_of(status)))
+        for start in range(0, status.st_size, _CHUNK):
+            size = min(_CHUNK, status.st_size - start)
+            chunk = source.read(size).ljust(size, b"\0")
+            digest.update(chunk)
+            stream.write(chunk)
+    stream.write(digest.digest())
+    return f"{mode_of(status):o}{digest.hexdigest()}"

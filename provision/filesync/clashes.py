@@ -1,0 +1,43 @@
+"""Put into words what stands in sync's way on workers."""
+
+from collections.abc import Mapping
+
+from provision.agent import clashes
+from provision.errors import BadInput, TpuvmError
+from provision.text import name_few, name_workers
+
+Clashes = Mapping[int, Mapping[str, str]]  # by worker: each path in its home, and what is there
+
+_WORDS = {
+    clashes.FILE: "is a file that sync did not write",
+    clashes.LINK: "is a link that sync did not make",
+    clashes.FOLDER: "is a folder of the worker's own",
+    clashes.MOUNT: "is a mount point",
+    clashes.SPECIAL: "is a socket, pipe or device",
+    clashes.READ_ONLY: "is read-only",
+}
+
+
+def in_folder(folder: str, found: Clashes) -> Clashes:
+    return {
+        index: {f"{folder}/{name}".rstrip("/"): kind for name, kind in names.items()} for index, names in found.items()
+    }
+
+
+def refuse_clashes(found: Clashes, slice_name: str, *, code: bool, others_changed: bool = False) -> None:
+    workers: dict[tuple[str, str], list[int]] = {}
+    for index, names in found.items():
+        for clash in names.items():
+            workers.setdefault(clash, []).append(index)
+    if not workers:
+        return
+    lines = [f"~/{name} on {name_workers(on)} {_WORDS[kind]}" for (name, kind), on in sorted(workers.items())]
+    outcome = "so those workers are not up to date" if others_changed else "so nothing was synced"
+    listed = name_few(lines, 10, "\n  - ")
+    message = f"sync would have to replace or write into what is not its own, {outcome}:\n  - {listed}"
+    hint = "move it aside on the workers, or take it out of `files` or `credentials`"
+    if code:
+        hint = "list that path in .tpuvmignore to leave it as it is, or move it aside on the workers"
+        if any(kind == clashes.FILE for _, kind in workers):
+            hint += f"\n`tpuvm sync {slice_name} --overwrite` moves such files to ~/.tpuvm/backups"
+    raise (TpuvmError if others_changed else BadInput)(message, hint=hint)

@@ -1,0 +1,118 @@
+"""Bring files back, into a folder for each worker. Nothing that a worker sends is trusted."""
+
+import contextlib
+import json
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import IO, Any
+
+from provision.agent import wire
+from provision.errors import TpuvmError, shown
+from provision.events import Events
+from provision.ssh.failures import WorkerError
+from provision.ssh.fleet import TRANSFER_SECONDS, Fleet
+from provision.text import name_few, name_workers
+
+_AT_ONCE = 8
+
+
+@dataclass
+class Pulled:
+    worker: int
+    folder: str
+    files: int = 0
+    bytes: int = 0
+    skipped: list[str] = field(default_factory=list)  # links that lead out of the folder
+
+
+class Receiver:
+    def __init__(self, index: int, folder: Path) -> None:
+        self.pulled = Pulled(index, str(folder))
+        self._root = folder.resolve()
+        self._file: IO[bytes] | None = None
+        self._arriving: tuple[Path, dict[str, Any]] | None = None
+
+    def _place(self, name: str) -> Path:
+        path = self._root / name
+        if {"", ".", ".."} & set(name.split("/")) or "\0" in name or not self._holds(path.parent):
+            raise WorkerError({self.pulled.worker: f"it sent {shown(name)}, which would land outside {self._root}"})
+        path.parent.mkdir(parents=True, exist_ok=True)
+        return path
+
+    def _holds(self, path: Path) -> bool:
+        return Path(os.path.realpath(path)).is_relative_to(self._root)
+
+    def begin(self, entry: dict[str, Any]) -> None:
+        self.finish()
+        path = self._place(entry["name"])
+        draft = path.with_name(f".tpuvm-{os.urandom(6).hex()}")
+        if entry["kind"] == "folder":
+            path.mkdir(exist_ok=True)
+        elif entry["kind"] == "file":
+            mode = 0o777 if entry["executable"] else 0o666
+            self._file = open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode))  # noqa: SIM115
+            self._arriving = path, entry
+        elif self._stays_inside(path, entry["target"]):
+            draft.symlink_to(entry["target"])
+            try:
+                draft.replace(path)
+            finally:
+                draft.unlink(missing_ok=True)
+        else:
+            self.pulled.skipped.append(entry["name"])
+
+    def _stays_inside(self, link: Path, target: str) -> bool:
+        """`..` only at its start, since after another link it could lead anywhere."""
+        plain = not os.path.isabs(target) and os.path.normpath(target) == target.removeprefix("./").rstrip("/")
+        return plain and self._holds(link.parent / target)
+
+    def write(self, chunk: bytes) -> None:
+        if self._file:
+            self.pulled.bytes += self._file.write(chunk)
+
+    def finish(self) -> None:
+        if self._file and self._arriving:
+            path, entry = self._arriving
+            self._file.close()
+            with contextlib.suppress(OverflowError, ValueError):
+                os.utime(self._file.name, (entry["time"], entry["time"]))
+            os.replace(self._file.name, path)
+            self._file = None
+            self.pulled.files += 1
+
+    def drop(self) -> None:
+        if self._file:
+            Path(self._file.name).unlink(missing_ok=True)
+            with contextlib.suppress(OSError):  # on a full disk, closing fails as the last write did
+                self._file.close()
+
+
+def pull(fleet: Fleet, indexes: list[int], remote: str, target: Path, events: Events) -> list[Pulled]:
+    def receive(index: int) -> Pulled | None:
+        receiver = Receiver(index, target / f"worker-{index}")
+        events.worker(index, "sending")
+        try:
+            with fleet.session(index, "results.send", TRANSFER_SECONDS, path=remote) as session:
+                for kind, content in session.frames():
+                    if kind == wire.ENTRY:
+                        receiver.begin(json.loads(content))
+                    elif kind == wire.DATA:
+                        receiver.write(content)
+            receiver.finish()
+        finally:
+            receiver.drop()
+        events.worker(index, "done")
+        return receiver.pulled if json.loads(content) else None
+
+    results = fleet.each(receive, indexes, _AT_ONCE)
+    if not any(results.values()):
+        raise TpuvmError(
+            f"there is no {shown(remote)} on {name_workers(indexes)}",
+            hint="a relative path starts in the synced folder; put quotes around `~` and patterns",
+        )
+    if lacking := [index for index, pulled in results.items() if not pulled]:
+        events.notice(f"There is no {shown(remote)} on {name_workers(lacking)}.")
+    if skipped := sorted({name for pulled in results.values() if pulled for name in pulled.skipped}):
+        events.warning(f"Links that lead out of the folder were left out: {name_few(skipped)}")
+    return [pulled for pulled in results.values() if pulled]

@@ -1,0 +1,232 @@
+"""Bring workers level with the laptop. Workers in the same state share one archive."""
+
+import gzip
+import json
+import os
+import tempfile
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import IO, Any
+
+from provision.agent.code_record import PARTIAL, is_link
+from provision.agent.files import read_json
+from provision.events import Events
+from provision.filesync import checkouts
+from provision.filesync.archive import write_change
+from provision.filesync.clashes import Clashes, in_folder, refuse_clashes
+from provision.filesync.tree import Tree
+from provision.filesync.user_files import Belongings
+from provision.ssh.broadcast import deliver
+from provision.ssh.fleet import Fleet
+from provision.state import home
+from provision.text import name_few, name_workers
+
+Observations = Mapping[int, dict[str, Any]]
+
+
+@dataclass
+class Synced:
+    folder: str | None = None
+    code: list[int] = field(default_factory=list)  # the workers that needed it
+    secrets: list[int] = field(default_factory=list)
+    sent: int = 0  # files, to the worker that lagged most
+    deleted: int = 0
+    edited: set[str] = field(default_factory=set)  # those sent that a worker had another version of
+
+    def changes(self) -> list[str]:
+        code = [f"sync code to {name_workers(self.code)}"] if self.code else []
+        return code + ([f"sync secrets to {name_workers(self.secrets)}"] if self.secrets else [])
+
+
+@dataclass
+class _Change:
+    """What some workers need, all of which have the same code now."""
+
+    indexes: list[int]
+    base: str | None
+    sent: dict[str, str]
+    gone: list[str]
+    edited: set[str]
+    may_clash: bool
+
+
+def _is_level(tree: Tree, code: dict[str, Any] | None) -> bool:
+    if code is None or code["altered"] or not code["current"]:
+        return False
+    if tree.checkout and code.get("checkout") and code["checkout"]["path"] != tree.checkout:
+        return False
+    return bool(code["digest"] == tree.digest and code["revision"] == tree.revision)
+
+
+def plan(tree: Tree | None, belongings: Belongings, seen: Observations) -> Synced:
+    return Synced(
+        folder=tree.folder if tree else None,
+        code=[index for index, worker in seen.items() if tree and not _is_level(tree, worker.get("code"))],
+        secrets=[index for index, worker in seen.items() if worker.get("secrets") != belongings.digest],
+    )
+
+
+def send(
+    fleet: Fleet,
+    tree: Tree | None,
+    belongings: Belongings,
+    seen: Observations,
+    events: Events,
+    overwrite: bool = False,
+    *,
+    recovering: bool = False,
+) -> Synced:
+    """With `overwrite`, a worker's own plain file that is in the way goes to backups.
+
+    When `recovering`, a worker that got this very tree is left as the job made it, rather than refused.
+    """
+    synced = plan(tree, belongings, seen)
+    changes = _changes(fleet, tree, {index: seen[index]["code"] for index in synced.code}) if tree else []
+    if synced.secrets:
+        found = fleet.ask("belongings.preflight", synced.secrets, prints=belongings.fingerprints)
+        refuse_clashes(found, fleet.name, code=False)
+    if tree and changes:
+        in_the_way: dict[int, Mapping[str, str]] = {}
+        for change in list(changes):
+            clashes = _preflight(fleet, tree, change, events, overwrite)
+            if recovering and change.base == tree.digest and any(clashes.values()):
+                names = name_few(sorted({f"~/{name}" for names in clashes.values() for name in names}))
+                events.warning(f"The code on {name_workers(change.indexes)} is left as it is, to keep {names}.")
+                changes.remove(change)
+            else:
+                in_the_way.update(clashes)
+        refuse_clashes(in_the_way, fleet.name, code=True)
+        _warn_of_replacing(fleet.name, tree, [seen[index]["code"] for index in synced.code], events)
+        _send_code(fleet, tree, changes, synced, events, overwrite)
+    if tree and tree.checkout:
+        checkouts.remember(fleet.name, [tree.checkout])
+    # These come second, so that a file which moves from the code to `files` is not deleted after it is placed.
+    if synced.secrets:
+        content = belongings.packed()
+        replies = deliver(fleet, synced.secrets, lambda: [content], len(content), events, "belongings.place")
+        _report(replies, events)
+        refuse_clashes(_clashes_in(replies), fleet.name, code=False, others_changed=True)
+    return synced
+
+
+def _changes(fleet: Fleet, tree: Tree, surveys: Observations) -> list[_Change]:
+    groups: dict[tuple[str | None, int | None, tuple[str, ...]], list[int]] = {}
+    for index, code in surveys.items():
+        alone = index if code["digest"] == PARTIAL else None
+        groups.setdefault((code["digest"], alone, tuple(code["altered"])), []).append(index)
+    changes = []
+    for (base, _, altered), indexes in groups.items():
+        there = _listing(fleet, indexes[0], tree, base)
+        gone = [name for name in there if name not in tree.files]
+        for name in altered:
+            there.pop(name, None)
+        sent = {name: wanted for name, wanted in tree.files.items() if there.get(name) != wanted}
+        # The usual change, an edit of files that workers have as they got them, needs no extra round trip.
+        may_clash = any(name not in there or is_link(there[name]) for name in sent)
+        may_clash = may_clash or any(surveys[index]["obstructed"] for index in indexes)
+        changes.append(_Change(indexes, base, sent, gone, sent.keys() & there.keys(), may_clash))
+    return changes
+
+
+def _preflight(fleet: Fleet, tree: Tree, change: _Change, events: Events, overwrite: bool) -> Clashes:
+    """Every worker is asked before any of them changes, so that a clash on one leaves the pod with one version."""
+    if not change.may_clash:
+        return {}
+    names = gzip.compress(json.dumps([change.sent, change.gone]).encode(), 1)
+    arguments = {"folder": tree.folder, "overwrite": overwrite}
+    found = deliver(fleet, change.indexes, lambda: [names], len(names), events, "code.preflight", **arguments)
+    return in_folder(tree.folder, found)
+
+
+def _warn_of_replacing(name: str, tree: Tree, surveys: list[dict[str, Any]], events: Events) -> None:
+    if not tree.checkout:
+        return
+    earlier = []
+    for code in surveys:
+        if code["checkout"]:
+            earlier.append(code["checkout"])
+        elif code["workdir"]:  # synced by the first release, which told workers nothing of the checkout
+            earlier += map(checkouts.identity, checkouts.synced(name))
+    others = {checkouts.describe(checkout) for checkout in earlier if checkout != checkouts.identity(tree.checkout)}
+    if others:
+        events.warning(
+            f"The code on {name!r} was from another checkout, {name_few(sorted(others))}. "
+            f"Syncing {tree.checkout} in its place: commands will run in ~/{tree.folder}."
+        )
+
+
+def _send_code(
+    fleet: Fleet, tree: Tree, changes: list[_Change], synced: Synced, events: Events, overwrite: bool
+) -> None:
+    checkout = checkouts.identity(tree.checkout) if tree.checkout else None
+    if checkout:
+        checkouts.remember(fleet.name, [*checkouts.synced(fleet.name), tree.checkout])
+    arguments = {"folder": tree.folder, "revision": tree.revision, "checkout": checkout, "overwrite": overwrite}
+    for change in changes:
+        with tempfile.TemporaryFile(dir=home.folder("cache")) as file:
+            digest = tree.digest if write_change(file, tree, change.sent, change.gone) else PARTIAL
+            file.flush()
+            replies = deliver(
+                fleet,
+                change.indexes,
+                lambda: _chunks(file),
+                file.tell(),
+                events,
+                "code.apply",
+                base=change.base,
+                digest=digest,
+                **arguments,
+            )
+        _report(replies, events)
+        # A job may have made something since the preflight.
+        late = in_folder(tree.folder, _clashes_in(replies))
+        refuse_clashes(late, fleet.name, code=True, others_changed=len(fleet.indexes) > 1)
+        synced.edited |= change.edited
+        synced.sent = max(synced.sent, len(change.sent))
+        synced.deleted = max(synced.deleted, *(len(change.gone) - len(reply["left"]) for reply in replies.values()))
+    home.write_atomically(home.path("slices", fleet.name, "sent.json"), json.dumps({tree.digest: tree.files}))
+
+
+def _clashes_in(replies: Observations) -> Clashes:
+    return {index: reply.get("clashes", {}) for index, reply in replies.items()}
+
+
+def revoke(fleet: Fleet, events: Events | None = None) -> list[int]:
+    """Take every secret, credential and listed file off the workers. Tells which of them had any."""
+    having = [index for index, worker in fleet.ask("state.survey").items() if worker["secrets"]]
+    replies = fleet.ask("belongings.place", having, payload=lambda: [Belongings().packed()], revoke=True)
+    _report(replies, events or Events())
+    return having
+
+
+def _listing(fleet: Fleet, index: int, tree: Tree, digest: str | None) -> dict[str, str]:
+    """What that worker has. It need not be asked if that is what we sent last."""
+    if digest is None:
+        return {}
+    last = read_json(str(home.path("slices", fleet.name, "sent.json")), {})
+    return dict(last[digest] if digest in last else fleet.call(index, "code.listing", folder=tree.folder))
+
+
+def _chunks(file: IO[bytes]) -> Iterator[bytes]:
+    for start in range(0, os.fstat(file.fileno()).st_size, 1 << 18):
+        yield os.pread(file.fileno(), 1 << 18, start)
+
+
+def _alike(replies: Observations, key: str) -> Iterator[tuple[str, list[int], str]]:
+    """Each list of files under `key`, with the workers that gave it and where their backups are."""
+    groups: dict[tuple[str, ...], list[int]] = {}
+    for index, reply in replies.items():
+        if reply.get(key):
+            groups.setdefault(tuple(reply[key]), []).append(index)
+    for names, indexes in groups.items():
+        yield name_few(names), indexes, replies[indexes[0]]["backup"] if len(indexes) == 1 else "~/.tpuvm/backups"
+
+
+def _report(replies: Observations, events: Events) -> None:
+    for names, indexes, where in _alike(replies, "kept"):
+        owner = "its" if len(indexes) == 1 else "their"
+        events.warning(f"{name_workers(indexes)} had {owner} own version of {names}; it is kept there in {where}")
+    for names, indexes, where in _alike(replies, "doubtful"):
+        events.notice(f"In case a job wrote it, {names} is kept in {where} on {name_workers(indexes)}.")
+    for names, indexes, _ in _alike(replies, "left"):
+        events.notice(f"Not deleted from {name_workers(indexes)}, since sync did not write it: {names}")

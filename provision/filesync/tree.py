@@ -1,0 +1,135 @@
+"""The working tree as sync sends it: each file's fingerprint, and warnings of what a user may not mean to send."""
+
+import hashlib
+import json
+import os
+import re
+import stat
+import time
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+from provision.agent import private_keys
+from provision.agent.code_record import fingerprint, mode_of, signature
+from provision.agent.files import read_json
+from provision.errors import BadInput
+from provision.events import Events
+from provision.filesync import git
+from provision.filesync.listing import Listing, list_files
+from provision.state import home
+from provision.text import name_few
+
+MAX_FILES = 200_000
+MAX_BYTES = 2_000_000_000
+
+_CACHE_FORMAT = 2  # raise it when `_inspect` learns something, or files that are cached would escape it
+_KEY, _HOLDS_KEY, _LFS_POINTER = "key", "holds-key", "lfs-pointer"
+_LFS_START = re.compile(rb"version https://git-lfs\.github\.com/spec/v\d+\r?\n(?:ext-|oid )")
+_DOTENV = re.compile(r"\.env(\..+)?|.+\.env|\.envrc")
+_EXAMPLE = re.compile(r"example|sample|template|\.dist$")
+
+
+@dataclass(frozen=True)
+class Tree:
+    root: Path
+    files: dict[str, str]  # path: fingerprint
+    digest: str
+    revision: dict[str, str]  # as variables
+    checkout: str = ""  # the folder that was scanned, which stays the same when `root` is a snapshot of it
+
+    @property
+    def folder(self) -> str:
+        return self.root.name
+
+
+def _inspect(path: str, status: os.stat_result) -> tuple[str, str]:
+    """The file's fingerprint, and what is remarkable about its content, if anything."""
+    try:
+        if not stat.S_ISREG(status.st_mode) or status.st_size > private_keys.MAX_KEY_BYTES:
+            return fingerprint(path, status), ""
+        with open(path, "rb") as file:
+            content = file.read()
+    except OSError as error:
+        raise BadInput(f"cannot read {path}: {error.strerror}", hint="fix its permissions, or ignore it") from error
+    printed = f"{mode_of(status):o}{hashlib.sha256(content).hexdigest()}"
+    if private_keys.is_key(content):
+        return printed, _KEY
+    if private_keys.contains_key(content):
+        return printed, _HOLDS_KEY
+    return printed, _LFS_POINTER if _LFS_START.match(content) else ""
+
+
+def _check_size(root: Path, statuses: dict[str, os.stat_result]) -> None:
+    too_many = len(statuses) > MAX_FILES
+    if too_many or sum(status.st_size for status in statuses.values()) > MAX_BYTES:
+        weights: Counter[str] = Counter()
+        for name, status in statuses.items():
+            weights[name.partition("/")[0]] += 1 if too_many else status.st_size
+        largest = [
+            f"{name} ({f'{n:,} files' if too_many else f'{n / 1e6:,.0f} MB'})" for name, n in weights.most_common(3)
+        ]
+        raise BadInput(
+            f"{root} is past sync's limit of {MAX_FILES:,} files or {MAX_BYTES // 10**9} GB: {', '.join(largest)}",
+            hint="list what workers do not need in .gitignore or .tpuvmignore",
+        )
+
+
+def _is_dotenv(name: str) -> bool:
+    base = name.rpartition("/")[2].lower()
+    return bool(_DOTENV.fullmatch(base)) and not _EXAMPLE.search(base)
+
+
+def _warn(listing: Listing, files: dict[str, str], remarks: dict[str, list[str]], events: Events) -> None:
+    for name in remarks.get(_KEY, []):
+        events.warning(f"{name} is a private key, so it is not synced. Ignore it, or list it under `files`.")
+    if names := remarks.get(_HOLDS_KEY):
+        events.warning(
+            f"A private key is synced as part of {name_few(names)}. If it is a real one, move it to `secrets`."
+        )
+    if names := sorted(name for name in listing.untracked if _is_dotenv(name) and name in files):
+        events.warning(
+            f"Untracked, and synced as code with any secrets in it: {name_few(names)}. "
+            "List it in .gitignore, and pass its values with `env_file` and `secrets`."
+        )
+    if names := listing.empty_submodules:
+        events.warning(
+            f"Workers get nothing of an empty submodule: {name_few(names)}. "
+            "Run `git submodule update --init --recursive`, or list it in .tpuvmignore."
+        )
+    if names := remarks.get(_LFS_POINTER):
+        events.warning(
+            f"Workers get a Git LFS pointer in place of the content of {name_few(names)}. "
+            "Run `git lfs pull`, or list it in .tpuvmignore."
+        )
+
+
+def scan(workdir: Path, env_file: Path | None, events: Events) -> Tree:
+    root = workdir.resolve()
+    if root.name in ("", ".tpuvm", ".ssh") or not root.is_dir():
+        raise BadInput(f"{workdir} cannot be the workdir", hint="set `workdir` to your project's folder")
+    withheld = {home.path().resolve()}
+    if env_file:
+        withheld |= {env_file.resolve(), env_file.parent.resolve() / env_file.name}
+    listing = list_files(root, withheld)
+    _check_size(root, listing.statuses)
+    cache_name = f"{hashlib.sha256(bytes(root)).hexdigest()[:20]}-{_CACHE_FORMAT}.json"
+    cache_path = home.folder("cache", "trees") / cache_name
+    cached = read_json(str(cache_path), {})
+    files, settled, recent = {}, {}, time.time_ns() - 2 * 10**9
+    remarks: dict[str, list[str]] = {}
+    for name, status in sorted(listing.statuses.items()):
+        entry = cached.get(name)
+        if entry is None or entry[2] != signature(status):
+            entry = [*_inspect(f"{root}/{name}", status), signature(status)]
+        printed, remark, _ = entry
+        if remark:
+            remarks.setdefault(remark, []).append(name)
+        if remark != _KEY:
+            files[name] = printed
+        if status.st_ctime_ns < recent:  # a file written just now could change again within the clock's tick
+            settled[name] = entry
+    if settled != cached:
+        home.write_atomically(cache_path, json.dumps(settled))
+    _warn(listing, files, remarks, events)
+    return Tree(root, files, hashlib.sha256(json.dumps(files).encode()).hexdigest(), git.revision(root), str(root))

@@ -1,0 +1,127 @@
+"""All that workers get besides code: secrets, credentials and `files`."""
+
+import base64
+import functools
+import gzip
+import json
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from provision.agent import belongings as on_worker
+from provision.agent.files import as_script
+from provision.agent.private_keys import is_private_key
+from provision.errors import BadInput, refuse
+from provision.events import Events
+from provision.filesync import credentials
+from provision.secret import Secret
+from provision.spec.secrets import available_secrets
+from provision.spec.sync_settings import Supplies
+
+MAX_FILES = 5_000
+MAX_BYTES = 20_000_000
+_SSH_OWN = (".ssh/authorized_keys", ".ssh/authorized_keys2")  # replacing these would lock us out
+
+
+@dataclass
+class Belongings:
+    files: dict[str, tuple[bytes, bool]] = field(default_factory=dict, repr=False)  # content; whether executable
+    variables: dict[str, Secret] = field(default_factory=dict)
+    secrets: dict[str, Secret] = field(default_factory=dict)  # all that must never be shown, by what it is
+    git_logins: dict[str, tuple[str, Secret]] = field(default_factory=dict)  # by site
+
+    @functools.cached_property
+    def fingerprints(self) -> dict[str, str]:
+        return {name: on_worker.fingerprint(*file) for name, file in self.files.items()}
+
+    @functools.cached_property
+    def digest(self) -> str | None:
+        return on_worker.combine(self.fingerprints)
+
+    def packed(self) -> bytes:
+        files = {name: (base64.b64encode(content).decode(), mode) for name, (content, mode) in self.files.items()}
+        return gzip.compress(json.dumps(files).encode(), 3)
+
+
+def requests(supplies: Supplies, project: Path, git_sites: Iterable[str]) -> list[str]:
+    """What the project's config asks of the user, in words that stay the same from run to run."""
+    asked = {
+        "secrets": [f"the secret {name}" for name in supplies.secrets],
+        "credentials": [f"your {name} credentials" for name in supplies.credentials],
+        "files": [f"the file {p.resolve()}" for p in supplies.files.values() if not _inside(p, project)],
+        "env_file": [f"the file {p.resolve()}" for p in [supplies.env_file] if p and not _inside(p, project)],
+        "workdir": [f"the folder {p.resolve()}" for p in [supplies.workdir] if p and not _inside(p, project)],
+    }
+    if "credentials" in supplies.from_project or "repos" in supplies.from_project:
+        asked["credentials"] += [f"your git token for {site}" for site in git_sites]
+    chosen = {*supplies.from_project, *(["credentials"] if git_sites and "repos" in supplies.from_project else [])}
+    return [item for key, items in asked.items() if key in chosen for item in items]
+
+
+def _inside(path: Path, project: Path) -> bool:
+    return path.resolve().is_relative_to(project.resolve()) and project.resolve() != Path.home().resolve()
+
+
+def gather(supplies: Supplies, git_sites: dict[str, str], events: Events) -> Belongings:
+    """Everything that is missing is named at once."""
+    found, faults = Belongings(), []
+    for site, url in git_sites.items():
+        if login := credentials.git_login(supplies.workdir, site, url):
+            found.git_logins[site] = login
+        else:
+            events.notice(f"Neither git nor gh holds a token for {site}, so workers get none for it.")
+    readers = {
+        "git": lambda: credentials.for_git(supplies.workdir, found.git_logins),
+        "huggingface": credentials.for_huggingface,
+        "wandb": credentials.for_wandb,
+    }
+    for name in supplies.credentials:
+        try:
+            credential = readers[name]()
+        except BadInput as fault:
+            faults.append(fault.message)
+            continue
+        found.files.update(
+            {path: (text.encode(errors="surrogateescape"), False) for path, text in credential.files.items()}
+        )
+        found.variables.update(credential.variables)
+        found.secrets.update(credential.tokens)
+    refuse(faults)
+    named = available_secrets(supplies)
+    found.variables.update(named)
+    found.secrets.update(named)
+    found.files.update(_read_files(supplies.files, events))
+    if found.variables:
+        script = as_script({name: secret.reveal() for name, secret in found.variables.items()})
+        found.files[".tpuvm/secrets.sh"] = script.encode(errors="surrogateescape"), False
+    return found
+
+
+def _within(name: str, folder: Path, events: Events) -> Iterator[tuple[str, Path]]:
+    for parent, _, entries in os.walk(folder):
+        for path in (Path(parent, entry) for entry in entries):
+            inner = f"{name}/{path.relative_to(folder)}"
+            if not path.is_file() or inner in _SSH_OWN:
+                continue
+            if not path.resolve().is_relative_to(folder.resolve()):
+                events.warning(f"{path} links out of its folder, so it is copied only if `files` lists it.")
+            elif is_private_key(str(path)):
+                events.warning(f"{path} is a private key, so it is copied only if `files` lists it.")
+            else:
+                yield inner, path
+
+
+def _read_files(listed: dict[str, Path], events: Events) -> dict[str, tuple[bytes, bool]]:
+    files: dict[str, tuple[bytes, bool]] = {}
+    total = 0
+    for name, source in listed.items():
+        for inner, path in _within(name, source, events) if source.is_dir() else [(name, source)]:
+            total += path.stat().st_size
+            if total > MAX_BYTES or len(files) >= MAX_FILES:
+                raise BadInput(
+                    f"files: {source} takes them past the limit of {MAX_FILES:,} files or {MAX_BYTES // 10**6} MB",
+                    hint="put large things in the workdir, on a disk or in a bucket",
+                )
+            files[inner] = path.read_bytes(), bool(path.stat().st_mode & 0o100)
+    return files

@@ -1,0 +1,1 @@
+"""`run --recover`: bring a job back after a preemption or a crash."""

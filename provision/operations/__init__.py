@@ -1,0 +1,1 @@
+"""One verb to a file, each starting from a slice's name."""

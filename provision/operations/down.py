@@ -1,0 +1,121 @@
+"""`down`: end the bill, and leave nothing of ours behind."""
+
+import dataclasses
+from collections.abc import Callable
+
+from provision.cloud.failures import OUTAGES, PASSING, CloudError, Kind
+from provision.cloud.model import Rule
+from provision.context.target import Target
+from provision.errors import Interrupted, TpuvmError
+from provision.slices import cost, delete, lookup, outages
+from provision.slices.cleanup import RULE_SECONDS, Doomed, NotAllDeleted, dispose
+from provision.slices.firewall import our_rules, without_a_slice
+from provision.slices.labels import owner_of
+from provision.slices.lookup import Group
+from provision.ssh.fleet import disconnect
+from provision.state import locks, recoveries
+from provision.workers import occupancy
+
+_FIRST_LOOK_SECONDS = 120
+_LOOK_SECONDS = 3600
+
+
+def down(target: Target, shared: bool, approve: Callable[[Doomed], None]) -> Doomed:
+    """Returns only once the API says that it is all gone. `approve` raises to cancel, and then nothing has changed."""
+    name = target.spec.name
+    # Nothing is under way yet, so a missing login is reported at once.
+    planned, _ = _survey(target, shared, seconds=_FIRST_LOOK_SECONDS, kinds=PASSING)
+    if not target.displaced:  # Otherwise these belong to the name's slice in another project.
+        planned = dataclasses.replace(planned, recovery=recoveries.pending(name), holder=locks.holder(name))
+        if any(group.state == "READY" for group in planned.groups):
+            planned = dataclasses.replace(planned, running=occupancy.running_work(target))
+    if planned.running:
+        target.events.warning("\n  - ".join([f"Still running on {target.title}:", *planned.running]))
+    if planned.words() or planned.holder:
+        approve(planned)
+    if planned.recovery and locks.holder(name):
+        recoveries.call_off(name)  # Its watcher is getting a new slice, and would only try again.
+    with locks.taking_over(name, "down", target.events, cancel=not target.displaced) as exclusive:
+        try:
+            # The question may have stood for hours, and a cancelled `up` may have got further.
+            doomed, unlisted = _survey(target, shared)
+            if not (planned.holder or planned.recovery) and _has_another_slice(doomed, planned):
+                approve(doomed)
+            _delete(target, doomed)
+            if not exclusive:
+                _delete(target, _survey(target, shared)[0])
+            if unlisted:
+                doomed = dataclasses.replace(doomed, rules=_delete_unlisted_rules(target, doomed, shared))
+        except KeyboardInterrupt:
+            _cancel_recovery(target)
+            left, _ = cost.what_is_left(target)
+            raise Interrupted("interrupted", left=left, hint=f"`tpuvm down {name}` finishes the job") from None
+    return dataclasses.replace(doomed, recovery=planned.recovery, running=planned.running, holder=planned.holder)
+
+
+def _survey(
+    target: Target, shared: bool, *, seconds: float = _LOOK_SECONDS, kinds: tuple[Kind, ...] = OUTAGES
+) -> tuple[Doomed, bool]:
+    """What is there to delete, and whether the firewall rules could not be listed."""
+    group = outages.retry(target, lambda: lookup.find(target), seconds=seconds, kinds=kinds)
+    if group:
+        lookup.claim(target, group, "down", shared)
+    found = [group] if group else []
+    try:
+        return Doomed(found, _rules_of_name(target, found, shared)), False
+    except CloudError:
+        return Doomed(found, []), True  # That is no reason to keep the bill running.
+
+
+def _rules_of_name(target: Target, found: list[Group], shared: bool) -> list[Rule]:
+    """With those left in other zones by earlier slices of this name, unless a slice there still needs them."""
+    ours, hidden = our_rules(target, [group.first.network for group in found])
+    if hidden:
+        target.events.warning(f"You may not list the firewall rules of {', '.join(hidden)}; any of ours there remain.")
+    here, elsewhere = [], []
+    for rule, whose in ours:
+        if whose.name != target.name:
+            continue
+        if any(whose.zone == group.zone for group in found):
+            here.append(rule)
+        elif whose.owner == owner_of(target) or (shared and target.named):
+            elsewhere.append((rule, whose))
+    return here + without_a_slice(target, elsewhere)
+
+
+def _has_another_slice(doomed: Doomed, approved: Doomed) -> bool:
+    return any(not any(delete.is_part(group, known) for known in approved.groups) for group in doomed.groups)
+
+
+def _delete(target: Target, doomed: Doomed) -> None:
+    """A job keeps its recovery for as long as it keeps its slice."""
+    try:
+        if doomed.words():
+            with target.events.phase("Delete"):
+                dispose(target, doomed)
+    except NotAllDeleted as error:
+        if not error.slice_remains:
+            _forget_slice(target)
+        raise
+    _forget_slice(target)
+
+
+def _delete_unlisted_rules(target: Target, doomed: Doomed, shared: bool) -> list[Rule]:
+    try:
+        rules = outages.retry(target, lambda: _rules_of_name(target, doomed.groups, shared), seconds=RULE_SECONDS)
+    except CloudError as error:
+        message = f"the slice is gone, but firewall rules of ours may remain. {error.message}"
+        raise TpuvmError(message, hint=f"tpuvm down {target.name}") from error
+    _delete(target, Doomed([], rules))
+    return rules
+
+
+def _forget_slice(target: Target) -> None:
+    _cancel_recovery(target)
+    if not target.displaced:
+        disconnect(target.name)
+
+
+def _cancel_recovery(target: Target) -> None:
+    if not target.displaced:
+        recoveries.call_off(target.name)

@@ -1,0 +1,63 @@
+"""Settle a name's lock: for `lock`, and for `up`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from provision.catalog.accelerators import AcceleratorType
+from provision.context.target import Target
+from provision.environments.locker import Locker
+from provision.environments.lockfile import Lock, read_lock, write_lock
+from provision.errors import BadInput
+from provision.operations.consent import consent
+
+
+@dataclass(frozen=True)
+class Settled:
+    path: Path
+    lock: Lock
+    old: Lock | None
+
+    @property
+    def changed(self) -> bool:
+        return self.lock != self.old
+
+    def write(self) -> None:
+        if self.changed:
+            self.path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+            write_lock(self.path, self.lock)
+
+
+def project_folder(target: Target) -> Path:
+    return target.config.path.parent if target.config else target.spec.workdir or Path.cwd()
+
+
+def locker_of(target: Target) -> Locker:
+    return Locker(target.spec, project_folder(target), target.events)
+
+
+def fresh_lock(target: Target) -> Lock | None:
+    lock, locker = read_lock(target.lock_path), locker_of(target)
+    if lock is None or not locker.is_fresh(lock):
+        return None
+    locker.review(lock)
+    return lock
+
+
+def settle(target: Target, accelerator: AcceleratorType | None, upgrade: bool = False) -> Settled:
+    """Nothing is written."""
+    try:
+        old = read_lock(target.lock_path)
+    except BadInput:
+        if not upgrade:
+            raise
+        old = None
+    locker = locker_of(target)
+    if old and not upgrade and locker.is_fresh(old):
+        lock = old
+    else:
+        if target.from_project("requirements") or target.from_project("overrides") or target.from_project("find_links"):
+            consent(target, [f"the secret {name}" for name in locker.requirements.variables()])
+        with target.events.phase("Lock"):
+            lock = locker.resolve(None if upgrade else old, accelerator)
+    locker.review(lock)
+    return Settled(target.lock_path, lock, old)

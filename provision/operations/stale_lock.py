@@ -1,0 +1,60 @@
+"""Tell at a sync that the packages are out of date. Reading the project is slow, so it waits for a file to change."""
+
+import json
+import os
+from collections.abc import Collection
+from pathlib import Path
+
+from provision.agent.files import read_json
+from provision.context.target import Target
+from provision.errors import BadInput
+from provision.state import bindings, home
+
+# A new file of one of these names becomes an input, so its absence is recorded too.
+_POSSIBLE_INPUTS = ("uv.lock", "poetry.lock", "pylock.toml", ".python-version", "uv.toml", "setup.py", "setup.cfg")
+
+
+def warn(target: Target, edited: Collection[Path]) -> None:
+    """`edited` are the files that this sync has replaced."""
+    if target.binding is None:
+        return
+    record = bindings.slice_folder(target.name) / "lock-inputs.json"
+    stamps = read_json(str(record), {})
+    if stamps and stamps == _stamps(stamps):
+        return
+    inputs, is_stale = _look(target)
+    home.write_atomically(record, json.dumps(_stamps([str(path) for path in inputs])))
+    if is_stale or target.lock_path.resolve() in edited:
+        changed = " and ".join(sorted({path.name for path in inputs if path in edited})) or "The requirements"
+        target.events.warning(f"{changed} changed, and sync installs nothing: `tpuvm up` updates the packages.")
+
+
+def _stamps(paths: Collection[str]) -> dict[str, list[int]]:
+    stamps = {}
+    for path in paths:
+        try:
+            status = os.stat(path)
+            stamps[path] = [status.st_mtime_ns, status.st_size]
+        except OSError:
+            stamps[path] = []
+    return stamps
+
+
+def _look(target: Target) -> tuple[list[Path], bool]:
+    from provision.environments.lockfile import read_lock
+    from provision.operations.lock import locker_of
+
+    inputs = [target.lock_path.resolve(), *([target.config.path.resolve()] if target.config else [])]
+    try:
+        target.load_spec()
+        lock, locker = read_lock(target.lock_path), locker_of(target)
+        if lock is None or target.spec.image:
+            return inputs, False
+        is_stale = not locker.is_fresh(lock)
+    except BadInput:
+        return [], True
+    requirements = locker.requirements
+    inputs += [*requirements.files, *(requirements.base / name for name in _POSSIBLE_INPUTS)]
+    # A folder's time changes when something appears in it, such as a new member of a workspace.
+    members = requirements.project.members() if requirements.project else []
+    return [*inputs, *(member.parent for member in members)], is_stale

@@ -1,0 +1,125 @@
+"""`ls` and `status`: slices as plain data."""
+
+import dataclasses
+from datetime import UTC, datetime
+from typing import Any
+
+from provision.context.target import Target
+from provision.errors import TpuvmError
+from provision.execution import then
+from provision.slices import lookup
+from provision.slices.deadlines import Deadlines
+from provision.slices.lookup import Group
+from provision.ssh.failures import Unreachable
+from provision.ssh.fleet import Fleet
+from provision.workers import enforcement
+from provision.workers.connect import Seen, observe, on_workers
+from provision.workers.enforcement import Enforcement
+
+
+def summary(group: Group, local: bool) -> dict[str, Any]:
+    """The cost so far takes the slice to have run since it was made; Google does not say when it was stopped."""
+    now, price = datetime.now(UTC), group.hourly_price
+    hours = (now - (group.first.created or now)).total_seconds() / 3600
+    return {
+        "name": group.name,
+        "zone": group.zone,
+        "type": group.first.type,
+        "state": group.state,
+        "managed": group.managed,
+        "local": local,
+        "owner": group.owner,
+        "tier": group.first.tier,
+        "slices": group.count,
+        "queued": group.request is not None,
+        "age_seconds": max(0, round((now - group.created).total_seconds())),
+        "hourly_price": price,
+        "cost_so_far": round(price * max(hours, 0), 2) if price and group.billed else None,
+    }
+
+
+def _deadlines_data(deadlines: Deadlines, found: Enforcement | None) -> dict[str, Any] | None:
+    """What was asked for, and whether it is `enforced`: null if the workers were not asked."""
+    if not deadlines:
+        return None
+    return {
+        "idle_timeout": deadlines.idle_timeout or None,
+        "max_lifetime": deadlines.max_lifetime or None,
+        "enforced": None if found is None else not found.unenforced(deadlines),
+        "not_enforced": found.unenforced(deadlines) if found else [],
+        "problems": found.problems if found else [],
+    }
+
+
+def detail(group: Group, local: bool, env: str | None, found: Enforcement | None = None) -> dict[str, Any]:
+    deadlines = Deadlines.anchored(group.first)
+    workers = [(number, worker) for number, one in enumerate(group.slices) for worker in one.workers]
+    return {
+        **summary(group, local),
+        "runtime_version": group.first.runtime_version,
+        "env": env,
+        "idle_timeout": deadlines.idle_timeout or None,
+        "deleted_at": deadlines.end,
+        "deadlines": _deadlines_data(deadlines, found),
+        "workers": [
+            {"index": index, "slice": number, "internal_ip": worker.internal_ip, "external_ip": worker.external_ip}
+            for index, (number, worker) in enumerate(workers)
+        ],
+    }
+
+
+def all_groups(target: Target) -> list[Group]:
+    inventory = target.cloud.tpu.inventory()
+    if inventory.unreachable:
+        target.events.warning(
+            f"Google cannot list {', '.join(inventory.unreachable)} just now; slices there are missing."
+        )
+    return [
+        group for group in lookup.recognised(target, inventory) if group.zone in (target.given_zones or [group.zone])
+    ]
+
+
+def _observe_those_that_answer(target: Target) -> tuple[Fleet | None, Seen]:
+    """A silent worker is just when it matters what the others will do to the slice."""
+    try:
+        return on_workers(target, observe)
+    except TpuvmError as error:
+        target.events.warning(f"The workers cannot all be asked what they have: {error.message}")
+        failure = error.__cause__
+    route = target.known_route()
+    if route is None or not isinstance(failure, Unreachable):
+        return None, {}
+    fleet = Fleet(target.name, route)
+    others = [index for index in fleet.indexes if index not in failure.causes]
+    return fleet, fleet.attempt(lambda index: fleet.call(index, "state.observe"), others)[0]
+
+
+def status(target: Target) -> dict[str, Any]:
+    """What only the workers know is left out if they cannot be reached."""
+    group = lookup.require(target)
+    seen: Seen = {}
+    deadlines = Deadlines.of(group.first)
+    found, pending = None, None
+    if group.state == "READY" and target.binding and target.binding.zone == group.zone:
+        fleet, seen = _observe_those_that_answer(target)
+        if fleet and seen:
+            stamps = seen[0]["layers"] if 0 in seen else {}
+            found = enforcement.check(fleet, deadlines, stamps, seen) if deadlines else None
+            pending = then.pending(fleet, seen)
+    names = [worker["environment"]["definition"]["name"] for worker in seen.values() if worker["environment"]]
+    data = detail(group, target.local, next(iter(names), None), found)
+    if found:
+        held = found.applied_to(Deadlines.anchored(group.first))
+        data.update(idle_timeout=held.idle_timeout or None, deleted_at=held.end)
+        if found.lacks_rights:
+            data["deadlines"]["fix"] = enforcement.grant_command(target.cloud.project, group.first.service_account)
+    data["then"] = (
+        None if pending is None else [{**dataclasses.asdict(one), "summary": one.describe()} for one in pending]
+    )
+    for worker in data["workers"]:
+        if facts := seen.get(worker["index"]):
+            installed = facts["environment"]
+            worker["env"] = installed and installed["definition"]["name"]
+            worker["drift"] = {key: installed[key] if installed else [] for key in ("added", "removed")}
+            worker["holders"] = facts["holders"]
+    return data

@@ -1,0 +1,71 @@
+"""`up --dry-run`: the changes that `up` would make."""
+
+from provision.errors import TpuvmError
+from provision.operations.up.install import planned_changes
+from provision.operations.up.observe import Outcome, Preparation
+from provision.slices import plan
+from provision.slices.changes import Change, ChangeKind, describe, of_kind
+from provision.slices.firewall import needs_of
+from provision.slices.labels import Identity, owner_of
+from provision.slices.lookup import Group
+from provision.slices.plan import Step
+from provision.workers.connect import Seen
+
+_SSH_SECONDS = 10
+_SSH_FAILS_BEFORE = {ChangeKind.START, ChangeKind.WAIT, ChangeKind.SSH_KEY}
+_SSH_MAY_FAIL_BEFORE = {ChangeKind.TAG, ChangeKind.FIREWALL}
+
+
+def rehearse(ready: Preparation) -> Outcome:
+    if ready.group is None or not plan.will_last(ready.group):
+        return _for_new_slice(ready)
+    return _for_existing_slice(ready, ready.group)
+
+
+def _empty_workers(ready: Preparation) -> Seen:
+    return {index: {} for index in range(ready.wanted.accelerator.workers * ready.wanted.spec.slices)}
+
+
+def _for_new_slice(ready: Preparation) -> Outcome:
+    zones = [order.zone for order, _ in ready.prepared]
+    changes = ready.early_changes()
+    if ready.group:
+        changes.append(plan.deletion(ready.group))
+    changes.append(Change(ChangeKind.CREATE, ready.wanted.describe(zones)))
+    changes += of_kind(ChangeKind.FIREWALL, ready.firewall.plan(ready.prepared[0][1]).changes())
+    on_workers = planned_changes(ready.intent, ready.intent.blueprint, _empty_workers(ready))
+    return Outcome(ready.intent, zones[0], None, describe(changes) + on_workers)
+
+
+def _for_existing_slice(ready: Preparation, group: Group) -> Outcome:
+    target = ready.target
+    changes, step = ready.early_changes(), plan.next_step(group)
+    if step is Step.START:
+        changes.append(Change(ChangeKind.START, f"start {group.name}"))
+    elif step is Step.WAIT:
+        changes.append(Change(ChangeKind.WAIT, f"wait, as it is {group.state}"))
+    identity = Identity(target.cloud.project, group.zone, group.name, owner_of(target))
+    for one in group.slices:
+        updates = plan.updates(ready.wanted, identity, group, one, add_key=not ready.login.through_os_login)
+        changes += [update.change for update in updates]
+    changes += of_kind(ChangeKind.FIREWALL, ready.firewall.plan(needs_of(target, group)).changes())
+    seen = _observe(ready, group, {change.kind for change in changes})
+    if seen is None:
+        on_workers = ["install whatever the workers lack, which is known only once they can be reached"]
+    else:
+        on_workers = planned_changes(ready.intent, ready.intent.for_group(group), seen)
+    return Outcome(ready.intent, group.zone, group, describe(changes) + on_workers)
+
+
+def _observe(ready: Preparation, group: Group, pending: set[ChangeKind]) -> Seen | None:
+    """What the workers have, or None if there is no telling until the pending changes are made."""
+    if not group.workers:
+        return _empty_workers(ready)
+    if pending & _SSH_FAILS_BEFORE:
+        return None
+    try:
+        return ready.reach(group, patience=_SSH_SECONDS)[1]
+    except TpuvmError:
+        if pending & _SSH_MAY_FAIL_BEFORE:
+            return None
+        raise

@@ -1,0 +1,193 @@
+"""Everything that `up` settles before its first change: type, lock, runtime version, code and secrets."""
+
+import dataclasses
+from dataclasses import dataclass
+
+from provision.catalog.accelerators import AcceleratorType
+from provision.catalog.runtimes import choose_runtime, is_known
+from provision.checks.check import client_variables
+from provision.configure import repos
+from provision.configure.layers import Blueprint
+from provision.context.target import Target
+from provision.environments import git_versions
+from provision.environments.lockfile import Lock
+from provision.errors import BadInput, refuse
+from provision.filesync.tree import Tree, scan
+from provision.filesync.user_files import Belongings
+from provision.images.library import Image
+from provision.operations import consent, unused_files
+from provision.operations import lock as lock_operation
+from provision.operations.image import library_of
+from provision.secret import MASK
+from provision.slices.allow import grant_fault, outside_grant
+from provision.slices.deadlines import Deadlines
+from provision.slices.lookup import Group
+from provision.spec import cross_checks
+from provision.spec.model import Spec
+
+
+@dataclass(frozen=True)
+class Options:
+    dry_run: bool = False
+    force: bool = False
+    adopt: bool = False
+    shared: bool = False
+    rebuild: bool = False
+
+
+@dataclass(frozen=True)
+class Pinned:
+    """What a job was launched with, for the slices that it is brought back on."""
+
+    spec: Spec
+    lock: Lock | None  # none with a named image
+    tree: Tree | None
+    repos: list[dict[str, str]]
+    deadlines: Deadlines
+
+
+def load_spec(target: Target, options: Options) -> Spec:
+    def faults(spec: Spec) -> list[str]:
+        found = cross_checks.faults_for_up(spec, options.force)
+        if spec.accelerator and (outside := outside_grant(spec, spec.accelerator, spec.zones)):
+            found.append(grant_fault(spec, spec.accelerator, outside))
+        return found
+
+    target.load_spec(faults)
+    if unused_files.offer(target):
+        target.load_spec(faults)
+    return target.spec
+
+
+def inherit(spec: Spec, group: Group | None) -> Spec:
+    """Where the spec is silent, a slice that exists (or has just died) says what is meant."""
+    if group and group.first.type == (spec.type or group.first.type) and not (spec.zones or spec.allow):
+        spec = spec.replace(zones=[group.zone])  # so that its successor never lands in a zone that we guessed
+    if spec.type or group is None:
+        return spec
+    if group.accelerator is None:
+        raise BadInput(f"{group.name!r} is a {group.first.type}, which the catalog does not know", hint="upgrade tpuvm")
+    tier = {group.first.tier: True} if spec.tier == "on-demand" != group.first.tier else {}
+    queued = spec.queued or group.request is not None
+    return spec.replace(type=group.first.type, slices=group.count, queued=queued, **tier)
+
+
+@dataclass(frozen=True)
+class Intent:
+    spec: Spec
+    accelerator: AcceleratorType
+    runtime_version: str
+    blueprint: Blueprint
+    settled: lock_operation.Settled | None  # none with a named image, which brings its own lock
+    image: Image | None
+    tree: Tree | None
+    belongings: Belongings
+
+    def for_group(self, group: Group) -> Blueprint:
+        attached = {disk.source.rpartition("/")[2]: (n, disk) for n, disk in enumerate(group.first.disks, start=1)}
+        disks = [
+            {
+                "device": f"persistent-disk-{attached[disk.name][0]}",
+                "mount": disk.mount,
+                "read_only": attached[disk.name][1].read_only or disk.read_only,
+                "format": disk.format,
+            }
+            for disk in self.spec.disks
+            if disk.name in attached
+        ]
+        addresses = [worker.internal_ip for worker in group.workers]
+        return dataclasses.replace(self.blueprint, addresses=addresses, slice_count=group.count, disks=disks)
+
+    def client_variables(self, node: str) -> dict[str, str]:
+        return client_variables(dataclasses.asdict(self.blueprint.lock.environment), node)
+
+    def job_variables(self) -> dict[str, str]:
+        """What a job on Google's worker 0 gets, less the addresses, which a slice has only once it exists."""
+        environment = self.blueprint.lock.environment
+        site = f"~/.tpuvm/env/lib/python{'.'.join(environment.python.split('.')[:2])}/site-packages"
+        own = {name: value.replace("${SITE_PACKAGES}", site) for name, value in environment.variables.items()}
+        if environment.framework in ("jax", "torch_xla") and own.get("TPU_LIBRARY_PATH") == f"{site}/libtpu/libtpu.so":
+            del own["TPU_LIBRARY_PATH"]  # Activation unsets it.
+        return {
+            "PYTHONUNBUFFERED": "1",
+            **own,
+            **self.blueprint.variables,
+            **self.client_variables(self.spec.name),
+            **dict.fromkeys(self.belongings.variables, MASK),
+            "TPUVM_WORKER": "0",
+            "TPUVM_SLICE": "0",
+            "TPUVM_WORKER_COUNT": str(self.accelerator.workers * self.spec.slices),
+        }
+
+
+def settle(target: Target, spec: Spec, options: Options, pinned: Pinned | None = None) -> Intent:
+    accelerator = spec.accelerator
+    if accelerator is None:
+        raise BadInput(
+            f"there is no slice {target.title}, and creating one needs a type",
+            hint=f"tpuvm up {target.typed} --type v3-8 (`tpuvm types` lists them)",
+        )
+    refuse(cross_checks.type_faults(spec, accelerator))
+    image = library_of(target).get(spec.image) if spec.image else None
+    settled = None
+    if image:
+        lock = Lock.from_data(image.manifest["lock"], f"the image {image.name!r}")
+        environment = dataclasses.replace(lock.environment, glibc=image.manifest["glibc"])
+        if absent := image.manifest.get("left_out"):
+            tell = target.events.notice if target.local else target.events.warning
+            tell(
+                f"The image {image.name!r} was saved on a CPU worker, without {', '.join(absent)}. "
+                "A TPU worker installs that from the package index."
+            )
+    elif pinned and pinned.lock:
+        lock, environment = pinned.lock, pinned.lock.environment
+    else:
+        settled = lock_operation.settle(target, accelerator)
+        lock, environment = settled.lock, settled.lock.environment
+    runtime = spec.runtime_version or choose_runtime(accelerator, environment)
+    if not options.force and (faults := cross_checks.fit_faults(accelerator, environment, runtime, slices=spec.slices)):
+        held = settled and not settled.changed and lock.requested != environment.name
+        raise BadInput(
+            faults[0], hint=f"the lock holds {environment.name}; `tpuvm lock --upgrade` chooses again" if held else ""
+        )
+    if not is_known(runtime):
+        target.events.warning(f"tpuvm does not know the runtime version {runtime}, and cannot tell if it suits.")
+    playbooks = [
+        f"to run the playbook {path} on this machine" for path in spec.playbooks if target.from_project("playbooks")
+    ]
+    urls = [package.git for package in lock.packages if package.git]
+    belongings = consent.gather(target, target.supplies(spec), urls, playbooks, options.dry_run)
+    tree = pinned.tree if pinned else None
+    if spec.workdir and not pinned:
+        tree = scan(spec.workdir, spec.env_file, target.events)
+    if not image:
+        _require_synced(lock, tree)
+    packed = image.manifest if image else {"apt": [], "variables": {}}
+    blueprint = Blueprint(
+        lock=lock,
+        identity=image.digest if image else lock.digest,
+        folder=tree.folder if tree else "",
+        apt=list(dict.fromkeys([*packed["apt"], *spec.apt])),
+        variables={
+            **packed["variables"],
+            **spec.variables,
+            **({"TPUVM_OUTPUTS": spec.outputs} if spec.outputs else {}),
+        },
+        repos=pinned.repos if pinned else [repos.pin(repo, belongings.git_logins) for repo in spec.repos],
+        python_mirror=spec.python_mirror or "",
+        setup=spec.setup,
+        playbooks=spec.playbooks,
+        rebuild=options.rebuild,
+        versions={} if image or options.dry_run else git_versions.find(lock, spec.workdir, target.events),
+    )
+    return Intent(spec, accelerator, runtime, blueprint, settled, image, tree, belongings)
+
+
+def _require_synced(lock: Lock, tree: Tree | None) -> None:
+    folders = [place for line in lock.indexes if "://" not in (place := line.partition(" ")[2])]
+    for path in (*folders, *(package.path for package in lock.packages if package.path)):
+        if tree is None or not any(path in (".", name) or name.startswith(f"{path}/") for name in tree.files):
+            raise BadInput(
+                f"the requirement {path} would not reach workers: it is not among the files that are synced",
+                hint="take it out of .gitignore and .tpuvmignore, or set `workdir`",
+            )

@@ -1,0 +1,106 @@
+"""The workers' half of `up`: code, layers and the check, each only where it is lacking."""
+
+from dataclasses import dataclass, field
+
+from provision.checks.check import check
+from provision.checks.findings import Report
+from provision.configure.apply import Applier, Stale, only
+from provision.configure.layers import ORDER, Blueprint
+from provision.context.target import Target
+from provision.errors import TpuvmError
+from provision.filesync import transfer
+from provision.images import transfer as images
+from provision.operations import image
+from provision.operations.up.inputs import Intent
+from provision.slices.changes import Change, ChangeKind, of_kind
+from provision.ssh import peers
+from provision.ssh.fleet import Fleet
+from provision.text import name_workers
+from provision.workers.connect import Seen, observe
+
+_WORDS = {
+    "system": "prepare the system",
+    "variables": "set variables",
+    "repos": "clone repos",
+    "setup": "run setup",
+    "playbooks": "run playbooks",
+}
+
+
+def planned_changes(intent: Intent, blueprint: Blueprint, seen: Seen) -> list[str]:
+    stale = {index: blueprint.stale_layers(worker) for index, worker in seen.items()}
+    environment = (
+        f"restore the image {intent.image.name}" if intent.image else f"install {blueprint.lock.environment.name}"
+    )
+    layers = [
+        f"{_WORDS.get(layer, environment)} on {name_workers(on)}" for layer in ORDER if (on := only(stale, layer))
+    ]
+    return [*transfer.plan(intent.tree, intent.belongings, seen).changes(), *layers]
+
+
+@dataclass
+class Furnisher:
+    target: Target
+    intent: Intent
+    blueprint: Blueprint
+    fleet: Fleet
+    changes: list[Change] = field(default_factory=list)
+
+    def furnish(self, seen: Seen) -> Report | None:
+        """The check's report, or None if nothing called for one."""
+        intent, events = self.intent, self.target.events
+        self.changes += of_kind(ChangeKind.WORKERS, planned_changes(intent, self.blueprint, seen))
+        stale = only({index: self.blueprint.stale_layers(worker) for index, worker in seen.items()}, *ORDER)
+        homes = {index: worker["home"] for index, worker in seen.items()}
+        secrets = list(intent.belongings.secrets.values())
+        applier = Applier(self.fleet, self.blueprint, homes, secrets, events, intent.spec.ansible_from)
+        peers.introduce(self.fleet, seen)
+        unchecked = self.changes or not all(worker["layers"].get("check") for worker in seen.values())
+        if not unchecked:
+            return None
+        applier.forget({index: stale.get(index, []) for index in seen})
+        if transfer.plan(intent.tree, intent.belongings, seen).changes():
+            with events.phase("Sync"):
+                transfer.send(
+                    self.fleet, intent.tree, intent.belongings, seen, events, recovering=self.target.is_frozen
+                )
+        self._apply_roles(applier, only(stale, *ORDER[:-1]), seen[0]["platform"])
+        if lacking := only(stale, "playbooks"):
+            with events.phase("Playbooks"):
+                applier.apply_playbooks(list(lacking))
+        return self._check()
+
+    def _apply_roles(self, applier: Applier, stale: Stale, platform: str) -> None:
+        intent, events = self.intent, self.target.events
+        building = list(only(stale, "environment"))
+        if building and intent.image:
+            with events.phase("Image"):
+                store = image.library_of(self.target).store
+                applier.images = images.unpack(self.fleet, building, store, intent.image, events)
+        elif building and intent.spec.image_store and not self.blueprint.rebuild:
+            cache = image.ImageCache(self.target, self.fleet, self.blueprint.lock, intent.belongings.secrets, platform)
+            unpacked = cache.unpack(building)
+            if unpacked:
+                applier.images = unpacked
+                self.changes.append(Change(ChangeKind.WORKERS, "take the environment from its stored image"))
+            elif unpacked is None:
+                # Saved before `setup` can add to it, so that the image is the lock and nothing else.
+                with events.phase("Configure"):
+                    applier.apply_roles(only(stale, *ORDER[: ORDER.index("setup")]))
+                if cache.save(building[0]):
+                    self.changes.append(Change(ChangeKind.WORKERS, "save the environment as an image"))
+                stale = only(stale, "setup")
+        if stale:
+            with events.phase("Configure"):
+                applier.apply_roles(stale)
+
+    def _check(self) -> Report:
+        with self.target.events.phase("Check"):
+            report = check(
+                self.fleet, self.intent.accelerator, observe(self.fleet), list(self.intent.belongings.secrets.values())
+            )
+            if not report.ok:
+                raise TpuvmError("\n".join(["the check failed:", *report.lines()]))
+        if report.summary:
+            self.fleet.ask("state.stamp", layers={"check": "passed"})
+        return report

@@ -1,0 +1,98 @@
+"""What `up` knows once it has looked at the cloud and changed nothing. A dry run and a real one start from here."""
+
+import functools
+from dataclasses import dataclass, field
+
+from provision.checks.findings import Report
+from provision.cloud.model import Order
+from provision.context.target import Target
+from provision.operations.up.inputs import Intent, Options, Pinned
+from provision.operations.up.preflight import Vetter
+from provision.slices import orders, plan
+from provision.slices.changes import Change, ChangeKind
+from provision.slices.deadlines import Deadlines
+from provision.slices.firewall import Firewall
+from provision.slices.firewall_plan import Needs
+from provision.slices.lookup import Group
+from provision.slices.orders import Wanted
+from provision.ssh.fleet import Fleet
+from provision.workers import routes
+from provision.workers.connect import Seen, observe
+from provision.workers.enforcement import Enforcement
+from provision.workers.reconnect import reach
+
+
+@dataclass(frozen=True)
+class Outcome:
+    intent: Intent
+    zone: str
+    group: Group | None  # none only in a dry run
+    changes: list[str]
+    report: Report | None = None
+    platform: str = "tpu"
+    left_out: list[str] = field(default_factory=list)  # packages of the lock that CPU workers do without
+    enforcement: Enforcement | None = None  # none in a dry run
+
+
+def _deadlines(settled: Intent, group: Group | None) -> Deadlines:
+    """A deadline of which the settings say nothing stays, since a colleague may rely on it."""
+    spec, old = settled.spec, Deadlines.of(group.first) if group else Deadlines()
+    return Deadlines(
+        old.idle_timeout if spec.idle_timeout is None else spec.idle_timeout,
+        old.max_lifetime if spec.max_lifetime is None else spec.max_lifetime,
+        roots_count=not settled.blueprint.lock.environment.client_variables,
+    )
+
+
+class Preparation:
+    def __init__(
+        self, target: Target, options: Options, settled: Intent, group: Group | None, pinned: Pinned | None
+    ) -> None:
+        self.pinned = pinned
+        self._deadlines = pinned.deadlines if pinned else _deadlines(settled, group)
+        self.target, self.options, self.intent, self.group = target, options, settled, group
+        self.firewall = Firewall(target, may_outrank=target.yes)
+        self.metadata = group.first.metadata if group and plan.will_last(group) else settled.spec.metadata
+        self.login = routes.find_login(target, self.metadata, register=False)
+
+    @property
+    def wanted(self) -> Wanted:
+        return Wanted(
+            self.intent.spec, self.intent.accelerator, self.intent.runtime_version, self.login.name, self._deadlines
+        )
+
+    @functools.cached_property
+    def prepared(self) -> list[tuple[Order, Needs]]:
+        """Asked for only if a slice has to be created."""
+        return orders.prepare(self.target, self.wanted)
+
+    @property
+    def vetter(self) -> Vetter:
+        return Vetter(self.target, self.options, self.wanted, self.intent.blueprint.lock.environment)
+
+    def vet(self) -> None:
+        if self.group:
+            self.vetter.may_use(self.group)
+        if self.group and plan.will_last(self.group):
+            self.vetter.may_keep(self.group)
+            return
+        if unsupported := self.login.unsupported():
+            raise unsupported
+        candidates = [order for order, _ in self.prepared]
+        if not self.pinned:  # A recovery was warned when it was launched.
+            self.vetter.warn_of_prerequisites(candidates)
+        if not self.options.dry_run:
+            self.vetter.may_create(candidates)
+            self.firewall.approve(self.firewall.plan(self.prepared[0][1]))
+
+    def early_changes(self) -> list[Change]:
+        changes = []
+        if (settled := self.intent.settled) and settled.changed:
+            changes.append(Change(ChangeKind.LOCK, f"write {settled.path.name}"))
+        if self.login.key_is_missing:
+            changes.append(Change(ChangeKind.SSH_KEY, "add your SSH key to OS Login"))
+        return changes
+
+    def reach(self, group: Group, patience: float) -> tuple[Fleet, Seen]:
+        folder = self.intent.tree.folder if self.intent.tree else None
+        return reach(self.target, group, self.login, lambda fleet: observe(fleet, folder, holders=False), patience)

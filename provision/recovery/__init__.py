@@ -1,1 +1,0 @@
-"""Bring a job back after it has lost its slice."""

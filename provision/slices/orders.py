@@ -1,0 +1,140 @@
+"""Turn a spec into the order for one zone, checking all that can be checked before it costs."""
+
+from dataclasses import dataclass
+
+from provision.catalog.accelerators import AcceleratorType
+from provision.catalog.zones import zone_warning
+from provision.cloud.model import Attachment, Order, network_path
+from provision.context.target import Target
+from provision.errors import BadInput
+from provision.slices.allow import grant_fault, outside_grant
+from provision.slices.deadlines import Deadlines
+from provision.slices.firewall import if_permitted
+from provision.slices.firewall_plan import AUTO_SUBNETS, Needs
+from provision.slices.labels import Identity, owner_of
+from provision.spec.model import Spec
+from provision.state import keys
+
+_NEVER_READ_ONLY = "hyperdisk-balanced"
+
+
+@dataclass(frozen=True)
+class Wanted:
+    spec: Spec
+    accelerator: AcceleratorType
+    runtime_version: str
+    login: str
+    deadlines: Deadlines
+
+    def describe(self, zones: list[str]) -> str:
+        what = f"{self.spec.slices} x " * (self.spec.slices > 1) + f"{self.accelerator.name}, {self.spec.tier}"
+        return f"{'queue for' if self.spec.uses_queue else 'create'} {self.spec.name} ({what}) in {' or '.join(zones)}"
+
+    def attachments(self, project: str, zone: str) -> list[Attachment]:
+        shared = self.accelerator.is_pod or self.spec.slices > 1
+        return [
+            Attachment(f"projects/{project}/zones/{zone}/disks/{disk.name}", disk.read_only or shared)
+            for disk in self.spec.disks
+        ]
+
+
+def with_key(metadata: dict[str, str], login: str) -> dict[str, str]:
+    """The metadata with our key among its `ssh-keys`. Everything else in it stays."""
+    line = f"{login}:{keys.public_key()}"
+    lines = metadata.get("ssh-keys", "").splitlines()
+    if any(known.split()[:2] == line.split()[:2] for known in lines):
+        return metadata
+    return {**metadata, "ssh-keys": "\n".join([*filter(None, lines), line])}
+
+
+def candidate_zones(wanted: Wanted) -> list[str]:
+    """The user's zones, else those of the grant, else the catalog's."""
+    spec, accelerator = wanted.spec, wanted.accelerator
+    zones = spec.zones or list(dict.fromkeys([*(z for g in spec.allow or [] for z in g.zone), *accelerator.zones]))
+    outside = outside_grant(spec, accelerator, zones)
+    if outside and (spec.zones or outside == zones):
+        raise BadInput(grant_fault(spec, accelerator, outside))
+    return [zone for zone in zones if zone not in outside]
+
+
+def check_disks(target: Target, wanted: Wanted, zone: str) -> str | None:
+    """The disk that this zone lacks, if any. A disk that the chip cannot take is refused."""
+    chip = wanted.accelerator.chip
+    for disk, attachment in zip(wanted.spec.disks, wanted.attachments(target.cloud.project, zone), strict=True):
+        usable = [kind for kind in chip.disk_types if not (attachment.read_only and kind == _NEVER_READ_ONLY)]
+        kind = if_permitted(usable[0], target.cloud.compute.disk_type, zone, disk.name)
+        if kind is None:
+            return disk.name
+        if kind in usable:
+            continue
+        hint = f"snapshot it, and make a {usable[0]} disk from the snapshot"
+        if attachment.read_only and usable[0] == "hyperdisk-ml":
+            hint += ", with --access-mode READ_ONLY_MANY"
+        if kind in chip.disk_types:
+            why = "as `read_only` asks" if disk.read_only else "as a disk that several workers share must be"
+            raise BadInput(f"the disk {disk.name} is a {kind}, which cannot be attached read-only, {why}", hint=hint)
+        raise BadInput(f"the disk {disk.name} is a {kind}, and {chip.name} takes only {' or '.join(usable)}", hint=hint)
+    return None
+
+
+def prepare(target: Target, wanted: Wanted, zones: list[str] | None = None) -> list[tuple[Order, Needs]]:
+    """For each zone that can work, in order: what to ask for, and what it will need of the firewall."""
+    spec, compute = wanted.spec, target.cloud.compute
+    network = network_path(spec.network, target.cloud.project)
+    if not if_permitted(True, compute.network_exists, network):
+        hint = f"gcloud compute networks list --project {network.split('/')[1]}"
+        raise BadInput(
+            f"there is no network {network}", hint=f"tpuvm local network {spec.network}" if target.local else hint
+        )
+    prepared, faults = [], []
+    for zone in zones or candidate_zones(wanted):
+        subnets = if_permitted(None, compute.subnets, network, zone)
+        named = {path: cidr for path, cidr in (subnets or {}).items() if spec.subnetwork in (path, path.split("/")[-1])}
+        usual = {path: cidr for path, cidr in (subnets or {}).items() if path.split("/")[-1] == network.split("/")[-1]}
+        fitting = named if spec.subnetwork else usual or subnets or {}
+        if subnets is not None and len(fitting) != 1:
+            have = ", ".join(path.split("/")[-1] for path in subnets) or "none"
+            faults.append(f"{zone}: choose the network's `subnetwork` in this region (it has: {have})")
+        elif lacking := check_disks(target, wanted, zone):
+            faults.append(f"{zone}: it has no disk {lacking}")
+        else:
+            subnet, addresses = next(iter(fitting.items()), (spec.subnetwork, AUTO_SUBNETS))
+            prepared.append(_for_zone(target, wanted, zone, network, subnet, addresses))
+    if not prepared:
+        raise BadInput("\n  - ".join([f"no zone can take {target.title}:", *faults]))
+    for fault in faults if spec.zones else ():
+        target.events.warning(f"Skipping {fault}.")
+    for order, _ in prepared:
+        if not target.local and (warning := zone_warning(wanted.accelerator, order.zone)):
+            target.events.warning(f"{warning}.")
+    return prepared
+
+
+def _for_zone(
+    target: Target, wanted: Wanted, zone: str, network: str, subnet: str | None, addresses: str
+) -> tuple[Order, Needs]:
+    spec, project = wanted.spec, target.cloud.project
+    identity = Identity(project, zone, spec.name, owner_of(target))
+    own_network = network.startswith(f"projects/{project}/")  # then bare names do, as gcloud sends them
+    nodes = [f"{spec.name}-{number}" for number in range(spec.slices)] if spec.slices > 1 else [spec.name]
+    order = Order(
+        name=spec.name,
+        zone=zone,
+        accelerator=wanted.accelerator,
+        runtime_version=wanted.runtime_version,
+        network=spec.network,
+        subnetwork=subnet.rpartition("/")[2] if subnet and own_network else subnet,
+        topology=spec.topology,
+        tier=spec.tier,
+        external_ips=not spec.internal_ips,
+        labels={**spec.labels, **identity.labels},
+        tags=[*spec.tags, identity.tag],
+        metadata=wanted.deadlines.on(project, zone, nodes).within(with_key(spec.metadata, wanted.login)),
+        service_account=spec.service_account,
+        scopes=spec.scopes,
+        disks=wanted.attachments(project, zone),
+        count=spec.slices,
+    )
+    tags = frozenset([*order.tags, spec.service_account or ""])
+    is_pod = wanted.accelerator.workers * spec.slices > 1
+    return order, Needs(identity, network, tags, (addresses,), is_pod, tuple(spec.ssh_sources), spec.tunnel_through_iap)

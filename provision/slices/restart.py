@@ -1,0 +1,59 @@
+"""Start a stopped slice: inside the user's grant, and with a new lifetime."""
+
+import dataclasses
+import time
+from dataclasses import dataclass
+
+from provision.catalog.accelerators import TIERS
+from provision.cloud.failures import OUTAGES, CloudError, Kind
+from provision.cloud.model import Slice
+from provision.context.target import Target
+from provision.errors import BadInput
+from provision.slices import outages
+from provision.slices.allow import grant_fault, outside_grant
+from provision.slices.deadlines import Deadlines
+from provision.slices.lookup import Group
+
+_RENEW_SECONDS = 300
+
+
+def require_grant(target: Target, group: Group) -> None:
+    """The slice is billed at its own tier, whichever one the config names."""
+    as_it_is = target.spec.replace(**{tier: tier == group.first.tier for tier in TIERS})
+    if group.accelerator and outside_grant(as_it_is, group.accelerator, [group.zone]):
+        raise BadInput(grant_fault(as_it_is, group.accelerator, [group.zone]))
+
+
+@dataclass
+class Restart:
+    """An old `max_lifetime` would delete the slice as it boots, so the lifetime begins anew.
+
+    Google does not document whether a stopped slice may be updated. If it may not, `finish` does that once the slice
+    is READY, within the grace that the watchdog gives after a boot.
+    """
+
+    target: Target
+    lifetime_is_stale: bool = False
+
+    def begin(self, group: Group) -> None:
+        require_grant(self.target, group)
+        if Deadlines.of(group.first).max_lifetime:
+            try:
+                self._renew_lifetime(group.first)
+            except CloudError as error:
+                if error.kind in OUTAGES or error.kind in (Kind.FORBIDDEN, Kind.NOT_FOUND):
+                    raise
+                self.lifetime_is_stale = True
+        self.target.cloud.tpu.start(group.first)
+
+    def finish(self, group: Group) -> bool:
+        """Whether the READY slice had to be changed."""
+        if not self.lifetime_is_stale:
+            return False
+        outages.retry(self.target, lambda: self._renew_lifetime(group.first), seconds=_RENEW_SECONDS)
+        return True
+
+    def _renew_lifetime(self, node: Slice) -> None:
+        renewed = dataclasses.replace(Deadlines.of(node), since=time.time())
+        self.target.cloud.tpu.update(node, metadata=renewed.within(node.metadata))
+        self.lifetime_is_stale = False

@@ -1,0 +1,85 @@
+"""Which zone to try next, and when. Only what can succeed is tried again."""
+
+import math
+import random
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from provision.cloud.failures import CloudError, Kind
+from provision.events import Events
+from provision.text import count, name_duration
+
+# How often a zone is tried within one round, by how it last failed. Any other refusal drops that zone for good.
+_TRIES_IN_A_ROUND = {
+    Kind.STOCKOUT: 1,
+    Kind.PREEMPTED: 2,
+    Kind.NOT_FOUND: 2,
+    Kind.INTERNAL: 3,
+    Kind.BUSY: 6,
+    Kind.EXISTS: 6,
+    Kind.SIGNED_OUT: 6,
+    Kind.UNCERTAIN: 6,
+    Kind.RATE_LIMIT: 8,
+}
+_FIRST_REST, _LONGEST_REST = 2.0, 120.0
+_NAP = 5
+_SHORTEST_SHARE = 3.0
+
+
+@dataclass
+class Hunt:
+    zones: list[str]
+    seconds: float
+    events: Events
+    clock: Callable[[], float] = time.monotonic
+    sleep: Callable[[float], None] = time.sleep
+    failures: dict[str, CloudError] = field(default_factory=dict)
+    reserved: bool = False  # whether the slice is asked for from a reservation
+
+    def __post_init__(self) -> None:
+        self._deadline = self.clock() + self.seconds
+        self._round = list(self.zones)
+        self._tries = 0
+        self._rest = _FIRST_REST
+        self._attempts = dict.fromkeys(self.zones, 0)
+
+    @property
+    def remaining(self) -> float:
+        return max(0.0, self._deadline - self.clock())
+
+    def queue_share(self) -> float | None:
+        """How long a request may wait in this zone, so that the later zones get their turn."""
+        return max(_SHORTEST_SHARE, self.remaining / len(self._round)) if self.seconds else None
+
+    def next_zone(self) -> str | None:
+        """None once nothing is left to try."""
+        if not self._round:
+            self._round = [zone for zone in self.zones if self.failures[zone].kind in _TRIES_IN_A_ROUND]
+            if not self._round or not self.remaining:
+                return None
+            rest = min(self._rest * random.uniform(0.8, 1.2), self.remaining)
+            words = f"in {name_duration(rest)}; giving up in {name_duration(self.remaining)}"
+            for start in range(0, math.ceil(rest), _NAP):  # Whoever hears the events may cancel the search.
+                self.events.status("next round", words)
+                self.sleep(min(_NAP, rest - start))
+            self._rest = min(self._rest * 2, _LONGEST_REST)
+        elif self._tries:
+            self.sleep(0.5 * 2 ** (self._tries - 1))  # eight tries outlast a limit by the minute
+        zone = self._round[0]
+        self._attempts[zone] += 1
+        self.events.status(zone, f"asking (try {self._attempts[zone]})")
+        return zone
+
+    def failed(self, zone: str, error: CloudError) -> None:
+        if error.kind is Kind.API_DISABLED:
+            raise error  # This one is about the whole project.
+        if error.kind is Kind.RESERVATION and not self.reserved:
+            # Google also blames a reservation for an ordinary stockout, when none was asked for.
+            error = CloudError(Kind.STOCKOUT, error.message)
+        self.failures[zone] = error
+        self.events.status(zone, f"{error.kind.value}, after {count(self._attempts[zone], 'attempt')}")
+        self._tries += 1
+        if self._tries >= _TRIES_IN_A_ROUND.get(error.kind, 1):
+            self._round.remove(zone)
+            self._tries = 0

@@ -1,0 +1,99 @@
+"""Lay the sources of settings over one another, and report every fault at once."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from provision.catalog.accelerators import TIERS
+from provision.errors import refuse, shown
+from provision.spec import gcloud
+from provision.spec.locate import Config
+from provision.spec.model import Spec
+from provision.spec.validation import validate
+
+ALIASES = {"zone": "zones", "accelerator_type": "type", "environment": "env"}
+_FLAGS = {"name": "NAME", "zones": "--zone", "variables": "--var"}
+_MERGED = ("variables", "labels", "metadata", "files")
+_FILES_ONLY = (*_MERGED, "allow", "disks", "repos")
+
+
+@dataclass(frozen=True)
+class Sources:
+    flags: dict[str, Any]
+    config: Config | None = None
+    user_config: Path | None = None
+    remembered: dict[str, Any] | None = None  # the flags of the name's earlier `up`s
+
+
+@dataclass(frozen=True)
+class _Layer:
+    values: dict[str, Any]
+    base: Path
+    label: Callable[[str], str]
+
+
+def _file_layer(config: Config) -> _Layer:
+    return _Layer(config.values, config.path.parent, lambda key: f"{config.path.name}: {shown(key)[1:-1]}")
+
+
+def _layers(sources: Sources) -> list[_Layer]:
+    """Weakest first."""
+    here = Path.cwd()
+    keys = [key for key in (*Spec.model_fields, "zone") if key not in _FILES_ONLY]
+    variables = {key: value for key in keys if (value := os.environ.get(f"TPUVM_{key.upper()}"))}
+    defaults = {"project": gcloud.setting("core", "project"), "zone": gcloud.setting("compute", "zone")}
+    user = sources.user_config
+    return [
+        _Layer({key: value for key, value in defaults.items() if value}, here, lambda key: f"gcloud's {key}"),
+        *([_file_layer(Config.read(user))] if user and user.exists() else []),
+        _Layer(sources.remembered or {}, here, lambda key: f"the {key} of the last `up`"),
+        *([_file_layer(sources.config)] if sources.config else []),
+        _Layer(variables, here, lambda key: f"TPUVM_{key.upper()}"),
+        _Layer(sources.flags, here, lambda key: _FLAGS.get(key, f"--{key.replace('_', '-')}")),
+    ]
+
+
+def load(sources: Sources, cross_check: Callable[[Spec], list[str]] = lambda spec: []) -> Spec:
+    """The settings. `cross_check` sees those that are good by themselves, and adds its faults to the rest."""
+    merged: dict[str, Any] = {}
+    faults: list[str] = []
+    labels: dict[str, str] = {}  # where each setting was last written
+    bad_names: list[str] = []
+    if sources.config and "allow" in sources.config.values:
+        faults.append(f"{sources.config.path.name}: allow: a project cannot set this; move it to {sources.user_config}")
+    for number, layer in enumerate(_layers(sources)):
+        written = {ALIASES.get(key, key): key for key in layer.values}
+        if len(written) < len(layer.values):
+            twice = next(key for key in layer.values if ALIASES.get(key) in layer.values)
+            faults.append(f"{layer.label(twice)}: {ALIASES[twice]} is given too; keep one of them")
+        good, bad = validate(Spec, {key: layer.values[spelling] for key, spelling in written.items()}, layer.base)
+        for key in bad:
+            # The name in use always comes among the flags too, but it is reported where it was written.
+            repeated = key == "name" and str(layer.values[key]) in bad_names
+            if number > 0 and not repeated:  # a default of gcloud's that we cannot use is no fault of this command
+                faults += [f"{layer.label(written[key])}: {fault}" for fault in bad[key]]
+        if "name" in bad:
+            bad_names.append(str(layer.values["name"]))
+        labels.update({key: layer.label(written[key]) for key in good})
+        if tiers := [tier for tier in TIERS if good.get(tier)]:
+            merged.update(dict.fromkeys(TIERS, False))
+            if len(tiers) > 1:
+                faults.append(f"{' and '.join(map(layer.label, tiers))} exclude each other; keep one")
+        merged = {key: value for key, value in merged.items() if key not in bad}
+        merged.update({key: {**merged.get(key, {}), **new} if key in _MERGED else new for key, new in good.items()})
+    spec = Spec.model_construct(**merged)
+    refuse([*faults, *(_with_source(fault, labels) for fault in cross_check(spec))])
+    return spec
+
+
+def _with_source(fault: str, labels: dict[str, str]) -> str:
+    """A fault that starts with a key, as `key: ...`, gets the file or flag that set it."""
+    key, _, rest = fault.partition(": ")
+    return f"{labels[key]}: {rest}" if key in labels else fault
+
+
+def storable(spec: Spec, keys: list[str]) -> dict[str, Any]:
+    """These settings in a form that `load` reads back the same from any folder."""
+    return spec.model_dump(mode="json", include=set(keys))

@@ -1,1 +1,0 @@
-"""Code, secrets and files from the laptop to every worker, and results back."""

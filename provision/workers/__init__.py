@@ -1,0 +1,1 @@
+"""Reach a slice's workers over SSH, and ask what they are enforcing."""

@@ -1,0 +1,54 @@
+"""The work that would end with a slice, whoever started it."""
+
+import contextvars
+import copy
+import queue
+import shlex
+import threading
+from typing import Any
+
+from provision.context.target import Target
+from provision.errors import TpuvmError, shown
+from provision.events import Events
+from provision.ssh.fleet import Fleet
+from provision.workers.connect import on_workers
+
+_ANSWER_SECONDS = 10
+
+
+def running_work(target: Target) -> list[str]:
+    """In words. Workers that do not answer get a warning and only a few seconds, since the bill runs meanwhile."""
+    quiet = copy.copy(target)
+    quiet.events = Events()
+    answers: queue.SimpleQueue[list[dict[str, Any]]] = queue.SimpleQueue()
+    failures: list[str] = []
+
+    def ask_all(fleet: Fleet) -> None:
+        answered, errors = fleet.attempt(lambda index: answers.put(fleet.call(index, "running_jobs.listing")))
+        if errors and not answered:
+            raise errors[0]
+        failures.extend(error.message for error in errors)
+
+    def ask() -> None:
+        try:
+            on_workers(quiet, ask_all)
+        except TpuvmError as error:
+            failures.append(error.message)
+
+    thread = threading.Thread(target=contextvars.copy_context().run, args=(ask,), daemon=True)
+    thread.start()
+    thread.join(_ANSWER_SECONDS)
+    if thread.is_alive():
+        failures.append(f"no answer in {_ANSWER_SECONDS} s")
+    if failures:
+        target.events.warning(f"Not every worker could be asked what is running on it ({failures[0]}).")
+    found = [job for _ in range(answers.qsize()) for job in answers.get()]
+    return sorted({_describe(job) for job in found})
+
+
+def _describe(job: dict[str, Any]) -> str:
+    if job["id"] is None:
+        return f"a `run`, `sync` or `up` of {job['login']}"
+    argv = job["argv"]
+    command = argv[-1] if argv[:3] == ["bash", "--norc", "-c"] else shlex.join(argv)
+    return f"the job {job['id']} of {job['login']} ({shown(command)})"

@@ -1,0 +1,106 @@
+"""Make sure, while the user is still here, of what the slice will have to do without them."""
+
+import dataclasses
+from typing import Any
+
+from provision.environments.lockfile import digest_of
+from provision.errors import TpuvmError
+from provision.events import Events
+from provision.slices.deadlines import Deadlines
+from provision.slices.lookup import Group
+from provision.spec import gcloud
+from provision.ssh.failures import Unreachable, WorkerError
+from provision.ssh.fleet import Fleet
+from provision.text import name_workers
+from provision.workers import enforcement
+from provision.workers.connect import Seen
+from provision.workers.enforcement import Enforcement
+
+
+def outputs_place(location: str, name: str) -> dict[str, str]:
+    return {"location": location, "endpoint": gcloud.storage_endpoint(), "logs": f"tpuvm-logs/{name}"}
+
+
+def missing_rights(fleet: Fleet, group: Group, node: str) -> str | None:
+    """What to tell the user if the workers' account may not change their slice."""
+    if not (refusal := fleet.call(0, "own_slice.try_rights", node=node)):
+        return None
+    return (
+        f"the workers' service account may not change their slice, so it cannot end itself: {refusal}. It needs the "
+        f"cloud-platform scope, and: {enforcement.grant_command(node.split('/')[1], group.first.service_account)}"
+    )
+
+
+def enforce_deadlines(fleet: Fleet, group: Group, seen: Seen, events: Events) -> Enforcement:
+    """Start or correct the watchdogs where that is needed, and warn of any deadline that will not hold."""
+    deadlines = Deadlines.of(group.first)
+    if not deadlines:
+        _install_watchdog(fleet, deadlines, [index for index, worker in seen.items() if worker["deadlines"]], events)
+        return Enforcement()
+    reports = enforcement.ask(fleet, deadlines, patience=0)
+    lacking = [index for index in seen if not _is_in_order(reports.get(index), deadlines)]
+    if lacking:
+        _install_watchdog(fleet, deadlines, lacking, events)
+        reports.update(enforcement.ask(fleet, deadlines, lacking))
+    may_read = not reports.get(0, {}).get("refusal")
+    if not may_read or seen[0]["layers"].get("rights") != "held":
+        problem = missing_rights(fleet, group, deadlines.nodes[0])
+        if problem:
+            fleet.call(0, "state.stamp", layers={"rights": enforcement.READ_ONLY if may_read else None})
+            events.warning(f"idle_timeout and max_lifetime will not work: {problem}")
+            return Enforcement(False, False, [problem], lacks_rights=True)
+        fleet.call(0, "state.stamp", layers={"rights": "held"})
+        reports = {index: {**report, "refusal": None} for index, report in reports.items()}
+    found = enforcement.judge(deadlines, reports, seen)
+    if unenforced := found.unenforced(deadlines):
+        events.warning(f"{' and '.join(unenforced)} will not work: {'; '.join(found.problems)}.")
+    return found
+
+
+def _is_in_order(report: dict[str, Any] | None, deadlines: Deadlines) -> bool:
+    if report is None or report["state"] != "running" or report["problem"]:
+        return False
+    return bool(report["supervised"] and report["settings"] == dataclasses.asdict(deadlines))
+
+
+def _install_watchdog(fleet: Fleet, deadlines: Deadlines, indexes: list[int], events: Events) -> None:
+    if not indexes:
+        return
+    try:
+        fleet.ask("watchdog_service.install", indexes, script=deadlines.script())
+    except Unreachable:
+        raise
+    except WorkerError as error:
+        where = name_workers(error.reasons)
+        events.warning(f"On {where} the watchdog cannot be set up before the next boot without sudo: {error.message}")
+
+
+def probe_outputs(fleet: Fleet, group: Group, location: str) -> dict[str, Any]:
+    """Raises if the first worker cannot write there."""
+    try:
+        return dict(fleet.call(0, "outputs.probe", place=outputs_place(location, group.name)))
+    except Unreachable:
+        raise
+    except WorkerError as error:
+        grant = f"--member serviceAccount:{group.first.service_account} --role roles/storage.objectUser"
+        bucket = "/".join(location.split("/")[:3])
+        raise TpuvmError(
+            f"outputs: workers cannot write to {location}: {error.reasons[0]}",
+            hint=f"gcloud storage buckets add-iam-policy-binding {bucket} {grant}"
+            if location.startswith("gs://")
+            else "give a folder on storage that is mounted on every worker, or a gs:// bucket",
+        ) from error
+
+
+def check_outputs(fleet: Fleet, group: Group, location: str | None, seen: Seen, events: Events) -> None:
+    if location is None or seen[0]["layers"].get("outputs") == digest_of(location):
+        return
+    found = probe_outputs(fleet, group, location)
+    region = group.zone.rpartition("-")[0]
+    if (found.get("region") or region).lower() != region:
+        events.warning(
+            f"outputs: {location} is in {found['region']} and the slice in {region}; Google bills that traffic."
+        )
+    if found.get("lasts") is False:
+        events.warning(f"outputs: {location} is on the worker's boot disk, so it goes when the slice does.")
+    fleet.call(0, "state.stamp", layers={"outputs": digest_of(location)})
