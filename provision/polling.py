@@ -6,20 +6,22 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Self
 
+from provision.clock import SYSTEM_CLOCK, Clock
+
 QUIET_SECONDS = 10.0
 _TICK_SECONDS = 0.5
 
 
-def polls(seconds: float, *, first: float = 0.1, longest: float = 5.0) -> Iterator[None]:
+def polls(seconds: float, *, first: float = 0.1, longest: float = 5.0, clock: Clock = SYSTEM_CLOCK) -> Iterator[None]:
     """Yield at once, then after growing pauses, and a last time when `seconds` have passed."""
-    deadline = time.monotonic() + seconds
+    deadline = clock.monotonic() + seconds
     pause = first
     while True:
         yield
-        remaining = deadline - time.monotonic()
+        remaining = deadline - clock.monotonic()
         if remaining <= 0:
             return
-        time.sleep(min(pause, remaining))
+        clock.sleep(min(pause, remaining))
         pause = min(pause * 1.4, longest)
 
 

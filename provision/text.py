@@ -4,11 +4,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 
-def name_process(process: Mapping[str, Any]) -> str:
+def format_process(process: Mapping[str, Any]) -> str:
     return f"process {process['pid']} ({process['command']}, of {process['user']})"
 
 
-def name_workers(indexes: Iterable[int]) -> str:
+def format_workers(indexes: Iterable[int]) -> str:
     """`worker 3`, or `workers 0-2,5`, in the form that --worker takes."""
     ordered = sorted(indexes)
     runs: list[list[int]] = []
@@ -25,12 +25,12 @@ def count(number: int, noun: str) -> str:
     return f"{number} {noun}" if number == 1 else f"{number} {noun}{'es' if noun.endswith('s') else 's'}"
 
 
-def name_duration(seconds: float) -> str:
+def format_duration(seconds: float) -> str:
     for unit, size in (("d", 86400), ("h", 3600), ("min", 60)):
         if seconds >= 2 * size:
             return f"{seconds / size:.0f} {unit}"
     return f"{seconds:.0f} s"
 
 
-def name_few(items: Sequence[str], most: int = 5, between: str = ", ") -> str:
+def format_list(items: Sequence[str], most: int = 5, between: str = ", ") -> str:
     return between.join(items[:most]) + (f" and {len(items) - most} more" if len(items) > most else "")

@@ -14,7 +14,7 @@ from provision.resources import CHECK_SCRIPT
 from provision.secret import Secret, redact
 from provision.ssh.failures import Unreachable
 from provision.ssh.fleet import Fleet
-from provision.text import name_process
+from provision.text import format_process
 
 DEADLINE_SECONDS = 600
 _TENSORFLOW_PORT = 8470
@@ -47,7 +47,7 @@ def _obstacles(name: str, seen: Mapping[int, Mapping[str, Any]], client: bool) -
             findings.append(Finding("not-set-up", "error", index, "it has no environment", f"tpuvm up {name}"))
         # On a TensorFlow pod the runtime's own server always holds the chips.
         elif holder := next((h for h in worker["holders"] if not (client and h["system"])), None):
-            who = name_process(holder)
+            who = format_process(holder)
             findings.append(Finding("tpu-busy", "warning", index, f"busy, not checked: {who} holds the chips"))
     return findings
 

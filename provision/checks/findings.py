@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from provision.text import name_workers
+from provision.text import format_workers
 
 
 @dataclass(frozen=True)
@@ -53,4 +53,4 @@ class Report:
 def _text(same: list[Finding]) -> str:
     first, workers = same[0], {one.worker for one in same if one.worker is not None}
     example = f" (as on worker {first.worker})" if any(one.message != first.message for one in same) else ""
-    return f"{name_workers(workers)}{example}: {first.message}" if workers else first.message
+    return f"{format_workers(workers)}{example}: {first.message}" if workers else first.message

@@ -8,7 +8,7 @@ from provision.agent.limits import LOW_LOCKED_MEMORY_BYTES
 from provision.catalog.accelerators import AcceleratorType
 from provision.checks import knowledge
 from provision.checks.findings import Finding
-from provision.text import count, name_duration, name_process
+from provision.text import count, format_duration, format_process
 
 _QUIET_SECONDS = 1800
 
@@ -45,7 +45,7 @@ def judge_host(worker: Subject) -> Iterator[Finding]:
         yield worker.finding("tpu-device-missing", message, "error" if worker.runtime_suits else "info")
     if worker.holders:
         yield worker.finding(
-            "tpu-busy", f"the chips are held by {', '.join(map(name_process, worker.holders))}", "warning"
+            "tpu-busy", f"the chips are held by {', '.join(map(format_process, worker.holders))}", "warning"
         )
     elif facts["lock_file"] in ("mine", "theirs"):
         whose = (
@@ -67,7 +67,7 @@ def judge_host(worker: Subject) -> Iterator[Finding]:
         message = f"since it booted, the kernel has killed {count(kills, 'process')} for want of host memory"
         yield worker.finding("host-oom", message, "warning")
     for holder in filter(None, facts["dpkg_holders"]):
-        yield worker.finding("dpkg-lock", f"apt's lock is held by {name_process(holder)}", "warning")
+        yield worker.finding("dpkg-lock", f"apt's lock is held by {format_process(holder)}", "warning")
     if not facts["reaches_neighbour"]:
         yield worker.finding("workers-unreachable", "it cannot reach the next worker's internal address")
 
@@ -82,5 +82,5 @@ def judge_pod(workers: list[Subject]) -> Iterator[Finding]:
     for job in sorted({job for worker in workers for job in worker.facts["quiet_jobs"]}):
         quiet = min(worker.facts["quiet_jobs"][job] for worker in workers if job in worker.facts["quiet_jobs"])
         if quiet > _QUIET_SECONDS:
-            message = f"the job {job} has printed nothing for {name_duration(quiet)}"
+            message = f"the job {job} has printed nothing for {format_duration(quiet)}"
             yield knowledge.finding("hung-job", workers[0].name, None, message, "warning")

@@ -10,7 +10,7 @@ from provision.catalog.versions import version_key
 from provision.checks import logs
 from provision.checks.findings import Finding
 from provision.checks.hosts import Subject
-from provision.text import name_few
+from provision.text import format_list
 
 _FRAMEWORKS = ("torch-xla", "jax", "tensorflow-tpu")  # torch_xla may bring jax along, so it comes first
 REBUILT = (
@@ -90,7 +90,7 @@ def judge_python(worker: Subject) -> Iterator[Finding]:
         yield from _judge_pod_variables(worker, python["variables"])
     if installed and (drift := [*(f"+{p}" for p in installed["added"]), *(f"-{p}" for p in installed["removed"])]):
         yield worker.finding(
-            "workers-differ", f"its packages have drifted from the lock: {name_few(drift, 6, ' ')}", "warning"
+            "workers-differ", f"its packages have drifted from the lock: {format_list(drift, 6, ' ')}", "warning"
         )
 
 
@@ -123,5 +123,5 @@ def judge_differences(workers: list[Subject]) -> Iterator[Finding]:
         elif (own := contents(worker)) != usual:
             differences = [*(f"+{p}" for p in sorted(own - usual)), *(f"-{p}" for p in sorted(usual - own))]
             yield worker.finding(
-                "workers-differ", f"it differs from most workers: {name_few(differences, 6, ' ')}", "warning"
+                "workers-differ", f"it differs from most workers: {format_list(differences, 6, ' ')}", "warning"
             )

@@ -40,10 +40,10 @@ def command(
 
         report = explain(iter(lambda: log.read(CHUNK_BYTES), b""), name or "NAME")
     else:
-        from provision.doctor.diagnose import Examination
+        from provision.doctor.diagnose import Diagnosis
         from provision.doctor.fix import mend
 
-        examination = Examination(opener(name), python, shared)
+        examination = Diagnosis(opener(name), python, shared)
         report, mended = mend(examination) if fix else (examination.run(), [])
     if as_json:
         show_json({**report.as_data(), "mended": mended})

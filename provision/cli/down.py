@@ -5,7 +5,7 @@ from provision.cli.output.console import show, show_json
 from provision.context.target import Target
 from provision.errors import BadInput
 from provision.operations.down import down
-from provision.slices.cleanup import Doomed
+from provision.slices.cleanup import DeletionPlan
 
 
 @click.command("down", epilog="Example: tpuvm down lab --yes")
@@ -17,7 +17,7 @@ from provision.slices.cleanup import Doomed
 def command(target: Target, shared: bool, as_json: bool) -> None:
     """Delete the slice with its disk, its queued request and our firewall rules."""
 
-    def approve(doomed: Doomed) -> None:
+    def approve(doomed: DeletionPlan) -> None:
         actions = [f"delete {', '.join(doomed.words())}"] if doomed.words() else []
         if doomed.running:
             actions.append(f"end {', '.join(doomed.running)}")

@@ -9,7 +9,7 @@ from provision.cli.output.console import show, show_json, show_table
 from provision.context.target import Target
 from provision.execution.detached import JobState
 from provision.jobs import detached
-from provision.text import name_duration, name_workers
+from provision.text import format_duration, format_workers
 
 
 @click.command("jobs", epilog="Example: tpuvm jobs lab")
@@ -33,10 +33,10 @@ def _notes(target: Target, job: JobState) -> Iterator[str]:
         yield job.words()
     if job.unsaved_logs:
         why = next(iter(job.unsaved_logs.values()))
-        yield f"the log of {name_workers(job.unsaved_logs)} could not be copied to `outputs`: {why}"
+        yield f"the log of {format_workers(job.unsaved_logs)} could not be copied to `outputs`: {why}"
     if job.silent_for:
         yield (
-            f"it has printed nothing for {name_duration(job.silent_for)}. --hang-timeout leaves it running while its "
+            f"it has printed nothing for {format_duration(job.silent_for)}. --hang-timeout leaves it running while its "
             "chips seem active, as they may when stuck in a collective"
         )
     if job.then and job.then.can_be_withdrawn:
@@ -53,6 +53,6 @@ def _row(job: JobState) -> tuple[object, ...]:
         job.id,
         job.state,
         job.exit_code,
-        end and name_duration(max(0, end - job.started)),
+        end and format_duration(max(0, end - job.started)),
         line[:34] + "…" * (len(line) > 34),
     )

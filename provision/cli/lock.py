@@ -7,8 +7,8 @@ from provision.context.target import Target
 from provision.environments.locker import differences
 from provision.errors import BadInput, TpuvmError, refuse
 from provision.operations import unused_files
-from provision.operations.lock import Settled, fresh_lock, settle
-from provision.spec.cross_checks import fit_faults
+from provision.operations.lock import ResolvedLock, fresh_lock, settle
+from provision.spec.cross_checks import fit_problems
 from provision.text import count
 
 
@@ -33,12 +33,12 @@ def command(target: Target, upgrade: bool, check: bool, as_json: bool) -> None:
                 "stale: the environment or the requirements have changed" if target.lock_path.exists() else "missing"
             )
             raise TpuvmError(f"{target.lock_path} is {state}", hint="run `tpuvm lock`, and commit it")
-        settled = Settled(target.lock_path, fresh, fresh)
+        settled = ResolvedLock(target.lock_path, fresh, fresh)
     else:
         settled = settle(target, target.spec.accelerator, upgrade)
     lock = settled.lock
     if accelerator := target.spec.accelerator:
-        refuse(fit_faults(accelerator, lock.environment, None))
+        refuse(fit_problems(accelerator, lock.environment, None))
     settled.write()
     moved = differences(settled.old, lock)
     if as_json:

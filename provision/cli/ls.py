@@ -3,7 +3,7 @@ import click
 from provision.cli.options import json_option, with_target
 from provision.cli.output.console import dollars, show, show_json, show_table
 from provision.context.target import Target
-from provision.text import name_duration
+from provision.text import format_duration
 
 
 @click.command("ls", epilog="Example: tpuvm ls --project my-project")
@@ -23,7 +23,7 @@ def command(target: Target, as_json: bool) -> None:
     rows = [
         (
             one["name"], one["zone"], f"{one['slices']}x" * (one["slices"] > 1) + one["type"], one["tier"],
-            one["state"], one["owner"] if one["managed"] else "(not tpuvm's)", name_duration(one["age_seconds"]),
+            one["state"], one["owner"] if one["managed"] else "(not tpuvm's)", format_duration(one["age_seconds"]),
             dollars(one["hourly_price"]), dollars(one["cost_so_far"]),
         )
         for one in slices

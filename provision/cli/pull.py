@@ -9,7 +9,7 @@ from provision.context.target import Target
 from provision.filesync.pull import pull
 from provision.operations.checkout_notices import warn_if_synced, warn_of_other_checkout
 from provision.spec.arguments import parse_workers
-from provision.text import count, name_workers
+from provision.text import count, format_workers
 from provision.workers.connect import on_workers
 
 
@@ -35,4 +35,4 @@ def command(target: Target, words: tuple[str, str], worker: str, as_json: bool) 
         return show_json(list(map(dataclasses.asdict, pulled)))
     amount = f"{count(sum(one.files for one in pulled), 'file')} ({sum(one.bytes for one in pulled) / 1e6:,.1f} MB)"
     where = pulled[0].folder if len(pulled) == 1 else local / "worker-N"
-    show(f"Pulled {amount} from {name_workers(one.worker for one in pulled)} into {where}.")
+    show(f"Pulled {amount} from {format_workers(one.worker for one in pulled)} into {where}.")

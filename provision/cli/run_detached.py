@@ -20,7 +20,7 @@ from provision.state import bindings
 from provision.workers.connect import connected
 
 if TYPE_CHECKING:
-    from provision.jobs.recovery.record import Ledger
+    from provision.jobs.recovery.record import JobRecord
 
 
 @dataclass
@@ -124,7 +124,7 @@ class Lasting:
         )
         return self._show_started(ledger.job_id)
 
-    def _watch(self, ledger: "Ledger") -> int:
+    def _watch(self, ledger: "JobRecord") -> int:
         from provision.jobs.recovery.watcher import Watcher
 
         spec, displays = ledger.pinned.spec, []

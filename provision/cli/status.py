@@ -6,7 +6,7 @@ import click
 from provision.cli.options import json_option, name_argument, next_command, with_target
 from provision.cli.output.console import dollars, show, show_json, show_table
 from provision.context.target import Target
-from provision.text import name_duration
+from provision.text import format_duration
 
 
 @click.command("status", epilog="Example: tpuvm status lab")
@@ -16,7 +16,7 @@ from provision.text import name_duration
 def command(target: Target, as_json: bool) -> None:
     """Show one slice, its workers, and how their packages have drifted from what was installed."""
     from provision.operations.status import status
-    from provision.slices.cost import name_price
+    from provision.slices.cost import format_price
 
     one = status(target)
     if as_json:
@@ -28,8 +28,8 @@ def command(target: Target, as_json: bool) -> None:
         ("runtime", one["runtime_version"]),
         ("environment", one["env"]),
         ("owner", one["owner"] if one["managed"] else "not made by tpuvm"),
-        ("age", name_duration(one["age_seconds"])),
-        ("cost", "free here; on Google " * target.local + name_price(one["hourly_price"], one["tier"]) + so_far),
+        ("age", format_duration(one["age_seconds"])),
+        ("cost", "free here; on Google " * target.local + format_price(one["hourly_price"], one["tier"]) + so_far),
     ]
     show_table([*rows, *_deadline_rows(one)], indent="  ")
     _show_unenforced(target, one["deadlines"])
@@ -56,14 +56,14 @@ def _deadline_rows(one: dict[str, Any]) -> list[tuple[str, str]]:
         note = "no worker could confirm it" if one["state"] == "READY" else f"not enforced while {one['state']}"
         for key in ("idle_timeout", "max_lifetime"):
             if asked[key]:
-                rows.append((key.replace("_", " "), f"{name_duration(asked[key])} asked for; {note}"))
+                rows.append((key.replace("_", " "), f"{format_duration(asked[key])} asked for; {note}"))
         return rows
     if one["idle_timeout"]:
-        rows.append(("idle timeout", name_duration(one["idle_timeout"])))
+        rows.append(("idle timeout", format_duration(one["idle_timeout"])))
     if one["deleted_at"]:
         rows.append(("deletes itself", time.strftime("%a %H:%M, %d %b", time.localtime(one["deleted_at"]))))
     for key in asked["not_enforced"]:
-        rows.append((key.replace("_", " "), f"{name_duration(asked[key])} asked for, but not enforced"))
+        rows.append((key.replace("_", " "), f"{format_duration(asked[key])} asked for, but not enforced"))
     return rows
 
 

@@ -9,7 +9,7 @@ from provision.context.target import Target
 from provision.errors import BadInput
 from provision.filesync.transfer import Synced
 from provision.operations import sync
-from provision.text import count, name_workers
+from provision.text import count, format_workers
 
 
 @click.command("sync", epilog="Example: tpuvm sync lab --watch")
@@ -48,9 +48,9 @@ def _in_words(target: Target, synced: Synced) -> list[str]:
     lines = []
     if synced.code:
         moved = f"{count(synced.sent, 'file')} sent, {synced.deleted} deleted"
-        lines.append(f"Synced ~/{synced.folder} on {name_workers(synced.code)} of {target.title}: {moved}.")
+        lines.append(f"Synced ~/{synced.folder} on {format_workers(synced.code)} of {target.title}: {moved}.")
     if synced.secrets:
-        lines.append(f"Synced secrets and files on {name_workers(synced.secrets)} of {target.title}.")
+        lines.append(f"Synced secrets and files on {format_workers(synced.secrets)} of {target.title}.")
     return lines or [f"{target.title} is up to date."]
 
 
@@ -62,7 +62,7 @@ def _show_revoked(target: Target, workers: list[int], as_json: bool) -> None:
     if as_json:
         show_json({"revoked": workers})
     elif workers:
-        show(f"Removed secrets, credentials and files from {name_workers(workers)} of {target.title}.")
+        show(f"Removed secrets, credentials and files from {format_workers(workers)} of {target.title}.")
         target.events.notice(
             "Processes that are running keep what they were given. The next sync or up sends them again."
         )

@@ -98,7 +98,7 @@ def _as_data(target: Target, outcome: "Outcome", dry_run: bool) -> dict[str, obj
 
 
 def _show_plan(target: Target, outcome: "Outcome") -> None:
-    from provision.slices.cost import name_price
+    from provision.slices.cost import format_price
 
     intent = outcome.intent
     show(f"For {target.title}, `up` would:" if outcome.changes else f"For {target.title}, `up` would change nothing.")
@@ -106,12 +106,12 @@ def _show_plan(target: Target, outcome: "Outcome") -> None:
         show(f"  {change}")
     if outcome.group is None:
         price = intent.accelerator.hourly_price(outcome.zone, intent.spec.tier)
-        cost = name_price(price and price * intent.spec.slices, intent.spec.tier)
+        cost = format_price(price and price * intent.spec.slices, intent.spec.tier)
         show(f"It would run {intent.runtime_version}, {cost}.")
 
 
 def _show_result(target: Target, outcome: "Outcome") -> None:
-    from provision.slices.cost import name_price
+    from provision.slices.cost import format_price
     from provision.slices.deadlines import Deadlines
     from provision.slices.labels import owner_of
 
@@ -135,7 +135,7 @@ def _show_result(target: Target, outcome: "Outcome") -> None:
         rows.append(("devices", f"{outcome.platform.upper()} devices stand in for the TPU's"))
     if outcome.left_out:
         rows.append(("left out", f"{', '.join(outcome.left_out)}: a CPU worker never loads it"))
-    rows.append(("cost", "free here; on Google " * target.local + name_price(group.hourly_price, group.first.tier)))
+    rows.append(("cost", "free here; on Google " * target.local + format_price(group.hourly_price, group.first.tier)))
     if outcome.enforcement:
         asked = Deadlines.anchored(group.first)
         if enforced := outcome.enforcement.applied_to(asked):

@@ -5,7 +5,7 @@ from typing import Any
 
 from provision.cloud import failures
 from provision.cloud.discovered import DiscoveredApi
-from provision.cloud.failures import CloudError, Kind, patiently, unless_missing
+from provision.cloud.failures import CloudError, Kind, unless_missing, with_retries
 from provision.cloud.model import Rule, network_path
 from provision.cloud.rule_messages import body_for, rule_from
 from provision.errors import TpuvmError
@@ -61,11 +61,11 @@ class ComputeApi(DiscoveredApi):
                     self._operate(rule.project, self._firewalls.update(firewall=rule.name, **where))
 
         try:
-            patiently(put)
+            with_retries(put)
         except CloudError as error:
             if error.kind is not Kind.NOT_FOUND:
                 raise
-            patiently(put)  # an earlier command's deletion of it has just finished
+            with_retries(put)  # an earlier command's deletion of it has just finished
 
     def delete_rule(self, project: str, name: str) -> None:
         unless_missing(lambda: self._operate(project, self._firewalls.delete(project=project, firewall=name)))

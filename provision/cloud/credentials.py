@@ -21,7 +21,7 @@ import google.auth.jwt
 import google.oauth2.credentials
 
 from provision.cloud import transport
-from provision.cloud.failures import CALL_SECONDS, CloudError, Kind, patiently
+from provision.cloud.failures import CALL_SECONDS, CloudError, Kind, with_retries
 from provision.errors import BadInput
 from provision.spec import gcloud
 
@@ -188,7 +188,7 @@ def find_caller() -> Caller:
         credentials = google.oauth2.credentials.Credentials(token.strip())
         caller = Caller(credentials, gcloud.setting("core", "account"), "CLOUDSDK_AUTH_ACCESS_TOKEN")
     else:
-        found = patiently(lambda: _signed_in_caller(allow_vm_account=True))
+        found = with_retries(lambda: _signed_in_caller(allow_vm_account=True))
 
         def reload() -> Any:
             # A person's expired login must not turn into the VM's account in the middle of a command.

@@ -7,7 +7,7 @@ from google.api_core import exceptions
 from googleapiclient import discovery
 
 from provision.cloud import transport
-from provision.cloud.failures import CALL_SECONDS, patiently
+from provision.cloud.failures import CALL_SECONDS, with_retries
 from provision.errors import TpuvmError
 
 _MOST_PAGES = 10_000
@@ -45,7 +45,7 @@ class DiscoveredApi:
             return request.execute()
 
     def _read(self, request: Any) -> Any:
-        return patiently(lambda: self._execute(request))
+        return with_retries(lambda: self._execute(request))
 
     def _items(self, collection: Any, **where: str) -> list[Any]:
         items: list[Any] = []

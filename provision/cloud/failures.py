@@ -102,7 +102,7 @@ def signed_out(error: BaseException) -> CloudError:
     return from_reply(401, f"the credentials were not accepted, and could not be renewed ({error.args[0]})", "", "")
 
 
-def patiently(call: Callable[[], T]) -> T:
+def with_retries(call: Callable[[], T]) -> T:
     """Repeat a call that is safe to repeat while its failures look passing."""
     retrying = tenacity.Retrying(
         retry=tenacity.retry_if_exception(lambda error: isinstance(error, CloudError) and error.kind in PASSING),
@@ -116,7 +116,7 @@ def patiently(call: Callable[[], T]) -> T:
 
 def unless_missing(call: Callable[[], T]) -> T | None:
     try:
-        return patiently(call)
+        return with_retries(call)
     except CloudError as error:
         if error.kind is Kind.NOT_FOUND:
             return None

@@ -14,7 +14,7 @@ from google.cloud.tpu_v2.services.tpu.transports import TpuRestTransport
 from google.protobuf.json_format import ParseError
 
 from provision.cloud import failures, tpu_messages, transport
-from provision.cloud.failures import CALL_SECONDS, CloudError, Kind, patiently, unless_missing
+from provision.cloud.failures import CALL_SECONDS, CloudError, Kind, unless_missing, with_retries
 from provision.cloud.model import Attachment, GuestFacts, Inventory, Order, QueuedRequest, Slice
 from provision.errors import TpuvmError
 from provision.polling import polls
@@ -53,7 +53,7 @@ class TpuApi:
         unreachable: list[str] = []
         request = {"parent": self._parent(zone), "page_token": ""}
         for _ in range(_MOST_PAGES):
-            page = patiently(lambda: self._call(method, request))
+            page = with_retries(lambda: self._call(method, request))
             items += getattr(page, field)
             unreachable += [location.rpartition("/")[2] for location in page.unreachable]
             if not page.next_page_token:
@@ -81,7 +81,7 @@ class TpuApi:
         request = {"name": self._node(of.zone, of.name)}
         unpublished = [GuestFacts(None, None)] * len(of.workers)
         try:
-            reply = patiently(lambda: self._call(self._client.get_guest_attributes, request))
+            reply = with_retries(lambda: self._call(self._client.get_guest_attributes, request))
         except CloudError as error:
             if error.kind is Kind.FORBIDDEN or _GUEST_ATTRIBUTES_POLICY in error.message:
                 return None
@@ -98,7 +98,7 @@ class TpuApi:
         token = ""
         for _ in range(_MOST_PAGES):
             url = f"{self._endpoint}/v2/{self._parent(zone)}/operations?{urlencode({'pageToken': token})}"
-            page = patiently(partial(self._call, self._get_json, url))
+            page = with_retries(partial(self._call, self._get_json, url))
             for operation in page.get("operations", []):
                 about = operation.get("metadata", {})
                 # The target may name the project by its number.
@@ -150,7 +150,7 @@ class TpuApi:
         """The library's own polling fails on any field newer than itself, so operations are read as plain JSON."""
         url = f"{self._endpoint}/v2/{self._call(method, request).operation.name}"
         for _ in polls(_OPERATION_SECONDS):
-            operation = patiently(lambda: self._call(self._get_json, url))
+            operation = with_retries(lambda: self._call(self._get_json, url))
             if error := operation.get("error"):
                 raise failures.from_operation(error.get("code", 0), error.get("message", ""), self._project)
             if operation.get("done"):

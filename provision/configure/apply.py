@@ -13,7 +13,7 @@ from provision.events import Events
 from provision.secret import Secret
 from provision.ssh.failures import Unreachable, WorkerError
 from provision.ssh.fleet import Fleet
-from provision.text import name_workers
+from provision.text import format_workers
 
 _MANY = 8  # workers; with fewer, setting Ansible up on one costs more than it saves
 _ANSIBLE_PYTHONS = ((3, 11), (3, 14))  # from, and up to
@@ -72,7 +72,7 @@ class Applier:
             if busy := [index for index in sorted(held) if layer in held[index]]:
                 example = f"on worker {busy[0]}, " if len(busy) > 1 else ""
                 self.events.notice(
-                    f"An earlier command is still at work on {name_workers(busy)} ({example}{held[busy[0]][layer]}). "
+                    f"An earlier command is still at work on {format_workers(busy)} ({example}{held[busy[0]][layer]}). "
                     + what_follows
                 )
 

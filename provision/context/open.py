@@ -11,7 +11,7 @@ from provision.events import Events
 from provision.polling import Wait, WaitReporter
 from provision.spec import gcloud
 from provision.state import home
-from provision.text import name_duration, name_few, name_workers
+from provision.text import format_duration, format_list, format_workers
 
 if TYPE_CHECKING:
     from provision.localcloud.control import LocalCloud
@@ -54,9 +54,9 @@ def describe_waits(waits: list[Wait], now: float) -> str:
     parts = []
     for what, group in alike.items():
         workers = {wait.worker for wait in group if wait.worker is not None}
-        subject = f"{name_workers(workers)} {what}" if workers else what
-        parts.append(f"{subject} ({name_duration(now - min(wait.since for wait in group))})")
-    return f"Waiting for {name_few(parts, most=3, between='; ')}."
+        subject = f"{format_workers(workers)} {what}" if workers else what
+        parts.append(f"{subject} ({format_duration(now - min(wait.since for wait in group))})")
+    return f"Waiting for {format_list(parts, most=3, between='; ')}."
 
 
 def open_target(

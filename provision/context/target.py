@@ -9,13 +9,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from provision.clock import SYSTEM_CLOCK, Clock
 from provision.cloud.client import Cloud
 from provision.errors import BadInput
 from provision.events import Events
 from provision.filesync import checkouts
 from provision.spec import locate, names
 from provision.spec.locate import Config
-from provision.spec.sync_settings import Supplies
+from provision.spec.sync_settings import SyncSettings
 from provision.ssh import routes
 from provision.ssh.routes import Route
 from provision.state import bindings, home
@@ -39,6 +40,7 @@ class Target:
     events: Events = field(default_factory=Events)
     yes: bool = False  # the user accepts what would be asked
 
+    clock: Clock = SYSTEM_CLOCK
     is_frozen: bool = False  # its settings are those of an earlier time
 
     @classmethod
@@ -118,8 +120,8 @@ class Target:
         overridden = key in self.flags or os.environ.get(f"TPUVM_{key.upper()}")
         return self.config is not None and key in self.config.values and not overridden
 
-    def supplies(self, spec: "Spec | None" = None) -> Supplies:
-        keys = [field.name for field in dataclasses.fields(Supplies) if self.from_project(field.name)]
+    def supplies(self, spec: "Spec | None" = None) -> SyncSettings:
+        keys = [field.name for field in dataclasses.fields(SyncSettings) if self.from_project(field.name)]
         return dataclasses.replace((spec or self.spec).supplies, from_project=keys)
 
     @functools.cached_property

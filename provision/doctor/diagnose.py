@@ -25,7 +25,7 @@ _SSH_KINDS = {Cause.HOST_KEY: "ssh-host-key-changed", Cause.KEY_REFUSED: "ssh-ke
 
 
 @dataclass
-class Examination:
+class Diagnosis:
     target: Target
     python: str | None = None
     shared: bool = False

@@ -2,16 +2,16 @@
 
 from provision.checks.findings import Report
 from provision.checks.packages import REBUILT
-from provision.doctor.diagnose import Examination
+from provision.doctor.diagnose import Diagnosis
 from provision.errors import TpuvmError
 from provision.operations.up.apply import up
 from provision.operations.up.inputs import Options
 from provision.slices import lookup
 from provision.ssh.fleet import Fleet
-from provision.text import name_process, name_workers
+from provision.text import format_process, format_workers
 
 
-def mend(examination: Examination) -> tuple[Report, list[str]]:
+def mend(examination: Diagnosis) -> tuple[Report, list[str]]:
     """What is still wrong afterwards, and what was done."""
     report = examination.run()
     target, group, fleet = examination.target, examination.group, examination.fleet
@@ -19,7 +19,7 @@ def mend(examination: Examination) -> tuple[Report, list[str]]:
         return report, []
     if group.managed:
         lookup.claim(target, group, "doctor --fix", examination.shared)
-    mender = _Mender(examination, fleet)
+    mender = _Fixer(examination, fleet)
     ended = mender.end_holders()
     mender.repair("remove_lock_file", sorted({*mender.having("stale-lockfile"), *ended}), "removed libtpu's lock file")
     mender.repair("open_log_folder", mender.having("tpu-logs-permission"), "opened /tmp/tpu_logs to all")
@@ -27,8 +27,8 @@ def mend(examination: Examination) -> tuple[Report, list[str]]:
     return (examination.run() if mender.done else report), mender.done
 
 
-class _Mender:
-    def __init__(self, examination: Examination, fleet: Fleet) -> None:
+class _Fixer:
+    def __init__(self, examination: Diagnosis, fleet: Fleet) -> None:
         self._examination, self._fleet, self._events = examination, fleet, examination.target.events
         self.done: list[str] = []
 
@@ -40,12 +40,12 @@ class _Mender:
         for error in errors:
             self._events.warning(f"Not mended on {error.message}")
         if mended:
-            self.done.append(f"{words} on {name_workers(mended)}")
+            self.done.append(f"{words} on {format_workers(mended)}")
 
     def end_holders(self) -> list[int]:
         """The workers on which it may have left a lock file."""
         busy = {worker.index: worker for worker in self._examination.workers if worker.holders}
-        listed = [f"worker {i}: {name_process(one)}" for i, worker in busy.items() for one in worker.holders]
+        listed = [f"worker {i}: {format_process(one)}" for i, worker in busy.items() for one in worker.holders]
         question = "\n  ".join(["These hold the chips, and may be somebody's work:", *listed])
         if not busy:
             return []
@@ -62,7 +62,7 @@ class _Mender:
         ended, errors = self._fleet.attempt(end, busy)
         for error in errors:
             self._events.warning(f"Not ended on {error.message}")
-        self.done += [f"ended what held the chips on {name_workers(ended)}"] if ended else []
+        self.done += [f"ended what held the chips on {format_workers(ended)}"] if ended else []
         return [index for index in ended if busy[index].facts["lock_file"]]
 
     def rebuild(self) -> None:
@@ -77,5 +77,5 @@ class _Mender:
             up(examination.target, Options(shared=examination.shared))
         except TpuvmError as error:
             self._events.warning(f"The rebuild did not end well: {error.message}")
-            return self.done.append(f"tried to rebuild the environment on {name_workers(faulty)}")
-        self.done.append(f"rebuilt the environment on {name_workers(faulty)}")
+            return self.done.append(f"tried to rebuild the environment on {format_workers(faulty)}")
+        self.done.append(f"rebuilt the environment on {format_workers(faulty)}")

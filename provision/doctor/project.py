@@ -14,7 +14,7 @@ from provision.operations.gc import garbage
 from provision.slices import lookup
 from provision.slices.deadlines import Deadlines
 from provision.slices.labels import Identity, owner_of
-from provision.text import name_duration
+from provision.text import format_duration
 from provision.workers import routes
 
 _ROLES = {
@@ -113,7 +113,7 @@ def leftovers(target: Target) -> Iterator[Finding]:
             yield knowledge.finding("preempted-leftover", target.name, None, message, "warning", fix)
         elif mine and group.billed and age > _FORGOTTEN and not Deadlines.of(group.first):
             message = (
-                f"{group.name} in {group.zone} was made {name_duration(age.total_seconds())} ago, and has no deadline"
+                f"{group.name} in {group.zone} was made {format_duration(age.total_seconds())} ago, and has no deadline"
             )
             yield knowledge.finding("leaked-resource", group.name, None, message, "info")
     doomed = garbage(target, shared=False)

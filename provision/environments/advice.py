@@ -5,7 +5,7 @@ from provision.environments import libtpu
 from provision.environments.lockfile import Lock
 from provision.environments.requirements import Requirements
 from provision.environments.resolution import Resolution
-from provision.text import name_few
+from provision.text import format_list
 
 
 def warnings(lock: Lock) -> list[str]:
@@ -14,7 +14,7 @@ def warnings(lock: Lock) -> list[str]:
     found = []
     if built := [f"{one.name} {one.version}" for one in lock.packages if one.source_only]:
         found.append(
-            f"Every worker has to build {name_few(built, 8, ', ')} from source, for lack of a wheel for Python "
+            f"Every worker has to build {format_list(built, 8, ', ')} from source, for lack of a wheel for Python "
             f"{lock.environment.python}. That takes billed time, and may need a compiler or headers under `apt`."
         )
     if not set(libtpu.NAMES) & set(packages) and not lock.environment.client_variables:
@@ -49,7 +49,9 @@ def tensorflow_warning(framework: str, resolution: Resolution) -> str | None:
         return None
     own = {package.name for package in resolution.packages if package.path}
     parents = sorted(resolution.parents().get(name, set()) & set(versions) - own)
-    brought = f", which {name_few(parents, 4, ' and ')} bring{'s' if len(parents) == 1 else ''} in," if parents else ""
+    brought = (
+        f", which {format_list(parents, 4, ' and ')} bring{'s' if len(parents) == 1 else ''} in," if parents else ""
+    )
     replacement = "" if "tensorflow-cpu" in versions else ", and require tensorflow-cpu in its place"
     return (
         f"{name}{brought} loads libtpu when it is imported (TensorBoard and transformers import it), and then "

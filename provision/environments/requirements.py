@@ -11,7 +11,7 @@ from provision.environments.sources import conda, pip_format
 from provision.environments.sources.project import Project, read_toml
 from provision.errors import BadInput
 from provision.spec.documents import read_text
-from provision.text import name_few
+from provision.text import format_list
 
 _LOCAL = re.compile(r"(?:[\w.\[\],-]+ *@ *)?(?:file:(?://)?)?([^[;#]*)(?:\[([^]]*)\])?")
 _USERINFO = re.compile(r"(?:git\+)?https?://([^/@\s]+)@([^/\s]+)")
@@ -83,7 +83,7 @@ class Requirements:
             self.python.append((path.name, found.python))
         if found.conda_only:
             self.notices.append(
-                f"{path.name} lists conda packages, which are not installed: {name_few(found.conda_only, 20, ', ')}. "
+                f"{path.name} lists conda packages, which are not installed: {format_list(found.conda_only, 20, ', ')}. "
                 "Move those that you need to its `pip:` list."
             )
         self.read_lines("\n".join(found.pip), path.parent, f"the pip list of {path.name}")

@@ -12,7 +12,7 @@ from provision.environments.sources.project import Project
 from provision.errors import BadInput
 from provision.spec.documents import read_text
 from provision.spec.model import Spec
-from provision.text import name_few
+from provision.text import format_list
 
 
 @dataclass
@@ -49,9 +49,9 @@ def _fill(suggestion: Suggestion, folder: Path, given: str | None) -> None:
     if env := next(filter(None, map(discovery.framework_for, _evidence(requirements))), None):
         suggestion.settings["env"] = env
     if requirements.project and (unused := sorted(set(requirements.project.extras) - set(requirements.extras))):
-        suggestion.remarks.append(f"Extras that `extras` could add: {name_few(unused, 12)}.")
+        suggestion.remarks.append(f"Extras that `extras` could add: {format_list(unused, 12)}.")
     if others:
-        suggestion.remarks.append(f"Also seen, and not used: {name_few(others, 3)}.")
+        suggestion.remarks.append(f"Also seen, and not used: {format_list(others, 3)}.")
 
 
 def _evidence(requirements: Requirements) -> list[list[str]]:

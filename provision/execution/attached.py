@@ -18,7 +18,7 @@ from provision.execution.stdin import copy_input
 from provision.ssh.failures import Unreachable, WorkerError
 from provision.ssh.fleet import CALL_SECONDS, Fleet
 from provision.ssh.session import Session
-from provision.text import name_process, name_workers
+from provision.text import format_process, format_workers
 
 LINK_LOST = 255  # as ssh has it
 # Among a job's variables, this asks for each worker to be on its own. What that takes depends on the slice's type.
@@ -72,9 +72,9 @@ def name_failure(worker: int | None, exit_code: int | None) -> str:
 def warn_of_holders(holders: Mapping[int, list[dict[str, Any]]], events: Events) -> None:
     busy = [index for index, found in sorted(holders.items()) if found]
     for index in busy[:3]:
-        events.warning(f"The chips of worker {index} are held by {name_process(holders[index][0])}.")
+        events.warning(f"The chips of worker {index} are held by {format_process(holders[index][0])}.")
     if busy[3:]:
-        events.warning(f"So are those of {name_workers(busy[3:])}.")
+        events.warning(f"So are those of {format_workers(busy[3:])}.")
 
 
 class Launch:

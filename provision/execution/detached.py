@@ -18,14 +18,14 @@ from provision.execution.then import DEFAULT_WAIT_SECONDS, Then
 from provision.ssh.failures import Unreachable, WorkerError
 from provision.ssh.fleet import Fleet
 from provision.ssh.session import Session
-from provision.text import name_workers
+from provision.text import format_workers
 
 Record = dict[str, Any]
 _WEIGHT = ("cancelled", "hung", "lost", "out-of-memory", "failed")  # an earlier one brings on the later ones
 
 
 @dataclass(frozen=True)
-class Aftercare:
+class ExitPolicy:
     hang_timeout: float = 0
     then: str | None = None  # "down" or "stop"
     nodes: list[str] = field(default_factory=list)  # what `then` is done to
@@ -71,7 +71,7 @@ def first_attempt(job_id: str) -> str:
     return re.sub(r"-r\d+$", "", job_id)
 
 
-def start(fleet: Fleet, indexes: list[int], job_id: str, job: Job, care: Aftercare, events: Events) -> None:
+def start(fleet: Fleet, indexes: list[int], job_id: str, job: Job, care: ExitPolicy, events: Events) -> None:
     """On all of these workers, or on none. A worker refuses an id that it has had, so this never starts one twice."""
     ring = not job.keep_going and len(indexes) > 1
     if len(indexes) > 1 and (obstacle := fleet.call(indexes[0], "peers.probe", peer=indexes[-1])):
@@ -116,8 +116,8 @@ def _confirm_start(fleet: Fleet, indexes: list[int], job_id: str, errors: list[W
     unsure = [index for index in indexes if index not in ended and (index in others or index not in listings)]
     cause = next(error for error in errors if missing[0] in error.reasons)
     raise TpuvmError(
-        f"the job {job_id} did not start on {name_workers(missing)}: {cause.reasons[missing[0]]}",
-        left=f"it may be running on {name_workers(unsure)}" if unsure else "no part of it is running",
+        f"the job {job_id} did not start on {format_workers(missing)}: {cause.reasons[missing[0]]}",
+        left=f"it may be running on {format_workers(unsure)}" if unsure else "no part of it is running",
         hint=f"`tpuvm jobs {fleet.name}` shows it, and `tpuvm cancel {fleet.name} {job_id}` ends it" if unsure else "",
     ) from cause
 

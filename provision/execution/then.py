@@ -7,7 +7,7 @@ from typing import Any
 
 from provision.agent.then import PENDING
 from provision.ssh.fleet import Fleet
-from provision.text import name_duration, name_few, name_process
+from provision.text import format_duration, format_list, format_process
 
 DEFAULT_WAIT_SECONDS = 3600
 _USES = {
@@ -63,8 +63,8 @@ class Then:
             return f"{flag} is pending: the slice is about to be {done}"
         limit = "as long as that lasts"
         if self.deadline:
-            limit = f"at most {name_duration(max(0, self.deadline - time.time()))} more (--then-wait)"
-        return f"{flag} is pending: {name_few(self.waiting_for, 3, '; ')}. The slice's {verb} waits {limit}"
+            limit = f"at most {format_duration(max(0, self.deadline - time.time()))} more (--then-wait)"
+        return f"{flag} is pending: {format_list(self.waiting_for, 3, '; ')}. The slice's {verb} waits {limit}"
 
 
 def _printable(text: object) -> str:
@@ -75,7 +75,7 @@ def _printable(text: object) -> str:
 def _describe_reason(reason: Mapping[str, Any]) -> str:
     text = f"on worker {reason['worker']} {_USES.get(reason['kind'], 'something is running')}"
     if reason.get("process"):
-        text += f", {name_process(reason['process'])}"
+        text += f", {format_process(reason['process'])}"
     if reason.get("message"):
         text += f" ({reason['message']})"
     return _printable(text)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from provision.agent import clashes
 from provision.errors import BadInput, TpuvmError
-from provision.text import name_few, name_workers
+from provision.text import format_list, format_workers
 
 Clashes = Mapping[int, Mapping[str, str]]  # by worker: each path in its home, and what is there
 
@@ -31,9 +31,9 @@ def refuse_clashes(found: Clashes, slice_name: str, *, code: bool, others_change
             workers.setdefault(clash, []).append(index)
     if not workers:
         return
-    lines = [f"~/{name} on {name_workers(on)} {_WORDS[kind]}" for (name, kind), on in sorted(workers.items())]
+    lines = [f"~/{name} on {format_workers(on)} {_WORDS[kind]}" for (name, kind), on in sorted(workers.items())]
     outcome = "so those workers are not up to date" if others_changed else "so nothing was synced"
-    listed = name_few(lines, 10, "\n  - ")
+    listed = format_list(lines, 10, "\n  - ")
     message = f"sync would have to replace or write into what is not its own, {outcome}:\n  - {listed}"
     hint = "move it aside on the workers, or take it out of `files` or `credentials`"
     if code:

@@ -12,7 +12,7 @@ from provision.errors import TpuvmError, shown
 from provision.events import Events
 from provision.ssh.failures import WorkerError
 from provision.ssh.fleet import TRANSFER_SECONDS, Fleet
-from provision.text import name_few, name_workers
+from provision.text import format_list, format_workers
 
 _AT_ONCE = 8
 
@@ -108,11 +108,11 @@ def pull(fleet: Fleet, indexes: list[int], remote: str, target: Path, events: Ev
     results = fleet.each(receive, indexes, _AT_ONCE)
     if not any(results.values()):
         raise TpuvmError(
-            f"there is no {shown(remote)} on {name_workers(indexes)}",
+            f"there is no {shown(remote)} on {format_workers(indexes)}",
             hint="a relative path starts in the synced folder; put quotes around `~` and patterns",
         )
     if lacking := [index for index, pulled in results.items() if not pulled]:
-        events.notice(f"There is no {shown(remote)} on {name_workers(lacking)}.")
+        events.notice(f"There is no {shown(remote)} on {format_workers(lacking)}.")
     if skipped := sorted({name for pulled in results.values() if pulled for name in pulled.skipped}):
-        events.warning(f"Links that lead out of the folder were left out: {name_few(skipped)}")
+        events.warning(f"Links that lead out of the folder were left out: {format_list(skipped)}")
     return [pulled for pulled in results.values() if pulled]

@@ -15,11 +15,11 @@ from provision.filesync import checkouts
 from provision.filesync.archive import write_change
 from provision.filesync.clashes import Clashes, in_folder, refuse_clashes
 from provision.filesync.tree import Tree
-from provision.filesync.user_files import Belongings
+from provision.filesync.user_files import UserFiles
 from provision.ssh.broadcast import deliver
 from provision.ssh.fleet import Fleet
 from provision.state import home
-from provision.text import name_few, name_workers
+from provision.text import format_list, format_workers
 
 Observations = Mapping[int, dict[str, Any]]
 
@@ -34,8 +34,8 @@ class Synced:
     edited: set[str] = field(default_factory=set)  # those sent that a worker had another version of
 
     def changes(self) -> list[str]:
-        code = [f"sync code to {name_workers(self.code)}"] if self.code else []
-        return code + ([f"sync secrets to {name_workers(self.secrets)}"] if self.secrets else [])
+        code = [f"sync code to {format_workers(self.code)}"] if self.code else []
+        return code + ([f"sync secrets to {format_workers(self.secrets)}"] if self.secrets else [])
 
 
 @dataclass
@@ -58,7 +58,7 @@ def _is_level(tree: Tree, code: dict[str, Any] | None) -> bool:
     return bool(code["digest"] == tree.digest and code["revision"] == tree.revision)
 
 
-def plan(tree: Tree | None, belongings: Belongings, seen: Observations) -> Synced:
+def plan(tree: Tree | None, belongings: UserFiles, seen: Observations) -> Synced:
     return Synced(
         folder=tree.folder if tree else None,
         code=[index for index, worker in seen.items() if tree and not _is_level(tree, worker.get("code"))],
@@ -69,7 +69,7 @@ def plan(tree: Tree | None, belongings: Belongings, seen: Observations) -> Synce
 def send(
     fleet: Fleet,
     tree: Tree | None,
-    belongings: Belongings,
+    belongings: UserFiles,
     seen: Observations,
     events: Events,
     overwrite: bool = False,
@@ -90,8 +90,8 @@ def send(
         for change in list(changes):
             clashes = _preflight(fleet, tree, change, events, overwrite)
             if recovering and change.base == tree.digest and any(clashes.values()):
-                names = name_few(sorted({f"~/{name}" for names in clashes.values() for name in names}))
-                events.warning(f"The code on {name_workers(change.indexes)} is left as it is, to keep {names}.")
+                names = format_list(sorted({f"~/{name}" for names in clashes.values() for name in names}))
+                events.warning(f"The code on {format_workers(change.indexes)} is left as it is, to keep {names}.")
                 changes.remove(change)
             else:
                 in_the_way.update(clashes)
@@ -150,7 +150,7 @@ def _warn_of_replacing(name: str, tree: Tree, surveys: list[dict[str, Any]], eve
     others = {checkouts.describe(checkout) for checkout in earlier if checkout != checkouts.identity(tree.checkout)}
     if others:
         events.warning(
-            f"The code on {name!r} was from another checkout, {name_few(sorted(others))}. "
+            f"The code on {name!r} was from another checkout, {format_list(sorted(others))}. "
             f"Syncing {tree.checkout} in its place: commands will run in ~/{tree.folder}."
         )
 
@@ -194,7 +194,7 @@ def _clashes_in(replies: Observations) -> Clashes:
 def revoke(fleet: Fleet, events: Events | None = None) -> list[int]:
     """Take every secret, credential and listed file off the workers. Tells which of them had any."""
     having = [index for index, worker in fleet.ask("state.survey").items() if worker["secrets"]]
-    replies = fleet.ask("belongings.place", having, payload=lambda: [Belongings().packed()], revoke=True)
+    replies = fleet.ask("belongings.place", having, payload=lambda: [UserFiles().packed()], revoke=True)
     _report(replies, events or Events())
     return having
 
@@ -219,14 +219,14 @@ def _alike(replies: Observations, key: str) -> Iterator[tuple[str, list[int], st
         if reply.get(key):
             groups.setdefault(tuple(reply[key]), []).append(index)
     for names, indexes in groups.items():
-        yield name_few(names), indexes, replies[indexes[0]]["backup"] if len(indexes) == 1 else "~/.tpuvm/backups"
+        yield format_list(names), indexes, replies[indexes[0]]["backup"] if len(indexes) == 1 else "~/.tpuvm/backups"
 
 
 def _report(replies: Observations, events: Events) -> None:
     for names, indexes, where in _alike(replies, "kept"):
         owner = "its" if len(indexes) == 1 else "their"
-        events.warning(f"{name_workers(indexes)} had {owner} own version of {names}; it is kept there in {where}")
+        events.warning(f"{format_workers(indexes)} had {owner} own version of {names}; it is kept there in {where}")
     for names, indexes, where in _alike(replies, "doubtful"):
-        events.notice(f"In case a job wrote it, {names} is kept in {where} on {name_workers(indexes)}.")
+        events.notice(f"In case a job wrote it, {names} is kept in {where} on {format_workers(indexes)}.")
     for names, indexes, _ in _alike(replies, "left"):
-        events.notice(f"Not deleted from {name_workers(indexes)}, since sync did not write it: {names}")
+        events.notice(f"Not deleted from {format_workers(indexes)}, since sync did not write it: {names}")

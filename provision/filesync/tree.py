@@ -18,7 +18,7 @@ from provision.events import Events
 from provision.filesync import git
 from provision.filesync.listing import Listing, list_files
 from provision.state import home
-from provision.text import name_few
+from provision.text import format_list
 
 MAX_FILES = 200_000
 MAX_BYTES = 2_000_000_000
@@ -85,21 +85,21 @@ def _warn(listing: Listing, files: dict[str, str], remarks: dict[str, list[str]]
         events.warning(f"{name} is a private key, so it is not synced. Ignore it, or list it under `files`.")
     if names := remarks.get(_HOLDS_KEY):
         events.warning(
-            f"A private key is synced as part of {name_few(names)}. If it is a real one, move it to `secrets`."
+            f"A private key is synced as part of {format_list(names)}. If it is a real one, move it to `secrets`."
         )
     if names := sorted(name for name in listing.untracked if _is_dotenv(name) and name in files):
         events.warning(
-            f"Untracked, and synced as code with any secrets in it: {name_few(names)}. "
+            f"Untracked, and synced as code with any secrets in it: {format_list(names)}. "
             "List it in .gitignore, and pass its values with `env_file` and `secrets`."
         )
     if names := listing.empty_submodules:
         events.warning(
-            f"Workers get nothing of an empty submodule: {name_few(names)}. "
+            f"Workers get nothing of an empty submodule: {format_list(names)}. "
             "Run `git submodule update --init --recursive`, or list it in .tpuvmignore."
         )
     if names := remarks.get(_LFS_POINTER):
         events.warning(
-            f"Workers get a Git LFS pointer in place of the content of {name_few(names)}. "
+            f"Workers get a Git LFS pointer in place of the content of {format_list(names)}. "
             "Run `git lfs pull`, or list it in .tpuvmignore."
         )
 

@@ -17,7 +17,7 @@ from provision.events import Events
 from provision.filesync import credentials
 from provision.secret import Secret
 from provision.spec.secrets import available_secrets
-from provision.spec.sync_settings import Supplies
+from provision.spec.sync_settings import SyncSettings
 
 MAX_FILES = 5_000
 MAX_BYTES = 20_000_000
@@ -25,7 +25,7 @@ _SSH_OWN = (".ssh/authorized_keys", ".ssh/authorized_keys2")  # replacing these 
 
 
 @dataclass
-class Belongings:
+class UserFiles:
     files: dict[str, tuple[bytes, bool]] = field(default_factory=dict, repr=False)  # content; whether executable
     variables: dict[str, Secret] = field(default_factory=dict)
     secrets: dict[str, Secret] = field(default_factory=dict)  # all that must never be shown, by what it is
@@ -44,7 +44,7 @@ class Belongings:
         return gzip.compress(json.dumps(files).encode(), 3)
 
 
-def requests(supplies: Supplies, project: Path, git_sites: Iterable[str]) -> list[str]:
+def requests(supplies: SyncSettings, project: Path, git_sites: Iterable[str]) -> list[str]:
     """What the project's config asks of the user, in words that stay the same from run to run."""
     asked = {
         "secrets": [f"the secret {name}" for name in supplies.secrets],
@@ -63,9 +63,9 @@ def _inside(path: Path, project: Path) -> bool:
     return path.resolve().is_relative_to(project.resolve()) and project.resolve() != Path.home().resolve()
 
 
-def gather(supplies: Supplies, git_sites: dict[str, str], events: Events) -> Belongings:
+def gather(supplies: SyncSettings, git_sites: dict[str, str], events: Events) -> UserFiles:
     """Everything that is missing is named at once."""
-    found, faults = Belongings(), []
+    found, faults = UserFiles(), []
     for site, url in git_sites.items():
         if login := credentials.git_login(supplies.workdir, site, url):
             found.git_logins[site] = login

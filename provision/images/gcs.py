@@ -11,7 +11,7 @@ from google.cloud.storage import Client
 from google.cloud.storage.exceptions import DataCorruption, InvalidResponse
 
 from provision.cloud import transport
-from provision.cloud.failures import CloudError, patiently
+from provision.cloud.failures import CloudError
 from provision.images.store import CHUNK, StoreError
 from provision.spec import gcloud
 
@@ -31,7 +31,7 @@ def _retry(request: Callable[[], Any]) -> Callable[[], Any]:
 
     def with_retries() -> Any:
         try:
-            return patiently(attempt)
+            return with_retries(attempt)
         except CloudError as error:
             raise (error.__cause__ or error) from None  # The library acts on its own errors, such as NotFound.
 

@@ -19,7 +19,7 @@ from provision.ssh.broadcast import deliver
 from provision.ssh.failures import Unreachable, WorkerError
 from provision.ssh.fleet import TRANSFER_SECONDS, Fleet
 from provision.state import home
-from provision.text import name_workers
+from provision.text import format_workers
 
 
 def save(
@@ -95,7 +95,7 @@ def unpack(fleet: Fleet, indexes: list[int], store: Store, image: Image, events:
     if relayed := [index for index in indexes if not folders.get(index)]:
         if ticket:
             events.notice(
-                f"The image goes through this machine, as {name_workers(relayed)} cannot read {store.location}."
+                f"The image goes through this machine, as {format_workers(relayed)} cannot read {store.location}."
             )
         content = functools.partial(store.chunks, image.archive_key)
         folders.update(deliver(fleet, relayed, content, size, events, "unpack.unpack", **{**arguments, "ticket": None}))

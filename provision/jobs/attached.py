@@ -8,7 +8,7 @@ from provision.errors import SliceLost, TpuvmError
 from provision.execution.attached import ALONE, Job, Launch, warn_of_holders
 from provision.spec.arguments import parse_workers
 from provision.ssh.fleet import Fleet
-from provision.text import name_workers
+from provision.text import format_workers
 from provision.workers.connect import on_workers
 
 _HOST_SHAPES = {1: "1,1,1", 4: "2,2,1", 8: "2,4,1"}  # by the number of chips on the host
@@ -31,7 +31,7 @@ def warn_if_partial(target: Target, fleet: Fleet, indexes: list[int], job: Job) 
     alone = _asks_for_alone(job) or "TPU_PROCESS_BOUNDS" in job.variables
     if indexes != fleet.indexes and not alone and not place_job(target, fleet, None)[1]:
         target.events.warning(
-            f"Running on {name_workers(indexes)} of {len(fleet.indexes)}: "
+            f"Running on {format_workers(indexes)} of {len(fleet.indexes)}: "
             "a framework that opens the TPU will wait for the others, unless you add --alone."
         )
 
@@ -102,4 +102,4 @@ def fate(target: Target, silent: list[int]) -> str:
         return f"{loss.message}; {loss.hint}"
     except TpuvmError:
         pass  # our own network is down, most likely
-    return f"the command may still be running on {name_workers(silent)}, until it notices that the line is dead"
+    return f"the command may still be running on {format_workers(silent)}, until it notices that the line is dead"

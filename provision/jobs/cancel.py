@@ -12,7 +12,7 @@ from provision.slices import lookup
 from provision.ssh.failures import WorkerError
 from provision.ssh.fleet import Fleet
 from provision.state import recoveries
-from provision.text import name_workers
+from provision.text import format_workers
 
 
 @dataclass
@@ -51,7 +51,7 @@ def cancel(target: Target, wanted: str | None, everything: bool) -> Cancelled:
     for job_id, workers in untold.items():
         if workers:
             raise TpuvmError(
-                f"{name_workers(workers)} could not be reached, so the job {job_id} may still be running there",
+                f"{format_workers(workers)} could not be reached, so the job {job_id} may still be running there",
                 left="it was ended on the other workers" + (", and --then is withdrawn" if result.withdrawn else ""),
                 hint=f"`tpuvm cancel {target.name} {job_id}` ends it there, once that answers again",
             )
@@ -95,7 +95,7 @@ def _is_between_slices(target: Target, error: TpuvmError) -> bool:
     if target.binding is None:
         return isinstance(error, SliceLost)
     try:
-        found = lookup.namesakes(target, target.cloud.tpu.inventory(), None)
+        found = lookup.same_name_slices(target, target.cloud.tpu.inventory(), None)
     except TpuvmError:
         return False
     return not any(group.state == "READY" for group in found)

@@ -7,7 +7,7 @@ from provision.context.target import Target
 from provision.errors import BadInput, SliceLost, TpuvmError, shown
 from provision.execution import detached
 from provision.execution.attached import Job
-from provision.execution.detached import Aftercare, JobState
+from provision.execution.detached import ExitPolicy, JobState
 from provision.execution.logs import LogReader
 from provision.execution.then import DEFAULT_WAIT_SECONDS, Then
 from provision.jobs.attached import fit_job
@@ -17,7 +17,7 @@ from provision.slices.deadlines import Deadlines
 from provision.spec.arguments import parse_workers
 from provision.ssh.failures import Unreachable, WorkerError
 from provision.ssh.fleet import TRANSFER_SECONDS, Fleet
-from provision.text import name_workers
+from provision.text import format_workers
 from provision.workers import safeguards
 from provision.workers.connect import on_workers
 
@@ -26,7 +26,7 @@ _ROUNDS_WITHOUT = 3  # tries at a silent worker, once the rest of the job is ove
 
 def arrange(
     target: Target, fleet: Fleet, then: str | None, hang_timeout: float, shared: bool, then_wait: float | None = None
-) -> Aftercare:
+) -> ExitPolicy:
     """Check now, while the user is here, what the workers will have to do later."""
     location, nodes, roots_count = target.spec.outputs, [], False
     if then:
@@ -52,10 +52,10 @@ def arrange(
             target.events.warning(f"A job that holds the chips will never count as hung, as on {error.message}")
     outputs = safeguards.outputs_place(location, target.name) if location else None
     wait = DEFAULT_WAIT_SECONDS if then_wait is None else then_wait
-    return Aftercare(hang_timeout, then, nodes, outputs=outputs, then_wait=wait, roots_count=roots_count)
+    return ExitPolicy(hang_timeout, then, nodes, outputs=outputs, then_wait=wait, roots_count=roots_count)
 
 
-def start(target: Target, fleet: Fleet, job_id: str, job: Job, workers: str | None, care: Aftercare) -> list[int]:
+def start(target: Target, fleet: Fleet, job_id: str, job: Job, workers: str | None, care: ExitPolicy) -> list[int]:
     indexes, job = fit_job(target, fleet, job, workers)
     detached.start(fleet, indexes, job_id, job, care, target.events)
     return indexes
@@ -103,7 +103,7 @@ def read_once(target: Target, fleet: Fleet, reader: LogReader) -> None:
 def chosen_workers(fleet: Fleet, job: JobState, workers: str) -> list[int]:
     chosen = [index for index in parse_workers(workers, len(fleet.indexes)) if index in job.workers]
     if not chosen:
-        raise BadInput(f"the job {job.id} ran only on {name_workers(job.workers)}")
+        raise BadInput(f"the job {job.id} ran only on {format_workers(job.workers)}")
     return chosen
 
 

@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from provision.context.target import Target
 from provision.errors import refuse
 from provision.filesync import credentials, user_files
-from provision.filesync.user_files import Belongings
+from provision.filesync.user_files import UserFiles
 from provision.operations.checkout_notices import confirm_other_project
 from provision.spec import locate
-from provision.spec.secrets import supply_faults
-from provision.spec.sync_settings import Supplies
+from provision.spec.secrets import sync_problems
+from provision.spec.sync_settings import SyncSettings
 from provision.state import trust
 
 
@@ -21,10 +21,10 @@ def consent(target: Target, asked: Iterable[str], rehearsal: bool = False) -> No
 
 
 def gather(
-    target: Target, supplies: Supplies, git_urls: Iterable[str], more: Iterable[str] = (), rehearsal: bool = False
-) -> Belongings:
+    target: Target, supplies: SyncSettings, git_urls: Iterable[str], more: Iterable[str] = (), rehearsal: bool = False
+) -> UserFiles:
     """`more` is what else the config asks for, so that there is one question."""
-    refuse(supply_faults(supplies))
+    refuse(sync_problems(supplies))
     if not rehearsal:
         confirm_other_project(target, supplies.workdir)
     sites = (

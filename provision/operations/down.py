@@ -8,7 +8,7 @@ from provision.cloud.model import Rule
 from provision.context.target import Target
 from provision.errors import Interrupted, TpuvmError
 from provision.slices import cost, delete, lookup, outages
-from provision.slices.cleanup import RULE_SECONDS, Doomed, NotAllDeleted, dispose
+from provision.slices.cleanup import RULE_SECONDS, DeletionPlan, NotAllDeleted, dispose
 from provision.slices.firewall import our_rules, without_a_slice
 from provision.slices.labels import owner_of
 from provision.slices.lookup import Group
@@ -20,7 +20,7 @@ _FIRST_LOOK_SECONDS = 120
 _LOOK_SECONDS = 3600
 
 
-def down(target: Target, shared: bool, approve: Callable[[Doomed], None]) -> Doomed:
+def down(target: Target, shared: bool, approve: Callable[[DeletionPlan], None]) -> DeletionPlan:
     """Returns only once the API says that it is all gone. `approve` raises to cancel, and then nothing has changed."""
     name = target.spec.name
     # Nothing is under way yet, so a missing login is reported at once.
@@ -55,16 +55,16 @@ def down(target: Target, shared: bool, approve: Callable[[Doomed], None]) -> Doo
 
 def _survey(
     target: Target, shared: bool, *, seconds: float = _LOOK_SECONDS, kinds: tuple[Kind, ...] = OUTAGES
-) -> tuple[Doomed, bool]:
+) -> tuple[DeletionPlan, bool]:
     """What is there to delete, and whether the firewall rules could not be listed."""
     group = outages.retry(target, lambda: lookup.find(target), seconds=seconds, kinds=kinds)
     if group:
         lookup.claim(target, group, "down", shared)
     found = [group] if group else []
     try:
-        return Doomed(found, _rules_of_name(target, found, shared)), False
+        return DeletionPlan(found, _rules_of_name(target, found, shared)), False
     except CloudError:
-        return Doomed(found, []), True  # That is no reason to keep the bill running.
+        return DeletionPlan(found, []), True  # That is no reason to keep the bill running.
 
 
 def _rules_of_name(target: Target, found: list[Group], shared: bool) -> list[Rule]:
@@ -83,11 +83,11 @@ def _rules_of_name(target: Target, found: list[Group], shared: bool) -> list[Rul
     return here + without_a_slice(target, elsewhere)
 
 
-def _has_another_slice(doomed: Doomed, approved: Doomed) -> bool:
+def _has_another_slice(doomed: DeletionPlan, approved: DeletionPlan) -> bool:
     return any(not any(delete.is_part(group, known) for known in approved.groups) for group in doomed.groups)
 
 
-def _delete(target: Target, doomed: Doomed) -> None:
+def _delete(target: Target, doomed: DeletionPlan) -> None:
     """A job keeps its recovery for as long as it keeps its slice."""
     try:
         if doomed.words():
@@ -100,13 +100,13 @@ def _delete(target: Target, doomed: Doomed) -> None:
     _forget_slice(target)
 
 
-def _delete_unlisted_rules(target: Target, doomed: Doomed, shared: bool) -> list[Rule]:
+def _delete_unlisted_rules(target: Target, doomed: DeletionPlan, shared: bool) -> list[Rule]:
     try:
         rules = outages.retry(target, lambda: _rules_of_name(target, doomed.groups, shared), seconds=RULE_SECONDS)
     except CloudError as error:
         message = f"the slice is gone, but firewall rules of ours may remain. {error.message}"
         raise TpuvmError(message, hint=f"tpuvm down {target.name}") from error
-    _delete(target, Doomed([], rules))
+    _delete(target, DeletionPlan([], rules))
     return rules
 
 

@@ -4,14 +4,14 @@ from datetime import UTC, datetime, timedelta
 
 from provision.context.target import Target
 from provision.slices import lookup
-from provision.slices.cleanup import Doomed, dispose
+from provision.slices.cleanup import DeletionPlan, dispose
 from provision.slices.firewall import our_rules, without_a_slice
 from provision.slices.labels import owner_of
 
 _ORPHAN_AGE = timedelta(hours=1)
 
 
-def garbage(target: Target, shared: bool) -> Doomed:
+def garbage(target: Target, shared: bool) -> DeletionPlan:
     """Our dead slices and requests with their rules, and rules that have had no slice for over an hour."""
     inventory, me = target.cloud.tpu.inventory(), owner_of(target)
     if inventory.unreachable:
@@ -23,9 +23,9 @@ def garbage(target: Target, shared: bool) -> Doomed:
     long_ago = datetime.now(UTC) - _ORPHAN_AGE  # a younger one may belong to an `up` that is between two tries
     old = [(r, whose) for r, whose in ours if (shared or whose.owner == me) and r.created and r.created < long_ago]
     orphans = without_a_slice(target, old)
-    return Doomed(dead, [rule for rule, whose in ours if (whose.name, whose.zone) in collected] + orphans)
+    return DeletionPlan(dead, [rule for rule, whose in ours if (whose.name, whose.zone) in collected] + orphans)
 
 
-def collect(target: Target, doomed: Doomed) -> None:
+def collect(target: Target, doomed: DeletionPlan) -> None:
     with target.events.phase("Delete"):
         dispose(target, doomed)

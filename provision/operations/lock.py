@@ -12,7 +12,7 @@ from provision.operations.consent import consent
 
 
 @dataclass(frozen=True)
-class Settled:
+class ResolvedLock:
     path: Path
     lock: Lock
     old: Lock | None
@@ -43,7 +43,7 @@ def fresh_lock(target: Target) -> Lock | None:
     return lock
 
 
-def settle(target: Target, accelerator: AcceleratorType | None, upgrade: bool = False) -> Settled:
+def settle(target: Target, accelerator: AcceleratorType | None, upgrade: bool = False) -> ResolvedLock:
     """Nothing is written."""
     try:
         old = read_lock(target.lock_path)
@@ -60,4 +60,4 @@ def settle(target: Target, accelerator: AcceleratorType | None, upgrade: bool = 
         with target.events.phase("Lock"):
             lock = locker.resolve(None if upgrade else old, accelerator)
     locker.review(lock)
-    return Settled(target.lock_path, lock, old)
+    return ResolvedLock(target.lock_path, lock, old)

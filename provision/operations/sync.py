@@ -11,13 +11,13 @@ from provision.errors import TpuvmError
 from provision.filesync import transfer
 from provision.filesync.transfer import Synced
 from provision.filesync.tree import Tree, scan
-from provision.filesync.user_files import Belongings
+from provision.filesync.user_files import UserFiles
 from provision.operations import stale_lock
 from provision.operations.checkout_notices import warn_of_other_checkout
 from provision.operations.consent import gather
 from provision.operations.sync_cache import recall
 from provision.spec import locate
-from provision.spec.sync_settings import Supplies
+from provision.spec.sync_settings import SyncSettings
 from provision.ssh import peers
 from provision.ssh.fleet import Fleet
 from provision.state import bindings
@@ -30,7 +30,7 @@ def _locked_repositories(target: Target) -> list[str]:
     return re.findall(r"(?m)^  git: (\S+)", read_bytes(str(target.lock_path)).decode(errors="replace"))
 
 
-def send(target: Target, tree: Tree | None, gathered: Belongings, overwrite: bool = False) -> Synced:
+def send(target: Target, tree: Tree | None, gathered: UserFiles, overwrite: bool = False) -> Synced:
     def level(fleet: Fleet) -> Synced:
         seen = fleet.ask("state.survey", folder=tree.folder if tree else None)
         peers.introduce(fleet, seen)
@@ -40,12 +40,12 @@ def send(target: Target, tree: Tree | None, gathered: Belongings, overwrite: boo
     return on_workers(target, level)[1]
 
 
-def _scan(target: Target, supplies: Supplies) -> Tree | None:
+def _scan(target: Target, supplies: SyncSettings) -> Tree | None:
     return scan(supplies.workdir, supplies.env_file, target.events) if supplies.workdir else None
 
 
 def _sync(
-    target: Target, supplies: Supplies, scanned: Tree | None = None, overwrite: bool = False
+    target: Target, supplies: SyncSettings, scanned: Tree | None = None, overwrite: bool = False
 ) -> tuple[Tree | None, Synced]:
     gathered = gather(target, supplies, _locked_repositories(target))  # first, since the workdir may need consent
     tree = scanned or _scan(target, supplies)

@@ -12,7 +12,7 @@ from provision.errors import BadInput, TpuvmError
 from provision.execution import detached
 from provision.execution.attached import Job, Launch
 from provision.execution.capture import Capture
-from provision.execution.detached import Aftercare, JobState
+from provision.execution.detached import ExitPolicy, JobState
 from provision.execution.logs import LogReader
 from provision.jobs.detached import listing
 from provision.polling import polls
@@ -147,7 +147,7 @@ def up(targets: list[Target], shared: bool) -> Cluster:
 def _start(member: Member, head: Member, indexes: list[int], job_id: str) -> None:
     if indexes:
         job = Job(_command(member, head), keep_going=True)
-        detached.start(member.fleet, indexes, job_id, job, Aftercare(), member.target.events)
+        detached.start(member.fleet, indexes, job_id, job, ExitPolicy(), member.target.events)
 
 
 def _await_nodes(head: Member, started: list[tuple[Member, list[int], str]], address: str, wanted: int) -> None:

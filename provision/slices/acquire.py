@@ -22,9 +22,9 @@ from provision.slices.lookup import Group
 from provision.slices.orders import Wanted
 from provision.slices.plan import QUEUEING, Step, Update, next_step
 from provision.slices.restart import Restart
-from provision.slices.zones import Hunt
+from provision.slices.zones import ZoneSearch
 from provision.state import locks
-from provision.text import name_duration
+from provision.text import format_duration
 
 _SETTLE_SECONDS = 3 * 3600  # provisioning has taken two hours and succeeded
 _QUEUE_SECONDS = 3600  # with no `wait`
@@ -42,7 +42,7 @@ class Acquirer:
     vet: Callable[[Group], None]  # raises unless a slice that turns up may be used
     add_key: bool
     changes: list[Change] = field(default_factory=list)
-    _hunt: Hunt | None = None
+    _hunt: ZoneSearch | None = None
     _tried: set[str] = field(default_factory=set)
     _pending: str | None = None  # the zone whose create has neither failed nor given a slice
     _queued_until: float | None = None
@@ -72,7 +72,7 @@ class Acquirer:
             if group is None:
                 pause = _FIRST_PAUSE  # The search for a zone sets its own pace.
             elif self._waited > self.wanted.spec.wait + _SETTLE_SECONDS:
-                raise TpuvmError(f"{self.target.title} is still {group.state} after {name_duration(self._waited)}")
+                raise TpuvmError(f"{self.target.title} is still {group.state} after {format_duration(self._waited)}")
             else:
                 self._sleep(pause)
                 pause = min(pause * 1.4, _LONGEST_PAUSE)
@@ -92,7 +92,7 @@ class Acquirer:
     def _look(self) -> Group | None:
         locks.raise_if_cancelled(self.target.name)
         zones = [self.target.binding.zone] if self.target.binding else []
-        found = lookup.namesakes(self.target, self.target.cloud.tpu.inventory(), [*zones, *self._tried])
+        found = lookup.same_name_slices(self.target, self.target.cloud.tpu.inventory(), [*zones, *self._tried])
         live = sorted((group for group in found if not group.dead), key=lambda group: (group.created, group.zone))
         if self._tried and len(live) > 1:
             # Another `up` got one elsewhere at the same time. Both see the same order, and the later one yields.
@@ -112,7 +112,9 @@ class Acquirer:
         prepared = outages.retry(self.target, self.orders, seconds=max(spec.wait, _LEAST_OUTAGE_SECONDS))
         orders = {order.zone: order for order in prepared}
         if self._hunt is None:
-            self._hunt = Hunt(list(orders), spec.wait, self.target.events, sleep=self._sleep, reserved=spec.reserved)
+            self._hunt = ZoneSearch(
+                list(orders), spec.wait, self.target.events, sleep=self._sleep, reserved=spec.reserved
+            )
         self._settle_pending(CloudError(Kind.PREEMPTED, "The slice was gone again as soon as it was made."))
         zone = self._hunt.next_zone()
         if zone is None:
@@ -168,7 +170,7 @@ class Acquirer:
             return
         if self._queued_until is None and waited > (self.wanted.spec.wait or _QUEUE_SECONDS):
             raise NoCapacity(
-                f"{self.target.title} is still in the queue in {group.zone}, after {name_duration(waited)}"
+                f"{self.target.title} is still in the queue in {group.zone}, after {format_duration(waited)}"
             )
         if self._queued_until and time.monotonic() > self._queued_until and group.state == QUEUEING[-1]:
             delete.remove(self.target, group)
@@ -209,7 +211,7 @@ class Acquirer:
                 raise
         self._attempts[key] += 1
 
-    def _out_of_luck(self, hunt: Hunt) -> TpuvmError:
+    def _out_of_luck(self, hunt: ZoneSearch) -> TpuvmError:
         lines = [f"{zone}: {error.kind.value}. {error.message}" for zone, error in hunt.failures.items()]
         kinds = {error.kind for error in hunt.failures.values()}
         hint = "try other zones or another tier, or keep trying with --wait 6h or --queued"

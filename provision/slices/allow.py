@@ -11,7 +11,7 @@ def outside_grant(spec: Spec, accelerator: AcceleratorType, zones: list[str]) ->
     return [zone for zone in zones if not any(grant.covers(zone, accelerator, spec.tier) for grant in spec.allow)]
 
 
-def grant_fault(spec: Spec, accelerator: AcceleratorType, zones: list[str]) -> str:
+def allow_problem(spec: Spec, accelerator: AcceleratorType, zones: list[str]) -> str:
     granted = "; ".join(
         " ".join(["/".join(g.tier) or "any tier", "/".join(g.type) or "any type", "in", "/".join(g.zone) or "any zone"])
         for g in spec.allow or []

@@ -14,7 +14,7 @@ RULE_SECONDS = 600  # How long an outage is waited out for firewall rules, which
 
 
 @dataclass(frozen=True)
-class Doomed:
+class DeletionPlan:
     groups: list[Group]
     rules: list[Rule]
     recovery: str | None = None  # the job whose watcher is to give up
@@ -38,7 +38,7 @@ class NotAllDeleted(TpuvmError):
         self.slice_remains = bool(slices)
 
 
-def dispose(target: Target, doomed: Doomed) -> None:
+def dispose(target: Target, doomed: DeletionPlan) -> None:
     """Rules go first: a slice tells which Shared VPC host has its rules, and nothing else would once it is gone.
 
     If Compute Engine is down they wait until after the slices, so that they never keep a bill running.

@@ -7,7 +7,7 @@ from provision.slices import lookup
 from provision.slices.lookup import Group
 
 
-def name_price(price: float | None, tier: str = "on-demand") -> str:
+def format_price(price: float | None, tier: str = "on-demand") -> str:
     if price is None:
         return "at a price that tpuvm does not know"
     if tier in ("spot", "preemptible"):
@@ -17,7 +17,7 @@ def name_price(price: float | None, tier: str = "on-demand") -> str:
 
 def standing(target: Target, group: Group) -> str:
     what = f"{target.title} in {group.zone} is {group.state}"
-    price = name_price(group.hourly_price, group.first.tier) + (" on Google; here it is free" if target.local else "")
+    price = format_price(group.hourly_price, group.first.tier) + (" on Google; here it is free" if target.local else "")
     if group.billed:
         return f"{what} and billed, {price}"
     if group.dead or group.state in ("STOPPED", "DELETING"):

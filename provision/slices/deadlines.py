@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from provision.cloud.model import Slice
 from provision.resources import render
 from provision.ssh import bootstrap
-from provision.text import name_duration
+from provision.text import format_duration
 
 _KEY = "startup-script"
 _MODULES = (
@@ -81,6 +81,6 @@ class Deadlines:
         return {**others, _KEY: script} if (script := self.script(theirs) if self else theirs) else others
 
     def words(self) -> str:
-        idle = [f"after {name_duration(self.idle_timeout)} idle"] if self.idle_timeout else []
+        idle = [f"after {format_duration(self.idle_timeout)} idle"] if self.idle_timeout else []
         left = self.max_lifetime - round(time.time() - (self.since or time.time()))
-        return " or ".join([*idle, *([f"in {name_duration(max(left, 0))}"] if self.max_lifetime else [])])
+        return " or ".join([*idle, *([f"in {format_duration(max(left, 0))}"] if self.max_lifetime else [])])

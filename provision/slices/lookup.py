@@ -106,7 +106,7 @@ def unlisted(target: Target, zones: list[str]) -> CloudError:
     return CloudError(Kind.ZONE_UNLISTED, message, "try again in a few minutes")
 
 
-def namesakes(target: Target, inventory: Inventory, zones_that_matter: list[str] | None) -> list[Group]:
+def same_name_slices(target: Target, inventory: Inventory, zones_that_matter: list[str] | None) -> list[Group]:
     """Every group of this name. Finding none counts only if the zones that matter (None: all) have answered."""
     found = [ownership.recognise(target, group) for group in groups_in(inventory) if group.name == target.name]
     silent = [zone for zone in inventory.unreachable if zones_that_matter is None or zone in zones_that_matter]
@@ -132,7 +132,7 @@ def find(target: Target) -> Group | None:
 
 def _find_in(target: Target, inventory: Inventory) -> Group | None:
     zones = target.given_zones or ([target.binding.zone] if target.binding else None)
-    group = choose(target, namesakes(target, inventory, zones))
+    group = choose(target, same_name_slices(target, inventory, zones))
     if group and target.given_zones and group.zone not in target.given_zones:
         raise BadInput(f"{target.title} is in {group.zone}, not in {', '.join(target.given_zones)}", hint="drop --zone")
     return group
@@ -149,7 +149,7 @@ def require(target: Target) -> Group:
 
 def refresh(target: Target, group: Group) -> Group | None:
     """The same name in the same zone, as it is now."""
-    return next(iter(namesakes(target, target.cloud.tpu.inventory(group.zone), [group.zone])), None)
+    return next(iter(same_name_slices(target, target.cloud.tpu.inventory(group.zone), [group.zone])), None)
 
 
 def claim(target: Target, group: Group, verb: str, shared: bool) -> None:

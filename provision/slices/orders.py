@@ -7,7 +7,7 @@ from provision.catalog.zones import zone_warning
 from provision.cloud.model import Attachment, Order, network_path
 from provision.context.target import Target
 from provision.errors import BadInput
-from provision.slices.allow import grant_fault, outside_grant
+from provision.slices.allow import allow_problem, outside_grant
 from provision.slices.deadlines import Deadlines
 from provision.slices.firewall import if_permitted
 from provision.slices.firewall_plan import AUTO_SUBNETS, Needs
@@ -53,7 +53,7 @@ def candidate_zones(wanted: Wanted) -> list[str]:
     zones = spec.zones or list(dict.fromkeys([*(z for g in spec.allow or [] for z in g.zone), *accelerator.zones]))
     outside = outside_grant(spec, accelerator, zones)
     if outside and (spec.zones or outside == zones):
-        raise BadInput(grant_fault(spec, accelerator, outside))
+        raise BadInput(allow_problem(spec, accelerator, outside))
     return [zone for zone in zones if zone not in outside]
 
 

@@ -6,7 +6,7 @@ from provision.slices import lookup, outages
 from provision.slices.lookup import Group
 from provision.ssh.failures import Unreachable
 from provision.ssh.fleet import Fleet
-from provision.text import name_workers
+from provision.text import format_workers
 
 _LAG_SECONDS = 180
 
@@ -22,7 +22,7 @@ def settled_state(target: Target, group: Group, fleet: Fleet) -> Group | None:
             break
         except Unreachable as error:
             fleet.close(error.causes)
-            silent = name_workers(error.causes)
+            silent = format_workers(error.causes)
             target.events.notice(f"No answer from {silent}. Waiting up to 3 min to see whether it is a preemption.")
             target.events.status(group.name, f"READY, but no answer from {silent}")
     return now

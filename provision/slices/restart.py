@@ -10,7 +10,7 @@ from provision.cloud.model import Slice
 from provision.context.target import Target
 from provision.errors import BadInput
 from provision.slices import outages
-from provision.slices.allow import grant_fault, outside_grant
+from provision.slices.allow import allow_problem, outside_grant
 from provision.slices.deadlines import Deadlines
 from provision.slices.lookup import Group
 
@@ -21,7 +21,7 @@ def require_grant(target: Target, group: Group) -> None:
     """The slice is billed at its own tier, whichever one the config names."""
     as_it_is = target.spec.replace(**{tier: tier == group.first.tier for tier in TIERS})
     if group.accelerator and outside_grant(as_it_is, group.accelerator, [group.zone]):
-        raise BadInput(grant_fault(as_it_is, group.accelerator, [group.zone]))
+        raise BadInput(allow_problem(as_it_is, group.accelerator, [group.zone]))
 
 
 @dataclass

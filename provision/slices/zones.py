@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from provision.cloud.failures import CloudError, Kind
 from provision.events import Events
-from provision.text import count, name_duration
+from provision.text import count, format_duration
 
 # How often a zone is tried within one round, by how it last failed. Any other refusal drops that zone for good.
 _TRIES_IN_A_ROUND = {
@@ -28,7 +28,7 @@ _SHORTEST_SHARE = 3.0
 
 
 @dataclass
-class Hunt:
+class ZoneSearch:
     zones: list[str]
     seconds: float
     events: Events
@@ -59,7 +59,7 @@ class Hunt:
             if not self._round or not self.remaining:
                 return None
             rest = min(self._rest * random.uniform(0.8, 1.2), self.remaining)
-            words = f"in {name_duration(rest)}; giving up in {name_duration(self.remaining)}"
+            words = f"in {format_duration(rest)}; giving up in {format_duration(self.remaining)}"
             for start in range(0, math.ceil(rest), _NAP):  # Whoever hears the events may cancel the search.
                 self.events.status("next round", words)
                 self.sleep(min(_NAP, rest - start))

@@ -8,28 +8,28 @@ from provision.catalog.runtimes import choose_runtime, runtime_misfit
 from provision.errors import BadInput
 from provision.spec.definitions import find_environment
 from provision.spec.model import Spec
-from provision.spec.secrets import supply_faults
+from provision.spec.secrets import sync_problems
 from provision.spec.values import split_extras
 
 
-def faults_for_up(spec: Spec, force: bool) -> list[str]:
-    faults = [*_file_faults(spec), *supply_faults(spec.supplies)]
+def problems_for_up(spec: Spec, force: bool) -> list[str]:
+    faults = [*_file_problems(spec), *sync_problems(spec.supplies)]
     if spec.tunnel_through_iap and spec.jump_host:
         faults.append("tunnel_through_iap and jump_host exclude each other; keep one")
     if spec.preemptible and spec.uses_queue:
         faults.append("a queued resource cannot be preemptible (try --spot)")
     if accelerator := spec.accelerator:
-        faults += type_faults(spec, accelerator)
+        faults += type_problems(spec, accelerator)
     try:
         environment = find_environment(spec.env, accelerator)
     except BadInput as fault:
         return [*faults, f"env: {fault.message}"]
     if accelerator and not force and not spec.image:
-        faults += fit_faults(accelerator, environment, spec.runtime_version, slices=spec.slices)
+        faults += fit_problems(accelerator, environment, spec.runtime_version, slices=spec.slices)
     return faults
 
 
-def fit_faults(
+def fit_problems(
     accelerator: AcceleratorType, environment: Environment, runtime: str | None, slices: int = 1
 ) -> list[str]:
     if slices > 1 and environment.framework == "tensorflow":
@@ -45,7 +45,7 @@ def fit_faults(
     return []
 
 
-def type_faults(spec: Spec, accelerator: AcceleratorType) -> list[str]:
+def type_problems(spec: Spec, accelerator: AcceleratorType) -> list[str]:
     faults = []
     if spec.topology and spec.topology not in accelerator.topologies():
         faults.append(f"{accelerator.name} has no topology {spec.topology} (try {', '.join(accelerator.topologies())})")
@@ -57,7 +57,7 @@ def type_faults(spec: Spec, accelerator: AcceleratorType) -> list[str]:
     return faults
 
 
-def _file_faults(spec: Spec) -> list[str]:
+def _file_problems(spec: Spec) -> list[str]:
     files = [("playbooks", path) for path in spec.playbooks]
     if isinstance(spec.requirements, Path) and not split_extras(spec.requirements)[0].exists():
         files.append(("requirements", spec.requirements))

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator, model_valida
 
 from provision.catalog.accelerators import TIERS, AcceleratorType, chips, find_type
 from provision.spec import values as v
-from provision.spec.sync_settings import Supplies
+from provision.spec.sync_settings import SyncSettings
 from provision.spec.values import matching
 
 _NETWORK = r"(projects/[\w.:-]+/global/networks/)?[a-z][-a-z0-9]*"
@@ -211,10 +211,10 @@ class Spec(Frozen):
         return self.queued or self.slices > 1
 
     @property
-    def supplies(self) -> Supplies:
+    def supplies(self) -> SyncSettings:
         urls = [repo.url for repo in self.repos]
         listed = self.requirements if isinstance(self.requirements, Path) else None
-        return Supplies(self.workdir, self.env_file, self.secrets, list(self.credentials), self.files, urls, listed)
+        return SyncSettings(self.workdir, self.env_file, self.secrets, list(self.credentials), self.files, urls, listed)
 
     def replace(self, **changes: Any) -> Self:
         return self.model_copy(update=changes)

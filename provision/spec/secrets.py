@@ -6,10 +6,10 @@ import os
 from provision.errors import BadInput, nearest
 from provision.secret import Secret
 from provision.spec.documents import read_text
-from provision.spec.sync_settings import Supplies
+from provision.spec.sync_settings import SyncSettings
 
 
-def _from_file(supplies: Supplies) -> dict[str, str]:
+def _from_file(supplies: SyncSettings) -> dict[str, str]:
     if supplies.env_file is None or not supplies.env_file.exists():
         return {}
     from dotenv.parser import parse_stream
@@ -24,13 +24,13 @@ def _from_file(supplies: Supplies) -> dict[str, str]:
     return {line.key: line.value for line in lines if line.key and line.value}
 
 
-def available_secrets(supplies: Supplies) -> dict[str, Secret]:
+def available_secrets(supplies: SyncSettings) -> dict[str, Secret]:
     """The environment wins over `env_file`."""
     stored = _from_file(supplies) if supplies.secrets else {}
     return {name: Secret(value) for name in supplies.secrets if (value := os.environ.get(name) or stored.get(name))}
 
 
-def _secret_faults(supplies: Supplies) -> list[str]:
+def _secret_problems(supplies: SyncSettings) -> list[str]:
     try:
         found = available_secrets(supplies)
     except BadInput as fault:
@@ -49,6 +49,6 @@ def _secret_faults(supplies: Supplies) -> list[str]:
     return faults
 
 
-def supply_faults(supplies: Supplies) -> list[str]:
+def sync_problems(supplies: SyncSettings) -> list[str]:
     missing = [path for path in supplies.files.values() if not (path.is_file() or path.is_dir())]
-    return [*_secret_faults(supplies), *(f"files: there is no {path}" for path in missing)]
+    return [*_secret_problems(supplies), *(f"files: there is no {path}" for path in missing)]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 
 @dataclass(frozen=True)
-class Supplies:
+class SyncSettings:
     workdir: Path | None = None
     env_file: Path | None = None
     secrets: list[str] = field(default_factory=list)
@@ -21,7 +21,7 @@ class Supplies:
         return json.dumps(dataclasses.asdict(self), default=str)
 
     @classmethod
-    def loads(cls, text: str) -> "Supplies":
+    def loads(cls, text: str) -> "SyncSettings":
         stored = json.loads(text)
         paths = {key: Path(stored[key]) for key in ("workdir", "env_file", "requirements") if stored[key]}
         return cls(**{**stored, **paths, "files": {name: Path(path) for name, path in stored["files"].items()}})

@@ -5,7 +5,7 @@ from typing import Any
 
 from provision.events import Events
 from provision.ssh.fleet import TRANSFER_SECONDS, Fleet, Payload
-from provision.text import name_workers
+from provision.text import format_workers
 
 _CHEAP_BYTES = 256_000  # all copies together; so little arrives sooner than a second hop would
 _FAN_OUT = 8  # sshd starts to refuse at ten logins at once
@@ -44,7 +44,7 @@ def _spread(fleet: Fleet, indexes: list[int], name: str, content: Payload, size:
         if failed:
             cut_off = [*failed, *lacking] if len(failed) == len(sources) else list(failed)
             events.warning(
-                f"Sending to {name_workers(cut_off)} from this machine, as the copy between workers failed "
+                f"Sending to {format_workers(cut_off)} from this machine, as the copy between workers failed "
                 f"({next(iter(failed.values()))}). `tpuvm doctor {fleet.name}` may tell why."
             )
             fleet.each(from_here, cut_off, _SHARING_THE_UPLINK)

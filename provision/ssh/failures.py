@@ -3,7 +3,7 @@
 import enum
 
 from provision.errors import TpuvmError
-from provision.text import name_workers
+from provision.text import format_workers
 
 
 class Cause(enum.Enum):
@@ -33,7 +33,7 @@ class WorkerError(TpuvmError):
         alike: dict[str, list[int]] = {}
         for index, reason in sorted(reasons.items()):
             alike.setdefault(reason, []).append(index)
-        super().__init__("\n".join(f"{name_workers(indexes)}: {reason}" for reason, indexes in alike.items()))
+        super().__init__("\n".join(f"{format_workers(indexes)}: {reason}" for reason, indexes in alike.items()))
         self.reasons = reasons
 
 

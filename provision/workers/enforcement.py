@@ -7,7 +7,7 @@ from typing import Any
 
 from provision.slices.deadlines import Deadlines
 from provision.ssh.fleet import Fleet
-from provision.text import name_workers
+from provision.text import format_workers
 
 READ_ONLY = "read-only"  # the `rights` stamp of a worker whose account may read its slice but not change it
 _RESTART_SECONDS = 5  # for a watchdog that is just being started
@@ -75,7 +75,7 @@ def judge(deadlines: Deadlines, reports: Reports, indexes: Iterable[int], refusa
         if what := _problem(deadlines, reports.get(index)):
             by_problem.setdefault(what, []).append(index)
     failing = sum(map(len, by_problem.values()))
-    problems = [f"on {name_workers(on)} {what}" for what, on in by_problem.items()]
+    problems = [f"on {format_workers(on)} {what}" for what, on in by_problem.items()]
     return Enforcement(idle_timeout=failing == 0, max_lifetime=failing < len(workers), problems=problems)
 
 

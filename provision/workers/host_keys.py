@@ -12,7 +12,7 @@ from provision.slices.lookup import Group
 from provision.ssh import routes
 from provision.ssh.routes import Route
 from provision.state import home
-from provision.text import name_workers
+from provision.text import format_workers
 
 _SECONDS_BEFORE_STATE_CHECKS = 3
 _BLOCKED = "guest attributes are blocked"
@@ -72,7 +72,7 @@ class HostKeys:
         if unverified := self._new_and_keyless():
             why = _BLOCKED if self._blocked else "they never appeared in guest attributes"
             self._target.events.warning(
-                f"The host keys of {name_workers(unverified)} are trusted on first use: {why}. "
+                f"The host keys of {format_workers(unverified)} are trusted on first use: {why}. "
                 "To refuse that, set `host_keys: required`."
             )
         return self._keys()
@@ -84,7 +84,7 @@ class HostKeys:
             why = _BLOCKED if self._blocked else "none has appeared in guest attributes"
             remedy = _POLICY_HINT if self._blocked else "raise boot_timeout"
             raise TpuvmError(
-                f"`host_keys: required` needs a published key for {name_workers(keyless)}, and {why}",
+                f"`host_keys: required` needs a published key for {format_workers(keyless)}, and {why}",
                 hint=f"{remedy}, or {first_use_hint(self._target)}",
             )
 
@@ -94,7 +94,7 @@ class HostKeys:
         lines = path.read_text().splitlines() if path.exists() else []
         unseen = [machine for machine in self.machines if machine not in self._known or self._known[machine]]
         if unseen:
-            workers = name_workers([self.machines.index(machine) for machine in unseen])
+            workers = format_workers([self.machines.index(machine) for machine in unseen])
             self._target.events.warning(f"The host keys of {workers} are trusted on first use, as `host_keys` says.")
         kept = [line for line in lines if not self._known.get(line.partition(" ")[0])]
         if ask:
@@ -139,7 +139,7 @@ def mismatch(target: Target, route: Route, workers: list[int]) -> TpuvmError:
         forget = shlex.join(["ssh-keygen", "-R", host.machine, "-f", str(routes.known_hosts_path(target.name))])
         way_forward = f"If you know that the worker was wiped: {forget}"
     return TpuvmError(
-        f"{name_workers(workers)} of {target.title} showed a host key that Google does not confirm, "
+        f"{format_workers(workers)} of {target.title} showed a host key that Google does not confirm, "
         "so nothing was sent to it",
         hint=f"someone may be in between; try from another network, or recreate the slice. {way_forward}",
     )

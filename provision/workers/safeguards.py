@@ -11,7 +11,7 @@ from provision.slices.lookup import Group
 from provision.spec import gcloud
 from provision.ssh.failures import Unreachable, WorkerError
 from provision.ssh.fleet import Fleet
-from provision.text import name_workers
+from provision.text import format_workers
 from provision.workers import enforcement
 from provision.workers.connect import Seen
 from provision.workers.enforcement import Enforcement
@@ -71,7 +71,7 @@ def _install_watchdog(fleet: Fleet, deadlines: Deadlines, indexes: list[int], ev
     except Unreachable:
         raise
     except WorkerError as error:
-        where = name_workers(error.reasons)
+        where = format_workers(error.reasons)
         events.warning(f"On {where} the watchdog cannot be set up before the next boot without sudo: {error.message}")
 
 

@@ -26,7 +26,7 @@ def test_any_history(lab, monkeypatch):
     sleep, seen = time.sleep, {0: {"platform": "cpu", "deadlines": None}}
     monkeypatch.setattr(time, "sleep", lambda seconds: sleep(min(seconds, 0.02)))
     monkeypatch.setattr("provision.operations.up.observe.Preparation.reach", lambda *_, **__: (mock.MagicMock(), seen))
-    monkeypatch.setattr("provision.operations.up.apply.Furnisher", mock.Mock())
+    monkeypatch.setattr("provision.operations.up.apply.Installer", mock.Mock())
     monkeypatch.setattr("provision.workers.occupancy.running_work", lambda target: [])
     lab.network()
     lab.conditions(pace=0.005)

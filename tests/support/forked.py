@@ -70,7 +70,7 @@ def _without_ansible(applier, play):
 
 def _main(shortcut):
     with {
-        "bare": mock.patch("provision.operations.up.install.Furnisher.furnish", return_value=None),
+        "bare": mock.patch("provision.operations.up.install.Installer.install", return_value=None),
         "quick": mock.patch("provision.configure.apply.Applier._run_roles", _without_ansible),
     }.get(shortcut, contextlib.nullcontext()):
         main()

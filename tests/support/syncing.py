@@ -14,7 +14,7 @@ from provision.agent.wire import Channel
 from provision.events import Events
 from provision.filesync import transfer
 from provision.filesync.tree import Tree
-from provision.filesync.user_files import Belongings
+from provision.filesync.user_files import UserFiles
 
 
 class Heard(Events):
@@ -79,7 +79,7 @@ class FolderPod:
 
     def sync(self, files=None, tree=None, **options):
         self.heard = Heard()
-        given = Belongings({name: (content, False) for name, content in (files or {}).items()})
+        given = UserFiles({name: (content, False) for name, content in (files or {}).items()})
         seen = self.ask("state.survey", folder="project")
         with mock.patch.dict(os.environ, TPUVM_HOME=str(self.folder / "tpuvm")):
             return transfer.send(self, tree or self.tree(), given, seen, self.heard, **options)

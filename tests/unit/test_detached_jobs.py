@@ -10,7 +10,7 @@ from provision.errors import BadInput, SliceLost, TpuvmError
 from provision.events import Events
 from provision.execution import detached
 from provision.execution.attached import Job
-from provision.execution.detached import Aftercare, JobState
+from provision.execution.detached import ExitPolicy, JobState
 from provision.execution.then import Then
 from provision.jobs import cancel
 from provision.jobs.detached import attempts
@@ -63,7 +63,7 @@ def test_a_recovery_is_cancelled_unseen_only_between_two_slices(monkeypatch, tmp
     recoveries.set_pending("lab", "1-aaaa-r1")
     found = states if isinstance(states, Exception) else [[SimpleNamespace(state=state) for state in states]]
     monkeypatch.setattr(cancel.detaching, "listing", mock.Mock(side_effect=error))
-    monkeypatch.setattr(cancel.groups, "namesakes", mock.Mock(side_effect=found))
+    monkeypatch.setattr(cancel.groups, "same_name_slices", mock.Mock(side_effect=found))
     if cancelled:
         assert cancel.cancel(TARGET, "1-aaaa", everything=False).jobs == ["1-aaaa-r1"]
     else:
@@ -127,7 +127,7 @@ class FleetThatFailsAtGo:
 
 
 def start_on(fleet):
-    detached.start(fleet, [0, 1], "1-aaaa", Job(["true"], {}, keep_going=True), Aftercare(), Events())
+    detached.start(fleet, [0, 1], "1-aaaa", Job(["true"], {}, keep_going=True), ExitPolicy(), Events())
 
 
 def test_a_job_that_missed_a_worker_is_an_error_and_is_ended():

@@ -2,7 +2,7 @@ import pytest
 
 from provision.cloud.failures import CloudError, Kind, from_operation, from_reply
 from provision.events import Events
-from provision.slices.zones import Hunt
+from provision.slices.zones import ZoneSearch
 
 TIERS = "as preemptible (false) and reserved (false)"
 
@@ -30,7 +30,9 @@ def test_failures_are_told_apart(error, kind):
 
 def hunt_through(kinds, seconds, **options):
     naps, rests, tried = [], [], []
-    hunt = Hunt(list(kinds), seconds, Events(), clock=lambda: sum(rests) + sum(naps), sleep=naps.append, **options)
+    hunt = ZoneSearch(
+        list(kinds), seconds, Events(), clock=lambda: sum(rests) + sum(naps), sleep=naps.append, **options
+    )
     while zone := hunt.next_zone():
         rests += [sum(naps)] if naps else []
         naps.clear()

@@ -12,7 +12,7 @@ from provision.events import Events
 from provision.jobs.recovery.preemption import nobody_ended_it
 from provision.slices import delete, outages, preemption
 from provision.slices.acquire import Acquirer
-from provision.slices.cleanup import Doomed, dispose
+from provision.slices.cleanup import DeletionPlan, dispose
 from provision.slices.labels import Identity
 from provision.slices.lookup import groups_in
 from provision.ssh.failures import Unreachable
@@ -75,7 +75,7 @@ def test_rules_wait_for_compute_engine_but_the_slice_does_not(target):
     target.cloud.tpu.inventory.side_effect = [node("READY"), EMPTY]
     target.cloud.tpu.delete.side_effect = lambda _: deleted_at.append(time.monotonic())
     target.cloud.compute.delete_rule.side_effect = failing_until(300, Kind.UNCERTAIN)
-    dispose(target, Doomed(groups_in(node("READY")), [Rule("r", "projects/p/global/networks/n", True, ())]))
+    dispose(target, DeletionPlan(groups_in(node("READY")), [Rule("r", "projects/p/global/networks/n", True, ())]))
     assert deleted_at == [0] and time.monotonic() >= 300
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from provision.catalog.accelerators import chips, find_type
-from provision.slices.cost import name_price
+from provision.slices.cost import format_price
 
 
 @pytest.mark.parametrize(
@@ -30,4 +30,4 @@ def test_every_listed_zone_has_a_price_and_spot_is_cheaper(chip):
 
 
 def test_only_spot_prices_are_called_rough():
-    assert "rough" in name_price(1.0, "spot") and "rough" not in name_price(1.0)
+    assert "rough" in format_price(1.0, "spot") and "rough" not in format_price(1.0)

@@ -13,7 +13,7 @@ import pytest
 from provision import polling
 from provision.agent import locks, presence, serving, wire
 from provision.cli.output.progress import Progress
-from provision.cloud.failures import patiently
+from provision.cloud.failures import with_retries
 from provision.context.open import describe_waits
 from provision.polling import Wait, WaitReporter
 from provision.ssh.failures import Unreachable, WorkerError
@@ -65,7 +65,7 @@ def test_a_wait_is_reported_every_ten_seconds_and_less_often_after_minutes(repor
 
 
 def test_a_cloud_call_that_does_not_answer_is_named(reports):
-    patiently(lambda: WaitReporter.latest.report_if_due(time.monotonic() + 11))
+    with_retries(lambda: WaitReporter.latest.report_if_due(time.monotonic() + 11))
     assert "Google's API to answer" in reports[0]
 
 

@@ -21,7 +21,7 @@ from provision.checks.hosts import Subject, judge_host
 from provision.execution.attached import ALONE, Job, Outcome
 from provision.jobs.attached import alone_variables, job_variables, place_job
 from provision.resources import CHECK_SCRIPT
-from provision.spec.cross_checks import fit_faults
+from provision.spec.cross_checks import fit_problems
 from tests.support.lab import REPOSITORY, wait_until
 
 
@@ -73,8 +73,8 @@ def test_alone_sets_nothing_on_one_host():
 )
 def test_only_tensorflow_is_refused_several_slices(name, type_name, refused):
     accelerator, environment = find_type(type_name), all_environments()[name]
-    assert fit_faults(accelerator, environment, None) == []
-    assert bool(fit_faults(accelerator, environment, None, slices=2)) is refused
+    assert fit_problems(accelerator, environment, None) == []
+    assert bool(fit_problems(accelerator, environment, None, slices=2)) is refused
 
 
 def test_a_tensorflow_pods_client_gets_addresses_in_place_of_a_name():

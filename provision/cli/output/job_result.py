@@ -10,7 +10,7 @@ from provision.execution.attached import Outcome, name_failure, warn_of_holders
 from provision.execution.capture import KEPT_BYTES, Capture
 from provision.jobs import attached
 from provision.spec.arguments import parse_workers
-from provision.text import name_workers
+from provision.text import format_workers
 
 if TYPE_CHECKING:
     from provision.execution.detached import JobState
@@ -51,10 +51,10 @@ def explain_attached(target: Target, outcome: Outcome, display: Display) -> None
     elif first in outcome.shut_down:
         what = f"worker {first} is being preempted or shut down"
     elif outcome.out_of_memory:
-        what = f"the host ran out of memory on {name_workers(outcome.out_of_memory)}, and the kernel killed a process"
+        what = f"the host ran out of memory on {format_workers(outcome.out_of_memory)}, and the kernel killed a process"
     else:
         what = name_failure(first, outcome.exit_code)
-    say(what + (f", so {name_workers(outcome.ended)} had to end" if outcome.ended else ""), "Error:", "red")
+    say(what + (f", so {format_workers(outcome.ended)} had to end" if outcome.ended else ""), "Error:", "red")
     _say_likely_causes(target, display, first)
     warn_of_holders(outcome.holders, target.events)
     if outcome.unconfirmed:

@@ -7,7 +7,7 @@ from typing import Any
 
 from provision.cli.output.console import harmless
 from provision.cli.output.progress import Progress
-from provision.text import name_workers
+from provision.text import format_workers
 
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _MOST_ROWS = 12
@@ -44,7 +44,7 @@ class LiveProgress(Progress):
         rows = list(self.statuses.items())
         for doing, indexes in alike.items():
             timed = "" if doing in ("done", "failed") else f" ({now - min(workers[i][1] for i in indexes):.0f} s)"
-            rows.append((name_workers(indexes), doing + timed))
+            rows.append((format_workers(indexes), doing + timed))
         width = max((len(subject) for subject, _ in rows), default=0)
         for subject, text in rows[:_MOST_ROWS]:
             view.append(f"\n  {harmless(subject):<{width}}  ").append(harmless(text), "dim")

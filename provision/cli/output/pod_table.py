@@ -6,7 +6,7 @@ from typing import Any
 
 from provision.cli.output.console import harmless
 from provision.execution.metrics import HISTORY, Reading, stragglers
-from provision.text import count, name_workers
+from provision.text import count, format_workers
 
 Line = tuple[str, str]  # text and style
 _BARS = "▁▂▃▄▅▆▇█"
@@ -65,9 +65,9 @@ def table(title: str, readings: list[Reading], height: int | None = None) -> lis
         (_ROW.format("", "W", "DUTY", "", "HBM", "", "CPU", "MEM", "DISK", "PROCESS"), "dim"),
     ]
     notes = dict.fromkeys(note for reading in readings if (note := (reading.sample or {}).get("note")))
-    foot = [(f"! Lagging: {name_workers(lagging)}", "bold red")] if lagging else []
+    foot = [(f"! Lagging: {format_workers(lagging)}", "bold red")] if lagging else []
     if silent := [reading.worker for reading in readings if reading.sample is None]:
-        foot.append((f"! Not answering: {name_workers(silent)}", "bold red"))
+        foot.append((f"! Not answering: {format_workers(silent)}", "bold red"))
     if any(reading.waiting for reading in readings):
         foot.append(("… is a reading on its way. For the first, a worker installs tpu-info.", "dim"))
     foot += [(harmless(note), "yellow") for note in notes]

@@ -11,7 +11,7 @@ import click
 from provision.cli.output.console import harmless, labelled
 from provision.events import Events
 from provision.polling import report_interval
-from provision.text import name_duration, name_few, name_workers
+from provision.text import format_duration, format_list, format_workers
 
 
 class Progress(Events):
@@ -62,10 +62,10 @@ class Progress(Events):
         for index, (doing, _) in dict(self.workers).items():
             if doing not in ("done", "failed"):
                 alike.setdefault(doing, []).append(index)
-        parts = [f"{name_workers(indexes)}: {doing}" for doing, indexes in alike.items()]
+        parts = [f"{format_workers(indexes)}: {doing}" for doing, indexes in alike.items()]
         parts += [f"{subject}: {text}" for subject, text in dict(self.statuses).items()]
-        heading = f"{title} is still in progress after {name_duration(seconds)}"
-        return f"{heading} ({name_few(parts, most=3, between='; ')})" if parts else heading
+        heading = f"{title} is still in progress after {format_duration(seconds)}"
+        return f"{heading} ({format_list(parts, most=3, between='; ')})" if parts else heading
 
     def status(self, subject: str, text: str) -> None:
         if self.statuses.get(subject) != text:

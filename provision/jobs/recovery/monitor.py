@@ -10,7 +10,7 @@ from provision.cloud.failures import CloudError
 from provision.context.target import Target
 from provision.events import Relay
 from provision.jobs.recovery.preemption import ended_on_purpose, nobody_ended_it
-from provision.jobs.recovery.record import Ledger
+from provision.jobs.recovery.record import JobRecord
 from provision.polling import polls
 from provision.slices import lookup, outages, preemption
 from provision.slices.deadlines import Deadlines
@@ -30,8 +30,8 @@ class SliceEnded(Over):
     """The slice seems to have been stopped or deleted on purpose."""
 
 
-class Vigil:
-    def __init__(self, target: Target, ledger: Ledger) -> None:
+class Monitor:
+    def __init__(self, target: Target, ledger: JobRecord) -> None:
         self.ledger = ledger
         self.target = target.frozen(ledger.pinned.spec, Relay(target.events, self.check))
 
@@ -55,20 +55,20 @@ class Vigil:
             self.check()
             time.sleep(1)
 
-    def patiently(self, call: Callable[[], T]) -> T:
+    def with_retries(self, call: Callable[[], T]) -> T:
         """This machine's network may be down, or its login expired, for hours. Only `check` ends the wait."""
         return outages.retry(self.target, call, seconds=math.inf)
 
     def find(self) -> Group | None:
         """The slice, with no judgement of its absence, which is normal between two slices."""
-        return self.patiently(lambda: lookup.find(self.target))
+        return self.with_retries(lambda: lookup.find(self.target))
 
     def look(self, *, await_preemption: bool = False) -> Group | None:
         """The slice that the job had, or None if Google has removed it. Raises if somebody ended it."""
         group = self.find()
         if await_preemption and group and group.state == "READY" and (route := self.target.known_route()):
             seen, fleet = group, Fleet(self.target.name, route)
-            group = self.patiently(lambda: preemption.settled_state(self.target, seen, fleet))
+            group = self.with_retries(lambda: preemption.settled_state(self.target, seen, fleet))
         if (how := ended_on_purpose(group)) and not self._taken_by_google(group):
             self._let_down_finish()
             raise SliceEnded(f"{self.target.title} {how}, by somebody or by a deadline")
@@ -82,7 +82,7 @@ class Vigil:
         if not self.preemptible or binding is None or (group and group.request):
             return False
         try:
-            verbs = self.patiently(lambda: self.target.cloud.tpu.operation_verbs(binding.zone, self.target.name))
+            verbs = self.with_retries(lambda: self.target.cloud.tpu.operation_verbs(binding.zone, self.target.name))
         except CloudError:
             return False
         return not self.target.spec.uses_queue and nobody_ended_it(verbs)

@@ -36,7 +36,7 @@ class Request:
 
 
 @dataclass
-class Ledger:
+class JobRecord:
     name: str
     id: str
     request: Request
@@ -74,13 +74,13 @@ class Ledger:
         recoveries.set_pending(self.name, self.job_id)
 
 
-def load(name: str) -> Ledger | None:
+def load(name: str) -> JobRecord | None:
     if not recoveries.pending(name):
         return None
     stored = json.loads((recoveries.folder(name) / "ledger.json").read_text())
     if stored.pop("format") > FORMAT:
         raise TpuvmError(f"the job of {name!r} was started by a newer tpuvm", hint="upgrade tpuvm")
-    return Ledger(**{**stored, "request": Request(**stored["request"])})
+    return JobRecord(**{**stored, "request": Request(**stored["request"])})
 
 
 def discard(name: str) -> None:

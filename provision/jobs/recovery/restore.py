@@ -8,8 +8,8 @@ from provision.context.target import Target
 from provision.errors import BadInput, NoCapacity, SliceLost, TpuvmError
 from provision.execution import detached
 from provision.jobs.detached import listing
-from provision.jobs.recovery.monitor import Over, Vigil
-from provision.jobs.recovery.record import Ledger
+from provision.jobs.recovery.monitor import Monitor, Over
+from provision.jobs.recovery.record import JobRecord
 from provision.operations.up.apply import up
 from provision.operations.up.inputs import Options
 from provision.slices import delete
@@ -22,7 +22,7 @@ _SETUP_TRIES = 3
 _RETRY_SECONDS = 3
 
 
-def restore(vigil: Vigil) -> None:
+def restore(vigil: Monitor) -> None:
     target, ledger = vigil.target, vigil.ledger
     pinned, failures = ledger.pinned, 0
     hunting = dataclasses.replace(pinned, spec=pinned.spec.replace(wait=pinned.spec.wait or _HUNT_SECONDS))
@@ -33,7 +33,7 @@ def restore(vigil: Vigil) -> None:
                 vigil.look()
             if found and found.state == "READY":
                 _end_earlier_attempts(target, ledger)
-            vigil.patiently(lambda: up(target, Options(shared=ledger.request.shared), hunting))
+            vigil.with_retries(lambda: up(target, Options(shared=ledger.request.shared), hunting))
             _end_earlier_attempts(target, ledger)
             return ledger.advance("start")
         except locks.Cancelled as error:
@@ -62,7 +62,7 @@ def _answers_in_part(group: Group, error: TpuvmError) -> bool:
     return isinstance(cause, Unreachable) and len(cause.reasons) < len(group.workers)
 
 
-def _end_earlier_attempts(target: Target, ledger: Ledger) -> None:
+def _end_earlier_attempts(target: Target, ledger: JobRecord) -> None:
     with contextlib.suppress(TpuvmError):  # There may be no slice, and then nothing runs.
         fleet, jobs = listing(target)
         for job in jobs:

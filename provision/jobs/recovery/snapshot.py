@@ -10,7 +10,7 @@ from provision.errors import BadInput
 from provision.execution.detached import new_id
 from provision.filesync.tree import Tree
 from provision.jobs.recovery import record
-from provision.jobs.recovery.record import Ledger, Request
+from provision.jobs.recovery.record import JobRecord, Request
 from provision.operations import sync
 from provision.operations.up import inputs
 from provision.slices import lookup
@@ -29,7 +29,7 @@ def _copy(tree: Tree, folder: Path) -> Tree:
     return dataclasses.replace(tree, root=root)
 
 
-def freeze(target: Target, request: Request) -> Ledger:
+def freeze(target: Target, request: Request) -> JobRecord:
     """Also syncs, so that the first attempt runs the same code as any later one."""
     options = inputs.Options(shared=request.shared)
     spec = inputs.load_spec(target, options)
@@ -64,4 +64,4 @@ def freeze(target: Target, request: Request) -> Ledger:
         "preemptible": group.preemptible,
     }
     deadlines = dataclasses.asdict(Deadlines.anchored(group.first))
-    return Ledger(target.name, new_id(), request, frozen, deadlines)
+    return JobRecord(target.name, new_id(), request, frozen, deadlines)

@@ -8,10 +8,10 @@ import filelock
 from provision.context.target import Target
 from provision.errors import BadInput, TpuvmError, refuse
 from provision.jobs.recovery import record
-from provision.jobs.recovery.record import Ledger, Request
+from provision.jobs.recovery.record import JobRecord, Request
 from provision.jobs.recovery.snapshot import freeze
 from provision.jobs.recovery.watcher import Watcher
-from provision.spec.secrets import supply_faults
+from provision.spec.secrets import sync_problems
 from provision.ssh.failures import Unreachable
 from provision.state import bindings
 
@@ -30,7 +30,7 @@ def only_watcher(target: Target) -> Iterator[None]:
         lock.release()
 
 
-def begin(target: Target, request: Request) -> Ledger:
+def begin(target: Target, request: Request) -> JobRecord:
     """The job that is being recovered, if there is one; else this one, with its first attempt started."""
     ledger = record.load(target.name)
     # A paused job comes back only when asked for with no command. A command is a new job, with today's code.
@@ -40,7 +40,7 @@ def begin(target: Target, request: Request) -> Ledger:
                 f"{target.title} has a job, {ledger.job_id}, whose recovery is not over",
                 hint=f"`tpuvm run {target.name} --recover` takes it up, and `tpuvm cancel {target.name}` ends it",
             )
-        refuse(supply_faults(ledger.pinned.spec.supplies))  # now, and not when a new slice needs them
+        refuse(sync_problems(ledger.pinned.spec.supplies))  # now, and not when a new slice needs them
         target.events.notice(f"Taking up the job {ledger.job_id}, as it was launched.")
         if ledger.step == "paused":
             ledger.attempt += 1

@@ -11,8 +11,8 @@ from provision.execution.detached import JobState
 from provision.execution.logs import LogReader
 from provision.jobs import detached
 from provision.jobs.recovery import preemption, record
-from provision.jobs.recovery.monitor import Over, SliceEnded, Vigil
-from provision.jobs.recovery.record import Ledger
+from provision.jobs.recovery.monitor import Monitor, Over, SliceEnded
+from provision.jobs.recovery.record import JobRecord
 from provision.jobs.recovery.restore import restore
 from provision.slices import cost, outages
 from provision.workers.connect import connected
@@ -22,15 +22,15 @@ _RETRY_SECONDS = 5
 
 
 class Watcher:
-    def __init__(self, target: Target, ledger: Ledger) -> None:
-        self._vigil = Vigil(target, ledger)
+    def __init__(self, target: Target, ledger: JobRecord) -> None:
+        self._vigil = Monitor(target, ledger)
         self._target, self._ledger, self._events = self._vigil.target, ledger, target.events
 
     def watch(self, new_output: Callable[[], Output]) -> JobState:
         """To the last attempt's end."""
         try:
             # Credentials that are loaded now are renewed through an expired login, which a first load is not.
-            self._vigil.patiently(lambda: self._target.cloud.caller)
+            self._vigil.with_retries(lambda: self._target.cloud.caller)
             while True:
                 self._vigil.check()
                 if self._ledger.step == "restore":

@@ -11,7 +11,7 @@ from provision.operations import sync_cache
 from provision.operations.up import inputs
 from provision.operations.up.dry_run import rehearse
 from provision.operations.up.inputs import Options, Pinned
-from provision.operations.up.install import Furnisher
+from provision.operations.up.install import Installer
 from provision.operations.up.observe import Outcome, Preparation
 from provision.slices import cost, lookup, outages, preemption
 from provision.slices.acquire import Acquirer
@@ -47,7 +47,7 @@ def up(target: Target, options: Options, pinned: Pinned | None = None) -> Outcom
             target.events.notice(f"Project {project}, as {caller.account or 'an unnamed account'} ({caller.source}).")
         zones = [*spec.zones, *([target.binding.zone] if target.binding else [])]
         inventory = outages.retry(target, lambda: target.cloud.tpu.inventory(), seconds=spec.wait, kinds=PASSING)
-        group = lookup.choose(target, lookup.namesakes(target, inventory, zones or None))
+        group = lookup.choose(target, lookup.same_name_slices(target, inventory, zones or None))
         spec = inputs.inherit(spec, group)
         settled = dataclasses.replace(settled, spec=spec) if settled else inputs.settle(target, spec, options)
         ready = Preparation(target, options, settled, group, pinned)
@@ -123,7 +123,7 @@ def _converge(ready: Preparation, changes: list[Change]) -> Outcome:
             if not group.metadata_hidden:
                 enforcement = safeguards.enforce_deadlines(fleet, group, seen, events)
             safeguards.check_outputs(fleet, group, ready.intent.spec.outputs, seen, events)
-            report = Furnisher(target, ready.intent, ready.intent.for_group(group), fleet, changes).furnish(seen)
+            report = Installer(target, ready.intent, ready.intent.for_group(group), fleet, changes).install(seen)
     except TpuvmError as error:
         # Over SSH, a preemption looks like any other failure.
         require_ready(target, preemption.settled_state(target, group, fleet))

@@ -13,13 +13,13 @@ from provision.environments import git_versions
 from provision.environments.lockfile import Lock
 from provision.errors import BadInput, refuse
 from provision.filesync.tree import Tree, scan
-from provision.filesync.user_files import Belongings
+from provision.filesync.user_files import UserFiles
 from provision.images.library import Image
 from provision.operations import consent, unused_files
 from provision.operations import lock as lock_operation
 from provision.operations.image import library_of
 from provision.secret import MASK
-from provision.slices.allow import grant_fault, outside_grant
+from provision.slices.allow import allow_problem, outside_grant
 from provision.slices.deadlines import Deadlines
 from provision.slices.lookup import Group
 from provision.spec import cross_checks
@@ -48,9 +48,9 @@ class Pinned:
 
 def load_spec(target: Target, options: Options) -> Spec:
     def faults(spec: Spec) -> list[str]:
-        found = cross_checks.faults_for_up(spec, options.force)
+        found = cross_checks.problems_for_up(spec, options.force)
         if spec.accelerator and (outside := outside_grant(spec, spec.accelerator, spec.zones)):
-            found.append(grant_fault(spec, spec.accelerator, outside))
+            found.append(allow_problem(spec, spec.accelerator, outside))
         return found
 
     target.load_spec(faults)
@@ -73,15 +73,15 @@ def inherit(spec: Spec, group: Group | None) -> Spec:
 
 
 @dataclass(frozen=True)
-class Intent:
+class UpInputs:
     spec: Spec
     accelerator: AcceleratorType
     runtime_version: str
     blueprint: Blueprint
-    settled: lock_operation.Settled | None  # none with a named image, which brings its own lock
+    settled: lock_operation.ResolvedLock | None  # none with a named image, which brings its own lock
     image: Image | None
     tree: Tree | None
-    belongings: Belongings
+    belongings: UserFiles
 
     def for_group(self, group: Group) -> Blueprint:
         attached = {disk.source.rpartition("/")[2]: (n, disk) for n, disk in enumerate(group.first.disks, start=1)}
@@ -120,14 +120,14 @@ class Intent:
         }
 
 
-def settle(target: Target, spec: Spec, options: Options, pinned: Pinned | None = None) -> Intent:
+def settle(target: Target, spec: Spec, options: Options, pinned: Pinned | None = None) -> UpInputs:
     accelerator = spec.accelerator
     if accelerator is None:
         raise BadInput(
             f"there is no slice {target.title}, and creating one needs a type",
             hint=f"tpuvm up {target.typed} --type v3-8 (`tpuvm types` lists them)",
         )
-    refuse(cross_checks.type_faults(spec, accelerator))
+    refuse(cross_checks.type_problems(spec, accelerator))
     image = library_of(target).get(spec.image) if spec.image else None
     settled = None
     if image:
@@ -145,7 +145,9 @@ def settle(target: Target, spec: Spec, options: Options, pinned: Pinned | None =
         settled = lock_operation.settle(target, accelerator)
         lock, environment = settled.lock, settled.lock.environment
     runtime = spec.runtime_version or choose_runtime(accelerator, environment)
-    if not options.force and (faults := cross_checks.fit_faults(accelerator, environment, runtime, slices=spec.slices)):
+    if not options.force and (
+        faults := cross_checks.fit_problems(accelerator, environment, runtime, slices=spec.slices)
+    ):
         held = settled and not settled.changed and lock.requested != environment.name
         raise BadInput(
             faults[0], hint=f"the lock holds {environment.name}; `tpuvm lock --upgrade` chooses again" if held else ""
@@ -180,7 +182,7 @@ def settle(target: Target, spec: Spec, options: Options, pinned: Pinned | None =
         rebuild=options.rebuild,
         versions={} if image or options.dry_run else git_versions.find(lock, spec.workdir, target.events),
     )
-    return Intent(spec, accelerator, runtime, blueprint, settled, image, tree, belongings)
+    return UpInputs(spec, accelerator, runtime, blueprint, settled, image, tree, belongings)
 
 
 def _require_synced(lock: Lock, tree: Tree | None) -> None:

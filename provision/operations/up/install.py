@@ -11,11 +11,11 @@ from provision.errors import TpuvmError
 from provision.filesync import transfer
 from provision.images import transfer as images
 from provision.operations import image
-from provision.operations.up.inputs import Intent
+from provision.operations.up.inputs import UpInputs
 from provision.slices.changes import Change, ChangeKind, of_kind
 from provision.ssh import peers
 from provision.ssh.fleet import Fleet
-from provision.text import name_workers
+from provision.text import format_workers
 from provision.workers.connect import Seen, observe
 
 _WORDS = {
@@ -27,26 +27,26 @@ _WORDS = {
 }
 
 
-def planned_changes(intent: Intent, blueprint: Blueprint, seen: Seen) -> list[str]:
+def planned_changes(intent: UpInputs, blueprint: Blueprint, seen: Seen) -> list[str]:
     stale = {index: blueprint.stale_layers(worker) for index, worker in seen.items()}
     environment = (
         f"restore the image {intent.image.name}" if intent.image else f"install {blueprint.lock.environment.name}"
     )
     layers = [
-        f"{_WORDS.get(layer, environment)} on {name_workers(on)}" for layer in ORDER if (on := only(stale, layer))
+        f"{_WORDS.get(layer, environment)} on {format_workers(on)}" for layer in ORDER if (on := only(stale, layer))
     ]
     return [*transfer.plan(intent.tree, intent.belongings, seen).changes(), *layers]
 
 
 @dataclass
-class Furnisher:
+class Installer:
     target: Target
-    intent: Intent
+    intent: UpInputs
     blueprint: Blueprint
     fleet: Fleet
     changes: list[Change] = field(default_factory=list)
 
-    def furnish(self, seen: Seen) -> Report | None:
+    def install(self, seen: Seen) -> Report | None:
         """The check's report, or None if nothing called for one."""
         intent, events = self.intent, self.target.events
         self.changes += of_kind(ChangeKind.WORKERS, planned_changes(intent, self.blueprint, seen))

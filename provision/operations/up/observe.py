@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from provision.checks.findings import Report
 from provision.cloud.model import Order
 from provision.context.target import Target
-from provision.operations.up.inputs import Intent, Options, Pinned
-from provision.operations.up.preflight import Vetter
+from provision.operations.up.inputs import Options, Pinned, UpInputs
+from provision.operations.up.preflight import Preflight
 from provision.slices import orders, plan
 from provision.slices.changes import Change, ChangeKind
 from provision.slices.deadlines import Deadlines
@@ -24,7 +24,7 @@ from provision.workers.reconnect import reach
 
 @dataclass(frozen=True)
 class Outcome:
-    intent: Intent
+    intent: UpInputs
     zone: str
     group: Group | None  # none only in a dry run
     changes: list[str]
@@ -34,7 +34,7 @@ class Outcome:
     enforcement: Enforcement | None = None  # none in a dry run
 
 
-def _deadlines(settled: Intent, group: Group | None) -> Deadlines:
+def _deadlines(settled: UpInputs, group: Group | None) -> Deadlines:
     """A deadline of which the settings say nothing stays, since a colleague may rely on it."""
     spec, old = settled.spec, Deadlines.of(group.first) if group else Deadlines()
     return Deadlines(
@@ -46,7 +46,7 @@ def _deadlines(settled: Intent, group: Group | None) -> Deadlines:
 
 class Preparation:
     def __init__(
-        self, target: Target, options: Options, settled: Intent, group: Group | None, pinned: Pinned | None
+        self, target: Target, options: Options, settled: UpInputs, group: Group | None, pinned: Pinned | None
     ) -> None:
         self.pinned = pinned
         self._deadlines = pinned.deadlines if pinned else _deadlines(settled, group)
@@ -67,8 +67,8 @@ class Preparation:
         return orders.prepare(self.target, self.wanted)
 
     @property
-    def vetter(self) -> Vetter:
-        return Vetter(self.target, self.options, self.wanted, self.intent.blueprint.lock.environment)
+    def vetter(self) -> Preflight:
+        return Preflight(self.target, self.options, self.wanted, self.intent.blueprint.lock.environment)
 
     def vet(self) -> None:
         if self.group:

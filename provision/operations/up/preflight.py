@@ -16,7 +16,7 @@ from provision.state import keys
 
 
 @dataclass(frozen=True)
-class Vetter:
+class Preflight:
     target: Target
     options: Options
     wanted: Wanted
@@ -66,7 +66,7 @@ class Vetter:
         zones = ", then ".join(order.zone for order in candidates)
         guess = (
             f"no zone is set, so {first.tier} {first.accelerator.name} would be tried in {zones}, "
-            f"{cost.name_price(price and price * first.count, first.tier)}. A free grant may not cover that"
+            f"{cost.format_price(price and price * first.count, first.tier)}. A free grant may not cover that"
         )
         if not self.target.events.confirm(f"N{guess[1:]}. Go on?"):
             raise BadInput(guess, hint=f"give --zone {first.zone}, or accept with --yes")
