@@ -76,6 +76,14 @@ def test_cancel_ends_the_whole_tree(pod):
     assert not any(map(is_running, everyone)) and ended(pod)["state"] == "cancelled"
 
 
+def test_the_printed_id_names_a_retried_job(pod):
+    line = "echo attempt $TPUVM_ATTEMPT; [ $TPUVM_ATTEMPT = 0 ] && exit 1; sleep 600"
+    job = detach(pod, line, "--recover", "--max-crashes", "1", "--worker", "0")
+    wait_until(lambda: pod("logs", job).out == "[0] attempt 0\n[0] attempt 1\n")
+    assert "nothing was cancelled" in pod("cancel", "--zone", "asia-east1-c", code=2).err
+    assert pod("cancel", job, "--json").json["cancelled"] == [f"{job}-r1"] and ended(pod)["state"] == "cancelled"
+
+
 def test_a_killed_job_says_whether_memory_ran_out(pod):
     kill = '[ $TPUVM_WORKER = 1 ] || exec sleep 600; cd "$TPUVM_SYSTEM_ROOT"; mkdir -p proc; {}; kill -9 $$'
     detach(pod, kill.format("echo oom_kill 1 > proc/vmstat"))
@@ -125,6 +133,7 @@ def test_a_hung_job_is_ended_and_a_working_one_is_not(pod):
         everyone = processes(pod)
         wait_until(lambda: (pod.worker_home(3) / "go").exists() or not is_running(everyone[1]))
         assert all(map(is_running, everyone))
+        assert "it has printed nothing for" in pod("jobs").out
         duty[0] = 0
         wait_until(lambda: not any(map(is_running, everyone)))
     assert (ended(pod)["cause"], ended(pod)["exit_code"]) == ("hung", 124)
