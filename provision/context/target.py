@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import os
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from provision.clock import SYSTEM_CLOCK, Clock
 from provision.cloud.client import Cloud
+from provision.context.ref import SliceRef
 from provision.errors import BadInput
 from provision.events import Events
 from provision.filesync import checkouts
@@ -131,6 +133,17 @@ class Target:
     @functools.cached_property
     def cloud(self) -> Cloud:
         return Cloud(self.spec.project)
+
+    @property
+    def ref(self) -> SliceRef:
+        bound_zone = self.binding.zone if self.binding else None
+        return SliceRef(self.name, self.local, self.named, tuple(self.given_zones), bound_zone)
+
+    @property
+    def owner(self) -> str:
+        """Who owns the slices that this command creates, as a label's value."""
+        owner = self.spec.owner or self.cloud.caller.account or names.local_user()
+        return re.sub(r"[^a-z0-9_-]", "_", owner.lower())[:63]
 
     @property
     def title(self) -> str:
