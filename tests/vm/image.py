@@ -64,6 +64,8 @@ def _customize(root):
         "etc/environment": "\n".join(assignments),
         "etc/sudoers.d/variables": f'Defaults env_keep += "{" ".join(_VARIABLES)}"',
         "etc/systemd/system.conf.d/variables.conf": f"[Manager]\nDefaultEnvironment={' '.join(assignments)}",
+        # Under emulation on a busy machine, udev can take minutes to find the disks.
+        "etc/systemd/system.conf.d/slow.conf": "[Manager]\nDefaultDeviceTimeoutSec=10min",
     }
     for name, text in files.items():
         (root / name).parent.mkdir(exist_ok=True)

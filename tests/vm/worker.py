@@ -39,6 +39,7 @@ def wait_until(condition, seconds=PATIENCE / 2):
 
 class GuestLab(Lab):
     guest = None
+    has_rebooted = False
 
     def shell(self, line, **options):
         """What a command prints on the worker."""
@@ -74,6 +75,7 @@ class GuestLab(Lab):
 
     def power_on(self):
         self.guest.power_on()
+        self.has_rebooted = True
         wait_until(lambda: self("ssh", "--", "true", code=None).code == 0, PATIENCE)
         self.shell("systemctl is-system-running --wait", code=None)
 

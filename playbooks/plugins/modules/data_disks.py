@@ -26,8 +26,8 @@ from ..module_utils.worker import Failure, answer, attempt, read, run, write
 _ARRIVAL_SECONDS = 60
 _NOTHING_FOUND = 2  # blkid's exit code
 # With `nofail` alone, a shutdown unmounts the disk while jobs are still saving to it. Ordered before logins, it is
-# unmounted after they have ended. Logins then wait at boot for a disk that was detached, so that wait is kept short.
-_BOOT_OPTIONS = "nofail,x-systemd.before=systemd-user-sessions.service,x-systemd.device-timeout=30s"
+# unmounted after they have ended. The price is that logins wait 90 s at boot for a disk that was detached.
+_BOOT_OPTIONS = "nofail,x-systemd.before=systemd-user-sessions.service"
 
 
 def await_device(path: str) -> None:
