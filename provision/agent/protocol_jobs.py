@@ -1,0 +1,220 @@
+"""Requests that run, follow, measure and end jobs. The records' keys are stored on workers, so they never change."""
+
+from __future__ import annotations
+
+from typing import Any, TypedDict
+
+from .protocol import ProcessInfo, Request
+
+
+class RunCommand(Request[None]):
+    """Run an attached job. job.py describes the conversation that follows.
+
+    With a `script`, its text is put in a file whose path follows the first word of the command. With `stdin`, the
+    command reads from a pipe, which FeedInput opens before the laptop says `go`.
+    """
+
+    handled_in = "job"
+
+    job: str
+    argv: list[str]
+    variables: dict[str, str]
+    script: str | None
+    thorough: bool  # Look through every process's open files for holders of the chips.
+    stdin: bool = False
+
+
+class CommandExit(TypedDict):
+    """This is the content of an attached job's EXIT frame."""
+
+    code: int
+    out_of_memory: bool
+    shut_down: bool
+
+
+class FeedInput(Request[None]):
+    """Copy the frames that follow to an attached job's standard input. An empty frame is the end of the input."""
+
+    handled_in = "job"
+
+    job: str
+
+
+class CancelCommand(Request[None]):
+    """End an attached job whose own connection has dropped, which the worker may take many minutes to notice."""
+
+    handled_in = "job"
+    purpose = "to end the command"
+
+    job: str
+
+
+class ListChipHolders(Request["list[ProcessInfo]"]):
+    handled_in = "chips"
+
+
+class ExitDetails(TypedDict):
+    cause: str  # This is the value of an ExitReason.
+    worker: int | None
+    exit_code: int | None
+    time: float
+
+
+class ThenRecord(TypedDict):
+    """This is how far `run --then` has got. then.py lists the states."""
+
+    action: str
+    state: str
+    reasons: list[dict[str, Any]]
+    deadline: float | None
+
+
+class PendingThen(ThenRecord):
+    job: str
+    user: str | None  # This is a colleague's login, or None for the caller's own.
+
+
+class JobPart(TypedDict):
+    """This is one worker's part of a detached job."""
+
+    id: str
+    argv: list[str]
+    workers: list[int]
+    worker: int
+
+
+class PartRecord(JobPart):
+    started: float
+    running: bool
+    ended: float | None
+    exit_code: int | None
+    blame: ExitDetails | None  # This says why it ended badly, if it did.
+
+
+class PartStatus(PartRecord):
+    then: ThenRecord | None
+    unsaved: str | None  # This says why the log is not in `outputs`, if it should be.
+    silent_for: float | None  # This is set once the job has printed nothing for longer than its --hang-timeout.
+
+
+class StartJob(Request[None]):
+    """Get a detached job ready, and start it on the word `go`, which the laptop sends once every worker is ready."""
+
+    handled_in = "detached"
+
+    record: JobPart
+    variables: dict[str, str]
+    plan: dict[str, Any]
+
+
+class ListJobs(Request["list[PartStatus]"]):
+    handled_in = "detached"
+
+
+class ReadLog(Request["PartStatus | None"]):
+    """Stream the log from that offset. An ENTRY frame gives the new offset where a part of the log is gone."""
+
+    handled_in = "detached"
+
+    job: str
+    offset: int
+    follow: bool
+
+
+class WaitForJob(Request["ExitDetails | None"]):
+    """Wait until that stage is over. The reply is None unless this worker's part ended badly."""
+
+    handled_in = "detached"
+
+    job: str
+    stage: str
+    worker: int
+
+
+class EndJob(Request[None]):
+    """With `wait`, the reply comes only once the job's processes are gone."""
+
+    handled_in = "detached"
+    purpose = "to end the job"
+
+    job: str
+    why: ExitDetails
+    wait: bool = True
+
+
+class GetQuietTime(Request["float | None"]):
+    """Get the seconds since the job last printed or used a chip here, or None once this part is over."""
+
+    handled_in = "detached"
+
+    job: str
+
+
+class RunningJob(TypedDict):
+    login: str
+    id: str | None  # This is None for an attached `run`, a `sync` or an `up`.
+    argv: list[str]
+
+
+class ListRunningJobs(Request["list[RunningJob]"]):
+    """Get what every login is running on the worker."""
+
+    handled_in = "detached"
+
+
+class AwaitThen(Request["ThenRecord | None"]):
+    """Wait up to `patience` seconds for `--then` to say what is to happen now that the job is over."""
+
+    handled_in = "then"
+
+    job: str
+    patience: float
+
+
+class WithdrawThen(Request["ThenRecord | None"]):
+    """The reply is the record afterwards, which tells whether this came in time."""
+
+    handled_in = "then"
+
+    job: str
+
+
+class ListPendingThens(Request["list[PendingThen]"]):
+    """Get what is to end the slice from this worker, whoever asked for it."""
+
+    handled_in = "then"
+
+
+class ListThenObstacles(Request["list[dict[str, Any]]"]):
+    """Watch for that many seconds, and tell what on this worker holds `--then` off."""
+
+    handled_in = "then"
+
+    job: str
+    seconds: float
+    roots_count: bool
+
+
+class PrepareMetrics(Request[None]):
+    handled_in = "metrics"
+    purpose = "to install the reader of chip metrics"
+
+
+class WatchMetrics(Request[None]):
+    """Stream a sample soon, and then one at each interval until the laptop hangs up."""
+
+    handled_in = "monitor"
+    purpose = None
+
+    interval: float
+
+
+class CaptureTrace(Request[str]):
+    """Have the job's profiler server write a trace. The reply is the folder that it is in."""
+
+    handled_in = "profiler"
+    purpose = "to capture the trace"
+
+    port: int
+    seconds: float
+    session: str
