@@ -4,7 +4,7 @@ BIN := $(CURDIR)/.venv/bin
 DEMO := cd examples/jax_training && TPUVM_HOME="$${TPUVM_HOME:-$(CURDIR)/.cache/demo}" "$(BIN)/tpuvm"
 INSTALL := UV_CACHE_DIR="$${UV_CACHE_DIR:-$(CURDIR)/.cache/uv}" "$(BIN)/uv" pip install --quiet --compile-bytecode --python .venv
 
-.PHONY: demo test test-frameworks test-installs test-vm test-harsh test-google lint bench bench-scale bench-install docs
+.PHONY: demo test test-fast test-frameworks test-installs test-vm test-harsh test-google lint bench bench-scale bench-install docs
 
 .venv/installed: pyproject.toml
 	test -x "$(BIN)/uv" || { $(PYTHON) -m venv .venv && "$(BIN)/python" -m pip install --quiet --no-cache-dir uv; }
@@ -25,6 +25,9 @@ demo: .venv/installed
 # More processes than a small machine has cores, since tests spend much of their time waiting.
 test: .venv/installed-dev
 	"$(BIN)/pytest" -n 4 --dist loadgroup
+
+test-fast: .venv/installed-dev
+	"$(BIN)/pytest" -n 2 tests/unit
 
 test-frameworks: .venv/installed-dev
 	"$(BIN)/pytest" -m frameworks -v $(if $(ENV),-k "$(ENV)") tests/frameworks

@@ -82,8 +82,9 @@ class Requirements:
         if found.python:
             self.python.append((path.name, found.python))
         if found.conda_only:
+            names = format_list(found.conda_only, most=20)
             self.notices.append(
-                f"{path.name} lists conda packages, which are not installed: {format_list(found.conda_only, 20, ', ')}. "
+                f"{path.name} lists conda packages, which are not installed: {names}. "
                 "Move those that you need to its `pip:` list."
             )
         self.read_lines("\n".join(found.pip), path.parent, f"the pip list of {path.name}")

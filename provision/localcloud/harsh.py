@@ -8,8 +8,8 @@ import random
 import re
 import time
 
+from .conditions import Conditions
 from .refusals import Json
-from .world import Conditions
 
 _FAULT_CHANCE = 0.12
 _LOST_REPLY_CHANCE = 0.25

@@ -3,11 +3,12 @@
 import dataclasses
 
 from . import power, refusals
+from .conditions import Conditions
 from .harsh import Harsh
 from .nodes import preempt_node
 from .refusals import Json, Refusal
 from .server import Call, Route
-from .world import COMPUTE, Conditions, Node
+from .world import COMPUTE, Node
 
 
 def _nodes(call: Call) -> list[Node]:
