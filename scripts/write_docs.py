@@ -16,6 +16,7 @@ from provision.spec.schema import json_schema
 
 ROOT = Path(__file__).resolve().parents[1]
 MARK = "<!-- `make docs` writes the rest of this page. -->"
+TYPICAL_MESSAGES = 3
 SHARED_FLAGS = {"local", "setting_project", "setting_zones", "config", "verbose", "as_json", "yes", "help"}
 
 
@@ -53,7 +54,9 @@ def commands(group: click.Group, context: click.Context) -> Iterator[str]:
 def troubles() -> Iterator[str]:
     for name, kind in knowledge.kinds().items():
         signs = [one for one in knowledge.signatures() if name in one.causes]
-        lines = [one.shown or one.text for one in sorted(signs, key=lambda one: one.causes.index(name))]
+        signs.sort(key=lambda one: one.causes.index(name))
+        listed_too = [one for one in signs[TYPICAL_MESSAGES:] if one.listed and one.causes[0] == name]
+        lines = [one.shown or one.text for one in signs[:TYPICAL_MESSAGES] + listed_too]
         others = dict.fromkeys(cause for one in signs if one.causes[0] == name for cause in one.causes[1:])
         facts = {
             "Cause": f"{kind.cause}.",
