@@ -29,7 +29,9 @@ class Signature:
     under: str = ""
     shown: str = ""
     unless: str = ""
-    weight: Literal["cause", "symptom", "guess", "warning"] = "cause"
+    weight: Literal["cause", "symptom", "guess", "warning", "rule"] = "cause"
+    despite_warning: bool = False
+    listed: bool = False
 
 
 def _data(name: str) -> dict[str, Any]:
@@ -52,7 +54,24 @@ def signatures() -> list[Signature]:
 
 
 @functools.cache
-def noise(sort: Literal["harmless", "handled"]) -> re.Pattern[str]:
+def rules() -> list[Signature]:
+    """The broad rules, as one signature for each of their subjects."""
+    return [
+        Signature(
+            subject,
+            rule["causes"],
+            line="^" + "".join(f"(?=.*?(?:{pattern}))" for pattern in rule["words"]),
+            under=rule.get("under", ""),
+            unless=rule.get("unless", ""),
+            weight="rule",
+        )
+        for rule in _data("rules.toml")["rules"]
+        for subject in rule["subjects"]
+    ]
+
+
+@functools.cache
+def noise(sort: Literal["harmless", "handled", "remarks"]) -> re.Pattern[str]:
     return re.compile("|".join(f"(?:{pattern})" for pattern in _data("noise.toml")[sort]))
 
 

@@ -3,12 +3,12 @@
 import dataclasses
 from collections.abc import Iterable, Iterator
 
-from provision.checks import knowledge, unknown
+from provision.checks import knowledge, outcome, unknown
 from provision.checks.findings import Finding, Report
 from provision.checks.scan import Match, scan
 
-CHUNK_BYTES = 1 << 22
-_WEIGHTS = {"cause": 0, "warning": 0, "symptom": 1, "guess": 2}
+CHUNK_BYTES = 1 << 20
+_WEIGHTS = {"cause": 0, "warning": 0, "symptom": 1, "guess": 2, "rule": 2}
 
 
 def _is_error(match: Match) -> bool:
@@ -20,7 +20,7 @@ def _leading(matches: list[Match]) -> list[Match]:
     leading: list[Match] = []
     for match in sorted(matches, key=lambda one: (_WEIGHTS[one.signature.weight], len(one.signature.causes))):
         causes = match.signature.causes
-        if match.signature.weight == "guess" and any(map(_is_error, leading)):
+        if match.signature.weight in ("guess", "rule") and any(map(_is_error, leading)):
             continue
         settled = next((one for one in leading if one.signature.causes[0] in causes), None)
         if settled is None:
@@ -47,7 +47,7 @@ def _ranked(match: Match, name: str) -> Iterator[Finding]:
 
 
 def explain(chunks: Iterable[bytes], name: str = "NAME") -> Report:
-    scanned = scan(chunks, [*knowledge.signatures(), *unknown.SIGNATURES])
+    scanned = outcome.weighed(scan(chunks, [*knowledge.signatures(), *unknown.SIGNATURES]))
     leading = _leading([match for match in scanned.matches if match.signature.causes])
     named = {match.signature.causes[0] for match in leading}
     findings: list[Finding] = []
@@ -57,7 +57,7 @@ def explain(chunks: Iterable[bytes], name: str = "NAME") -> Report:
         named.update(match.signature.causes)
 
     errors = [match for match in leading if _is_error(match)]
-    only_symptoms = all(match.signature.weight in ("symptom", "guess") for match in errors)
+    only_symptoms = all(match.signature.weight in ("symptom", "guess", "rule") for match in errors)
     unexplained = not errors or (only_symptoms and unknown.earlier_exception(scanned))
     if unexplained and (finding := unknown.unknown_finding(scanned, name)):
         findings.append(finding)

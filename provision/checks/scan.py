@@ -3,8 +3,11 @@
 import functools
 import re
 import string
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import Literal
+
+from ahocorasick_rs import BytesAhoCorasick, Implementation
 
 from provision.checks import knowledge
 from provision.checks.knowledge import Signature
@@ -12,16 +15,30 @@ from provision.checks.knowledge import Signature
 _CONTEXT = 4000  # bytes before a line that count as above it, and that carry over from chunk to chunk
 _BELOW = 300  # bytes after a line that may say that it was retried
 _LONGEST_LINE = 1500
-_LONGEST_WORD = 60
 _LONGEST_TEXT = 200
-_BLOCK = 1 << 18  # bytes split at a time, since the parts take ten times the room
+_BLOCK = 1 << 17  # bytes handled at a time, since lists of their lines and finds take many times the room
 _DIGITS = string.digits.encode()
 _STRAY = bytes(set(range(256)) - {*range(32, 127), *b"\n\r\t\x1b"})
 _SPACING = bytes.maketrans(b"\r\t", b"\n ")
 _FOLDED = bytes.maketrans(b"\r\t" + string.ascii_uppercase.encode(), b"\n " + string.ascii_lowercase.encode())
-_LETTERS = bytes(byte if chr(byte) in string.ascii_lowercase else 32 for byte in range(256))
 _COLOUR = re.compile(rb"\x1b(\[[0-9;?]*[A-Za-z])?")
-_WARNING_LEVEL = re.compile(r"^[^a-z]*([iw] ::|[iw] \S+\.cc:)|^.{0,60}\bwarn(ing)?\b")
+# A level stands before the message, as glog's letter, a logger's word or the class of a Python warning.
+_WARNING_LEVEL = re.compile(
+    r"(^[^a-z]*|[\]):] *)w (::|\S+\.(cc|py):)|::[.]*: w |\[w[ \]]"
+    r"|^(?:(?!error|exception|fatal).){0,60}\bwarn(ing)?\b|^(?:(?!error).){0,250}[a-z]warning: "
+)
+_INFO_LEVEL = re.compile(
+    r"(^[^a-z]*|[\]):] *)i (::|\S+\.(cc|py):)|::[.]*: i |\[i[ \]]"
+    r"|^(?:(?!error|exception|fatal).){0,60}(^|[-|\[\])\d:,.] *)(info|debug|notice)( *[-|\]:\[]|  )"
+)
+# Schedulers and launchers relay a program's output at level `info`, where JAX also says why it gave up on the TPU.
+_RELAYED_ERROR = re.compile(r"(\] |- |: )[\w.]*(error|exception): |unable to initialize backend 'tpu'")
+
+
+@dataclass(frozen=True)
+class Passage:
+    position: int
+    text: bytes
 
 
 @dataclass(frozen=True)
@@ -31,12 +48,14 @@ class Match:
     excerpt: str  # the part of the line to quote
     position: int  # grows through the log
     handled: bool  # the program retried, or took it for a warning
+    around: Passage
 
 
 @dataclass(frozen=True)
 class Scan:
     matches: list[Match]
     last_lines: list[str]
+    ending: Passage
 
 
 def _outline(text: bytes) -> bytes:
@@ -44,36 +63,36 @@ def _outline(text: bytes) -> bytes:
     return _COLOUR.sub(b"", b"\n".join(set(text.translate(_FOLDED, _STRAY + _DIGITS).split(b"\n"))))
 
 
-def _vocabulary(outline: bytes) -> bytes:
-    """The distinct words. It stays small even when no two lines are alike, and rules out most signatures."""
-    words: set[bytes] = set()
-    for start in range(0, len(outline), _BLOCK):
-        words.update(outline[start : start + _BLOCK + _LONGEST_WORD].translate(_LETTERS).split())
-    return b" " + b" ".join(_shortened(word) for word in words if not _is_hexadecimal(word)) + b" "
-
-
-def _is_hexadecimal(word: bytes) -> bool:
-    return not word.strip(b" abcdef")
-
-
-def _shortened(word: bytes) -> bytes:
-    """A very long word keeps its ends, where a message may stand right up against it."""
-    return word if len(word) < 2 * _LONGEST_WORD else word[:_LONGEST_WORD] + b" " + word[-_LONGEST_WORD:]
-
-
 def _plain(text: bytes) -> bytes:
     return _COLOUR.sub(b"", text.translate(_SPACING, _STRAY))
 
 
-def _lines_with(find: Callable[[bytes, int], int], text: bytes, start: int = 0) -> Iterator[tuple[int, int, int]]:
-    """Where each line that holds a find starts, has it, and ends. A very long line comes in parts."""
-    while (at := find(text, start)) >= 0:
-        earliest = max(0, at - _LONGEST_LINE)
-        first = max(text.rfind(b"\n", earliest, at) + 1, earliest)
-        end = text.find(b"\n", at, at + _LONGEST_LINE)
-        end = end if end >= 0 else min(len(text), at + _LONGEST_LINE)
-        yield first, at, end
-        start = end if end - at < _LONGEST_LINE else end - _LONGEST_TEXT
+def _line_around(text: bytes, at: int) -> tuple[int, int]:
+    """Where the line starts and ends. Of a very long line, this is the part around that place."""
+    earliest = max(0, at - _LONGEST_LINE)
+    first = max(text.rfind(b"\n", earliest, at) + 1, earliest)
+    end = text.find(b"\n", at, at + _LONGEST_LINE)
+    return first, end if end >= 0 else min(len(text), at + _LONGEST_LINE)
+
+
+def _passage(text: bytes, start: int, end: int, offset: int) -> Passage:
+    """The text around that part. It starts with a whole line, because a line's level stands at its start."""
+    first, _ = _line_around(text, max(0, start - _CONTEXT))
+    return Passage(offset + first, text[first : end + _CONTEXT])
+
+
+def _next_start(at: int, end: int) -> int:
+    return end if end - at < _LONGEST_LINE else end - _LONGEST_TEXT
+
+
+@functools.lru_cache(maxsize=256)
+def _is_noise(sort: Literal["harmless", "handled", "remarks"], line: str) -> bool:
+    return bool(knowledge.noise(sort).search(line))
+
+
+@functools.lru_cache(maxsize=256)
+def _is_info(line: str) -> bool:
+    return bool(_INFO_LEVEL.search(line)) and not _RELAYED_ERROR.search(line)
 
 
 def _is_handled_below_or_above(folded: bytes, first: int, end: int) -> bool:
@@ -93,62 +112,61 @@ class _Search:
         self.text = signature.text.lower().encode()
         self.under = signature.under.lower().encode()
         self.outline_text = self.text.translate(None, _DIGITS + b"#")
-        # Each word keeps the spaces around it, so only the first and the last may be parts of longer ones.
-        words = re.findall(rb" ?[a-z]+ ?", self.outline_text.translate(_LETTERS).replace(b" ", b"  "))
-        self.words = [word for word in words if not _is_hexadecimal(word)]
         self.handled: Match | None = None
         self.first: Match | None = None
         self.last: Match | None = None
 
     @property
     def is_finished(self) -> bool:
-        # Of failures with no known cause the last counts too: it is what ended the program.
-        return self.first is not None and bool(self.signature.causes)
+        # Of failures with no exact cause the last counts too: it is what ended the program.
+        return self.first is not None and bool(self.signature.causes) and self.signature.weight != "rule"
 
     @functools.cached_property
     def _line_pattern(self) -> re.Pattern[str]:
         return re.compile(self.signature.line)
 
-    def _find_in_outline(self, outline: bytes, start: int) -> int:
-        return outline.find(self.outline_text, start)
+    @functools.cached_property
+    def _unless_pattern(self) -> re.Pattern[str]:
+        return re.compile(self.signature.unless)
 
-    def _find(self, folded: bytes, start: int) -> int:
-        if b"#" not in self.text:
-            return folded.find(self.text, start)
-        found = re.compile(rb"\d+".join(map(re.escape, self.text.split(b"#")))).search(folded, start)
-        return found.start() if found else -1
+    @functools.cached_property
+    def _text_pattern(self) -> re.Pattern[bytes]:
+        return re.compile(rb"\d+".join(map(re.escape, self.text.split(b"#"))))
 
     def _fits(self, line: str) -> bool:
         if not self._line_pattern.search(line):
             return False
-        if self.signature.unless and re.search(self.signature.unless, line):
+        if self.signature.unless and self._unless_pattern.search(line):
             return False
-        return not knowledge.noise("harmless").search(line)
+        if self.signature.weight == "rule" and (_is_info(line) or _is_noise("remarks", line)):
+            return False
+        return not _is_noise("harmless", line)
 
     def _is_handled(self, line: str) -> bool:
-        if self.signature.weight == "warning" or knowledge.noise("handled").search(line):
+        if self.signature.weight == "warning" or _is_noise("handled", line):
             return True
-        return self.signature.weight != "cause" and bool(_WARNING_LEVEL.search(line))
+        return not self.signature.despite_warning and (_is_info(line) or bool(_WARNING_LEVEL.search(line)))
 
-    def may_match(self, vocabulary: bytes, outline: bytes, above: bytes) -> bool:
-        if not all(word in vocabulary for word in self.words):
-            return False
-        if self.under not in outline and self.under not in _outline(above):
-            return False
-        if self.handled and self.signature.weight == "warning":
-            return False
-        for first, _, end in _lines_with(self._find_in_outline, outline):
-            line = outline[first:end].decode()
-            if self._fits(line) and not (self.handled and self._is_handled(line)):
-                return True
-        return False
+    @property
+    def is_waiting(self) -> bool:
+        return not self.is_finished and not (self.handled and self.signature.weight == "warning")
 
-    def read(self, text: bytes, folded: bytes, start: int, offset: int) -> None:
+    def wants(self, line: str) -> bool:
+        """Whether this line of an outline is a reason to read the log itself."""
+        return self._fits(line) and not (self.handled and self._is_handled(line))
+
+    def _lines(self, folded: bytes, start: int, stop: int) -> Iterator[tuple[int, int, int]]:
+        """Where each line with the text starts, has it, and ends."""
+        while (found := self._text_pattern.search(folded, start)) and (at := found.start()) < stop:
+            first, end = _line_around(folded, at)
+            yield first, at, end
+            start = _next_start(at, end)
+
+    def _first_failure(
+        self, text: bytes, folded: bytes, lines: Iterable[tuple[int, int, int]], offset: int
+    ) -> Match | None:
         verdicts: dict[bytes, tuple[bool, bool]] = {}
-        latest = None
-        for first, at, end in _lines_with(self._find, folded, start):
-            if at >= len(text):
-                break
+        for first, at, end in lines:
             line = folded[first:end].translate(None, _DIGITS)
             if line not in verdicts:
                 fitting = self._fits(line.decode())
@@ -156,24 +174,72 @@ class _Search:
             fits, handled = verdicts[line]
             if not fits or folded.find(self.under, max(0, at - _CONTEXT), at) < 0:
                 continue
-            if handled or _is_handled_below_or_above(folded, first, end):
-                self.handled = self.handled or self._match(text, first, at, end, offset, handled=True)
-                continue
-            latest = first, at, end
-            self.first = self.first or self._match(text, *latest, offset, handled=False)
-            if self.is_finished:
+            if not handled and not _is_handled_below_or_above(folded, first, end):
+                return self._match(text, first, at, end, offset, handled=False)
+            self.handled = self.handled or self._match(text, first, at, end, offset, handled=True)
+        return None
+
+    def read(self, text: bytes, folded: bytes, start: int, offset: int) -> None:
+        if self.first is None:
+            self.first = self._first_failure(text, folded, self._lines(folded, start, len(text)), offset)
+        if self.first is None or self.is_finished:
+            return
+        for stop in range(len(text), start, -_BLOCK):
+            lines = list(self._lines(folded, max(start, stop - _BLOCK), stop))
+            if last := self._first_failure(text, folded, reversed(lines), offset):
+                self.last = last
                 return
-        if latest:
-            self.last = self._match(text, *latest, offset, handled=False)
 
     def _match(self, text: bytes, first: int, at: int, end: int, offset: int, *, handled: bool) -> Match:
         excerpt = text[max(first, at - 120) : end].decode().strip()[:240]
-        return Match(self.signature, text[first:end].decode(), excerpt, offset + first, handled)
+        around = _passage(text, first, end, offset)
+        return Match(self.signature, text[first:end].decode(), excerpt, offset + first, handled, around)
 
     def matches(self) -> list[Match]:
         if self.first is None:
             return [self.handled] if self.handled else []
         return [self.first, self.last] if self.last and self.last != self.first else [self.first]
+
+
+class _Index:
+    """Looks for the texts of all signatures at once, so that their number does not slow the search."""
+
+    def __init__(self, searches: list[_Search]) -> None:
+        by_text: dict[bytes, list[_Search]] = {}
+        for search in searches:
+            by_text.setdefault(search.outline_text, []).append(search)
+        self._searches = list(by_text.values())
+        self._automaton = _automaton(tuple(by_text))
+
+    def _finds(self, outline: bytes) -> Iterator[tuple[int, int]]:
+        for start in range(0, len(outline), _BLOCK):
+            block = outline[start : start + _BLOCK + _LONGEST_TEXT]
+            for number, at, _ in self._automaton.find_matches_as_indexes(block, overlapping=True):
+                yield number, start + at
+
+    def likely(self, piece: bytes, above: bytes) -> list[_Search]:
+        outline = _outline(piece)
+        is_present = functools.cache(lambda under: under in outline or under in _outline(above))
+        waiting: dict[int, list[_Search]] = {}
+        starts = [0] * len(self._searches)
+        likely = []
+        for number, at in self._finds(outline):
+            if number not in waiting:
+                waiting[number] = [one for one in self._searches[number] if one.is_waiting and is_present(one.under)]
+            if not waiting[number] or at < starts[number]:
+                continue
+            first, end = _line_around(outline, at)
+            starts[number] = _next_start(at, end)
+            line = outline[first:end].decode()
+            for search in [one for one in waiting[number] if one.wants(line)]:
+                waiting[number].remove(search)
+                likely.append(search)
+        return likely
+
+
+@functools.lru_cache(maxsize=2)
+def _automaton(texts: tuple[bytes, ...]) -> BytesAhoCorasick:
+    return BytesAhoCorasick(texts, implementation=Implementation.DFA)
 
 
 def _pieces(chunks: Iterable[bytes]) -> Iterator[tuple[bytes, bytes, bytes]]:
@@ -194,14 +260,13 @@ def _pieces(chunks: Iterable[bytes]) -> Iterator[tuple[bytes, bytes, bytes]]:
 
 def scan(chunks: Iterable[bytes], signatures: Iterable[Signature]) -> Scan:
     searches = [_Search(signature) for signature in signatures]
+    index = _Index(searches)
     offset, ending = 0, b""
     for above, piece, below in _pieces(chunks):
-        ending = above + piece[-_CONTEXT:]
+        ending = (ending + piece[-2 * _CONTEXT :])[-2 * _CONTEXT :]
         if not piece:
             continue
-        outline = _outline(piece)
-        vocabulary = _vocabulary(outline)
-        if likely := [one for one in searches if not one.is_finished and one.may_match(vocabulary, outline, above)]:
+        if likely := index.likely(piece, above):
             before = _plain(above)
             text = before + _plain(piece)
             folded = (text + _plain(below)).lower()
@@ -209,5 +274,7 @@ def scan(chunks: Iterable[bytes], signatures: Iterable[Signature]) -> Scan:
                 search.read(text, folded, len(before), offset - len(before))
         offset += len(piece)
     matches = [match for search in searches for match in search.matches()]
-    last_lines = [line for line in _plain(ending).decode().split("\n") if line.strip()]
-    return Scan(sorted(matches, key=lambda match: match.position), last_lines[-3:])
+    ending = _plain(ending)
+    last_lines = [line for line in ending.decode().split("\n") if line.strip()]
+    matches.sort(key=lambda match: match.position)
+    return Scan(matches, last_lines[-3:], _passage(ending, len(ending), len(ending), offset - len(ending)))

@@ -45,20 +45,23 @@ _EXCEPTIONS = [
 _CRASHES = [
     Signature("F# #:#:#", [], r"(^|[\s\]):\[])f ::[. ].*:\]"),
     Signature(": F ", [], r"::[.]*: f \S+:"),
-    Signature(
-        "error: ", [], rf"error: +{_WORDS}", unless=_WARNING + r"|^(?!(.*[\])>|:] *| *|.*fatal (python )?)error: )"
-    ),
-    Signature("fatal: ", [], r"(^|[\])>|:]) *fatal: ", unless=_WARNING),
-    *(Signature(f"E: {word} ", [], r"^[^a-z]*e: ") for word in _APT_ERRORS),
     Signature("check failed: ", []),
     Signature("segmentation fault", []),
     Signature("(core dumped)", []),
     Signature("*** SIG", [], "received"),
     Signature("terminate called", []),
     Signature("panicked at", []),
-    Signature(": command not found", []),
     Signature("failed with exit ", []),
     Signature("non-zero exit status", []),
+]
+# A script may go on after one of its commands has failed.
+_COMMAND_ERRORS = [
+    Signature(
+        "error: ", [], rf"error: +{_WORDS}", unless=_WARNING + r"|^(?!(.*[\])>|:] *| *|.*fatal (python )?)error: )"
+    ),
+    Signature("fatal: ", [], r"(^|[\])>|:]) *fatal: ", unless=_WARNING),
+    *(Signature(f"E: {word} ", [], r"^[^a-z]*e: ") for word in _APT_ERRORS),
+    Signature(": command not found", []),
 ]
 _TRACEBACK = Signature("traceback (most recent call last)", [])
 # Healthy runs log errors too, so these count as failures only when the log ends with them.
@@ -79,16 +82,40 @@ _COMPLAINTS = [
         *("forbidden", "unauthorized", " denied", "exhausted", "out of memory", "connection refused"),
     )
 ]
-SIGNATURES = [*_EXCEPTIONS, *_CRASHES, _TRACEBACK, *_LOGGED, *_COMPLAINTS]
+SIGNATURES = [*_EXCEPTIONS, *_CRASHES, *_COMMAND_ERRORS, _TRACEBACK, *_LOGGED, *_COMPLAINTS]
 
 # With one of these words, a logged error may be followed by a line or two of the program's last words.
 _GRAVE = re.compile(rf"(?i)fatal|critical|abort|terminat|crash|exiting|giving up|{'|'.join(_STATUSES)}")
+# These libraries raise an exception or log at level F when they give up, so their level E ends nothing.
+_BYSTANDER = re.compile(
+    r"(: E |\bE\d{4} [\d:. ]+)(?!\S*(tpu|coordinat|pjrt|distributed))"
+    r"\S*(tensorflow/|local_[a-z]+/|tsl/|stream_executor|cuda|rocm|gpu|profil|grpc|credentials|_posix|socket_utils)\S*:\d+\]"
+)
 # The first is tpuvm's own prefix, and the second is gcloud's line.
 _WORKER = re.compile(r"^\[ *(?:worker )?(\d{1,4})\] |\bon worker (\d{1,4}) failed", re.IGNORECASE)
 
 
-def _failures(scan: Scan) -> list[Match]:
+def is_crash(match: Match) -> bool:
+    return match.signature in _CRASHES
+
+
+def is_exception(match: Match) -> bool:
+    return match.signature in _EXCEPTIONS or match.signature is _TRACEBACK
+
+
+def is_bystander(match: Match) -> bool:
+    return bool(_BYSTANDER.search(match.line))
+
+
+def worker_of(line: str) -> int | None:
+    named = _WORKER.search(line)
+    return int(named[1] or named[2]) if named else None
+
+
+def failures_in(scan: Scan) -> list[Match]:
     def ends_the_log(match: Match) -> bool:
+        if is_bystander(match):
+            return False
         ending = scan.last_lines if _GRAVE.search(match.line) else scan.last_lines[-1:]
         return any(match.excerpt in line for line in ending)
 
@@ -103,16 +130,14 @@ def _lines_that_matter(matches: list[Match], logged: list[Match]) -> list[Match]
     """The first failure, the first crash, the last exception and the last logged error, in the log's order."""
     telling = [match for match in matches if match.signature is not _TRACEBACK] or matches
     exceptions = [match for match in telling if match.signature in _EXCEPTIONS]
-    crashes = [match for match in telling if match.signature in _CRASHES]
+    crashes = [match for match in telling if match.signature in (*_CRASHES, *_COMMAND_ERRORS)]
     chosen = [*telling[:1], *crashes[:1], *exceptions[-1:], *logged[-1:]]
     return sorted({match.position: match for match in chosen}.values(), key=lambda match: match.position)
 
 
 def _first_worker(matches: list[Match]) -> int | None:
-    for match in matches:
-        if named := _WORKER.search(match.line):
-            return int(named[1] or named[2])
-    return None
+    workers = (worker_of(match.line) for match in matches)
+    return next((worker for worker in workers if worker is not None), None)
 
 
 def _quoted(matches: list[Match]) -> str:
@@ -124,14 +149,14 @@ def earlier_exception(scan: Scan) -> bool:
     known = min(match.position for match in scan.matches if match.signature.causes and not match.handled)
     return any(
         match.signature in _EXCEPTIONS and match.position < known and not re.search("(?i)(xla|jax)runtime", match.line)
-        for match in _failures(scan)
+        for match in failures_in(scan)
     )
 
 
 def unknown_finding(scan: Scan, name: str) -> Finding | None:
     fix = f"tpuvm doctor {name} looks at the slice itself"
     logged = [match for match in scan.matches if match.signature in _LOGGED]
-    if failures := _failures(scan):
+    if failures := failures_in(scan):
         worker = _first_worker(failures)
         first = "" if worker is None else f" Worker {worker} was the first to fail."
         lines = _quoted(_lines_that_matter(failures, logged))

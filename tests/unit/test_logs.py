@@ -78,10 +78,17 @@ def test_each_signature_matches_what_the_manual_shows_and_names_known_kinds():
     for signature in knowledge.signatures():
         assert 0 < len(signature.causes) <= 4 and set(signature.causes) <= set(knowledge.kinds())
         assert not re.search(r"\d(?![\d,]*\})", signature.line + signature.unless), "patterns see no digits"
-        assert scan([f"{signature.under}\n{signature.shown or signature.text}".encode()], [signature]).matches
+        for message in (signature.shown or signature.text).splitlines():
+            assert scan([f"{signature.under}\n{message}".encode()], [signature]).matches
     for causes in {tuple(signature.causes) for signature in knowledge.signatures()}:
         first = next(one for one in knowledge.signatures() if tuple(one.causes) == causes)
         assert kinds_in(f"{first.under}\n{first.shown or first.text}".encode())[0] == causes[0]
+
+
+def test_each_rule_names_known_kinds_and_has_a_valid_pattern():
+    for rule in knowledge.rules():
+        assert 0 < len(rule.causes) <= 4 and set(rule.causes) <= set(knowledge.kinds())
+        assert not re.search(r"\d(?![\d,]*\})", re.compile(rule.line).pattern + re.compile(rule.unless).pattern)
 
 
 def test_several_causes_are_ranked_and_told_apart():
@@ -162,6 +169,74 @@ def test_a_failure_has_one_cause(kind, log):
 )
 def test_a_run_that_went_on_has_no_error(log):
     assert logs.explain([log.encode()]).ok
+
+
+# These wordings are made up, so that no signature has them word for word.
+REWORDED = [
+    ("tpu-busy", "RuntimeError: TPU device is held by another process"),
+    ("tpu-device-missing", "RuntimeError: could not find any TPU on this host"),
+    ("libtpu-missing", "ImportError: the libtpu package is not installed"),
+    ("libtpu-mismatch", "XlaRuntimeError: INTERNAL: unsupported StableHLO version 1.9"),
+    ("jaxlib-mismatch", "ValueError: this feature requires jaxlib 0.10.2"),
+    ("wheel-unavailable", "error: there are no compatible wheels for torch-xla"),
+    ("dpkg-lock", "Error: timed out while another program is holding the dpkg lock"),
+    ("topology-variables", "ValueError: MEGASCALE_SLICE_ID must be less than the number of slices"),
+    ("distributed-init-order", "RuntimeError: jax.distributed was already initialized"),
+    ("pod-partial-launch", "TimeoutError: timed out waiting for all hosts"),
+    ("peer-died", "ABORTED: the coordination leader has restarted"),
+    ("slice-failure", "INTERNAL: chip 3 went down"),
+    ("port-in-use", "RuntimeError: could not listen on 0.0.0.0:8476"),
+    ("core-halted", "INTERNAL: Core halted"),
+    ("vmem-oom", "ValueError: the blocks do not fit in VMEM"),
+    ("hbm-oom", "ValueError: the weights are too large for HBM"),
+    ("kernel-unsupported", "ValueError: Pallas TPU only supports blocks of rank 2"),
+    ("host-oom", "memory allocation of 8589934592 bytes failed"),
+    ("shm-full", "ValueError: the object store is larger than /dev/shm"),
+    ("open-file-limit", "OSError: ran out of file descriptors"),
+    ("boot-disk-full", "sqlite3.OperationalError: database or disk is full"),
+    ("checkpoint-not-shared", "ValueError: the checkpoint folder is not visible to every host"),
+    ("hub-gated", "ValueError: the Hugging Face token has expired"),
+    ("hub-rate-limited", "RuntimeError: the Hub answered with status 429"),
+    ("bucket-access-denied", "OSError: not authorized to list gs://data"),
+    ("permission-missing", "Error: the service account lacks roles/tpu.admin"),
+    ("quota-exceeded", "Error: the project does not have enough TPU quota"),
+    ("no-capacity", "Error: v6e-8 is out of stock"),
+    ("ssh-key-rejected", "Server refused our key"),
+    ("ssh-unreachable", "Error: dial tcp 203.0.113.7:22: i/o timeout"),
+]
+STEPS = "".join(f"step {step} loss 0.3\n" for step in range(2000))
+
+
+@pytest.mark.parametrize(("kind", "line"), REWORDED)
+def test_a_new_wording_is_an_error_only_where_the_run_stops(kind, line):
+    assert verdicts(f"{STEPS}{line}\n") == [(kind, "error")]
+    for survived in (f"WARNING: {line}", f"W0511 18:18:50.79 9 a.py:5] {line}", f"{line}\n{STEPS}"):
+        assert logs.explain([survived.encode()]).ok
+
+
+@pytest.mark.parametrize(
+    "log",
+    [
+        "W0511 18:18:50.79 9 server.cc:5] Address already in use",
+        "2026-05-11 18:18:50,796 - launch - INFO - There is no more capacity in us-east5-b",
+        "/env/cache.py:9: UserWarning: cannot write the cache: No space left on device",
+        "E: Could not get lock /var/lib/dpkg/lock-frontend\nSuccessfully installed jax-0.10.2",
+        "2026-05-11 18:18:50.79: E tensorflow/core/data/new.cc:86] Something is odd",
+        f"Traceback (most recent call last):\nValueError: bad sample\n{STEPS}",
+    ],
+    ids=range(6),
+)
+def test_a_survived_error_is_a_warning_and_no_all_clear(log):
+    assert [severity for _, severity in verdicts(log)] == ["warning"]
+
+
+def test_a_failure_stands_when_only_other_workers_go_on_or_a_launcher_relays_it():
+    assert verdicts("[1] KeyError: 'lr'\n" + "[0] step 1 loss 0.3\n" * 5) == [("unknown", "error")]
+    assert verdicts("[2026-05-11] INFO - OSError: No space left on device") == [("boot-disk-full", "error")]
+
+
+def test_a_rule_explains_only_the_failure_next_to_it():
+    assert verdicts(f"the weights are too large for HBM\n{STEPS}KeyError: 'lr'") == [("unknown", "error")]
 
 
 def test_the_cause_leads_what_follows_from_it():
