@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from provision.context.open import open_target
+from provision.context.open import open_context
 from provision.context.target import Target
 from provision.errors import BadInput, Interrupted, TpuvmError
 from provision.events import Events
@@ -25,7 +25,6 @@ from provision.operations.checkout_notices import warn_of_other_checkout
 from provision.operations.up import apply
 from provision.operations.up.inputs import Options
 from provision.slices import lookup
-from provision.spec import gcloud
 from provision.spec.load import ALIASES
 from provision.spec.names import check_variable_name
 
@@ -83,7 +82,7 @@ def _target(
     flags = {ALIASES.get(key, key): value for key, value in (settings or {}).items() if value is not None}
     flags = {key: os.fspath(value) if isinstance(value, os.PathLike) else value for key, value in flags.items()}
     path = None if config is None else Path(config)
-    return open_target(name, path, flags, local, yes, events or Events(), despite_config=despite_config)
+    return open_context(name, path, flags, local, yes, events or Events(), despite_config=despite_config)
 
 
 def _slice(group: lookup.Group, local: bool, changes: Sequence[str] = ()) -> Slice:
@@ -94,14 +93,11 @@ def _slice(group: lookup.Group, local: bool, changes: Sequence[str] = ()) -> Sli
 
 @contextlib.contextmanager
 def _call() -> Iterator[None]:
-    """The thread's settings are put back afterwards, and Ctrl-C is not for `except TpuvmError` to swallow."""
-    before = gcloud.overlay.set({})
+    """Ctrl-C is not for `except TpuvmError` to swallow."""
     try:
         yield
     except Interrupted as error:
         raise KeyboardInterrupt(error.left) from None
-    finally:
-        gcloud.overlay.reset(before)
 
 
 @_call()

@@ -9,10 +9,9 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from provision.cloud import transport
-from provision.cloud.client import Cloud, endpoint
+from provision.cloud.client import Cloud
 from provision.errors import TpuvmError
 from provision.polling import polls
-from provision.workers.routes import ssh_port
 
 _CALL_SECONDS = 60
 _OPERATION_SECONDS = 900
@@ -24,8 +23,8 @@ class Probe:
 
     def __init__(self, cloud: Cloud, zone: str, name: str) -> None:
         self._cloud, self._zone, self._name = cloud, zone, name
-        self._session = transport.authorized_session(cloud.caller.credentials)
-        self._root = (endpoint("tpu") or "https://tpu.googleapis.com").rstrip("/")
+        self._session = transport.authorized_session(cloud.caller.credentials, cloud.config)
+        self._root = (cloud.config.endpoint("tpu") or "https://tpu.googleapis.com").rstrip("/")
         self._parent = f"projects/{cloud.project}/locations/{zone}"
         self._node = f"{self._parent}/nodes/{name}"
 
@@ -109,7 +108,7 @@ class Probe:
         timeline = _Timeline()
         for _ in polls(_PREEMPTION_SECONDS, first=1, longest=3):
             state = self._state()
-            timeline.note(f"node {state}; SSH {_ssh_state(address)}")
+            timeline.note(f"node {state}; SSH {_ssh_state(address, self._cloud.config.ssh_port)}")
             if state in ("PREEMPTED", "TERMINATED", "STOPPED", "NOT_FOUND"):
                 break
         return [title, *timeline.lines, f"its operations: {self._operations()}"]
@@ -140,11 +139,11 @@ def _refusal(reply: Any) -> str | None:
     return f"{error.get('status', error.get('code'))}: {error.get('message')}" if error else None
 
 
-def _ssh_state(address: str | None) -> str:
+def _ssh_state(address: str | None, port: int) -> str:
     if address is None:
         return "not tried, as there is no external address"
     try:
-        with socket.create_connection((address, ssh_port()), timeout=3) as connection:
+        with socket.create_connection((address, port), timeout=3) as connection:
             return "answers" if connection.recv(4) == b"SSH-" else "is silent"
     except OSError:
         return "is silent"

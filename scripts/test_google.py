@@ -22,7 +22,7 @@ from pathlib import Path
 from google_probes import Observation, Probe
 
 from provision.cli.output.console import harmless
-from provision.context.open import open_target
+from provision.context.open import open_context
 from provision.events import Events
 from provision.spec import gcloud
 
@@ -96,7 +96,7 @@ def run_trial(trial: Trial, name: str, chosen: argparse.Namespace, report: list[
             if run("doctor {name}"):
                 probe = None
                 if chosen.probes:
-                    target = open_target(name, config, {}, local=chosen.local, yes=True, events=Events())
+                    target = open_context(name, config, {}, local=chosen.local, yes=True, events=Events())
                     probe = Probe(target.cloud, chosen.zone, name)
                 with probe.watching_host_keys(report) if probe else contextlib.nullcontext():
                     is_up = run("up {name}")
@@ -121,7 +121,7 @@ def main() -> int:
     for switch in ("--local", "--yes", "--probes"):
         parser.add_argument(switch, action="store_true")
     chosen = parser.parse_args()
-    project = os.environ.get("TPUVM_PROJECT") or gcloud.setting("core", "project")
+    project = os.environ.get("TPUVM_PROJECT") or gcloud.setting(os.environ, "core", "project")
     trials = [Trial(f"env: {chosen.env}\nspot: true\n", _STEPS, Probe.preemption)]
     what = f"a spot {chosen.type}"
     if chosen.probes:

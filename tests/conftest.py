@@ -32,6 +32,7 @@ def sealed_off(tmp_path_factory):
                 f"CLOUDSDK_API_ENDPOINT_OVERRIDES_{api}": f"http://{NOWHERE}/"
                 for api in ("TPU", "COMPUTE", "OSLOGIN", "CLOUDRESOURCEMANAGER")
             },
+            "CLOUDSDK_API_ENDPOINT_OVERRIDES_IAMCREDENTIALS": f"https://{NOWHERE}/",
             "AWS_EC2_METADATA_DISABLED": "true",
             "CLOUDSDK_CONFIG": scratch / "gcloud",
             "CLOUDSDK_CORE_CHECK_GCE_METADATA": "false",

@@ -30,10 +30,12 @@ def command(target: Target, upgrade: bool, check: bool, as_json: bool) -> None:
     if check:
         if (fresh := fresh_lock(target)) is None:
             state = (
-                "stale: the environment or the requirements have changed" if target.lock_path.exists() else "missing"
+                "stale: the environment or the requirements have changed"
+                if target.settings.lock_path.exists()
+                else "missing"
             )
-            raise TpuvmError(f"{target.lock_path} is {state}", hint="run `tpuvm lock`, and commit it")
-        settled = ResolvedLock(target.lock_path, fresh, fresh)
+            raise TpuvmError(f"{target.settings.lock_path} is {state}", hint="run `tpuvm lock`, and commit it")
+        settled = ResolvedLock(target.settings.lock_path, fresh, fresh)
     else:
         settled = settle(target, target.spec.accelerator, upgrade)
     lock = settled.lock

@@ -1,4 +1,4 @@
-"""The flags that verbs share, and the target that they add up to."""
+"""The flags that verbs share, and the context that they add up to."""
 
 import functools
 import os
@@ -11,7 +11,6 @@ import click
 
 from provision.cli import completion
 from provision.errors import BadInput
-from provision.spec import gcloud
 from provision.spec.arguments import parse_duration
 
 if TYPE_CHECKING:
@@ -80,14 +79,14 @@ def name_and_job(command: Command) -> Command:
 
 
 def setting(*flags: str, help: str, **details: Any) -> Decorator:
-    """A flag for a key of tpuvm.yaml. It reaches the command within the target, not as an argument."""
+    """A flag for a key of tpuvm.yaml. It reaches the command within the context, not as an argument."""
     key = details.pop("key", flags[0].partition("/")[0].removeprefix("--").replace("-", "_"))
     complete = completion.SETTINGS.get(key)
     return click.option(*flags, f"setting_{key}", default=None, help=help, shell_complete=complete, **details)
 
 
 def _with_opener(use: Callable[..., Any], command: Command, **how: bool) -> Command:
-    """Adds the shared flags. `use` gets a function from a name to its target, and the other arguments."""
+    """Adds the shared flags. `use` gets a function from a name to its context, and the other arguments."""
 
     @click.option("--local", is_flag=True, help="Use the local cloud, starting it if need be.")
     @setting("--project", metavar="ID", help="Google Cloud project.")
@@ -97,28 +96,28 @@ def _with_opener(use: Callable[..., Any], command: Command, **how: bool) -> Comm
     @functools.wraps(command)
     def wrapper(local: bool, config: Path | None, verbose: int, yes: bool = False, **arguments: Any) -> Any:
         from provision.cli.output.display import for_stderr
-        from provision.context.open import open_target
+        from provision.context.open import open_context
 
         given = {key: arguments.pop(key) for key in list(arguments) if key.startswith("setting_")}
         flags = {key.removeprefix("setting_"): value for key, value in given.items() if value not in (None, ())}
         events = for_stderr(verbose > 0)
-        return use(lambda name: open_target(name, config, flags, local, yes, events, **how), **arguments)
+        return use(lambda name: open_context(name, config, flags, local, yes, events, **how), **arguments)
 
     return wrapper
 
 
 def with_opener(command: Command) -> Command:
-    """For a command that may need no target at all."""
+    """For a command that may need no context at all."""
     return _with_opener(command, command)
 
 
 def with_target(start_local: bool = True, despite_config: bool = False) -> Decorator:
-    """Hand the command its target, in place of NAME, the shared flags and the settings."""
+    """Hand the command its context, in place of NAME, the shared flags and the settings."""
 
     def decorate(command: Command) -> Command:
         def use(opener: "Opener", name: str | None = None, **arguments: Any) -> Any:
             target = opener(name)
-            os.environ.update(gcloud.overlay.get({}))  # for the programs that we start, such as gcloud
+            os.environ.update(target.cloud_config.child_env())
             return command(target, **arguments)
 
         return _with_opener(use, command, start_local=start_local, despite_config=despite_config)

@@ -58,4 +58,4 @@ def dashboard(targets: list[Target], port: int) -> None:
     show(f"The dashboard is at http://localhost:{port} until you press Ctrl-C.")
     show(f"If it asks for a token: tpuvm ssh {targets[0].name} -- cat .tpuvm/ray-token")
     options = ["-N", "-L", f"{port}:127.0.0.1:{there}", "-o", "ControlPath=none", "-o", "ExitOnForwardFailure=yes"]
-    become(fleet.ssh(head, options))
+    become(fleet.ssh(head, options), fleet.env)

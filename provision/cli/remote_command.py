@@ -3,6 +3,7 @@
 import os
 import shlex
 import sys
+from collections.abc import Mapping
 from typing import NoReturn
 
 import click
@@ -71,6 +72,6 @@ def in_workdir(words: list[str], variables: dict[str, str], folder: str) -> str:
     return " && ".join([*steps, f"exec -- {shlex.join(command_argv(words))}"])
 
 
-def become(argv: list[str]) -> NoReturn:
+def become(argv: list[str], env: Mapping[str, str] | None = None) -> NoReturn:
     sys.stdout.flush()
-    os.execvp(argv[0], argv)
+    os.execvpe(argv[0], argv, os.environ if env is None else env)

@@ -33,4 +33,4 @@ def command(
         options += ["-A", "-o", "IdentityAgent=SSH_AUTH_SOCK"]
     if forwards or agent:  # on the shared connection they would outlive this command
         options += ["-o", "ControlPath=none", "-o", "ExitOnForwardFailure=yes"]
-    become(fleet.ssh(index, options, as_shell_line(words)))
+    become(fleet.ssh(index, options, as_shell_line(words)), fleet.env)

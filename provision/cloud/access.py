@@ -9,7 +9,7 @@ from provision.cloud.failures import CloudError
 class AccessApi(DiscoveredApi):
     def _ask_project(self, method: str, body: dict[str, Any]) -> Any:
         """Resource Manager's reply, or None if there is no telling."""
-        if self._endpoints["compute"] and not self._endpoints["cloudresourcemanager"]:
+        if self._config.endpoint("compute") and not self._config.endpoint("cloudresourcemanager"):
             return None  # the project is somewhere else than at Google's usual address
         projects = self._build("cloudresourcemanager").projects()
         try:

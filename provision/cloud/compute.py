@@ -23,7 +23,9 @@ _OPERATION_CODES = {
 class ComputeApi(DiscoveredApi):
     @functools.cached_property
     def _compute(self) -> Any:
-        if (host := self._endpoints["compute"]) and "/compute/" not in host:  # gcloud completes a bare host so too
+        if (
+            host := self._config.endpoint("compute")
+        ) and "/compute/" not in host:  # gcloud completes a bare host so too
             return self._build("compute", f"{host.rstrip('/')}/compute/v1/")
         return self._build("compute")
 

@@ -7,6 +7,7 @@ from google.api_core import exceptions
 from googleapiclient import discovery
 
 from provision.cloud import transport
+from provision.cloud.config import CloudConfig
 from provision.cloud.failures import CALL_SECONDS, with_retries
 from provision.errors import TpuvmError
 
@@ -16,8 +17,8 @@ _MOST_PAGES = 10_000
 class _SessionHttp:
     """Our session in the shape of `httplib2.Http`, which has proxy and CA rules of its own."""
 
-    def __init__(self, credentials: Any) -> None:
-        self._session = transport.authorized_session(credentials)
+    def __init__(self, credentials: Any, config: CloudConfig) -> None:
+        self._session = transport.authorized_session(credentials, config)
 
     def request(
         self, uri: str, method: str = "GET", body: str | None = None, headers: dict[str, str] | None = None
@@ -30,14 +31,14 @@ class _SessionHttp:
 
 
 class DiscoveredApi:
-    def __init__(self, project: str, credentials: Any, endpoints: dict[str, str | None]) -> None:
+    def __init__(self, project: str, credentials: Any, config: CloudConfig) -> None:
         self._project = project
         self._credentials = credentials
-        self._http = _SessionHttp(credentials)
-        self._endpoints = endpoints
+        self._http = _SessionHttp(credentials, config)
+        self._config = config
 
     def _build(self, api: str, endpoint: str | None = None) -> Any:
-        options = {"api_endpoint": endpoint or self._endpoints[api]}
+        options = {"api_endpoint": endpoint or self._config.endpoint(api)}
         return discovery.build(api, "v1", http=self._http, static_discovery=True, client_options=options)
 
     def _execute(self, request: Any) -> Any:

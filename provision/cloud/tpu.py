@@ -14,6 +14,7 @@ from google.cloud.tpu_v2.services.tpu.transports import TpuRestTransport
 from google.protobuf.json_format import ParseError
 
 from provision.cloud import failures, tpu_messages, transport
+from provision.cloud.config import CloudConfig
 from provision.cloud.failures import CALL_SECONDS, CloudError, Kind, unless_missing, with_retries
 from provision.cloud.model import Attachment, GuestFacts, Inventory, Order, QueuedRequest, Slice
 from provision.errors import TpuvmError
@@ -26,13 +27,13 @@ _GUEST_ATTRIBUTES_POLICY = "compute.disableGuestAttributesAccess"
 
 
 class TpuApi:
-    def __init__(self, project: str, credentials: Any, endpoint: str | None) -> None:
+    def __init__(self, project: str, credentials: Any, config: CloudConfig) -> None:
         self._project = project
-        self._endpoint = (endpoint or "https://tpu.googleapis.com").rstrip("/")
+        self._endpoint = (config.endpoint("tpu") or "https://tpu.googleapis.com").rstrip("/")
         self._credentials = credentials
         rest = TpuRestTransport(host=self._endpoint, credentials=credentials)
         self._session = rest._session  # The library makes its own session, and takes none from outside.
-        transport.configure(self._session)
+        transport.configure(self._session, config)
         self._client = tpu_v2.TpuClient(transport=rest)
 
     def _parent(self, zone: str) -> str:

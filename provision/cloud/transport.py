@@ -14,10 +14,10 @@ from google.api_core import exceptions
 from google.auth.transport.requests import AuthorizedSession, Request
 
 from provision.cloud import failures
+from provision.cloud.config import LOOPBACK, CloudConfig
 from provision.cloud.failures import CALL_SECONDS, CloudError, Kind
 from provision.errors import BadInput
 from provision.polling import Wait
-from provision.spec import gcloud
 
 # Each is Google's reason codes, and the sentences that its older front ends send with no code.
 _UNUSABLE_PROJECT = re.compile(
@@ -26,11 +26,11 @@ _UNUSABLE_PROJECT = re.compile(
 _NARROW_SCOPES = re.compile(r"ACCESS_TOKEN_SCOPE_INSUFFICIENT|insufficient authentication scopes")
 
 
-def _ca_bundle() -> str | None:
+def _ca_bundle(config: CloudConfig) -> str | None:
     sources = {
-        "REQUESTS_CA_BUNDLE": os.environ.get("REQUESTS_CA_BUNDLE"),
-        "CURL_CA_BUNDLE": os.environ.get("CURL_CA_BUNDLE"),
-        "gcloud's core/custom_ca_certs_file": gcloud.setting("core", "custom_ca_certs_file"),
+        "REQUESTS_CA_BUNDLE": config.variables.get("REQUESTS_CA_BUNDLE"),
+        "CURL_CA_BUNDLE": config.variables.get("CURL_CA_BUNDLE"),
+        "gcloud's core/custom_ca_certs_file": config.setting("core", "custom_ca_certs_file"),
     }
     for source, path in sources.items():
         if path and not os.path.exists(path):
@@ -40,36 +40,39 @@ def _ca_bundle() -> str | None:
     return None
 
 
-def _gcloud_proxy() -> str | None:
-    address, port = gcloud.setting("proxy", "address"), gcloud.setting("proxy", "port")
-    if gcloud.setting("proxy", "type") != "http" or not address or not port:
+def _gcloud_proxy(config: CloudConfig) -> str | None:
+    address, port = config.setting("proxy", "address"), config.setting("proxy", "port")
+    if config.setting("proxy", "type") != "http" or not address or not port:
         return None
     login = ""
-    if username := gcloud.setting("proxy", "username"):
-        password = gcloud.setting("proxy", "password") or ""
+    if username := config.setting("proxy", "username"):
+        password = config.setting("proxy", "password") or ""
         login = f"{quote(username, safe='')}:{quote(password, safe='')}@"
     return f"http://{login}{address}:{port}"
 
 
-def configure(session: requests.Session) -> None:
+def configure(session: requests.Session, config: CloudConfig) -> None:
     """Give a session gcloud's proxy and CA bundle. The variables that `requests` reads still come first."""
-    session.verify = _ca_bundle() or True
-    if proxy := _gcloud_proxy():
+    session.verify = _ca_bundle(config) or True
+    if proxy := _gcloud_proxy(config):
         session.proxies["https"] = proxy
+    if config.local:
+        # A proxy cannot reach our loopback address. An entry for one host beats the proxy variables.
+        session.proxies.update({f"http://{LOOPBACK}": "", f"https://{LOOPBACK}": ""})
     # With no `auth` of its own, a session replaces our token with the `default` login of ~/.netrc.
     session.auth = lambda request: request
 
 
-def token_request() -> Any:
+def token_request(config: CloudConfig) -> Any:
     """What google-auth fetches tokens with."""
     session = requests.Session()
-    configure(session)
+    configure(session, config)
     return functools.partial(Request(session), timeout=CALL_SECONDS)
 
 
-def authorized_session(credentials: Any) -> Any:
+def authorized_session(credentials: Any, config: CloudConfig) -> Any:
     session = AuthorizedSession(credentials)
-    configure(session)
+    configure(session, config)
     return session
 
 

@@ -25,6 +25,8 @@ from provision.state import home
 
 _MOST_FORKS = 50
 _LOGS_KEPT = 20
+# These keep a tunnel's gcloud at the slice's cloud. The token is left out: ansible-runner writes them to disk.
+_CLOUD_VARIABLES = ("CLOUDSDK_API_ENDPOINT_OVERRIDES_", "CLOUDSDK_CORE_CHECK_GCE_METADATA", "GCE_METADATA_")
 _INSIDE = "ansible_collections/tpuvm/workers"
 
 
@@ -47,6 +49,10 @@ class Play:
     def _forks(self) -> int:
         return min(len(self.workers), _MOST_FORKS)
 
+    @property
+    def _cloud_variables(self) -> dict[str, str]:
+        return {name: value for name, value in (self.fleet.env or {}).items() if name.startswith(_CLOUD_VARIABLES)}
+
     @contextlib.contextmanager
     def _listening(self) -> Iterator[Listener]:
         run, indexes = Run(_new_log(self.fleet.name)), {self.fleet.alias(index): index for index in self.workers}
@@ -63,7 +69,7 @@ class Play:
             shared = {"ansible_ssh_args": shlex.join(["-F", str(self.fleet.config)]), **self.shared}
             Path(folder, "inventory.yml").write_text(inventory.render(hosts, shared))
             chosen = playbook or collection / "playbooks/apply.yml"
-            listener.end(runner.run(listener.hear, folder, str(chosen), self._forks, {}))
+            listener.end(runner.run(listener.hear, folder, str(chosen), self._forks, self._cloud_variables))
         return listener.run
 
     def from_first_worker(self) -> Run:

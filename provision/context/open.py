@@ -1,15 +1,14 @@
-"""How the command line and the Python API come by a target, and by the local cloud if it is bound to that."""
+"""How the command line and the Python API open a `Context`, starting the local cloud if the name needs it."""
 
 import os
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from provision.context.target import Target
+from provision.context.context import Context
 from provision.errors import BadInput, TpuvmError
 from provision.events import Events
 from provision.polling import Wait, WaitReporter
-from provision.spec import gcloud
 from provision.state import home
 from provision.text import format_duration, format_list, format_workers
 
@@ -38,14 +37,6 @@ def local_cloud() -> "LocalCloud":
         raise TpuvmError(str(error)) from error
 
 
-def _local_settings() -> dict[str, str]:
-    cloud, storage = local_cloud(), "CLOUDSDK_API_ENDPOINT_OVERRIDES_STORAGE"
-    for name in ("no_proxy", "NO_PROXY"):
-        if "127.0.0.1" not in os.environ.get(name, "").split(","):
-            os.environ[name] = ",".join(filter(None, [os.environ.get(name), "127.0.0.1"]))
-    return {**cloud.settings(), storage: os.environ.get(storage) or cloud.url}  # so not even a bucket is Google's
-
-
 def describe_waits(waits: list[Wait], now: float) -> str:
     """Workers that are waited for alike are named together."""
     alike: dict[str, list[Wait]] = {}
@@ -59,24 +50,45 @@ def describe_waits(waits: list[Wait], now: float) -> str:
     return f"Waiting for {format_list(parts, most=3, between='; ')}."
 
 
-def open_target(
-    name: str | None, config: Path | None, flags: dict[str, Any], local: bool, yes: bool, events: Events,
-    start_local: bool = True, despite_config: bool = False,
-) -> Target:  # fmt: skip
-    """From here on, this thread's settings point at the target's cloud, and its slow waits go to `events`."""
+def _locate_despite_config(
+    name: str | None, config: Path | None, flags: dict[str, Any], local: bool, events: Events
+) -> Context:
+    """A half-edited config must not keep a bill running, where the name's binding says all that is needed."""
+    try:
+        ctx = Context.locate(name, config, flags, local, events)
+        ctx.settings.load()
+    except BadInput as problem:
+        ctx = Context.locate(name, Path(os.devnull), flags, local, events)
+        if name is None or ctx.binding is None:
+            raise
+        ctx.settings.load()
+        events.warning(f"Going on without the config. {problem.message}")
+    return ctx
+
+
+def open_context(
+    name: str | None,
+    config: Path | None,
+    flags: dict[str, Any],
+    local: bool,
+    yes: bool,
+    events: Events,
+    *,
+    start_local: bool = True,
+    despite_config: bool = False,
+) -> Context:
+    """From here on, this thread's slow waits are reported to `events`."""
     WaitReporter(lambda waits: events.waiting(describe_waits(waits, time.monotonic()))).install()
     exported = _points_at_local_cloud()
-    gcloud.overlay.set({})
-    target = (Target.locate_despite_config if despite_config else Target.locate)(
-        name, config, flags, local or exported, events
-    )
-    target.yes = yes
-    if exported and not local and target.displaced and not target.displaced.local and "project" not in flags:
+    locate = _locate_despite_config if despite_config else Context.locate
+    ctx = locate(name, config, flags, local or exported, events)
+    ctx.yes = yes
+    if exported and not local and ctx.displaced and not ctx.displaced.local and "project" not in flags:
         raise BadInput(
-            f"{target.name!r} is bound to the project {target.displaced.project}, "
-            "and this shell points at the local cloud",
+            f"{ctx.name!r} is bound to the project {ctx.displaced.project}, and this shell points at the local cloud",
             hint="open a shell without `tpuvm local env`, or add --local if you mean the local cloud",
         )
-    if target.local and start_local:
-        gcloud.overlay.set(_local_settings())
-    return target
+    if ctx.local and start_local:
+        cloud = local_cloud()
+        return ctx.with_cloud(ctx.cloud_config.at_local_cloud(cloud.url, cloud.settings()))
+    return ctx

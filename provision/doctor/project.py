@@ -38,7 +38,7 @@ def local_tools(target: Target) -> Iterator[Finding]:
         fix = f"sudo apt install {needed[program]} (on macOS: xcode-select --install)"
         yield Finding("tool-missing", "error", None, f"`{program}` is not on the PATH", fix)
     try:
-        routes.require_tunnel_tools(target)
+        routes.require_tunnel_tools(target.spec)
     except TpuvmError as error:
         yield _failed("tool-missing", error)
 
@@ -52,8 +52,10 @@ def access(target: Target) -> Iterator[Finding]:
     """Without these nothing else can be looked at."""
     from provision.cloud.credentials import find_caller
 
-    steps: list[tuple[str, Callable[[], object]]] = [("project", lambda: target.cloud)]
-    steps.insert(0, ("credentials", (lambda: target.cloud.caller) if target.spec.project else find_caller))
+    def caller() -> object:
+        return target.cloud.caller if target.spec.project else find_caller(target.cloud_config)
+
+    steps: list[tuple[str, Callable[[], object]]] = [("credentials", caller), ("project", lambda: target.cloud)]
     faults = [finding for finding_id, step in steps for finding in _trying(finding_id, step)]
     yield from faults or _trying("cloud-error", target.cloud.tpu.inventory)
 

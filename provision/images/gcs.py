@@ -11,9 +11,9 @@ from google.cloud.storage import Client
 from google.cloud.storage.exceptions import DataCorruption, InvalidResponse
 
 from provision.cloud import transport
-from provision.cloud.failures import CloudError
+from provision.cloud.config import CloudConfig
+from provision.cloud.failures import CloudError, with_retries
 from provision.images.store import CHUNK, StoreError
-from provision.spec import gcloud
 
 _PIECE = 16 * CHUNK
 _REFUSAL_HINT = "check that the bucket exists, and that you have roles/storage.objectUser on it"
@@ -29,27 +29,27 @@ def _retry(request: Callable[[], Any]) -> Callable[[], Any]:
             except InvalidResponse as error:
                 raise exceptions.from_http_response(error.response) from error
 
-    def with_retries() -> Any:
+    def retried() -> Any:
         try:
             return with_retries(attempt)
         except CloudError as error:
             raise (error.__cause__ or error) from None  # The library acts on its own errors, such as NotFound.
 
-    return with_retries
+    return retried
 
 
 class GcsStore:
-    def __init__(self, location: str, credentials: Any) -> None:
+    def __init__(self, location: str, credentials: Any, config: CloudConfig) -> None:
         self.location = location
         bucket, _, prefix = location.removeprefix("gs://").partition("/")
         self._prefix = f"{prefix}/" if prefix else ""
-        self._endpoint = gcloud.storage_endpoint()
+        self._endpoint = config.storage_endpoint
         self._credentials = credentials
         client = Client(
             project=None,
             credentials=credentials,
             client_options={"api_endpoint": self._endpoint},
-            _http=transport.authorized_session(credentials),
+            _http=transport.authorized_session(credentials, config),
         )
         self._bucket = client.bucket(bucket)
 

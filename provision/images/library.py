@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from provision.cloud.config import CloudConfig
 from provision.errors import BadInput, nearest
 from provision.images.store import FolderStore, Store, StoreError
 from provision.state import home
@@ -33,13 +34,13 @@ class Image:
         return blob_key(self.manifest["archive"]["sha256"])
 
 
-def open_store(location: str | None, google_credentials: Callable[[], Any]) -> Store:
+def open_store(location: str | None, cloud_config: CloudConfig, google_credentials: Callable[[], Any]) -> Store:
     if location is None:
         return FolderStore(home.path("images"))
     if location.startswith("gs://"):
         from provision.images.gcs import GcsStore
 
-        return GcsStore(location, google_credentials())
+        return GcsStore(location, google_credentials(), cloud_config)
     if location.startswith("s3://"):
         try:
             from provision.images.s3 import S3Store

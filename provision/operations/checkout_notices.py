@@ -24,12 +24,12 @@ def _current_project(target: Target, synced: Path) -> Path | None:
     """What the user would call this checkout. There is none in a folder that belongs to no project."""
     here = Path.cwd()
     root = checkouts.enclosing(here, synced)
-    if target.config and target.config.path.resolve().is_relative_to(root or here):
-        folder = target.config.path.resolve().parent
+    if target.settings.config and target.settings.config.path.resolve().is_relative_to(root or here):
+        folder = target.settings.config.path.resolve().parent
         if folder == synced or not (root or folder == here):
             return synced
         try:
-            workdir = target.config.values.get("workdir")
+            workdir = target.settings.config.values.get("workdir")
         except BadInput:  # a half-edited config does not stop a command that needs nothing from it
             workdir = None
         if isinstance(workdir, str):
@@ -45,7 +45,7 @@ def warn_of_other_checkout(target: Target) -> None:
         if project is None or project in (synced, git_root(synced)):
             continue
         command = ["tpuvm", "sync", target.name]
-        if target.config and not target.config.path.resolve().is_relative_to(project):
+        if target.settings.config and not target.settings.config.path.resolve().is_relative_to(project):
             command += ["--workdir", str(project)]
         target.events.warning(
             f"The code on {target.title} is from another checkout, {synced}, and not from {project}. "
@@ -55,7 +55,7 @@ def warn_of_other_checkout(target: Target) -> None:
 
 def confirm_other_project(target: Target, workdir: Path | None) -> None:
     """Ask before an unrelated repository is uploaded only because the command was typed in it."""
-    chosen_by_user = target.config or target.yes or "workdir" in target.flags
+    chosen_by_user = target.settings.config or target.yes or "workdir" in target.settings.flags
     if workdir is None or chosen_by_user or not target.events.can_confirm():
         return
     earlier = [folder for folder in synced_folders(target) if folder.is_dir()]

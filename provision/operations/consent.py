@@ -14,10 +14,10 @@ from provision.state import trust
 
 
 def consent(target: Target, asked: Iterable[str], rehearsal: bool = False) -> None:
-    if target.config and not rehearsal:
-        trust.require(target.config.path, asked, target.yes, target.events)
-    elif target.config and (new := trust.unagreed(target.config.path, asked)):
-        target.events.notice("\n  - ".join([f"You will be asked before {target.config.path} gets:", *new]))
+    if target.settings.config and not rehearsal:
+        trust.require(target.settings.config.path, asked, target.yes, target.events)
+    elif target.settings.config and (new := trust.unagreed(target.settings.config.path, asked)):
+        target.events.notice("\n  - ".join([f"You will be asked before {target.settings.config.path} gets:", *new]))
 
 
 def gather(
@@ -30,7 +30,7 @@ def gather(
     sites = (
         credentials.git_sites(supplies.workdir, [*supplies.repos, *git_urls]) if "git" in supplies.credentials else {}
     )
-    if target.config:
-        project = locate.git_root(target.config.path.parent) or target.config.path.parent
+    if target.settings.config:
+        project = locate.git_root(target.settings.config.path.parent) or target.settings.config.path.parent
         consent(target, [*user_files.requests(supplies, project, sites), *more], rehearsal)
     return user_files.gather(supplies, sites, target.events)

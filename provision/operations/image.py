@@ -19,9 +19,9 @@ from provision.workers.connect import on_workers
 
 def library_of(target: Target) -> Library:
     def credentials() -> object:
-        return (target.cloud.caller if target.spec.project else find_caller()).credentials
+        return (target.cloud.caller if target.spec.project else find_caller(target.cloud_config)).credentials
 
-    return Library(open_store(target.spec.image_store, credentials))
+    return Library(open_store(target.spec.image_store, target.cloud_config, credentials))
 
 
 def save(target: Target, name: str, worker: str, force: bool) -> Image:

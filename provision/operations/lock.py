@@ -28,7 +28,7 @@ class ResolvedLock:
 
 
 def project_folder(target: Target) -> Path:
-    return target.config.path.parent if target.config else target.spec.workdir or Path.cwd()
+    return target.settings.config.path.parent if target.settings.config else target.spec.workdir or Path.cwd()
 
 
 def locker_of(target: Target) -> Locker:
@@ -36,7 +36,7 @@ def locker_of(target: Target) -> Locker:
 
 
 def fresh_lock(target: Target) -> Lock | None:
-    lock, locker = read_lock(target.lock_path), locker_of(target)
+    lock, locker = read_lock(target.settings.lock_path), locker_of(target)
     if lock is None or not locker.is_fresh(lock):
         return None
     locker.review(lock)
@@ -46,7 +46,7 @@ def fresh_lock(target: Target) -> Lock | None:
 def settle(target: Target, accelerator: AcceleratorType | None, upgrade: bool = False) -> ResolvedLock:
     """Nothing is written."""
     try:
-        old = read_lock(target.lock_path)
+        old = read_lock(target.settings.lock_path)
     except BadInput:
         if not upgrade:
             raise
@@ -55,9 +55,13 @@ def settle(target: Target, accelerator: AcceleratorType | None, upgrade: bool = 
     if old and not upgrade and locker.is_fresh(old):
         lock = old
     else:
-        if target.from_project("requirements") or target.from_project("overrides") or target.from_project("find_links"):
+        if (
+            target.settings.from_project("requirements")
+            or target.settings.from_project("overrides")
+            or target.settings.from_project("find_links")
+        ):
             consent(target, [f"the secret {name}" for name in locker.requirements.variables()])
         with target.events.phase("Lock"):
             lock = locker.resolve(None if upgrade else old, accelerator)
     locker.review(lock)
-    return ResolvedLock(target.lock_path, lock, old)
+    return ResolvedLock(target.settings.lock_path, lock, old)

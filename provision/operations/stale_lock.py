@@ -24,7 +24,7 @@ def warn(target: Target, edited: Collection[Path]) -> None:
         return
     inputs, is_stale = _look(target)
     home.write_atomically(record, json.dumps(_stamps([str(path) for path in inputs])))
-    if is_stale or target.lock_path.resolve() in edited:
+    if is_stale or target.settings.lock_path.resolve() in edited:
         changed = " and ".join(sorted({path.name for path in inputs if path in edited})) or "The requirements"
         target.events.warning(f"{changed} changed, and sync installs nothing: `tpuvm up` updates the packages.")
 
@@ -44,10 +44,13 @@ def _look(target: Target) -> tuple[list[Path], bool]:
     from provision.environments.lockfile import read_lock
     from provision.operations.lock import locker_of
 
-    inputs = [target.lock_path.resolve(), *([target.config.path.resolve()] if target.config else [])]
+    inputs = [
+        target.settings.lock_path.resolve(),
+        *([target.settings.config.path.resolve()] if target.settings.config else []),
+    ]
     try:
-        target.load_spec()
-        lock, locker = read_lock(target.lock_path), locker_of(target)
+        target.settings.load()
+        lock, locker = read_lock(target.settings.lock_path), locker_of(target)
         if lock is None or target.spec.image:
             return inputs, False
         is_stale = not locker.is_fresh(lock)

@@ -1,6 +1,5 @@
 """`sync`: code and belongings, with the user's consent, to a slice that is up."""
 
-import dataclasses
 import re
 import time
 from collections.abc import Callable
@@ -27,7 +26,7 @@ _RECHECK_SECONDS = 30  # how often a watch looks for changed tokens and wiped wo
 
 
 def _locked_repositories(target: Target) -> list[str]:
-    return re.findall(r"(?m)^  git: (\S+)", read_bytes(str(target.lock_path)).decode(errors="replace"))
+    return re.findall(r"(?m)^  git: (\S+)", read_bytes(str(target.settings.lock_path)).decode(errors="replace"))
 
 
 def send(target: Target, tree: Tree | None, gathered: UserFiles, overwrite: bool = False) -> Synced:
@@ -36,7 +35,7 @@ def send(target: Target, tree: Tree | None, gathered: UserFiles, overwrite: bool
         peers.introduce(fleet, seen)
         return transfer.send(fleet, tree, gathered, seen, target.events, overwrite)
 
-    target.remember_checkout()
+    target.settings.remember_checkout()
     return on_workers(target, level)[1]
 
 
@@ -52,9 +51,8 @@ def _sync(
     synced = send(target, tree, gathered, overwrite)
     stale_lock.warn(target, {tree.root / name for name in synced.edited} if tree else set())
     if target.binding and supplies.workdir and target.binding.workdir != str(supplies.workdir):
-        target.binding = dataclasses.replace(target.binding, workdir=str(supplies.workdir))
-        bindings.save(target.binding)
-    if "workdir" not in target.flags:
+        target.settings.binding = bindings.update(target.binding, workdir=str(supplies.workdir))
+    if "workdir" not in target.settings.flags:
         warn_of_other_checkout(target)  # a checkout with no config of its own falls back on the bound one
     return tree, synced
 
@@ -80,7 +78,7 @@ def watch(target: Target, report: Callable[[Synced], None], overwrite: bool = Fa
             now = _scan(target, supplies)
             pause = max(0.3, 5 * (time.monotonic() - started))  # so that a large tree takes a sixth of a core at most
             if now != tree or failure or started > checked + _RECHECK_SECONDS:
-                target.config = target.config and locate.Config(target.config.path)
+                target.settings.config = target.settings.config and locate.Config(target.settings.config.path)
                 latest = recall(target)
                 tree, synced = _sync(target, latest, now if latest == supplies else None, overwrite)
                 supplies, checked, failure = latest, time.monotonic(), ""

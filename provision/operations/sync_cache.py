@@ -12,21 +12,25 @@ from provision.spec.secrets import sync_problems
 from provision.spec.sync_settings import SyncSettings
 from provision.state import bindings, home
 
+_RELEVANT_VARIABLES = re.compile(r"TPUVM_(?!CONFIG$|SSH_PORT$)|HOME$")
+
 
 def _settings_digest(target: Target) -> str:
-    """Of everything that the supplies are worked out from."""
+    """Of everything that the sync settings are worked out from."""
+    settings = target.settings
+    config = settings.config.path if settings.config else ""
     sources = [
-        [field.name for field in dataclasses.fields(SyncSettings)],  # another release may keep others
-        str(target.config.path) if target.config else str(target.default_workdir()),
-        [read_bytes(str(path)).hex() for path in (target.config.path if target.config else "", home.user_config())],
-        sorted(item for item in os.environ.items() if re.match(r"TPUVM_(?!CONFIG$)|HOME$", item[0])),
-        target.flags.get("workdir") and os.path.abspath(target.flags["workdir"]),
+        [field.name for field in dataclasses.fields(SyncSettings)],  # Another release may keep other fields.
+        str(config or settings.default_workdir()),
+        [read_bytes(str(path)).hex() for path in (config, home.user_config())],
+        sorted((name, value) for name, value in settings.variables.items() if _RELEVANT_VARIABLES.match(name)),
+        settings.flags.get("workdir") and os.path.abspath(settings.flags["workdir"]),
     ]
     return hashlib.sha256(json.dumps(sources).encode()).hexdigest()
 
 
 def remember(target: Target) -> SyncSettings:
-    supplies = target.supplies()
+    supplies = target.settings.for_sync()
     record = {"digest": _settings_digest(target), "supplies": supplies.dumps()}
     home.write_atomically(bindings.slice_folder(target.name) / "supplies.json", json.dumps(record))
     return supplies
@@ -36,5 +40,5 @@ def recall(target: Target) -> SyncSettings:
     record = read_json(str(home.path("slices", target.name, "supplies.json")), {}) if target.binding else {}
     if record.get("digest") == _settings_digest(target):
         return SyncSettings.loads(record["supplies"])
-    target.load_spec(lambda spec: sync_problems(target.supplies(spec)))
-    return remember(target) if target.binding else target.supplies()
+    target.settings.load(lambda spec: sync_problems(target.settings.for_sync(spec)))
+    return remember(target) if target.binding else target.settings.for_sync()

@@ -14,7 +14,7 @@ from provision.operations.lock import project_folder
 def find(target: Target) -> Path | None:
     """`requirements: []` says that the user means to have none."""
     spec = target.spec
-    if "requirements" in spec.model_fields_set or spec.image or not (target.config or spec.workdir):
+    if "requirements" in spec.model_fields_set or spec.image or not (target.settings.config or spec.workdir):
         return None
     folder = project_folder(target)
     try:
@@ -49,7 +49,7 @@ def offer(target: Target) -> bool:
         f", with --env {env}?" if "env" in settings else "?"
     )
     if target.binding is None and not target.yes and target.events.confirm(question):
-        target.flags.update(settings)
+        target.settings.flags.update(settings)
         return True
     target.events.warning("{}. To take it, {}.".format(*describe(path)))
     return False

@@ -1,8 +1,8 @@
 """Lay the sources of settings over one another, and report every fault at once."""
 
 import os
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +25,7 @@ class Sources:
     config: Config | None = None
     user_config: Path | None = None
     remembered: dict[str, Any] | None = None  # the flags of the name's earlier `up`s
+    variables: Mapping[str, str] = field(default_factory=os.environ.copy, repr=False)
 
 
 @dataclass(frozen=True)
@@ -42,8 +43,11 @@ def _layers(sources: Sources) -> list[_Layer]:
     """Weakest first."""
     here = Path.cwd()
     keys = [key for key in (*Spec.model_fields, "zone") if key not in _FILES_ONLY]
-    variables = {key: value for key in keys if (value := os.environ.get(f"TPUVM_{key.upper()}"))}
-    defaults = {"project": gcloud.setting("core", "project"), "zone": gcloud.setting("compute", "zone")}
+    variables = {key: value for key in keys if (value := sources.variables.get(f"TPUVM_{key.upper()}"))}
+    defaults = {
+        "project": gcloud.setting(sources.variables, "core", "project"),
+        "zone": gcloud.setting(sources.variables, "compute", "zone"),
+    }
     user = sources.user_config
     return [
         _Layer({key: value for key, value in defaults.items() if value}, here, lambda key: f"gcloud's {key}"),

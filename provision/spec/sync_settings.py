@@ -1,6 +1,5 @@
 """The settings that `sync` needs, in a form that can be kept and read back without the schema."""
 
-import dataclasses
 import json
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,10 +17,32 @@ class SyncSettings:
     from_project: list[str] = field(default_factory=list)  # the keys that the project's config, and not the user, set
 
     def dumps(self) -> str:
-        return json.dumps(dataclasses.asdict(self), default=str)
+        stored = {
+            "workdir": self.workdir,
+            "env_file": self.env_file,
+            "secrets": self.secrets,
+            "credentials": self.credentials,
+            "files": self.files,
+            "repos": self.repos,
+            "requirements": self.requirements,
+            "from_project": self.from_project,
+        }
+        return json.dumps(stored, default=str)
 
     @classmethod
     def loads(cls, text: str) -> "SyncSettings":
         stored = json.loads(text)
-        paths = {key: Path(stored[key]) for key in ("workdir", "env_file", "requirements") if stored[key]}
-        return cls(**{**stored, **paths, "files": {name: Path(path) for name, path in stored["files"].items()}})
+
+        def path(key: str) -> Path | None:
+            return Path(stored[key]) if stored.get(key) else None
+
+        return cls(
+            workdir=path("workdir"),
+            env_file=path("env_file"),
+            secrets=stored.get("secrets", []),
+            credentials=stored.get("credentials", []),
+            files={name: Path(source) for name, source in stored.get("files", {}).items()},
+            repos=stored.get("repos", []),
+            requirements=path("requirements"),
+            from_project=stored.get("from_project", []),
+        )

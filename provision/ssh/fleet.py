@@ -7,7 +7,7 @@ import resource
 import subprocess
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from provision.agent import wire
@@ -52,8 +52,10 @@ _NEED_HEARTBEATS = ("presence.hold",)
 
 
 class Fleet:
-    def __init__(self, name: str, route: Route) -> None:
+    def __init__(self, name: str, route: Route, env: Mapping[str, str] | None = None) -> None:
+        """`env` is the environment of ssh, and so of a tunnel that it starts. The default is this process's."""
         require_openssh()
+        self.env = env
         self.name = name
         self.route = route
         self.config = routes.config_path(name)
@@ -78,7 +80,9 @@ class Fleet:
         command = self.ssh(index, ["-O", *options])
         try:
             with Wait("to answer", index):
-                done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_CONTROL_SECONDS)
+                done = subprocess.run(
+                    command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_CONTROL_SECONDS, env=self.env
+                )
         except subprocess.TimeoutExpired:
             return False
         return done.returncode == 0
@@ -98,7 +102,7 @@ class Fleet:
         return session
 
     def _by_command(self, index: int, since: float) -> Session:
-        line = CommandLine(self.ssh(index, ["-T"], bootstrap.command()))
+        line = CommandLine(self.ssh(index, ["-T"], bootstrap.command()), self.env)
         return self._await_greeting(Session(index, line, _LOGIN_SECONDS, since))
 
     def _by_resident(self, index: int, since: float) -> Session | None:

@@ -1,7 +1,6 @@
 """How to reach each worker, kept as an OpenSSH config that Ansible and editors can use too."""
 
 import contextlib
-import dataclasses
 import hashlib
 import json
 import os
@@ -10,6 +9,7 @@ import shutil
 import stat
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from provision.errors import TpuvmError
 from provision.resources import render
@@ -74,10 +74,31 @@ def socket_path(route: Route, index: int) -> Path:
     return _socket_folder() / socket_name(route, index)
 
 
+def _to_stored(route: Route) -> dict[str, Any]:
+    hosts = [
+        {
+            "address": host.address,
+            "machine": host.machine,
+            "key": host.key,
+            "node": host.node,
+            "internal": host.internal,
+        }
+        for host in route.hosts
+    ]
+    return {"place": route.place, "login": route.login, "port": route.port, "hosts": hosts, "tunnel": route.tunnel}
+
+
+def _from_stored(stored: dict[str, Any]) -> Route:
+    hosts = [
+        Host(host["address"], host["machine"], host.get("key"), host.get("node", ""), host.get("internal", ""))
+        for host in stored["hosts"]
+    ]
+    return Route(stored["place"], stored["login"], stored["port"], hosts, stored.get("tunnel", []))
+
+
 def load(name: str) -> Route | None:
     try:
-        stored = json.loads(home.path("slices", name, "route.json").read_text())
-        return Route(**{**stored, "hosts": [Host(**host) for host in stored["hosts"]]})
+        return _from_stored(json.loads(home.path("slices", name, "route.json").read_text()))
     except (FileNotFoundError, ValueError, TypeError, KeyError):
         return None  # only a cache: the cloud is asked again
 
@@ -122,7 +143,7 @@ def save(name: str, route: Route) -> None:
         connect_seconds=30 if route.tunnel else 10,
     )
     home.write_atomically(config_path(name), config)
-    home.write_atomically(slice_folder(name) / "route.json", json.dumps(dataclasses.asdict(route)))
+    home.write_atomically(slice_folder(name) / "route.json", json.dumps(_to_stored(route)))
 
 
 def forget(name: str) -> None:

@@ -3,6 +3,7 @@
 import contextlib
 import socket
 import subprocess
+from collections.abc import Mapping
 from typing import IO, Protocol, cast
 
 from provision.ssh.failures import Unreachable, WorkerError
@@ -28,13 +29,18 @@ class Line(Protocol):
 
 
 class CommandLine:
-    def __init__(self, argv: list[str]) -> None:
+    def __init__(self, argv: list[str], env: Mapping[str, str] | None = None) -> None:
         import tempfile
 
         self._complaints = tempfile.TemporaryFile(dir=home.folder())  # noqa: SIM115 (closed with the line)
         # In a session of its own, Ctrl-C does not reach ssh, and we can still end the job in good order.
         self._process = subprocess.Popen(
-            argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._complaints, start_new_session=True
+            argv,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._complaints,
+            start_new_session=True,
+            env=env,
         )
         assert self._process.stdin and self._process.stdout
         self._writer, self.reader = self._process.stdin, self._process.stdout

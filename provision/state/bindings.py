@@ -10,6 +10,7 @@ from provision.errors import TpuvmError
 from provision.state import home
 
 FORMAT = 1
+_NEVER_REMEMBERED = ("name", "project", "wait", "workdir")
 
 
 @dataclass(frozen=True)
@@ -20,8 +21,60 @@ class Binding:
     zone: str
     config: str | None = None
     workdir: str | None = None
-    flags: dict[str, Any] = field(default_factory=dict)  # settings given as flags, so that they need no repeating
-    client_variables: dict[str, str] | None = None  # the environment's, so that `run` need not ask
+    flags: dict[str, Any] = field(default_factory=dict)  # Settings given as flags, so that they need no repeating.
+    client_variables: dict[str, str] | None = None  # The environment's, so that `run` need not ask.
+
+    def applies_to(self, *, local: bool, project: str | None) -> bool:
+        """Whether a command with these flags means this slice. A local name needs no `--local`."""
+        if local and not self.local:
+            return False
+        return not project or project.lower() == self.project
+
+    def to_stored(self) -> dict[str, Any]:
+        return {
+            "format": FORMAT,
+            "name": self.name,
+            "local": self.local,
+            "project": self.project,
+            "zone": self.zone,
+            "config": self.config,
+            "workdir": self.workdir,
+            "flags": self.flags,
+            "client_variables": self.client_variables,
+        }
+
+    @classmethod
+    def from_stored(cls, stored: dict[str, Any]) -> "Binding":
+        """Unknown keys are ignored. A release whose new key must not be ignored raises `format`."""
+        return cls(
+            name=stored["name"],
+            local=stored["local"],
+            project=stored["project"],
+            zone=stored["zone"],
+            config=stored.get("config"),
+            workdir=stored.get("workdir"),
+            flags=stored.get("flags", {}),
+            client_variables=stored.get("client_variables"),
+        )
+
+
+def remembered_flags(binding: Binding | None, given: dict[str, Any]) -> dict[str, Any]:
+    """The flags of the name's earlier `up`s, without those that the `given` flags outdate."""
+    outdated = set()
+    if "env" in given or "requirements" in given:
+        outdated.add("image")
+    if "type" in given:
+        outdated.update(["topology", "runtime_version"])
+    earlier = binding.flags if binding else {}
+    return {key: value for key, value in earlier.items() if key not in outdated}
+
+
+def flags_to_remember(binding: Binding | None, given: dict[str, Any]) -> dict[str, Any]:
+    remembered = remembered_flags(binding, given)
+    flags = {**remembered, **given}
+    if "variables" in given:
+        flags["variables"] = {**remembered.get("variables", {}), **given["variables"]}
+    return {key: value for key, value in flags.items() if key not in _NEVER_REMEMBERED}
 
 
 def slice_folder(name: str) -> Path:
@@ -36,9 +89,9 @@ def load(name: str) -> Binding | None:
     path = home.path("slices", name, "binding.json")
     try:
         stored = json.loads(path.read_text())
-        if stored.pop("format") > FORMAT:
+        if stored["format"] > FORMAT:
             raise TpuvmError(f"{path} was written by a newer tpuvm", hint="upgrade tpuvm")
-        return Binding(**stored)
+        return Binding.from_stored(stored)
     except FileNotFoundError:
         return None
     except (ValueError, TypeError, KeyError, AttributeError) as error:
@@ -47,5 +100,12 @@ def load(name: str) -> Binding | None:
 
 
 def save(binding: Binding) -> None:
-    text = json.dumps({"format": FORMAT, **dataclasses.asdict(binding)}, indent=2)
+    text = json.dumps(binding.to_stored(), indent=2)
     home.write_atomically(slice_folder(binding.name) / "binding.json", text + "\n")
+
+
+def update(binding: Binding, **changes: Any) -> Binding:
+    """Save the binding with these changes, and return that."""
+    changed = dataclasses.replace(binding, **changes)
+    save(changed)
+    return changed

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 
 from provision.cloud.model import GuestFacts
-from provision.context.target import Target
+from provision.context.ref import SliceRef
 from provision.errors import TpuvmError
 from provision.polling import polls
 from provision.slices.lookup import Group
@@ -13,6 +13,7 @@ from provision.ssh import routes
 from provision.ssh.routes import Route
 from provision.state import home
 from provision.text import format_workers
+from provision.workers.access import SliceAccess
 
 _SECONDS_BEFORE_STATE_CHECKS = 3
 _BLOCKED = "guest attributes are blocked"
@@ -22,8 +23,10 @@ _POLICY_HINT = "lift the policy compute.disableGuestAttributesAccess"
 class HostKeys:
     """`check_slice` raises if the slice is lost, which must end a wait for what its workers would have published."""
 
-    def __init__(self, target: Target, group: Group, known: Route | None, check_slice: Callable[[], object]) -> None:
-        self._target = target
+    def __init__(
+        self, access: SliceAccess, group: Group, known: Route | None, check_slice: Callable[[], object]
+    ) -> None:
+        self._access = access
         self._group = group
         self._check_slice = check_slice
         self._known = {host.machine: host.key for host in known.hosts} if known else {}
@@ -35,7 +38,7 @@ class HostKeys:
         """Read the guest attributes at least once, and then until no worker is `late`."""
         started = time.monotonic()
         for _ in polls(seconds):
-            replies = [self._target.cloud.tpu.guest_facts(one) for one in self._group.slices]
+            replies = [self._access.cloud.tpu.guest_facts(one) for one in self._group.slices]
             if any(reply is None for reply in replies):
                 self._blocked = True
                 return
@@ -43,7 +46,7 @@ class HostKeys:
             if not late():
                 return
             for index in late():
-                self._target.events.worker(index, "waiting for its host key")
+                self._access.events.worker(index, "waiting for its host key")
             if time.monotonic() - started > _SECONDS_BEFORE_STATE_CHECKS:
                 self._check_slice()
 
@@ -60,7 +63,7 @@ class HostKeys:
 
     def choose(self, ask: bool, patience: float) -> list[str | None]:
         """Each worker's key, or None where the first one seen is trusted. Known keys are read again only if `ask`."""
-        spec = self._target.spec
+        spec = self._access.spec
         if spec.host_keys == "first-use":
             self._trust_first_use(ask)
             return [None] * len(self.machines)
@@ -71,7 +74,7 @@ class HostKeys:
             self._wait_for(self._new_and_keyless, spec.boot_timeout / 5)
         if unverified := self._new_and_keyless():
             why = _BLOCKED if self._blocked else "they never appeared in guest attributes"
-            self._target.events.warning(
+            self._access.events.warning(
                 f"The host keys of {format_workers(unverified)} are trusted on first use: {why}. "
                 "To refuse that, set `host_keys: required`."
             )
@@ -85,17 +88,17 @@ class HostKeys:
             remedy = _POLICY_HINT if self._blocked else "raise boot_timeout"
             raise TpuvmError(
                 f"`host_keys: required` needs a published key for {format_workers(keyless)}, and {why}",
-                hint=f"{remedy}, or {first_use_hint(self._target)}",
+                hint=f"{remedy}, or {first_use_hint(self._access.ref)}",
             )
 
     def _trust_first_use(self, ask: bool) -> None:
         """Forget the keys that were only published. Once a key has been seen, only a published one can join it."""
-        path = routes.known_hosts_path(self._target.name)
+        path = routes.known_hosts_path(self._access.ref.name)
         lines = path.read_text().splitlines() if path.exists() else []
         unseen = [machine for machine in self.machines if machine not in self._known or self._known[machine]]
         if unseen:
             workers = format_workers([self.machines.index(machine) for machine in unseen])
-            self._target.events.warning(f"The host keys of {workers} are trusted on first use, as `host_keys` says.")
+            self._access.events.warning(f"The host keys of {workers} are trusted on first use, as `host_keys` says.")
         kept = [line for line in lines if not self._known.get(line.partition(" ")[0])]
         if ask:
             self._wait_for(list, 0)
@@ -124,22 +127,22 @@ class HostKeys:
         )
 
 
-def first_use_hint(target: Target) -> str:
+def first_use_hint(ref: SliceRef) -> str:
     return (
-        f"if you trust this network, `tpuvm up {target.name} --host-keys first-use` "
+        f"if you trust this network, `tpuvm up {ref.name} --host-keys first-use` "
         "(or `host_keys: first-use`) accepts the keys that the workers show"
     )
 
 
-def mismatch(target: Target, route: Route, workers: list[int]) -> TpuvmError:
+def mismatch(ref: SliceRef, route: Route, workers: list[int]) -> TpuvmError:
     host = route.hosts[workers[0]]
     if host.key:
-        way_forward = f"Or {first_use_hint(target)}"
+        way_forward = f"Or {first_use_hint(ref)}"
     else:
-        forget = shlex.join(["ssh-keygen", "-R", host.machine, "-f", str(routes.known_hosts_path(target.name))])
+        forget = shlex.join(["ssh-keygen", "-R", host.machine, "-f", str(routes.known_hosts_path(ref.name))])
         way_forward = f"If you know that the worker was wiped: {forget}"
     return TpuvmError(
-        f"{format_workers(workers)} of {target.title} showed a host key that Google does not confirm, "
+        f"{format_workers(workers)} of {ref.title} showed a host key that Google does not confirm, "
         "so nothing was sent to it",
         hint=f"someone may be in between; try from another network, or recreate the slice. {way_forward}",
     )

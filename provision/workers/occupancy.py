@@ -1,25 +1,23 @@
 """The work that would end with a slice, whoever started it."""
 
 import contextvars
-import copy
 import queue
 import shlex
 import threading
 from typing import Any
 
-from provision.context.target import Target
 from provision.errors import TpuvmError, shown
 from provision.events import Events
 from provision.ssh.fleet import Fleet
+from provision.workers.access import SliceAccess
 from provision.workers.connect import on_workers
 
 _ANSWER_SECONDS = 10
 
 
-def running_work(target: Target) -> list[str]:
+def running_work(access: SliceAccess) -> list[str]:
     """In words. Workers that do not answer get a warning and only a few seconds, since the bill runs meanwhile."""
-    quiet = copy.copy(target)
-    quiet.events = Events()
+    quiet = access.with_events(Events())
     answers: queue.SimpleQueue[list[dict[str, Any]]] = queue.SimpleQueue()
     failures: list[str] = []
 
@@ -41,7 +39,7 @@ def running_work(target: Target) -> list[str]:
     if thread.is_alive():
         failures.append(f"no answer in {_ANSWER_SECONDS} s")
     if failures:
-        target.events.warning(f"Not every worker could be asked what is running on it ({failures[0]}).")
+        access.events.warning(f"Not every worker could be asked what is running on it ({failures[0]}).")
     found = [job for _ in range(answers.qsize()) for job in answers.get()]
     return sorted({_describe(job) for job in found})
 

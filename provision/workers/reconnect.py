@@ -16,6 +16,7 @@ from provision.ssh import routes
 from provision.ssh.failures import Cause, Unreachable
 from provision.ssh.fleet import Fleet
 from provision.workers import host_keys, tunnels
+from provision.workers.access import fleet_of
 from provision.workers.routes import Login, find_login, require_tunnel_tools, route_to
 
 T = TypeVar("T")
@@ -54,7 +55,7 @@ def reach(target: Target, group: Group, login: Login, work: Callable[[Fleet], T]
                 _raise_if_key_changed(target, fresh, failure, among=known_machines)
             _raise_if_hopeless(target, group, fresh, failure, waited)
         route = fresh
-        fleet = Fleet(target.name, route)
+        fleet = fleet_of(target, route)
         try:
             return fleet, work(fleet)
         except Unreachable as error:
@@ -64,7 +65,7 @@ def reach(target: Target, group: Group, login: Login, work: Callable[[Fleet], T]
                 raise _not_let_in(target, group, login, error) from error
             if _tunnel_failed(route, error) and not tunnel_was_probed:
                 tunnel_was_probed = True
-                if (tunnel_failure := tunnels.probe(route.tunnel)) and tunnel_failure.is_permanent:
+                if (tunnel_failure := tunnels.probe(route.tunnel, target.cloud_config)) and tunnel_failure.is_permanent:
                     raise _tunnel_error(target, tunnel_failure) from error
             for index, cause in error.causes.items():
                 target.events.worker(index, f"waiting: it {cause.value}")
@@ -72,7 +73,7 @@ def reach(target: Target, group: Group, login: Login, work: Callable[[Fleet], T]
     assert failure and route
     _raise_if_key_changed(target, route, failure, among={host.machine for host in route.hosts})
     _raise_if_hopeless(target, group, route, failure, float("inf"))
-    if _tunnel_failed(route, failure) and (tunnel_failure := tunnels.probe(route.tunnel)):
+    if _tunnel_failed(route, failure) and (tunnel_failure := tunnels.probe(route.tunnel, target.cloud_config)):
         raise _tunnel_error(target, tunnel_failure) from failure
     raise _explain(target, group, login, failure) from failure
 
@@ -80,7 +81,7 @@ def reach(target: Target, group: Group, login: Login, work: Callable[[Fleet], T]
 def _raise_if_key_changed(target: Target, route: routes.Route, failure: Unreachable, among: set[str]) -> None:
     changed = [index for index, cause in failure.causes.items() if cause is Cause.HOST_KEY]
     if any(route.hosts[index].machine in among for index in changed):
-        raise host_keys.mismatch(target, route, changed) from failure
+        raise host_keys.mismatch(target.ref, route, changed) from failure
 
 
 def _tunnel_failed(route: routes.Route, failure: Unreachable) -> bool:
@@ -88,8 +89,8 @@ def _tunnel_failed(route: routes.Route, failure: Unreachable) -> bool:
 
 
 def _tunnel_error(target: Target, failure: tunnels.TunnelFailure) -> TpuvmError:
-    message = f"{target.title} cannot be reached through {tunnels.describe(target)}: {failure.output}"
-    return TpuvmError(message, hint=tunnels.hint(target))
+    message = f"{target.title} cannot be reached through {tunnels.describe(target.spec.jump_host)}: {failure.output}"
+    return TpuvmError(message, hint=tunnels.hint(target.spec.jump_host))
 
 
 def _raise_if_hopeless(target: Target, group: Group, route: routes.Route, failure: Unreachable, waited: float) -> None:
@@ -142,11 +143,11 @@ def last_fleet(target: Target) -> Fleet:
     """By the route that `reach` last tried."""
     route = routes.load(target.name)
     assert route
-    return Fleet(target.name, route)
+    return fleet_of(target, route)
 
 
 def reach_again(target: Target, work: Callable[[Fleet], T]) -> tuple[Fleet, T]:
-    require_tunnel_tools(target)
+    require_tunnel_tools(target.spec)
     group = require_ready(target, lookup.require(target))
     login = find_login(target, group.first.metadata, register=False)
     return reach(target, group, login, work, min(10.0, target.spec.boot_timeout))

@@ -4,15 +4,15 @@ import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from provision.context.target import Target
 from provision.errors import BadInput
 from provision.slices.firewall import if_permitted
 from provision.slices.lookup import Group
-from provision.spec import gcloud
+from provision.spec.model import Spec
 from provision.spec.names import default_login
 from provision.ssh.routes import Host, Route
 from provision.state import keys
 from provision.workers import tunnels
+from provision.workers.access import SliceAccess
 from provision.workers.host_keys import HostKeys
 
 # With any of these, OS Login wants more than the plain key that a batch ssh can offer.
@@ -42,27 +42,21 @@ class Login:
         return BadInput(f"OS Login asks for {wants}, and tpuvm logs in with a plain key and no prompt", hint=hint)
 
 
-def ssh_port() -> int:
-    port = gcloud.variable("TPUVM_SSH_PORT") or "22"
-    if not (port.isascii() and port.isdigit() and 0 < int(port) < 65536):
-        raise BadInput(f"TPUVM_SSH_PORT must be a port number, not {port!r}")
-    return int(port)
-
-
-def require_tunnel_tools(target: Target) -> None:
-    if target.spec.tunnel_through_iap and shutil.which("gcloud") is None:
+def require_tunnel_tools(spec: Spec) -> None:
+    if spec.tunnel_through_iap and shutil.which("gcloud") is None:
         raise BadInput("tunnel_through_iap needs gcloud", hint="install it: https://cloud.google.com/sdk/docs/install")
 
 
-def find_login(target: Target, metadata: dict[str, str], register: bool) -> Login:
+def find_login(access: SliceAccess, metadata: dict[str, str], *, register: bool) -> Login:
     """Under OS Login, Google names the login and keeps the keys. The slice's setting beats the project's."""
+    cloud = access.cloud
     if metadata.get("enable-oslogin", "true").lower() == "true":
-        of_project = if_permitted(None, target.cloud.compute.project_metadata)
+        of_project = if_permitted(None, cloud.compute.project_metadata)
         metadata = {**of_project, **metadata} if of_project else metadata
     enabled = {key for key, value in metadata.items() if value.lower() == "true"}
     if "enable-oslogin" not in enabled:
-        return Login(target.spec.ssh_user or default_login())
-    account = target.cloud.caller.principal
+        return Login(access.spec.ssh_user or default_login())
+    account = cloud.caller.principal
     if account is None:
         raise BadInput(
             "the project uses OS Login, which needs your account's address, and the credentials do not tell it",
@@ -70,7 +64,7 @@ def find_login(target: Target, metadata: dict[str, str], register: bool) -> Logi
         )
     if account.endswith(".gserviceaccount.com"):
         enabled.discard("enable-oslogin-2fa")  # Google's sshd settings exempt service accounts.
-    name, missing = target.cloud.access.os_login(account, keys.public_key(), register)
+    name, missing = cloud.access.os_login(account, keys.public_key(), register)
     return Login(
         name or default_login(),
         through_os_login=True,
@@ -80,7 +74,7 @@ def find_login(target: Target, metadata: dict[str, str], register: bool) -> Logi
 
 
 def route_to(
-    target: Target,
+    access: SliceAccess,
     group: Group,
     login: str,
     known: Route | None,
@@ -89,9 +83,9 @@ def route_to(
     check_slice: Callable[[], object] = lambda: None,
 ) -> Route:
     """Keys of machines that we know are asked for again only if `ask`."""
-    spec, port = target.spec, ssh_port()
+    spec, port = access.spec, access.cloud_config.ssh_port
     private = spec.internal_ips or spec.tunnel_through_iap or spec.jump_host
-    host_keys = HostKeys(target, group, known, check_slice)
+    host_keys = HostKeys(access, group, known, check_slice)
     chosen = host_keys.choose(ask, patience)
     nodes = [one.name for one in group.slices for _ in one.workers]
     hosts = []
@@ -102,5 +96,7 @@ def route_to(
     if spec.jump_host:
         tunnel = tunnels.through_jump_host(spec.jump_host, hosts[0].address, port)
     elif spec.tunnel_through_iap:
-        tunnel = tunnels.through_iap(target.cloud.project, group.zone, host_keys.first_hostname(patience), port)
-    return Route(target.place(group.zone), login, port, hosts, tunnel)
+        tunnel = tunnels.through_iap(
+            access.cloud_config, access.cloud.project, group.zone, host_keys.first_hostname(patience)
+        )
+    return Route(access.ref.place(access.cloud.project, group.zone), login, port, hosts, tunnel)

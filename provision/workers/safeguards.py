@@ -3,12 +3,12 @@
 import dataclasses
 from typing import Any
 
+from provision.cloud.config import CloudConfig
 from provision.environments.lockfile import digest_of
 from provision.errors import TpuvmError
 from provision.events import Events
 from provision.slices.deadlines import Deadlines
 from provision.slices.lookup import Group
-from provision.spec import gcloud
 from provision.ssh.failures import Unreachable, WorkerError
 from provision.ssh.fleet import Fleet
 from provision.text import format_workers
@@ -17,8 +17,9 @@ from provision.workers.connect import Seen
 from provision.workers.enforcement import Enforcement
 
 
-def outputs_place(location: str, name: str) -> dict[str, str]:
-    return {"location": location, "endpoint": gcloud.storage_endpoint(), "logs": f"tpuvm-logs/{name}"}
+def outputs_place(location: str, name: str, config: CloudConfig | None = None) -> dict[str, str]:
+    config = config or CloudConfig.from_environment()
+    return {"location": location, "endpoint": config.storage_endpoint, "logs": f"tpuvm-logs/{name}"}
 
 
 def missing_rights(fleet: Fleet, group: Group, node: str) -> str | None:
@@ -75,10 +76,10 @@ def _install_watchdog(fleet: Fleet, deadlines: Deadlines, indexes: list[int], ev
         events.warning(f"On {where} the watchdog cannot be set up before the next boot without sudo: {error.message}")
 
 
-def probe_outputs(fleet: Fleet, group: Group, location: str) -> dict[str, Any]:
+def probe_outputs(fleet: Fleet, group: Group, location: str, config: CloudConfig | None = None) -> dict[str, Any]:
     """Raises if the first worker cannot write there."""
     try:
-        return dict(fleet.call(0, "outputs.probe", place=outputs_place(location, group.name)))
+        return dict(fleet.call(0, "outputs.probe", place=outputs_place(location, group.name, config)))
     except Unreachable:
         raise
     except WorkerError as error:
@@ -92,10 +93,12 @@ def probe_outputs(fleet: Fleet, group: Group, location: str) -> dict[str, Any]:
         ) from error
 
 
-def check_outputs(fleet: Fleet, group: Group, location: str | None, seen: Seen, events: Events) -> None:
+def check_outputs(
+    fleet: Fleet, group: Group, location: str | None, seen: Seen, events: Events, config: CloudConfig
+) -> None:
     if location is None or seen[0]["layers"].get("outputs") == digest_of(location):
         return
-    found = probe_outputs(fleet, group, location)
+    found = probe_outputs(fleet, group, location, config)
     region = group.zone.rpartition("-")[0]
     if (found.get("region") or region).lower() != region:
         events.warning(

@@ -6,8 +6,7 @@ import subprocess
 import tempfile
 from dataclasses import dataclass
 
-from provision.cloud.client import endpoint
-from provision.context.target import Target
+from provision.cloud.config import CloudConfig
 from provision.polling import Wait
 
 _PROBE_SECONDS = 30
@@ -30,17 +29,20 @@ def through_jump_host(jump_host: str, address: str, port: int) -> list[str]:
     return ["ssh", "-o", "BatchMode=yes", "-W", f"{address}:{port}", "--", f"ssh://{jump_host}"]
 
 
-def through_iap(project: str, zone: str, hostname: str, port: int) -> list[str]:
+def through_iap(config: CloudConfig, project: str, zone: str, hostname: str) -> list[str]:
     # Any ssh may run this, with none of our settings, and a slice that is not at Google must not lead gcloud there.
-    elsewhere = [f"CLOUDSDK_API_ENDPOINT_OVERRIDES_COMPUTE={url}"] if (url := endpoint("compute")) else []
-    tunnel = ["gcloud", "compute", "start-iap-tunnel", hostname, str(port), "--listen-on-stdin"]
+    url = config.endpoint("compute")
+    elsewhere = [f"CLOUDSDK_API_ENDPOINT_OVERRIDES_COMPUTE={url}"] if url else []
+    tunnel = ["gcloud", "compute", "start-iap-tunnel", hostname, str(config.ssh_port), "--listen-on-stdin"]
     return ["env", *elsewhere, *tunnel, f"--project={project}", f"--zone={zone}", "--verbosity=error"]
 
 
-def probe(command: list[str]) -> TunnelFailure | None:
+def probe(command: list[str], config: CloudConfig) -> TunnelFailure | None:
     """Open the tunnel by itself, since an ssh with ControlPersist throws away what its ProxyCommand prints."""
     with tempfile.TemporaryFile() as stderr, Wait("the tunnel to open"):
-        with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=stderr) as tunnel:
+        with subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=stderr, env=config.child_env()
+        ) as tunnel:
             assert tunnel.stdout
             try:
                 # A tunnel that works carries sshd's greeting.
@@ -57,11 +59,11 @@ def probe(command: list[str]) -> TunnelFailure | None:
     return TunnelFailure(output[-1000:]) if output else None
 
 
-def describe(target: Target) -> str:
-    return f"the jump host {target.spec.jump_host}" if target.spec.jump_host else "the IAP tunnel"
+def describe(jump_host: str | None) -> str:
+    return f"the jump host {jump_host}" if jump_host else "the IAP tunnel"
 
 
-def hint(target: Target) -> str:
-    if jump_host := target.spec.jump_host:
+def hint(jump_host: str | None) -> str:
+    if jump_host:
         return f"check that `ssh ssh://{jump_host}` works with no prompt, and that the host can reach the workers"
     return "check that gcloud is signed in, and that you have roles/iap.tunnelResourceAccessor"

@@ -5,7 +5,6 @@ import os
 import pytest
 
 import provision
-from provision.spec import gcloud
 from provision.state import bindings
 
 
@@ -45,7 +44,6 @@ def test_a_slice_from_start_to_end_in_silence(lab, capfd):
         raise ZeroDivisionError
     assert lab.leftovers() == [] and provision.down("lab") is False
     assert capfd.readouterr() == ("", "") and "CLOUDSDK_AUTH_ACCESS_TOKEN" not in os.environ
-    assert gcloud.variable("CLOUDSDK_AUTH_ACCESS_TOKEN") is None
 
 
 def test_failures_are_raised_and_a_failed_up_is_deleted_too(lab):

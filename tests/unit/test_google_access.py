@@ -16,6 +16,7 @@ import google.oauth2.credentials
 import pytest
 
 from provision.cloud.client import Cloud
+from provision.cloud.config import CloudConfig
 from provision.cloud.credentials import find_caller
 from provision.cloud.failures import CloudError, Kind
 from provision.cloud.model import GuestFacts, Slice, Worker
@@ -31,9 +32,13 @@ CALLS = {
     "compute": lambda cloud: cloud.compute.project_metadata(),
     "oslogin": lambda cloud: cloud.access.os_login("ada", "key", register=False),
     "cloudresourcemanager": lambda cloud: cloud.access.lacking(["a"]),
-    "storage": lambda cloud: GcsStore("gs://bucket", cloud.caller.credentials).keys("names"),
+    "storage": lambda cloud: GcsStore("gs://bucket", cloud.caller.credentials, cloud.config).keys("names"),
 }
 every_api = pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
+
+
+def project():
+    return Cloud("p", CloudConfig.from_environment())
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -129,18 +134,18 @@ def test_a_ca_bundle_counts(server, monkeypatch, certificate, call, variable):
     with mock_google(tls=certificate[1]) as inspected:
         point_at(monkeypatch, inspected.url)
         monkeypatch.setenv(variable, str(certificate[0]))
-        call(Cloud("p"))
+        call(project())
     assert len(inspected.seen) == 1
 
 
 def test_an_unknown_certificate_and_a_missing_bundle_are_explained(server, monkeypatch, certificate):
     with mock_google(tls=certificate[1]) as inspected, pytest.raises(CloudError) as failure:
         point_at(monkeypatch, inspected.url)
-        Cloud("p").compute.project_metadata()
+        project().compute.project_metadata()
     assert "REQUESTS_CA_BUNDLE" in failure.value.hint
     monkeypatch.setenv("REQUESTS_CA_BUNDLE", "/no/such/file")
     with pytest.raises(BadInput, match="REQUESTS_CA_BUNDLE names /no/such/file"):
-        Cloud("p").compute.project_metadata()
+        project().compute.project_metadata()
 
 
 @every_api
@@ -154,7 +159,7 @@ def test_a_proxy_counts(server, monkeypatch, certificate, call, source):
             monkeypatch.setenv(f"CLOUDSDK_PROXY_{name}", str(value))
     with mock_google(tls=certificate[1]) as behind, contextlib.suppress(TpuvmError):
         point_at(monkeypatch, behind.url)
-        call(Cloud("p"))
+        call(project())
     assert server.seen[0][:2] == ("CONNECT", f"127.0.0.1:{behind.server_port}")
 
 
@@ -163,13 +168,13 @@ def test_passing_errors_are_retried_and_netrc_does_not_replace_the_token(server,
     (tmp_path / "netrc").write_text("default login anonymous password none\n")
     monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
     server.replies = [refusal(503, "Unavailable."), refusal(403, "Rate Limit Exceeded"), (200, "<html>Wi-Fi</html>")]
-    call(Cloud("p"))
+    call(project())
     assert [token for _, _, token in server.seen] == ["Bearer token-of-ada"] * 4
 
 
 @every_api
 def test_a_renewed_login_is_picked_up(server, call):
-    cloud = Cloud("p")
+    cloud = project()
     call(cloud)
     assert cloud.caller.login_can_expire
     server.expired.add("ada")
@@ -199,16 +204,16 @@ DENIED = refusal(403, "Caller does not have required permission to use project o
 def test_a_hint_points_at_the_cause(server, api, quota_project, reply, hint):
     server.quota_project, server.replies = quota_project, [reply]
     with pytest.raises(TpuvmError) as failure:
-        CALLS[api](Cloud("p"))
+        CALLS[api](project())
     assert hint in failure.value.hint.splitlines()[0]
 
 
 def test_gclouds_impersonation_is_honoured(server, monkeypatch, certificate):
     monkeypatch.setenv("CLOUDSDK_AUTH_IMPERSONATE_SERVICE_ACCOUNT", f"between@x.org, {ROBOT}")
     monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(certificate[0]))
-    cloud = Cloud("p")
     with mock_google(tls=certificate[1]) as iam:
         monkeypatch.setenv("CLOUDSDK_API_ENDPOINT_OVERRIDES_IAMCREDENTIALS", iam.url)
+        cloud = project()
         cloud.compute.project_metadata()
     assert (cloud.caller.account, cloud.caller.principal) == ("ada@x.org", ROBOT)
     assert server.seen[0][2] == "Bearer token-of-robot"
@@ -235,7 +240,7 @@ def test_on_a_vm_gclouds_login_comes_first(monkeypatch, tmp_path, account, gclou
     (tmp_path / "gcloud").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setenv("CLOUDSDK_CORE_ACCOUNT", account)
-    assert find_caller().credentials.token == token
+    assert find_caller(CloudConfig.from_environment()).credentials.token == token
 
 
 @pytest.mark.parametrize(
@@ -249,7 +254,7 @@ def test_on_a_vm_gclouds_login_comes_first(monkeypatch, tmp_path, account, gclou
 )
 def test_late_guest_attributes_are_not_taken_for_a_policy(server, reply, blocked):
     server.replies = [reply]
-    facts = Cloud("p").tpu.guest_facts(Slice("lab", "z", "v3-8", "READY", workers=[Worker("10.0.0.2", None)]))
+    facts = project().tpu.guest_facts(Slice("lab", "z", "v3-8", "READY", workers=[Worker("10.0.0.2", None)]))
     assert facts == (None if blocked else [GuestFacts(None, None)])
 
 

@@ -31,8 +31,8 @@ def up(target: Target, options: Options, pinned: Pinned | None = None) -> Outcom
         options = dataclasses.replace(options, force=True)  # it was vetted, or forced, at launch
     spec = pinned.spec if pinned else inputs.load_spec(target, options)
     keys.require_openssh()
-    routes.require_tunnel_tools(target)
-    routes.ssh_port()
+    routes.require_tunnel_tools(target.spec)
+    _ = target.cloud_config.ssh_port  # A bad port is refused before anything is billed.
     project = target.cloud.project
     if (old := target.displaced) and not old.local and not options.dry_run:
         target.events.warning(
@@ -122,7 +122,7 @@ def _converge(ready: Preparation, changes: list[Change]) -> Outcome:
         with fleet.session(0, "presence.hold", None):
             if not group.metadata_hidden:
                 enforcement = safeguards.enforce_deadlines(fleet, group, seen, events)
-            safeguards.check_outputs(fleet, group, ready.intent.spec.outputs, seen, events)
+            safeguards.check_outputs(fleet, group, ready.intent.spec.outputs, seen, events, target.cloud_config)
             report = Installer(target, ready.intent, ready.intent.for_group(group), fleet, changes).install(seen)
     except TpuvmError as error:
         # Over SSH, a preemption looks like any other failure.

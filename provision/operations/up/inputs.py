@@ -53,9 +53,9 @@ def load_spec(target: Target, options: Options) -> Spec:
             found.append(allow_problem(spec, spec.accelerator, outside))
         return found
 
-    target.load_spec(faults)
+    target.settings.load(faults)
     if unused_files.offer(target):
-        target.load_spec(faults)
+        target.settings.load(faults)
     return target.spec
 
 
@@ -155,10 +155,12 @@ def settle(target: Target, spec: Spec, options: Options, pinned: Pinned | None =
     if not is_known(runtime):
         target.events.warning(f"tpuvm does not know the runtime version {runtime}, and cannot tell if it suits.")
     playbooks = [
-        f"to run the playbook {path} on this machine" for path in spec.playbooks if target.from_project("playbooks")
+        f"to run the playbook {path} on this machine"
+        for path in spec.playbooks
+        if target.settings.from_project("playbooks")
     ]
     urls = [package.git for package in lock.packages if package.git]
-    belongings = consent.gather(target, target.supplies(spec), urls, playbooks, options.dry_run)
+    belongings = consent.gather(target, target.settings.for_sync(spec), urls, playbooks, options.dry_run)
     tree = pinned.tree if pinned else None
     if spec.workdir and not pinned:
         tree = scan(spec.workdir, spec.env_file, target.events)

@@ -62,7 +62,7 @@ class Installer:
         if transfer.plan(intent.tree, intent.belongings, seen).changes():
             with events.phase("Sync"):
                 transfer.send(
-                    self.fleet, intent.tree, intent.belongings, seen, events, recovering=self.target.is_frozen
+                    self.fleet, intent.tree, intent.belongings, seen, events, recovering=self.target.settings.is_frozen
                 )
         self._apply_roles(applier, only(stale, *ORDER[:-1]), seen[0]["platform"])
         if lacking := only(stale, "playbooks"):

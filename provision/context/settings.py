@@ -1,0 +1,96 @@
+"""A name's settings and where they come from. The schema is slow to import, so it is loaded only when asked for."""
+
+import dataclasses
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from provision.filesync import checkouts
+from provision.spec import locate
+from provision.spec.locate import Config
+from provision.spec.sync_settings import SyncSettings
+from provision.state import bindings, home
+from provision.state.bindings import Binding
+
+if TYPE_CHECKING:
+    from provision.spec.model import Spec
+
+
+@dataclass
+class Settings:
+    name: str
+    variables: Mapping[str, str] = field(repr=False)  # The environment, for its TPUVM_ and CLOUDSDK_ variables.
+    flags: dict[str, Any] = field(default_factory=dict)
+    config: Config | None = None
+    binding: Binding | None = None  # Only one that is for this cloud and project.
+    snapshot: "Spec | None" = None  # The settings of an earlier time, which hold whatever the files say now.
+    _loaded: "Spec | None" = field(default=None, init=False, repr=False)
+
+    @property
+    def spec(self) -> "Spec":
+        return self._loaded or self.snapshot or self.load()
+
+    @property
+    def is_frozen(self) -> bool:
+        return self.snapshot is not None
+
+    def load(self, cross_check: "Callable[[Spec], list[str]]" = lambda spec: []) -> "Spec":
+        """Read the sources afresh. The problems that `cross_check` finds are reported with the rest."""
+        from provision.spec.load import Sources, load
+
+        sources = Sources(
+            flags={**self.flags, "name": self.name},
+            config=self.config,
+            user_config=home.user_config(),
+            remembered=bindings.remembered_flags(self.binding, self.flags),
+            variables=self.variables,
+        )
+        self._loaded = self._with_defaults(load(sources, lambda spec: cross_check(self._with_defaults(spec))))
+        return self._loaded
+
+    def _with_defaults(self, spec: "Spec") -> "Spec":
+        project = self.binding.project if self.binding else spec.project
+        return spec.replace(workdir=spec.workdir or self.default_workdir(), project=project)
+
+    def default_workdir(self) -> Path | None:
+        if self.config:
+            return locate.git_root(self.config.path.parent) or self.last_workdir
+        return checkouts.enclosing(Path.cwd(), self.last_workdir) or self.last_workdir
+
+    @property
+    def last_workdir(self) -> Path | None:
+        return Path(self.binding.workdir) if self.binding and self.binding.workdir else None
+
+    def remember_checkout(self) -> None:
+        """Call this before the binding's workdir changes: the first release kept no other record of what was synced."""
+        if self.last_workdir and not checkouts.synced(self.name):
+            checkouts.remember(self.name, [os.path.realpath(self.last_workdir)])
+
+    @property
+    def lock_path(self) -> Path:
+        return self.config.path.with_name("tpuvm.lock") if self.config else home.path("slices", self.name, "tpuvm.lock")
+
+    def from_project(self, key: str) -> bool:
+        """Whether the project's config sets this, which its user may never have read."""
+        overridden = key in self.flags or self.variables.get(f"TPUVM_{key.upper()}")
+        return self.config is not None and key in self.config.values and not overridden
+
+    def for_sync(self, spec: "Spec | None" = None) -> SyncSettings:
+        keys = [field.name for field in dataclasses.fields(SyncSettings) if self.from_project(field.name)]
+        return dataclasses.replace((spec or self.spec).supplies, from_project=keys)
+
+    def stored_flags(self) -> dict[str, Any]:
+        """This command's flags, in a form that `load` reads back the same from any folder."""
+        from provision.catalog.accelerators import TIERS
+        from provision.spec.load import storable
+
+        keys = set(self.flags)
+        if set(TIERS) & {*keys, *bindings.remembered_flags(self.binding, self.flags)}:
+            keys.update(TIERS)  # Choosing one tier turns the others off.
+        stored = storable(self.spec, list(keys))
+        for key in ("variables", "labels"):
+            if key in self.flags:
+                stored[key] = self.flags[key]  # The spec's value also holds those that came from the config.
+        return stored
