@@ -9,10 +9,11 @@ import os
 import pwd
 import shutil
 import subprocess
-from typing import Any
 
 from .files import ours, read_bytes, system
 from .processes import all_ids
+from .protocol import ProcessInfo
+from .protocol_jobs import ListChipHolders
 from .wire import Channel
 
 
@@ -27,7 +28,7 @@ def lock_files() -> list[str]:
     return [system("tmp/libtpu_lockfile"), *sorted(per_user)]
 
 
-def holders(thorough: bool = True) -> list[dict[str, Any]]:
+def holders(thorough: bool = True) -> list[ProcessInfo]:
     """libtpu's lock is quick to look up. To be `thorough` is to go through every process's open files too."""
     pids = {pid for path in lock_files() for pid in lockers(path)}
     # A process that uses part of a host takes no lock, and torch_xla starts one such process for each chip.
@@ -36,7 +37,7 @@ def holders(thorough: bool = True) -> list[dict[str, Any]]:
     return [process for process in map(describe, sorted(pids)) if process]
 
 
-def holders_of_all_users() -> list[dict[str, Any]]:
+def holders_of_all_users() -> list[ProcessInfo]:
     """With sudo, this also finds the processes of other users that took no lock."""
     found = {process["pid"]: process for process in holders()}
     for process in map(describe, _with_device_open_as_root()):
@@ -61,7 +62,7 @@ def _has_torch_xla() -> bool:
     return bool(glob.glob(os.path.join(glob.escape(ours("env")), "lib/python*/site-packages/torch_xla")))
 
 
-def describe(pid: int) -> dict[str, Any] | None:
+def describe(pid: int) -> ProcessInfo | None:
     try:
         uid = os.stat(f"/proc/{pid}").st_uid
     except OSError:
@@ -71,7 +72,8 @@ def describe(pid: int) -> dict[str, Any] | None:
     return {"pid": pid, "user": _user(uid), "command": _command(pid), "system": is_system}
 
 
-def tell(channel: Channel) -> list[dict[str, Any]]:
+@ListChipHolders.handler
+def list_holders(channel: Channel, request: ListChipHolders) -> list[ProcessInfo]:
     return holders()
 
 

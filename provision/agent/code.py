@@ -7,7 +7,6 @@ import json
 import os
 import shutil
 import zlib
-from typing import Any
 
 from . import presence
 from .code_plan import Plan
@@ -15,12 +14,14 @@ from .code_record import Record, current_fingerprint, folders_of, lstat
 from .code_update import Update, remove_drafts
 from .files import home, ours, read_json, write_json, write_variables
 from .locks import exclusive
-from .wire import Channel, Failure
+from .protocol import ErrorCode
+from .protocol_sync import ApplyCode, CodeFacts, ListCode, PreflightCode, SyncResult
+from .wire import Channel, Failure, code_of
 
 _CHUNK = 1 << 20
 
 
-def survey(folder: str) -> dict[str, Any]:
+def survey(folder: str) -> CodeFacts:
     record = Record.load(folder)
     os.chdir(home())  # short paths are looked up sooner, and there may be 200,000
     root = os.path.join(folder, "")
@@ -42,38 +43,32 @@ def survey(folder: str) -> dict[str, Any]:
     }
 
 
-def listing(channel: Channel, folder: str) -> dict[str, str]:
-    return {name: entry.fingerprint for name, entry in Record.load(folder).files.items()}
+@ListCode.handler
+def listing(channel: Channel, request: ListCode) -> dict[str, str]:
+    return {name: entry.fingerprint for name, entry in Record.load(request.folder).files.items()}
 
 
-def preflight(channel: Channel, folder: str, overwrite: bool = False) -> dict[str, str]:
-    """The clashes that a change would meet. The channel holds the fingerprints to be sent, and the names that go."""
+@PreflightCode.handler
+def preflight(channel: Channel, request: PreflightCode) -> dict[str, str]:
     sent, gone = json.loads(gzip.decompress(channel.incoming.read()))
     with exclusive("sync"):
-        return Plan(Record.load(folder), sent, gone, overwrite).clashes
+        return Plan(Record.load(request.folder), sent, gone, request.overwrite).clashes
 
 
-def apply(
-    channel: Channel,
-    folder: str,
-    base: str | None,
-    digest: str,
-    revision: dict[str, str],
-    checkout: dict[str, str] | None = None,
-    overwrite: bool = False,
-) -> dict[str, Any]:
+@ApplyCode.handler
+def apply(channel: Channel, request: ApplyCode) -> SyncResult:
     """Take a change from the channel. Nothing is touched until all of it has arrived, nor if any of it clashes."""
     with presence.busy(), exclusive("sync"):
-        record = Record.load(folder)
-        if record.digest != base:
-            raise Failure("another sync changed it meanwhile; sync again")
-        remove_drafts(record, home(folder))
+        record = Record.load(request.folder)
+        if record.digest != request.base:
+            raise Failure("another sync changed it meanwhile; sync again", ErrorCode.SYNC_CONFLICT)
+        remove_drafts(record, home(request.folder))
         staging = ours("sync", "staging")
         shutil.rmtree(staging, ignore_errors=True)
         os.makedirs(staging)
         try:
             sent, gone = _receive(channel, staging)
-            plan = Plan(record, sent, gone, overwrite)
+            plan = Plan(record, sent, gone, request.overwrite)
             if plan.clashes:
                 return {"clashes": plan.clashes}
             staged = {name: os.path.join(staging, str(number)) for number, name in enumerate(sent)}
@@ -82,14 +77,14 @@ def apply(
                 update.run(gone)
             except OSError as error:
                 record.save()
-                raise Failure(f"cannot write in ~/{folder}: {error}") from error
+                raise Failure(f"cannot write in ~/{request.folder}: {error}", code_of(error)) from error
         finally:
             shutil.rmtree(staging, ignore_errors=True)
-        write_variables("revision", revision)
-        record.digest, record.revision = digest, revision
+        write_variables("revision", request.revision)
+        record.digest, record.revision = request.digest, request.revision
         record.save()
-        write_json(ours("workdir.json"), folder)
-        write_json(ours("checkout.json"), checkout)
+        write_json(ours("workdir.json"), request.folder)
+        write_json(ours("checkout.json"), request.checkout)
         return {
             "kept": plan.kept,
             "doubtful": [name for name in plan.doubtful if name in plan.remove],
@@ -110,7 +105,7 @@ def _receive(channel: Channel, staging: str) -> tuple[dict[str, str], list[str]]
                 sent[name] = ("l" if is_link else f"{mode:o}") + stream.read(32).hex()
             stream.read()  # to gzip's own checksum
     except (EOFError, ValueError, zlib.error, gzip.BadGzipFile) as error:
-        raise Failure("the transfer was cut short, and nothing was changed") from error
+        raise Failure("the transfer was cut short, and nothing was changed", ErrorCode.TRUNCATED) from error
     return sent, gone
 
 

@@ -15,28 +15,30 @@ from typing import Any
 
 from . import tools
 from .files import ours
+from .protocol import ErrorCode
+from .protocol_worker import RunPlaybook
 from .wire import DATA, Channel, Failure
 
 
-def play(channel: Channel, size: int, python: dict[str, str], forks: int) -> None:
-    """The channel holds a zip of the collection, the inventory and the runner. Each line that it prints is a frame."""
+@RunPlaybook.handler
+def play(channel: Channel, request: RunPlaybook) -> None:
     os.makedirs(ours("tmp"), exist_ok=True)
     with tempfile.TemporaryDirectory(dir=ours("tmp")) as folder:
         with open(os.path.join(folder, "bundle.zip"), "wb") as bundle:
-            bundle.write(channel.incoming.read(size))
+            bundle.write(channel.incoming.read(request.size))
         with zipfile.ZipFile(bundle.name) as archive:
             archive.extractall(folder)
-        interpreter = _python(folder, python)
+        interpreter = _python(folder, request.python)
         # A socket's path is short, so these are relative to the folder that Ansible runs in.
         reuse = ["-o", "ControlMaster=auto", "-o", "ControlPersist=30s", "-o", "ControlPath=%n.socket"]
-        request = {
+        arguments = {
             "folder": folder,
             "playbook": os.path.join(folder, "ansible_collections/tpuvm/workers/playbooks/apply.yml"),
-            "forks": forks,
+            "forks": request.forks,
             "settings": {"ANSIBLE_SSH_ARGS": " ".join(map(shlex.quote, ["-F", ours("peers", "ssh_config"), *reuse]))},
         }
-        variables = {**os.environ, "PYTHONPATH": tools.install(None, "ansible", interpreter)}
-        _relay(channel, [interpreter, os.path.join(folder, "runner.py"), json.dumps(request)], variables)
+        variables = {**os.environ, "PYTHONPATH": tools.install("ansible", interpreter)}
+        _relay(channel, [interpreter, os.path.join(folder, "runner.py"), json.dumps(arguments)], variables)
 
 
 def _python(folder: str, wanted: dict[str, str]) -> str:
@@ -46,7 +48,7 @@ def _python(folder: str, wanted: dict[str, str]) -> str:
     try:
         return str(pythons.provide(**wanted))
     except pythons.Failure as error:
-        raise Failure(str(error)) from error
+        raise Failure(str(error), ErrorCode.INSTALL_FAILED) from error
 
 
 def _relay(channel: Channel, command: list[str], variables: dict[str, str]) -> None:
@@ -65,4 +67,5 @@ def _relay(channel: Channel, command: list[str], variables: dict[str, str]) -> N
             channel.send(DATA, line)
         if process.wait():
             complaints.seek(0)
-            raise Failure((complaints.read().decode(errors="replace").splitlines() or ["Ansible was killed"])[-1])
+            lines = complaints.read().decode(errors="replace").splitlines()
+            raise Failure(lines[-1] if lines else "Ansible was killed", ErrorCode.ANSIBLE_FAILED)

@@ -6,20 +6,34 @@ import os
 import shutil
 import threading
 import time
-from typing import Any
+from typing import Any, cast
 
-from . import chips, escort, joblog, launching, log_copy, processes, records, supervisor, then
+from . import chips, joblog, launch, log_copy, processes, records, running_jobs, sidecar, supervisor, then
 from .files import read_json, write_json, write_private
 from .locks import hold, is_held
+from .protocol import ErrorCode, ExitReason
+from .protocol_jobs import (
+    EndJob,
+    ExitDetails,
+    GetQuietTime,
+    ListJobs,
+    ListRunningJobs,
+    PartStatus,
+    ReadLog,
+    RunningJob,
+    StartJob,
+    WaitForJob,
+)
 from .wire import DATA, ENTRY, READY, Channel, Failure
 
 
-def start(channel: Channel, record: dict[str, Any], variables: dict[str, str], plan: dict[str, Any]) -> None:
-    """Get ready, and start only on the word `go`, which the laptop gives once every worker is."""
-    launching.require_set_up()
+@StartJob.handler
+def start(channel: Channel, request: StartJob) -> None:
+    launch.require_set_up()
+    record = request.record
     job = record["id"]
     if records.read(job):
-        raise Failure(f"the job {job} was started already")
+        raise Failure(f"the job {job} was started already", ErrorCode.ALREADY_STARTED)
     for old in records.all_ids()[: 1 - records.KEPT]:
         if not is_held(records.path(old, "settling")) and not is_held(records.path(old, "then")):
             shutil.rmtree(records.path(old), ignore_errors=True)
@@ -29,30 +43,43 @@ def start(channel: Channel, record: dict[str, Any], variables: dict[str, str], p
     control = os.open(records.path(job, "control"), os.O_RDWR)
     locks = [hold(records.path(job, stage)) for stage in records.STAGES]
     running, ending, settling = (lock.fileno() for lock in locks)
-    plan = {**plan, "worker": record["worker"]}
+    plan = {**request.plan, "worker": record["worker"]}
     write_json(records.path(job, "plan.json"), plan)
-    escorts_locks = [settling]
+    sidecar_locks = [settling]
     if plan["then"] and record["worker"] == record["workers"][0]:
         locks.append(hold(records.path(job, "then")))
-        escorts_locks.append(locks[-1].fileno())
+        sidecar_locks.append(locks[-1].fileno())
         then.arm(job, plan["then"])
     channel.send_json(READY, chips.holders())
     if channel.incoming.readline() != b"go\n":
         return shutil.rmtree(records.path(job))
     write_json(records.path(job, "job.json"), {**record, "started": time.time()})
-    processes.detach(lambda: supervisor.supervise(record, variables, control, running), [control, running, ending])
-    processes.detach(lambda: escort.escort(record, plan, settling), escorts_locks)
+    processes.detach(
+        lambda: supervisor.supervise(record, request.variables, control, running), [control, running, ending]
+    )
+    processes.detach(lambda: sidecar.run(record, plan, settling), sidecar_locks)
 
 
-def listing(channel: Channel) -> list[dict[str, Any]]:
+@ListJobs.handler
+def listing(channel: Channel, request: ListJobs) -> list[PartStatus]:
     return [record for record in map(_full_record, records.all_ids()) if record]
 
 
-def _full_record(job: str) -> dict[str, Any] | None:
+@ListRunningJobs.handler
+def list_running(channel: Channel, request: ListRunningJobs) -> list[RunningJob]:
+    return running_jobs.listing()
+
+
+def _full_record(job: str) -> PartStatus | None:
     record = records.read(job)
     if record is None:
         return None
-    return {**record, "then": then.read(job), "unsaved": log_copy.problem(job), "silent_for": _silent_for(job)}
+    return {
+        **record,
+        "then": cast(Any, then.read(job)),
+        "unsaved": log_copy.problem(job),
+        "silent_for": _silent_for(job),
+    }
 
 
 def _silent_for(job: str) -> float | None:
@@ -66,12 +93,13 @@ def _silent_for(job: str) -> float | None:
     return None
 
 
-def log(channel: Channel, job: str, offset: int, follow: bool) -> dict[str, Any] | None:
-    """Send the log from that offset, and then give the record. An entry tells of a part that is gone."""
+@ReadLog.handler
+def log(channel: Channel, request: ReadLog) -> PartStatus | None:
+    offset = request.offset
     last_sent = time.monotonic()
-    while records.read(job):
-        live = follow and is_held(records.path(job, "ending"))
-        start, chunk = joblog.read(records.path(job), offset)
+    while records.read(request.job):
+        live = request.follow and is_held(records.path(request.job, "ending"))
+        start, chunk = joblog.read(records.path(request.job), offset)
         if start != offset:
             channel.send_json(ENTRY, start)
         offset = start + len(chunk)
@@ -80,32 +108,31 @@ def log(channel: Channel, job: str, offset: int, follow: bool) -> dict[str, Any]
             last_sent = time.monotonic()
         elif not live or channel.hung_up(0.2):
             break
-    return _full_record(job)
+    return _full_record(request.job)
 
 
-def wait(channel: Channel, job: str, stage: str, worker: int) -> dict[str, Any] | None:
-    """Once that stage is over, the blame if there is any."""
+@WaitForJob.handler
+def wait(channel: Channel, request: WaitForJob) -> ExitDetails | None:
 
     def leave_with_the_caller() -> None:
         os.read(channel.incoming.fileno(), 1)
         os._exit(0)
 
     threading.Thread(target=leave_with_the_caller, daemon=True).start()
-    records.await_end(job, stage)
-    record = records.read(job)
+    records.await_end(request.job, request.stage)
+    record = records.read(request.job)
     if record and record["ended"] is None:  # its supervisor is dying, and has yet to let go of the rest
         record = None
-    return record["blame"] if record else records.blame("lost", worker)
+    return record["blame"] if record else records.exit_details(ExitReason.LOST, request.worker)
 
 
-def ask_to_end(channel: Channel, job: str, why: dict[str, Any]) -> None:
-    records.ask_to_end(job, why)
+@EndJob.handler
+def end(channel: Channel, request: EndJob) -> None:
+    records.ask_to_end(request.job, request.why)
+    if request.wait:
+        records.await_end(request.job, "ending")
 
 
-def end(channel: Channel, job: str, why: dict[str, Any]) -> None:
-    records.ask_to_end(job, why)
-    records.await_end(job, "ending")
-
-
-def quiet_for(channel: Channel, job: str) -> float | None:
-    return escort.quiet_for(job)
+@GetQuietTime.handler
+def quiet_for(channel: Channel, request: GetQuietTime) -> float | None:
+    return sidecar.quiet_for(request.job)

@@ -19,43 +19,34 @@ import time
 from collections.abc import Callable
 from typing import IO
 
-from . import chips, launching, presence, processes, shutdown
+from . import chips, launch, presence, processes, shutdown
 from .files import ours, write_private
+from .protocol_jobs import CancelCommand, CommandExit, FeedInput, RunCommand
 from .wire import EXIT, HEADER, READY, STDERR, STDOUT, Channel
 
 _PIPE_BYTES = 1 << 16
 
 
-def run(
-    channel: Channel,
-    job: str,
-    argv: list[str],
-    variables: dict[str, str],
-    script: str | None,
-    thorough: bool,
-    stdin: bool = False,
-) -> None:
-    """With a `script`, its text is put in a file whose path follows the first word of the command.
-
-    With `stdin`, the command reads from a pipe, which a `feed` request opens before the laptop says `go`.
-    """
-    launching.require_set_up()
-    folder = ours("jobs", job)
+@RunCommand.handler
+def run(channel: Channel, request: RunCommand) -> None:
+    launch.require_set_up()
+    argv = request.argv
+    folder = ours("jobs", request.job)
     write_private(os.path.join(folder, "pid"), str(os.getpid()))
     try:
         with contextlib.ExitStack() as busy, open(os.path.join(folder, "pid")) as held:
             busy.enter_context(presence.busy())
             fcntl.flock(held, fcntl.LOCK_EX)  # tells `cancel` that the recorded id is still ours
-            if script is not None:
-                write_private(os.path.join(folder, "script.py"), script)
+            if request.script is not None:
+                write_private(os.path.join(folder, "script.py"), request.script)
                 argv = [argv[0], os.path.join(folder, "script.py"), *argv[1:]]
-            pipe = _make_input_pipe(folder) if stdin else []
-            channel.send_json(READY, chips.holders(thorough))
+            pipe = _make_input_pipe(folder) if request.stdin else []
+            channel.send_json(READY, chips.holders(request.thorough))
             if channel.incoming.readline() == b"go\n":
-                kills = launching.memory_kills()
+                kills = launch.memory_kills()
                 # The job inherits this, or the SIGHUP of a shutdown would kill it while it saves.
                 signal.signal(signal.SIGHUP, signal.SIG_IGN)
-                process = launching.launch(argv, variables, stdin=pipe[0] if pipe else subprocess.DEVNULL)
+                process = launch.start_command(argv, request.variables, stdin=pipe[0] if pipe else subprocess.DEVNULL)
                 for descriptor in pipe:
                     os.close(descriptor)
                 # A laptop that is suspended answers nothing, so the worker is in use only until the command exits.
@@ -71,9 +62,9 @@ def _make_input_pipe(folder: str) -> list[int]:
     return [reading, writing]
 
 
-def feed(channel: Channel, job: str) -> None:
-    """Copy frames to the command's standard input. An empty frame is the end of the input."""
-    with open(ours("jobs", job, "stdin"), "wb", buffering=0) as pipe:
+@FeedInput.handler
+def feed(channel: Channel, request: FeedInput) -> None:
+    with open(ours("jobs", request.job, "stdin"), "wb", buffering=0) as pipe:
         channel.send(READY)
         while (chunk := _read_input_frame(channel)) is not None:
             if not chunk:
@@ -83,7 +74,7 @@ def feed(channel: Channel, job: str) -> None:
                 while chunk:
                     chunk = chunk[pipe.write(chunk) :]
         # The input was cut off. The command has to end before the pipe closes, or it would take a part for the whole.
-        cancel(channel, job)
+        _cancel(request.job)
 
 
 def _read_input_frame(channel: Channel) -> bytes | None:
@@ -114,7 +105,7 @@ def _supervise(
                     try:
                         on_exit()
                     finally:
-                        os.write(announce_exit, bytes([launching.exit_code(status)]))
+                        os.write(announce_exit, bytes([launch.exit_code(status)]))
 
     def watch_for_preemption() -> None:
         time.sleep(1)  # A short command never asks.
@@ -141,11 +132,11 @@ def _supervise(
         assert process.stdout and process.stderr
         _relay(channel, {process.stdout: STDOUT, process.stderr: STDERR}, exited)
         code = os.read(exited, 1)[0]
-        out_of_memory = bool(code) and launching.memory_kills() > kills_before
+        out_of_memory = bool(code) and launch.memory_kills() > kills_before
         shut_down = preempted.is_set() or signals.from_shutdown
         if shut_down and code == 0:  # It saved and left, which is not the same as having finished.
             code = 128 + signal.SIGTERM
-        channel.send_json(EXIT, {"code": code, "out_of_memory": out_of_memory, "shut_down": shut_down})
+        channel.send_json(EXIT, CommandExit(code=code, out_of_memory=out_of_memory, shut_down=shut_down))
     except ConnectionError:
         os.write(dismiss, b"x")
         raise
@@ -186,8 +177,12 @@ def _relay(channel: Channel, streams: dict[IO[bytes], bytes], exited: int) -> No
             return
 
 
-def cancel(channel: Channel, job: str) -> None:
-    """End a job whose own line has dropped, which this side may take many minutes to notice."""
+@CancelCommand.handler
+def cancel(channel: Channel, request: CancelCommand) -> None:
+    _cancel(request.job)
+
+
+def _cancel(job: str) -> None:
     with contextlib.suppress(FileNotFoundError, ProcessLookupError), open(ours("jobs", job, "pid")) as held:
         try:
             fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)

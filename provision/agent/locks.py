@@ -9,6 +9,8 @@ from typing import IO
 
 from . import chips
 from .files import ours
+from .protocol import ErrorCode
+from .protocol_worker import ListLockHolders
 from .wire import Channel, Failure
 
 _WAIT_SECONDS = 900
@@ -49,7 +51,9 @@ def _acquire(lock: IO[str], name: str, timeout: float) -> None:
     while not _try_lock(lock):
         now = time.monotonic()
         if now > started + timeout:
-            raise Failure(f"gave up waiting for {describe_holder(name)}; let it finish, or end it")
+            raise Failure(
+                f"gave up waiting for {describe_holder(name)}; let it finish, or end it", ErrorCode.LOCK_TIMEOUT
+            )
         if now > reported + 1:
             reported = now
             _report(describe_holder(name))
@@ -78,6 +82,6 @@ def describe_holder(name: str) -> str:
     return f"{process}, which holds the {name} lock"
 
 
-def holders(channel: Channel, names: list[str]) -> dict[str, str]:
-    """Who holds each of these locks that is held."""
-    return {name: describe_holder(name) for name in names if is_held(ours(f"{name}.lock"))}
+@ListLockHolders.handler
+def holders(channel: Channel, request: ListLockHolders) -> dict[str, str]:
+    return {name: describe_holder(name) for name in request.names if is_held(ours(f"{name}.lock"))}

@@ -12,6 +12,8 @@ from typing import Any
 
 from . import tools
 from .files import ours
+from .protocol import ErrorCode
+from .protocol_jobs import PrepareMetrics
 from .wire import Channel, Failure
 
 
@@ -26,11 +28,12 @@ def script(name: str) -> tuple[list[str], dict[str, str]]:
     variables = {**os.environ, "no_grpc_proxy": "*,localhost,127.0.0.1", "GRPC_VERBOSITY": "NONE"}
     if glob.glob(os.path.join(glob.escape(ours("env")), "lib/python*/site-packages/tpu_info")):
         return [tools.environment_python(), tools.data(name)], variables
-    folder = tools.install(None, "metrics")
+    folder = tools.install("metrics")
     return [tools.environment_python(), "-S", tools.data(name)], {**variables, "PYTHONPATH": folder}
 
 
-def prepare(channel: Channel) -> None:
+@PrepareMetrics.handler
+def prepare(channel: Channel, request: PrepareMetrics) -> None:
     script("chip_metrics.py")
 
 
@@ -46,7 +49,7 @@ class Reader:
             self.close()
             return None
         if self._unable:
-            raise Failure(self._unable)
+            raise Failure(self._unable, ErrorCode.METRICS_UNAVAILABLE)
         process = self._process = self._process or self._start()
         assert process.stdin and process.stdout
         process.stdin.write(b"\n")
@@ -55,7 +58,7 @@ class Reader:
             return None
         if not (line := process.stdout.readline()):
             self._unable = "tpu-info cannot read the metrics service"
-            raise Failure(self._unable)
+            raise Failure(self._unable, ErrorCode.METRICS_UNAVAILABLE)
         return list(json.loads(line)) or None
 
     def _start(self) -> subprocess.Popen[bytes]:
@@ -63,11 +66,15 @@ class Reader:
             command, variables = script("chip_metrics.py")
         except (Failure, OSError) as error:
             self._unable = str(error)
-            raise Failure(self._unable) from error
+            raise Failure(self._unable, ErrorCode.METRICS_UNAVAILABLE) from error
         return subprocess.Popen(
-            [*command, str(self._port)], 0, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL,
+            [*command, str(self._port)],
+            bufsize=0,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
             env=variables,
-        )  # fmt: skip
+        )
 
     def close(self) -> None:
         if self._process:

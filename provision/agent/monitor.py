@@ -9,6 +9,7 @@ from typing import Any
 
 from . import chips, metrics
 from .files import home, read_bytes
+from .protocol_jobs import WatchMetrics
 from .wire import DATA, Channel, Failure
 
 
@@ -25,8 +26,8 @@ def _read_chips(reader: metrics.Reader) -> tuple[list[dict[str, Any]] | None, st
         return None, str(error)
 
 
-def watch(channel: Channel, interval: float) -> None:
-    """Send a sample soon, and then at each interval until the laptop hangs up."""
+@WatchMetrics.handler
+def watch(channel: Channel, request: WatchMetrics) -> None:
     before, pause, asked, devices = _cpu_times(), 0.3, None, None
     # The first reading may have to install tpu-info, and the host's figures do not wait for that.
     with contextlib.closing(metrics.Reader()) as reader, futures.ThreadPoolExecutor(1) as aside:
@@ -50,4 +51,4 @@ def watch(channel: Channel, interval: float) -> None:
                 "holders": chips.holders(),
             }
             channel.send_json(DATA, sample)
-            before, pause = now, interval
+            before, pause = now, request.interval

@@ -8,6 +8,7 @@ from urllib.parse import quote
 
 from . import google
 from .files import home, system
+from .protocol_worker import OutputsFacts, ProbeOutputs
 from .wire import Channel
 
 
@@ -30,21 +31,22 @@ def put(place: dict[str, str], name: str, content: bytes) -> None:
         os.replace(draft, path)
 
 
-def probe(channel: Channel, place: dict[str, str]) -> dict[str, object]:
+@ProbeOutputs.handler
+def probe(channel: Channel, request: ProbeOutputs) -> OutputsFacts:
     """Write there, and tell the bucket's `region` if we may know it, or whether a folder `lasts`."""
-    name, location = f".tpuvm-probe-{os.urandom(4).hex()}", place["location"]
-    put(place, name, b"tpuvm checks that workers can write here.\n")
+    name, location = f".tpuvm-probe-{os.urandom(4).hex()}", request.place["location"]
+    put(request.place, name, b"tpuvm checks that workers can write here.\n")
     if not location.startswith("gs://"):
         os.remove(os.path.join(location, name))
         on_boot_disk = os.stat(location).st_dev == os.stat(home()).st_dev
         return {"lasts": not (on_boot_disk and os.path.realpath(location).startswith(os.path.realpath(system(""))))}
-    bucket, key = _object(place, name)
+    bucket, key = _object(request.place, name)
     with contextlib.suppress(google.Refused):
-        google.call("DELETE", f"{place['endpoint']}/storage/v1/b/{bucket}/o/{key}")
+        google.call("DELETE", f"{request.place['endpoint']}/storage/v1/b/{bucket}/o/{key}")
     with contextlib.suppress(google.Refused):
         # Unlike the bucket itself, its layout may be read with roles/storage.objectUser.
-        layout = google.call("GET", f"{place['endpoint']}/storage/v1/b/{bucket}/storageLayout")
+        layout = google.call("GET", f"{request.place['endpoint']}/storage/v1/b/{bucket}/storageLayout")
         return {"region": layout.get("location")}
     with contextlib.suppress(google.Refused):  # for an account that may get the bucket, but not list its objects
-        return {"region": google.call("GET", f"{place['endpoint']}/storage/v1/b/{bucket}").get("location")}
+        return {"region": google.call("GET", f"{request.place['endpoint']}/storage/v1/b/{bucket}").get("location")}
     return {}

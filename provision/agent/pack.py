@@ -12,9 +12,11 @@ import urllib.request
 from collections.abc import Iterator
 from typing import IO, Any
 
-from . import belongings, presence, state
+from . import presence, state, user_files
 from .files import glibc, home, ours, read_bytes, read_json
 from .locks import exclusive
+from .protocol import ErrorCode
+from .protocol_images import Archive, DiscardImage, DownloadImage, PackedImage, PackImage, UploadImage
 from .wire import DATA, Channel, Failure
 from .zstd import Compressor
 
@@ -42,9 +44,14 @@ class _Inspector:
         text, self._tail = self._tail + chunk, chunk[-self._overlap :]
         for name, value in self._secrets.items():
             if value in text:
-                raise Failure(f"{self._file.name} holds the value of the secret {name}; remove it, and save again")
+                raise Failure(
+                    f"{self._file.name} holds the value of the secret {name}; remove it, and save again",
+                    ErrorCode.IMAGE_HAS_SECRET,
+                )
         if _HOLDS_ADDRESSES.fullmatch(self._file.name) and _CREDENTIAL.search(text):
-            raise Failure(f"{self._file.name} holds a credential in a URL; remove it, and save again")
+            raise Failure(
+                f"{self._file.name} holds a credential in a URL; remove it, and save again", ErrorCode.IMAGE_HAS_SECRET
+            )
         if self._is_elf and b"GLIBC_2." in text:
             self.glibc_minor = max([self.glibc_minor, *map(int, _GLIBC_SYMBOL.findall(text))])
         return chunk
@@ -86,27 +93,30 @@ def _outgoing(name: str) -> str:
     return ours("images", f"outgoing-{name}")
 
 
-def pack(channel: Channel, name: str, paths: list[str], secrets: dict[str, str]) -> dict[str, Any]:
+@PackImage.handler
+def pack(channel: Channel, request: PackImage) -> PackedImage:
     with presence.busy(), exclusive("environment"):
         installed = state.environment()
         if installed is None:
-            raise Failure("it has no environment; run `tpuvm up`")
-        for path in paths:
+            raise Failure("it has no environment; run `tpuvm up`", ErrorCode.NOT_SET_UP)
+        for path in request.paths:
             if not os.path.lexists(home(path)):
-                raise Failure(f"image_paths: there is no ~/{path}")
+                raise Failure(f"image_paths: there is no ~/{path}", ErrorCode.NOT_FOUND)
         folder, top = os.path.realpath(ours("env")), os.path.realpath(ours())
         interpreter = os.path.relpath(os.path.realpath(ours("env", "bin", "python")), top)
-        parts = {"env": folder, "bin/uv": ours("bin", "uv"), **{f"home/{path}": home(path) for path in paths}}
+        parts = {"env": folder, "bin/uv": ours("bin", "uv"), **{f"home/{path}": home(path) for path in request.paths}}
         if interpreter.startswith("python/"):
             prefix = "/".join(interpreter.split("/")[:2])
             parts[prefix] = ours(prefix)
         for tool in glob.glob(os.path.join(glob.escape(ours("tools")), "*")):
             parts[f"tools/{os.path.basename(tool)}"] = tool
-        inspector = _Inspector({**{f"{key} (as last synced)": v for key, v in _stored_secrets().items()}, **secrets})
+        inspector = _Inspector(
+            {**{f"{key} (as last synced)": v for key, v in _stored_secrets().items()}, **request.secrets}
+        )
         try:
-            archive = _write(_outgoing(name), parts, inspector)
+            archive = _write(_outgoing(request.name), parts, inspector)
         except BaseException:
-            discard(channel, name)
+            _discard(request.name)
             raise
         origin = {
             "home": home(),
@@ -124,9 +134,9 @@ def pack(channel: Channel, name: str, paths: list[str], secrets: dict[str, str])
         }
 
 
-def _write(target: str, parts: dict[str, str], inspector: _Inspector) -> dict[str, Any]:
+def _write(target: str, parts: dict[str, str], inspector: _Inspector) -> Archive:
     os.makedirs(os.path.dirname(target), exist_ok=True)
-    digest, private = hashlib.sha256(), {f"home/{name}" for name in belongings.placed()}
+    digest, private = hashlib.sha256(), {f"home/{name}" for name in user_files.placed()}
     with open(target, "wb") as file:
 
         def sink(chunk: bytes) -> None:
@@ -143,18 +153,25 @@ def _write(target: str, parts: dict[str, str], inspector: _Inspector) -> dict[st
         return {"sha256": digest.hexdigest(), "bytes": file.tell(), "unpacked_bytes": stream.tell()}
 
 
-def upload(channel: Channel, name: str, url: str) -> None:
-    with open(_outgoing(name), "rb") as file:
+@UploadImage.handler
+def upload(channel: Channel, request: UploadImage) -> None:
+    with open(_outgoing(request.name), "rb") as file:
         headers = {"Content-Length": str(os.path.getsize(file.name)), "Content-Type": "application/octet-stream"}
-        urllib.request.urlopen(urllib.request.Request(url, file, headers, method="PUT"), timeout=120).close()
+        urllib.request.urlopen(urllib.request.Request(request.url, file, headers, method="PUT"), timeout=120).close()
 
 
-def download(channel: Channel, name: str) -> None:
-    with open(_outgoing(name), "rb") as file:
+@DownloadImage.handler
+def download(channel: Channel, request: DownloadImage) -> None:
+    with open(_outgoing(request.name), "rb") as file:
         for chunk in iter(lambda: file.read(1 << 18), b""):
             channel.send(DATA, chunk)
 
 
-def discard(channel: Channel, name: str) -> None:
+@DiscardImage.handler
+def discard(channel: Channel, request: DiscardImage) -> None:
+    _discard(request.name)
+
+
+def _discard(name: str) -> None:
     if os.path.exists(_outgoing(name)):
         os.remove(_outgoing(name))

@@ -11,6 +11,9 @@ from typing import Any
 from . import wire
 from .files import AGENT, home, ours, read_json, write_json, write_private
 from .marks import has_line, keep_line
+from .protocol import ErrorCode, Reply, Request
+from .protocol_jobs import ListThenObstacles
+from .protocol_worker import IntroducePeers, ProbePeer
 from .wire import Channel, Failure
 
 _SETTINGS = """\
@@ -31,10 +34,6 @@ _SETTINGS = """\
 """
 
 
-class Silent(Failure):
-    """A peer could not be reached."""
-
-
 def _quoted(path: str) -> str:
     return '"' + path.replace('"', '\\"') + '"'
 
@@ -45,7 +44,8 @@ def digest() -> str | None:
     return record["digest"] if record and has_line(home(".ssh", "authorized_keys"), record["line"]) else None
 
 
-def introduce(channel: Channel, digest: str) -> None:
+@IntroducePeers.handler
+def introduce(channel: Channel, request: IntroducePeers) -> None:
     pod = json.loads(gzip.decompress(channel.incoming.read()))
     key, known_hosts, config = (ours("peers", name) for name in ("key", "known_hosts", "ssh_config"))
     addresses, host_keys = pod["addresses"], pod["host_keys"]
@@ -59,7 +59,7 @@ def introduce(channel: Channel, digest: str) -> None:
     # Google's guest agent keeps the lines of this file that it did not write, and OS Login leaves the file in use.
     line = f'from="{",".join(addresses)}" {pod["public_key"]}'
     keep_line(home(".ssh", "authorized_keys"), line)
-    write_json(ours("peers", "record.json"), {"digest": digest, "line": line})
+    write_json(ours("peers", "record.json"), {"digest": request.digest, "line": line})
 
 
 def ssh(index: int, command: str) -> list[str]:
@@ -68,32 +68,47 @@ def ssh(index: int, command: str) -> list[str]:
 
 
 def call(index: int, verb: str, timeout: float | None = 60, **arguments: Any) -> Any:
-    """Ask the agent on another worker. The line stays open until it answers, so that it can tell if we die."""
+    return ask(index, ListThenObstacles(**arguments), timeout=timeout)
+
+
+def ask(index: int, request: Request[Reply], *, timeout: float | None = 60) -> Reply:
+    """Ask the agent on another worker. The connection stays open until it answers, so that it can tell if we die.
+
+    Workers keep each release of the agent, and the peer runs this very one. A job therefore outlives an upgrade.
+    """
     command = ssh(index, f'python3 -I -S "$HOME"/.tpuvm/agent/{os.path.basename(AGENT)}')
     reading, writing = os.pipe()
     try:
-        os.write(writing, wire.request(verb, arguments))
+        os.write(writing, wire.encode_request(request))
         done = subprocess.run(command, stdin=reading, capture_output=True, timeout=timeout)
     except subprocess.TimeoutExpired as error:
-        raise Silent(f"worker {index} did not answer") from error
+        raise Failure(f"worker {index} did not answer", ErrorCode.PEER_UNREACHABLE) from error
     finally:
         os.close(reading)
         os.close(writing)
-    reply = done.stdout.partition(wire.GREETING)[2]
+    frame = done.stdout.partition(wire.GREETING)[2]
+    content = frame[wire.HEADER.size :]
     try:
-        content = json.loads(reply[wire.HEADER.size :])
+        if frame.startswith(wire.ERROR):
+            raise wire.decode_error(content)
+        reply: Reply = json.loads(content)
     except ValueError:
-        raise Silent(complaint(index, done.stderr)) from None
-    if reply.startswith(wire.ERROR):
-        raise Failure(content)
-    return content
+        raise _ssh_failure(index, done.stderr) from None
+    return reply
+
+
+def _ssh_failure(index: int, stderr: bytes) -> Failure:
+    # ssh exits with 255 whatever went wrong, so only its message tells the cases apart.
+    has_other_key = b"Host key verification failed" in stderr
+    code = ErrorCode.PEER_HOST_KEY if has_other_key else ErrorCode.PEER_UNREACHABLE
+    return Failure(complaint(index, stderr), code)
 
 
 def complaint(index: int, stderr: bytes) -> str:
     return f"worker {index}: " + (stderr.decode(errors="replace").strip().splitlines() or ["it hung up"])[-1]
 
 
-def probe(channel: Channel | None, peer: int) -> str:
-    """Why that worker cannot be reached from here; nothing if it can."""
-    done = subprocess.run(ssh(peer, "true"), stdin=subprocess.DEVNULL, capture_output=True)
-    return complaint(peer, done.stderr) if done.returncode else ""
+@ProbePeer.handler
+def probe(channel: Channel, request: ProbePeer) -> str:
+    done = subprocess.run(ssh(request.peer, "true"), stdin=subprocess.DEVNULL, capture_output=True)
+    return complaint(request.peer, done.stderr) if done.returncode else ""

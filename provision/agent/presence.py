@@ -9,6 +9,7 @@ import select
 from collections.abc import Iterator
 
 from .files import ours, system
+from .protocol_worker import StayBusy
 from .wire import READY, Channel
 
 _SILENT_SECONDS = 30
@@ -32,7 +33,8 @@ def busy() -> Iterator[None]:
             os.utime(marker.fileno())
 
 
-def hold(channel: Channel) -> None:
+@StayBusy.handler
+def hold(channel: Channel, request: StayBusy) -> None:
     """Be busy until the laptop hangs up, but only while its heartbeats come: it may have been suspended."""
     line = channel.incoming.fileno()
     is_first = True

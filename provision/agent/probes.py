@@ -10,8 +10,9 @@ import socket
 import subprocess
 from typing import Any
 
-from . import chips, escort, launching, limits, records, state, tools
+from . import chips, launch, limits, records, sidecar, state, tools
 from .files import home, ours, read_bytes, system
+from .protocol_worker import FullDisk, GetHealthFacts, HealthFacts
 from .wire import Channel
 
 _FULL = 0.95  # of a disk's blocks or inodes
@@ -23,8 +24,9 @@ _AS_THE_USER = """for file in .tpuvm/activate.sh .bash_profile .bash_login .prof
 done; exec "${1/#\\~/$HOME}" "$2" """
 
 
-def examine(channel: Channel, python: str | None, neighbour: list[Any] | None) -> dict[str, Any]:
-    quiet = {job: escort.quiet_for(job) for job in records.all_ids() if records.read(job) and not job.endswith("-ray")}
+@GetHealthFacts.handler
+def examine(channel: Channel, request: GetHealthFacts) -> HealthFacts:
+    quiet = {job: sidecar.quiet_for(job) for job in records.all_ids() if records.read(job) and not job.endswith("-ray")}
     return {
         "home": home(),
         "platform": state.platform(),
@@ -34,12 +36,12 @@ def examine(channel: Channel, python: str | None, neighbour: list[Any] | None) -
         "lock_file": lock_file(),
         "logs_writable": _writable(system("tmp/tpu_logs")),
         "full_disks": [disk for disk in map(_full_disk, _disks()) if disk],
-        "memory_kills": launching.memory_kills(),
+        "memory_kills": launch.memory_kills(),
         "locked_memory_limit": limits.raise_locked_memory(),
         "dpkg_holders": [chips.describe(pid) for pid in chips.lockers(system("var/lib/dpkg/lock-frontend"))],
         "quiet_jobs": {job: seconds for job, seconds in quiet.items() if seconds is not None},
-        "reaches_neighbour": neighbour is None or _answers(*neighbour),
-        "python": _inspect_python(python or ("python" if os.path.exists(ours("env")) else "python3")),
+        "reaches_neighbour": request.neighbour is None or _answers(*request.neighbour),
+        "python": _inspect_python(request.python or ("python" if os.path.exists(ours("env")) else "python3")),
     }
 
 
@@ -68,7 +70,7 @@ def _disks() -> list[str]:
     return list({os.stat(path).st_dev: path for path in reversed(places)}.values())
 
 
-def _full_disk(path: str) -> dict[str, Any] | None:
+def _full_disk(path: str) -> FullDisk | None:
     usage, nodes = shutil.disk_usage(path), os.statvfs(path)
     short_of_space = usage.used > _FULL * (usage.used + usage.free) and usage.free < _LITTLE_BYTES
     if not short_of_space and nodes.f_favail >= (1 - _FULL) * nodes.f_files:

@@ -10,21 +10,23 @@ import time
 
 from . import metrics
 from .files import ours
+from .protocol import ErrorCode
+from .protocol_jobs import CaptureTrace
 from .wire import Channel, Failure
 
 
-def trace(channel: Channel, port: int, seconds: float, session: str) -> str:
-    """Have the job write a trace, and tell in which folder."""
-    if not metrics.is_listening(port):
-        raise Failure(f"nothing listens on port {port}")
+@CaptureTrace.handler
+def trace(channel: Channel, request: CaptureTrace) -> str:
+    if not metrics.is_listening(request.port):
+        raise Failure(f"nothing listens on port {request.port}", ErrorCode.NOT_FOUND)
     command, variables = metrics.script("capture_trace.py")
     folder = ours("traces")
     for old in sorted(os.listdir(folder))[:-5] if os.path.isdir(folder) else ():
         shutil.rmtree(os.path.join(folder, old), ignore_errors=True)
-    arguments = [str(port), str(seconds), folder, session, socket.gethostname()]
+    arguments = [str(request.port), str(request.seconds), folder, request.session, socket.gethostname()]
     started = time.monotonic()
     done = subprocess.run([*command, *arguments], env=variables, capture_output=True, text=True, errors="replace")
-    if done.returncode or not os.path.isdir(os.path.join(folder, session)):
+    if done.returncode or not os.path.isdir(os.path.join(folder, request.session)):
         said = (done.stderr.strip().splitlines() or [f"it wrote nothing in {time.monotonic() - started:.0f} s"])[-1]
-        raise Failure(f"the profiler on port {port} gave no trace: {said}")
-    return os.path.join(folder, session)
+        raise Failure(f"the profiler on port {request.port} gave no trace: {said}", ErrorCode.PROFILER_FAILED)
+    return os.path.join(folder, request.session)

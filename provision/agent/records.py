@@ -11,14 +11,16 @@ import fcntl
 import json
 import os
 import time
-from typing import Any
+from typing import Any, cast
 
 from .files import ours, read_json
 from .locks import is_held
+from .protocol import ExitReason
+from .protocol_jobs import ExitDetails, PartRecord
 
 KEPT = 20
 STAGES = ("running", "ending", "settling")
-EXIT_CODES = {"lost": 255, "hung": 124, "cancelled": 130}
+EXIT_CODES = {ExitReason.LOST: 255, ExitReason.HUNG: 124, ExitReason.CANCELLED: 130}
 
 
 def path(job: str, *parts: str) -> str:
@@ -29,20 +31,29 @@ def all_ids() -> list[str]:
     return sorted(os.listdir(ours("detached"))) if os.path.isdir(ours("detached")) else []
 
 
-def blame(cause: str, worker: int | None, exit_code: int | None = None) -> dict[str, Any]:
-    """Why a job ends badly: `failed`, `out-of-memory`, or one of EXIT_CODES."""
-    return {"cause": cause, "worker": worker, "exit_code": EXIT_CODES.get(cause, exit_code), "time": time.time()}
+def exit_details(reason: ExitReason, worker: int | None, exit_code: int | None = None) -> ExitDetails:
+    """A reason that is in EXIT_CODES brings its own exit code."""
+    return ExitDetails(cause=reason.value, worker=worker, exit_code=EXIT_CODES.get(reason, exit_code), time=time.time())
 
 
-def read(job: str) -> dict[str, Any] | None:
+def blame(cause: str, worker: int | None, exit_code: int | None = None) -> Any:
+    return exit_details(ExitReason(cause), worker, exit_code)
+
+
+def exit_details_of(job: str) -> ExitDetails | None:
+    record = read(job)
+    return record["blame"] if record else None
+
+
+def read(job: str) -> PartRecord | None:
     record = read_json(path(job, "job.json"))
     if record is None:
         return None
     running = is_held(path(job, "ending"))
     outcome = read_json(path(job, "outcome.json"))
     if outcome is None:  # with nobody in charge, the worker was restarted
-        outcome = {"blame": None if running else blame("lost", record["worker"])}
-    return {"exit_code": None, "ended": None, **record, **outcome, "running": running}
+        outcome = {"blame": None if running else exit_details(ExitReason.LOST, record["worker"])}
+    return cast(PartRecord, {"exit_code": None, "ended": None, **record, **outcome, "running": running})
 
 
 def await_end(job: str, stage: str) -> None:
@@ -51,7 +62,7 @@ def await_end(job: str, stage: str) -> None:
             fcntl.flock(lock, fcntl.LOCK_SH)
 
 
-def ask_to_end(job: str, why: dict[str, Any]) -> None:
+def ask_to_end(job: str, why: ExitDetails) -> None:
     with contextlib.suppress(OSError):  # nobody reads it once the job is over
         control = os.open(path(job, "control"), os.O_WRONLY | os.O_NONBLOCK)
         os.write(control, json.dumps(why).encode() + b"\n")

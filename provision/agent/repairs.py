@@ -9,6 +9,8 @@ import time
 from . import chips, probes
 from .files import ours, read_json, system, write_json
 from .locks import exclusive
+from .protocol import ErrorCode
+from .protocol_worker import EndChipHolder, InvalidateEnvironment, OpenLogFolder, RemoveLockFile
 from .wire import Channel, Failure
 
 
@@ -16,32 +18,35 @@ def _run(*command: str) -> None:
     """As ourselves, and failing that with sudo."""
     done = subprocess.run(command, capture_output=True, text=True)
     if done.returncode and not (shutil.which("sudo") and _succeeds("sudo", "-n", *command)):
-        raise Failure(f"{done.stderr.strip()}, and sudo is not to be had")
+        raise Failure(f"{done.stderr.strip()}, and sudo is not available", ErrorCode.PERMISSION_DENIED)
 
 
 def _succeeds(*command: str) -> bool:
     return subprocess.run(command, capture_output=True).returncode == 0
 
 
-def remove_lock_file(channel: Channel) -> None:
+@RemoveLockFile.handler
+def remove_lock_file(channel: Channel, request: RemoveLockFile) -> None:
     if probes.lock_file() == "held" or chips.holders_of_all_users():
-        raise Failure("a process holds the chips, so the lock file was left")
+        raise Failure("a process holds the chips, so the lock file was left", ErrorCode.CHIPS_BUSY)
     _run("rm", "-f", system("tmp/libtpu_lockfile"))
 
 
-def open_log_folder(channel: Channel) -> None:
+@OpenLogFolder.handler
+def open_log_folder(channel: Channel, request: OpenLogFolder) -> None:
     folder = system("tmp/tpu_logs")
     if not _succeeds("test", "-L", folder):  # anyone can plant a link in /tmp
         _run("chmod", "1777", folder)
 
 
-def end_holder(channel: Channel, pid: int) -> None:
+@EndChipHolder.handler
+def end_holder(channel: Channel, request: EndChipHolder) -> None:
     """Ask once, so that libtpu can let go of the chips, then insist."""
     for name in ("TERM", "KILL"):
-        if _holds(pid):
-            _run("sh", "-c", f"kill -s {name} {int(pid)}")
+        if _holds(request.pid):
+            _run("sh", "-c", f"kill -s {name} {int(request.pid)}")
         deadline = time.monotonic() + 5
-        while _holds(pid) and time.monotonic() < deadline:
+        while _holds(request.pid) and time.monotonic() < deadline:
             time.sleep(0.1)
 
 
@@ -49,8 +54,8 @@ def _holds(pid: int) -> bool:
     return any(holder["pid"] == pid for holder in chips.holders_of_all_users())
 
 
-def condemn_environment(channel: Channel) -> None:
-    """It stays in use, and the next `up` builds another in its place."""
+@InvalidateEnvironment.handler
+def invalidate_environment(channel: Channel, request: InvalidateEnvironment) -> None:
     with exclusive("environment"):
         if record := read_json(ours("env", "tpuvm.json")):
             write_json(ours("env", "tpuvm.json"), {**record, "identity": "condemned"})

@@ -17,7 +17,8 @@ from . import processes
 from .files import AGENT, home, read_bytes, read_json, write_json
 from .locks import exclusive, hold, is_held
 from .marks import split_marked
-from .serving import answer
+from .protocol_worker import ResidentInfo, StartResident
+from .server import answer
 from .wire import Channel
 
 _LINGER_SECONDS = 900  # longer than the laptop keeps an unused connection
@@ -25,14 +26,12 @@ _GREETING_SECONDS = 2
 _PRELOADED = ("job", "state")
 
 
-def start(channel: Channel, replace_if_stuck: bool = False) -> tuple[str, bool]:
-    """The socket's path, and whether a stuck resident was replaced.
-
-    The path leads through /proc, as a home's own path may be too long for a socket.
-    """
+@StartResident.handler
+def start(channel: Channel, request: StartResident) -> ResidentInfo:
+    """The socket's path leads through /proc, as a home's own path may be too long for a socket."""
     note, life = os.path.join(AGENT, "resident.json"), os.path.join(AGENT, "resident.lock")
     with exclusive("resident"):
-        is_stuck = replace_if_stuck and is_held(life) and not _greets(read_json(note, ""))
+        is_stuck = request.replace_if_stuck and is_held(life) and not _greets(read_json(note, ""))
         if is_stuck:
             _kill(read_json(note, ""))
             os.remove(life)  # A process that is blocked in the kernel keeps its lock even after SIGKILL.
@@ -46,7 +45,7 @@ def start(channel: Channel, replace_if_stuck: bool = False) -> tuple[str, bool]:
                 kept = [listener.fileno(), alive.fileno()]
                 pid = processes.detach(lambda: _serve(listener, alive.fileno()), kept)
             write_json(note, f"/proc/{pid}/cwd/resident.sock")
-        return str(read_json(note)), is_stuck
+        return {"socket": read_json(note), "replaced": is_stuck}
 
 
 def _greets(socket_path: str) -> bool:

@@ -8,12 +8,17 @@ import stat
 
 from . import presence
 from .files import home, workdir
+from .protocol_sync import SendResults
 from .wire import DATA, ENTRY, Channel
 
 
-def send(channel: Channel, path: str) -> int:
-    """How many things `path` names. It starts from the synced folder, and may be a pattern."""
-    base, path = (home(), path[2:]) if path == "~" or path.startswith("~/") else (workdir(), path)
+@SendResults.handler
+def send(channel: Channel, request: SendResults) -> int:
+    """A relative path starts from the synced folder."""
+    if request.path == "~" or request.path.startswith("~/"):
+        base, path = home(), request.path[2:]
+    else:
+        base, path = workdir(), request.path
     whole = os.path.normpath(os.path.join(base, path))
     found = [whole] if os.path.exists(whole) else sorted(glob.glob(os.path.join(glob.escape(base), path)))
     top = os.path.commonpath([os.path.dirname(os.path.normpath(one)) for one in found]) if found else ""

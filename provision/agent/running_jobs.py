@@ -11,7 +11,10 @@ import json
 import os
 import subprocess
 import sys
-from typing import Any
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from .protocol_jobs import RunningJob
 
 
 def _is_locked(path: str, how: int) -> bool:
@@ -40,8 +43,8 @@ def _command(folder: str) -> list[str]:
         return []
 
 
-def _scan(homes: str) -> list[dict[str, Any]]:
-    found: list[dict[str, Any]] = []
+def _scan(homes: str) -> list[RunningJob]:
+    found: list[RunningJob] = []
     for state in sorted(glob.glob(os.path.join(glob.escape(homes), "*", ".tpuvm"))):
         login = os.path.basename(os.path.dirname(state))
         folders = sorted(glob.glob(os.path.join(glob.escape(state), "detached", "*")))
@@ -52,7 +55,7 @@ def _scan(homes: str) -> list[dict[str, Any]]:
     return found
 
 
-def listing(channel: object) -> list[dict[str, Any]]:
+def listing() -> list[RunningJob]:
     """Each running detached job, and with no id each other login that has an attached command going."""
     homes = os.path.join(os.environ.get("TPUVM_SYSTEM_ROOT", "/"), "home")
     try:

@@ -6,27 +6,34 @@ import glob
 import os
 from typing import Any
 
-from . import belongings, chips, code, peers
+from . import chips, code, peers, user_files
 from .files import home, ours, read_json, system, write_json
 from .locks import exclusive, is_held
+from .protocol_sync import GetSyncFacts, SyncFacts
+from .protocol_worker import EnvironmentFacts, GetFacts, Ping, StampLayers, WorkerFacts
 from .wire import Channel
 
 
-def survey(channel: Channel, folder: str | None = None) -> dict[str, Any]:
-    """What `sync` looks after."""
-    return {"code": code.survey(folder) if folder else None, "secrets": belongings.digest(), "peers": peers.digest()}
-
-
-def observe(channel: Channel, folder: str | None = None, holders: bool = True) -> dict[str, Any]:
+@GetSyncFacts.handler
+def survey(channel: Channel, request: GetSyncFacts) -> SyncFacts:
     return {
-        **survey(channel, folder),
+        "code": code.survey(request.folder) if request.folder else None,
+        "secrets": user_files.digest(),
+        "peers": peers.digest(),
+    }
+
+
+@GetFacts.handler
+def observe(channel: Channel, request: GetFacts) -> WorkerFacts:
+    return {
+        **survey(channel, GetSyncFacts(folder=request.folder)),
         "deadlines": deadlines(),
         "home": home(),
         "platform": platform(),
         "workdir": read_json(ours("workdir.json"), ""),
         "layers": read_json(ours("layers.json"), {}),
         "environment": environment(),
-        "holders": chips.holders() if holders else [],
+        "holders": chips.holders() if request.holders else [],
     }
 
 
@@ -35,12 +42,12 @@ def platform() -> str:
 
 
 def deadlines() -> Any:
-    """Those that a warden is enforcing here, if one is."""
+    """Those that a watchdog is enforcing here, if one is."""
     folder = system("var/lib/tpuvm")
     return read_json(f"{folder}/deadlines.json") if is_held(f"{folder}/warden.lock") else None
 
 
-def environment() -> dict[str, Any] | None:
+def environment() -> EnvironmentFacts | None:
     """The record that the environment role left, and the packages added or removed since."""
     record = read_json(ours("env", "tpuvm.json"))
     if record is None or not os.path.exists(ours("env", "bin", "python")):
@@ -58,12 +65,13 @@ def environment() -> dict[str, Any] | None:
     }
 
 
-def stamp(channel: Channel, layers: dict[str, str | None]) -> None:
-    """Record the digest of each layer, or with None forget it."""
+@StampLayers.handler
+def stamp(channel: Channel, request: StampLayers) -> None:
     with exclusive("layers"):
-        merged = {**read_json(ours("layers.json"), {}), **layers}
+        merged = {**read_json(ours("layers.json"), {}), **request.layers}
         write_json(ours("layers.json"), {name: digest for name, digest in merged.items() if digest})
 
 
-def ping(channel: Channel) -> None:
+@Ping.handler
+def ping(channel: Channel, request: Ping) -> None:
     pass

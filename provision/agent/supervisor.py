@@ -10,15 +10,16 @@ import signal
 import subprocess
 import threading
 import time
-from typing import Any
 
-from . import chips, joblog, launching, presence, processes, records, shutdown
+from . import chips, joblog, launch, presence, processes, records, shutdown
 from .files import write_json
+from .protocol import ExitReason
+from .protocol_jobs import ExitDetails, JobPart
 
 
-def supervise(record: dict[str, Any], variables: dict[str, str], control: int, running: int) -> None:
+def supervise(record: JobPart, variables: dict[str, str], control: int, running: int) -> None:
     """`control` brings requests to end, and `running` is the lock of that stage."""
-    job, kills_before = record["id"], launching.memory_kills()
+    job, kills_before = record["id"], launch.memory_kills()
     woken, wake = os.pipe()
     os.set_blocking(wake, False)
     signal.set_wakeup_fd(wake)
@@ -27,64 +28,65 @@ def supervise(record: dict[str, Any], variables: dict[str, str], control: int, r
     with presence.busy():
         # The job inherits this, as under nohup, or the SIGHUP of a shutdown would kill it while it saves.
         on_hangup = signal.signal(signal.SIGHUP, signal.SIG_IGN)
-        process = launching.launch(record["argv"], variables, subprocess.STDOUT)
+        process = launch.start_command(record["argv"], variables, stderr=subprocess.STDOUT)
         signal.signal(signal.SIGHUP, on_hangup)
         threading.Thread(target=_watch_for_preemption, args=(job, record["worker"]), daemon=True).start()
         assert process.stdout
         over, declare_over = os.pipe()
         copier = threading.Thread(target=_copy, args=(process.stdout.fileno(), over, joblog.Writer(records.path(job))))
         copier.start()
-        code, blame = _await_end(process.pid, record["worker"], control, woken, signals)
-        if code and not blame:
-            short_of_memory = launching.memory_kills() > kills_before
-            blame = records.blame("out-of-memory" if short_of_memory else "failed", record["worker"], code)
-        _conclude(job, code, blame)
+        code, bad_exit = _await_end(process.pid, record["worker"], control, woken, signals)
+        if code and not bad_exit:
+            short_of_memory = launch.memory_kills() > kills_before
+            reason = ExitReason.OUT_OF_MEMORY if short_of_memory else ExitReason.FAILED
+            bad_exit = records.exit_details(reason, record["worker"], code)
+        _conclude(job, code, bad_exit)
         os.close(running)
-        if blame and blame["cause"] == "lost":
+        if bad_exit and bad_exit["cause"] == ExitReason.LOST:
             shutdown.end_with_time_to_save(signals)
-        elif blame:
+        elif bad_exit:
             processes.end_descendants()
-        if blame:
+        if bad_exit:
             chips.remove_own_stale_locks()
         os.close(declare_over)
         copier.join()
-        _conclude(job, _reap(process.pid) if code is None else code, blame)
+        _conclude(job, _reap(process.pid) if code is None else code, bad_exit)
 
 
 def _watch_for_preemption(job: str, worker: int) -> None:
     """The signal alone is not enough: nothing promises that one comes, or that the network is still up by then."""
     while not shutdown.is_preempted():
         time.sleep(1)
-    records.ask_to_end(job, records.blame("lost", worker))
+    records.ask_to_end(job, records.exit_details(ExitReason.LOST, worker))
 
 
-def _conclude(job: str, code: int | None, blame: dict[str, Any] | None) -> None:
+def _conclude(job: str, code: int | None, bad_exit: ExitDetails | None) -> None:
     with contextlib.suppress(FileNotFoundError):
         os.remove(records.path(job, "reserve"))  # room for the outcome, should the job have filled the disk
-    write_json(records.path(job, "outcome.json"), {"exit_code": code, "blame": blame, "ended": time.time()})
+    write_json(records.path(job, "outcome.json"), {"exit_code": code, "blame": bad_exit, "ended": time.time()})
 
 
 def _reap(wanted: int) -> int | None:
     code = None
     with contextlib.suppress(ChildProcessError):
         while (child := os.waitpid(-1, os.WNOHANG))[0]:
-            code = launching.exit_code(child[1]) if child[0] == wanted else code
+            code = launch.exit_code(child[1]) if child[0] == wanted else code
     return code
 
 
 def _await_end(
     pid: int, worker: int, control: int, woken: int, signals: shutdown.Signals
-) -> tuple[int | None, dict[str, Any] | None]:
+) -> tuple[int | None, ExitDetails | None]:
     while True:
         if control in select.select([control, woken], [], [])[0]:
             return None, json.loads(os.read(control, 4096).splitlines()[0])
         if signal.SIGTERM in os.read(woken, 4096):
-            return None, records.blame("lost", worker)
+            return None, records.exit_details(ExitReason.LOST, worker)
         code = _reap(pid)
         if code == 128 + signal.SIGTERM:  # a shutdown may have reached the job before us
             signals.await_shutdown(shutdown.SIGNAL_GAP_SECONDS)
         if code is not None:
-            return code, records.blame("lost", worker) if signals.terminated else None
+            return code, records.exit_details(ExitReason.LOST, worker) if signals.terminated else None
 
 
 def _copy(output: int, over: int, log: joblog.Writer) -> None:

@@ -8,6 +8,8 @@ import subprocess
 
 from .files import AGENT, ours, sha256
 from .locks import exclusive
+from .protocol import ErrorCode
+from .protocol_worker import InstallTools
 from .wire import Channel, Failure
 
 
@@ -20,7 +22,12 @@ def environment_python() -> str:
     return ours("env", "bin", "python")
 
 
-def install(channel: Channel | None, name: str, python: str | None = None) -> str:
+@InstallTools.handler
+def install_for_environment(channel: Channel, request: InstallTools) -> None:
+    install(request.name)
+
+
+def install(name: str, python: str | None = None) -> str:
     """The folder to put on that Python's path. It holds no path of its own, so an image can carry it."""
     python = python or environment_python()
     version = subprocess.check_output([python, "-I", "-S", "-c", "import sys; print(sys.version_info[1])"], text=True)
@@ -33,12 +40,16 @@ def install(channel: Channel | None, name: str, python: str | None = None) -> st
             command = [ours("bin", "uv"), "pip", "install", "--quiet", "--no-deps", "--require-hashes", "--python"]
             index = {"UV_INDEX_URL": os.environ["PIP_INDEX_URL"]} if "PIP_INDEX_URL" in os.environ else {}
             done = subprocess.run(
-                [*command, python, "--target", draft, "-r", os.path.basename(lock)], cwd=os.path.dirname(lock),
-                env={**index, **os.environ, "UV_NO_WRAP": "1"}, capture_output=True, text=True, errors="replace",
-            )  # fmt: skip
+                [*command, python, "--target", draft, "-r", os.path.basename(lock)],
+                cwd=os.path.dirname(lock),
+                env={**index, **os.environ, "UV_NO_WRAP": "1"},
+                capture_output=True,
+                text=True,
+                errors="replace",
+            )
             if done.returncode:
                 reason = next(iter(done.stderr.strip().splitlines()), "uv failed")
-                raise Failure(f"the {name} packages cannot be installed: {reason}")
+                raise Failure(f"the {name} packages cannot be installed: {reason}", ErrorCode.INSTALL_FAILED)
             os.makedirs(os.path.dirname(folder), exist_ok=True)
             os.rename(draft, folder)
     return folder

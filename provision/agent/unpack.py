@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import errno
 import glob
 import hashlib
 import io
@@ -17,7 +16,9 @@ from typing import IO, Any
 from . import google
 from .files import glibc, ours, write_private
 from .locks import exclusive
-from .wire import Channel, Failure
+from .protocol import ErrorCode
+from .protocol_images import UnpackImage
+from .wire import Channel, Failure, code_of
 from .zstd import Decompressor
 
 _CHUNK = 1 << 20
@@ -25,24 +26,27 @@ _TOOLS = ("bin/uv", "python/*", "tools/*")
 _TOP_FOLDERS = ("env", "bin", "python", "tools", "home")
 
 
-def unpack(channel: Channel, manifest: dict[str, Any], ticket: dict[str, Any] | None) -> str | None:
-    """The folder it is in. The archive comes from the ticket's URL, else the channel; None if that URL is no use."""
-    if tuple(map(int, manifest["glibc"].split("."))) > glibc():
-        raise Failure("the image needs glibc {}, and this worker has {}.{}".format(manifest["glibc"], *glibc()))
+@UnpackImage.handler
+def unpack(channel: Channel, request: UnpackImage) -> str | None:
+    if tuple(map(int, request.manifest["glibc"].split("."))) > glibc():
+        message = "the image needs glibc {}, and this worker has {}.{}".format(request.manifest["glibc"], *glibc())
+        raise Failure(message, ErrorCode.IMAGE_INCOMPATIBLE)
     staging = ours("images", "incoming")
     with exclusive("environment"):
         shutil.rmtree(staging, ignore_errors=True)
         os.makedirs(staging)
-        needed, free = manifest["archive"]["unpacked_bytes"], shutil.disk_usage(staging).free
+        needed, free = request.manifest["archive"]["unpacked_bytes"], shutil.disk_usage(staging).free
         if needed > free:
-            raise Failure(f"the image needs {needed / 1e9:.1f} GB of disk, and {free / 1e9:.1f} GB is free")
+            raise Failure(
+                f"the image needs {needed / 1e9:.1f} GB of disk, and {free / 1e9:.1f} GB is free", ErrorCode.DISK_FULL
+            )
         try:
-            _extract(_open(ticket) if ticket else channel.incoming, staging, manifest)
+            _extract(_open(request.ticket) if request.ticket else channel.incoming, staging, request.manifest)
         except (Failure, OSError, HTTPException) as error:
             shutil.rmtree(staging, ignore_errors=True)
-            if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
-                raise Failure("the disk filled up while the image was being unpacked") from error
-            if ticket and (isinstance(error, google.Refused) or not isinstance(error, Failure)):
+            if isinstance(error, OSError) and code_of(error) == ErrorCode.DISK_FULL:
+                raise Failure("the disk filled up while the image was being unpacked", ErrorCode.DISK_FULL) from error
+            if request.ticket and (isinstance(error, google.Refused) or not isinstance(error, Failure)):
                 return None
             raise
         for tool in (found for part in _TOOLS for found in glob.glob(f"{glob.escape(staging)}/{part}")):
@@ -50,7 +54,7 @@ def unpack(channel: Channel, manifest: dict[str, Any], ticket: dict[str, Any] | 
             if not os.path.exists(target):
                 os.makedirs(os.path.dirname(target), exist_ok=True)
                 os.rename(tool, target)
-        write_private(os.path.join(staging, "manifest.json"), json.dumps(manifest))
+        write_private(os.path.join(staging, "manifest.json"), json.dumps(request.manifest))
     return staging
 
 
@@ -77,9 +81,11 @@ def _extract(source: IO[bytes], staging: str, manifest: dict[str, Any]) -> None:
     while next_chunk():
         pass
     if received < expected["bytes"]:
-        raise Failure(f"the image is truncated: {received:,} of its {expected['bytes']:,} bytes are there")
+        raise Failure(
+            f"the image is truncated: {received:,} of its {expected['bytes']:,} bytes are there", ErrorCode.TRUNCATED
+        )
     if digest.hexdigest() != expected["sha256"] or not readable:
-        raise Failure("the image was altered or damaged: it does not match its checksum")
+        raise Failure("the image was altered or damaged: it does not match its checksum", ErrorCode.IMAGE_INVALID)
 
 
 def _write_members(stream: io.BufferedReader, staging: str, manifest: dict[str, Any]) -> None:
@@ -114,7 +120,7 @@ def _write_members(stream: io.BufferedReader, staging: str, manifest: dict[str, 
 
 
 def _escapes(name: str) -> Failure:
-    return Failure(f"the image has an entry that escapes its folder: {name!r}")
+    return Failure(f"the image has an entry that escapes its folder: {name!r}", ErrorCode.IMAGE_INVALID)
 
 
 def _write_file(stream: io.BufferedReader, path: str, member: tarfile.TarInfo) -> None:

@@ -7,6 +7,7 @@ import io
 from ctypes import byref, c_int, c_size_t, c_void_p
 from typing import Any, Callable
 
+from .protocol import ErrorCode
 from .wire import Failure
 
 _CHUNK = 1 << 20
@@ -22,7 +23,7 @@ def _library() -> Any:
     try:
         library = ctypes.CDLL("libzstd.so.1")
     except OSError as error:
-        raise Failure("images need libzstd; add libzstd1 to `apt`") from error
+        raise Failure("images need libzstd; add libzstd1 to `apt`", ErrorCode.NOT_FOUND) from error
     library.ZSTD_createCCtx.restype = library.ZSTD_createDCtx.restype = c_void_p
     library.ZSTD_compressStream2.restype = library.ZSTD_decompressStream.restype = c_size_t
     return library
@@ -51,7 +52,7 @@ class Compressor:
             outgoing = _Buffer(ctypes.addressof(self._space), _CHUNK, 0)
             pending = self._library.ZSTD_compressStream2(self._context, byref(outgoing), byref(incoming), directive)
             if self._library.ZSTD_isError(c_size_t(pending)):
-                raise Failure("libzstd failed to compress")
+                raise Failure("libzstd failed to compress", ErrorCode.OS_ERROR)
             self._sink(ctypes.string_at(self._space, outgoing.position))
 
     def finish(self) -> None:

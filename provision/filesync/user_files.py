@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from provision.agent import belongings as on_worker
+from provision.agent import user_files as on_worker
 from provision.agent.files import as_script
 from provision.agent.private_keys import is_private_key
 from provision.errors import BadInput, refuse

@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import json
+import re
 import shlex
 import zlib
 from collections.abc import Iterable
@@ -10,7 +11,7 @@ from collections.abc import Iterable
 from provision.resources import AGENT_FILES, PACKAGE
 
 MISSING = b"\0tpuvm-missing\n"  # the worker lacks this release's agent, and waits for it
-_MAIN = "from tpuvm_agent.serving import main\n\nmain()\n"
+_MAIN = "from tpuvm_agent.server import main\n\nmain()\n"
 _START = f"""\
 import os, sys
 top = os.path.join(os.environ["HOME"], ".tpuvm")
@@ -43,7 +44,22 @@ def digest() -> str:
 
 
 def packed(names: Iterable[str]) -> bytes:
-    return zlib.compress(json.dumps({name: files()[name] for name in names}).encode())
+    """These files, and the agent's modules that they import."""
+    chosen = {}
+    waiting = list(names)
+    while waiting:
+        name = waiting.pop()
+        if name not in chosen:
+            chosen[name] = files()[name]
+            waiting += [f"tpuvm_agent/{module}.py" for module in _imported_modules(chosen[name])]
+    return zlib.compress(json.dumps(chosen, sort_keys=True).encode())
+
+
+def _imported_modules(source: str) -> list[str]:
+    modules = re.findall(r"(?m)^from \.(\w+) import ", source)
+    for names in re.findall(r"(?m)^from \. import (\([^)]*\)|.*)", source):
+        modules += re.findall(r"\w+", names)
+    return modules
 
 
 @functools.cache

@@ -2,6 +2,7 @@
 
 import enum
 
+from provision.agent.protocol import ErrorCode
 from provision.errors import TpuvmError
 from provision.text import format_workers
 
@@ -27,14 +28,18 @@ def cause_of(complaint: str) -> Cause:
 
 
 class WorkerError(TpuvmError):
-    """Some workers failed. Those that failed alike share a line."""
+    """Some workers failed. Those that failed alike share a line.
 
-    def __init__(self, reasons: dict[int, str]) -> None:
+    `codes` has an entry for each worker whose agent gave the reason.
+    """
+
+    def __init__(self, reasons: dict[int, str], codes: dict[int, ErrorCode] | None = None) -> None:
         alike: dict[str, list[int]] = {}
         for index, reason in sorted(reasons.items()):
             alike.setdefault(reason, []).append(index)
         super().__init__("\n".join(f"{format_workers(indexes)}: {reason}" for reason, indexes in alike.items()))
         self.reasons = reasons
+        self.codes = codes or {}
 
 
 class Unreachable(WorkerError):

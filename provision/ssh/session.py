@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, ClassVar, Self
 
 from provision.agent import wire
+from provision.agent.protocol import ErrorCode, Reply, Request
 from provision.polling import Wait
 from provision.ssh import bootstrap
 from provision.ssh.failures import Unreachable, WorkerError
@@ -131,7 +132,8 @@ class Session:
                 raise WorkerError({self.index: "its reply was garbled; does a login script print in the background?"})
             content = self._read(size)
             if kind == wire.ERROR:
-                raise WorkerError({self.index: str(json.loads(content))})
+                failure = wire.decode_error(content)
+                raise WorkerError({self.index: str(failure)}, {self.index: failure.code})
             if kind == wire.WAITING:
                 self._blocked_by = json.loads(content)
                 self._wait.what = f"to get past {self._blocked_by}" if self._blocked_by else self._purpose
@@ -143,6 +145,11 @@ class Session:
     def result(self) -> Any:
         return next(json.loads(content) for kind, content in self.frames() if kind == wire.RESULT)
 
+    def reply_to(self, request: Request[Reply]) -> Reply:
+        """The result, with the type that this session's request gives it."""
+        reply: Reply = self.result()
+        return reply
+
     def _read(self, size: int | None) -> bytes:
         """That many bytes, or with None a line."""
         try:
@@ -152,7 +159,8 @@ class Session:
             content = b""
         if len(content) < (1 if size is None else size):
             if self._expired and self._blocked_by:
-                raise WorkerError({self.index: f"gave up waiting for {self._blocked_by}; let it finish, or end it"})
+                message = f"gave up waiting for {self._blocked_by}; let it finish, or end it"
+                raise WorkerError({self.index: message}, {self.index: ErrorCode.LOCK_TIMEOUT})
             if self._expired:
                 raise Unreachable({self.index: "the request timed out"})
             raise self._line.why_ended(self.index)

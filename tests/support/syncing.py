@@ -8,7 +8,7 @@ import os
 from pathlib import Path
 from unittest import mock
 
-from provision.agent import belongings, code, state
+from provision.agent import server
 from provision.agent.code_record import fingerprint
 from provision.agent.wire import Channel
 from provision.events import Events
@@ -62,11 +62,10 @@ class FolderPod:
 
     def call(self, index, verb, payload=tuple, timeout=None, **arguments):
         self.verbs.append(verb)
-        module, function = verb.split(".")
-        handler = getattr({"code": code, "belongings": belongings, "state": state}[module], function)
+        message = server._from_verb({"verb": verb, "arguments": arguments, "parcel": None})
         channel = Channel(io.BytesIO(b"".join(payload())), io.BytesIO())
         with mock.patch.dict(os.environ, HOME=str(self.homes[index])), contextlib.chdir("/"):
-            return json.loads(json.dumps(handler(channel, **arguments)))
+            return json.loads(json.dumps(server._dispatch(channel, message)))
 
     def ask(self, verb, indexes=None, **arguments):
         return {index: self.call(index, verb, **arguments) for index in (self.indexes if indexes is None else indexes)}

@@ -8,6 +8,7 @@ import tarfile
 import pytest
 
 from provision.agent import unpack
+from provision.agent.protocol_images import UnpackImage
 from provision.agent.wire import Channel, Failure
 from provision.agent.zstd import Compressor
 
@@ -29,7 +30,7 @@ def restore(tmp_path, monkeypatch):
         content = packed.getvalue()
         facts = {"sha256": hashlib.sha256(content).hexdigest(), "bytes": len(content), "unpacked_bytes": stream.tell()}
         manifest = {"glibc": glibc, "paths": paths, "archive": {**facts, **claims}}
-        return unpack.unpack(Channel(io.BytesIO(content), io.BytesIO()), manifest, None)
+        return unpack.unpack(Channel(io.BytesIO(content), io.BytesIO()), UnpackImage(manifest=manifest, ticket=None))
 
     return run
 

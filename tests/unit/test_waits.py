@@ -11,7 +11,9 @@ import time
 import pytest
 
 from provision import polling
-from provision.agent import locks, presence, serving, wire
+from provision.agent import locks, presence, server, wire
+from provision.agent.protocol import ErrorCode
+from provision.agent.protocol_worker import IntroducePeers, StayBusy
 from provision.cli.output.progress import Progress
 from provision.cloud.failures import with_retries
 from provision.context.open import describe_waits
@@ -124,9 +126,11 @@ def test_the_agent_gives_up_on_a_payload_that_stops_coming():
     laptop, agent = socket.socketpair()
     reply = io.BytesIO()
     with laptop, agent:
-        laptop.sendall(wire.request("peers.introduce", {"digest": ""}, read_timeout=0.01) + b"the first half")
-        serving.answer(agent.fileno(), reply)
-    assert reply.getvalue().startswith(wire.GREETING + wire.ERROR) and b"suspended" in reply.getvalue()
+        laptop.sendall(wire.encode_request(IntroducePeers(digest=""), read_timeout=0.01) + b"the first half")
+        server.answer(agent.fileno(), reply)
+    assert reply.getvalue().startswith(wire.GREETING + wire.ERROR)
+    content = reply.getvalue()[len(wire.GREETING) + wire.HEADER.size :]
+    assert wire.decode_error(content).code == ErrorCode.READ_TIMEOUT
 
 
 def test_a_suspended_up_keeps_the_slice_in_use_only_once_it_resumes(tmp_path, monkeypatch):
@@ -137,7 +141,9 @@ def test_a_suspended_up_keeps_the_slice_in_use_only_once_it_resumes(tmp_path, mo
     marker.parent.mkdir()
     laptop, agent = socket.socketpair()
     with agent, agent.makefile("rb") as incoming, agent.makefile("wb") as outgoing, laptop:
-        holder = threading.Thread(target=presence.hold, args=(wire.Channel(incoming, outgoing),), daemon=True)
+        holder = threading.Thread(
+            target=presence.hold, args=(wire.Channel(incoming, outgoing), StayBusy()), daemon=True
+        )
         holder.start()
         laptop.recv(len(wire.GREETING) + wire.HEADER.size, socket.MSG_WAITALL)
         wait_until(lambda: not locks.is_held(str(marker), fcntl.LOCK_EX))

@@ -8,15 +8,16 @@ import subprocess
 
 from . import limits, processes
 from .files import ours, read_bytes, system, workdir
+from .protocol import ErrorCode
 from .wire import Failure
 
 
 def require_set_up() -> None:
     if not os.path.exists(ours("activate.sh")):
-        raise Failure("it is not set up; run `tpuvm up`")
+        raise Failure("it is not set up; run `tpuvm up`", ErrorCode.NOT_SET_UP)
 
 
-def launch(
+def start_command(
     argv: list[str], variables: dict[str, str], stderr: int = subprocess.PIPE, stdin: int = subprocess.DEVNULL
 ) -> subprocess.Popen[bytes]:
     processes.adopt_orphans()

@@ -16,13 +16,15 @@ from typing import Any
 
 from . import joblog, log_copy, metrics, peers, presence, records, shutdown, then
 from .locks import is_held
+from .protocol import ErrorCode, ExitReason, Reply, Request
+from .protocol_jobs import EndJob, ExitDetails, GetQuietTime, JobPart, WaitForJob
 from .wire import Failure
 
 _LOST_AFTER_SECONDS = 120  # a worker that is short of memory can be slow to answer for a long while
 _EARLY_COPY_SECONDS = 5
 
 
-def escort(record: dict[str, Any], plan: dict[str, Any], settling: int) -> None:
+def run(record: JobPart, plan: dict[str, Any], settling: int) -> None:
     """A stray signal does not end it. At a shutdown it ends once the log is copied."""
     signals = shutdown.Signals()
     job, workers, me = record["id"], record["workers"], record["worker"]
@@ -37,11 +39,11 @@ def escort(record: dict[str, Any], plan: dict[str, Any], settling: int) -> None:
     with presence.busy():
         hang_watch = _in_background(_end_if_hung, job, others, timeout) if timeout and me == workers[0] else None
         records.await_end(job, "running")
-        blame = (records.read(job) or {}).get("blame")
+        bad_exit = records.exit_details_of(job)
         warning = None
-        if blame and blame["cause"] == "lost":
-            if plan["ring"] and blame["worker"] == me:
-                warning = _in_background(_tell_watcher, others[-1], job, blame)
+        if bad_exit and bad_exit["cause"] == ExitReason.LOST:
+            if plan["ring"] and bad_exit["worker"] == me:
+                warning = _in_background(_tell_watcher, others[-1], job, bad_exit)
             _copy_log_while_it_ends(job)
         records.await_end(job, "ending")
         log_copy.copy_with_retries(job, pauses=(1,) if plan["then"] else (1, 2, 5, 30))  # --then goes on retrying
@@ -64,11 +66,11 @@ def _in_background(work: Callable[..., None], *arguments: Any) -> threading.Thre
     return thread
 
 
-def _tell_watcher(peer: int, job: str, blame: dict[str, Any]) -> None:
+def _tell_watcher(peer: int, job: str, bad_exit: ExitDetails) -> None:
     """A shutdown cuts the connection on which that worker waits for us, and it would take minutes to give up."""
     for _ in range(3):
         with contextlib.suppress(Failure):
-            peers.call(peer, "detached.ask_to_end", 10, job=job, why=blame)
+            peers.ask(peer, EndJob(job=job, why=bad_exit, wait=False), timeout=10)
             return
         time.sleep(0.5)
 
@@ -84,39 +86,39 @@ def _copy_log_while_it_ends(job: str) -> None:
 
 
 def _after_job(job: str, others: list[int], plan: dict[str, Any], shutting_down: Callable[[], bool]) -> None:
-    blames = [(records.read(job) or {}).get("blame")]
-    waiter = _in_background(lambda: blames.extend(_wait_for(peer, job, "settling") for peer in others))
+    bad_exits = [records.exit_details_of(job)]
+    waiter = _in_background(lambda: bad_exits.extend(_wait_for(peer, job, "settling") for peer in others))
     while waiter.is_alive():
         if shutting_down():
             return
         waiter.join(1)
-    spared = {"cancelled", *plan["spared"]}
-    if any(blame and blame["cause"] in spared for blame in blames):
+    skips_then = {ExitReason.CANCELLED, *plan["spared"]}
+    if any(bad_exit and bad_exit["cause"] in skips_then for bad_exit in bad_exits):
         then.set_state(job, "skipped")
     else:
         then.carry_out(job, plan, shutting_down)
 
 
-def _wait_for(peer: int, job: str, stage: str) -> dict[str, Any] | None:
-    """The blame, if that worker's part ended badly."""
+def _wait_for(peer: int, job: str, stage: str) -> ExitDetails | None:
+    """Why that worker's part ended badly, if it did."""
     failing_since = None
     while True:
         began = time.monotonic()
         try:
-            blame: dict[str, Any] | None = peers.call(peer, "detached.wait", None, job=job, stage=stage, worker=peer)
-            return blame
+            return peers.ask(peer, WaitForJob(job=job, stage=stage, worker=peer), timeout=None)
         except Failure as error:
             was_connected = time.monotonic() - began > 30
             failing_since = time.monotonic() if failing_since is None or was_connected else failing_since
-            if "Host key" in str(error) or time.monotonic() > failing_since + _LOST_AFTER_SECONDS:
-                return records.blame("lost", peer)
+            was_replaced = error.code == ErrorCode.PEER_HOST_KEY  # Another machine now has its address.
+            if was_replaced or time.monotonic() > failing_since + _LOST_AFTER_SECONDS:
+                return records.exit_details(ExitReason.LOST, peer)
             time.sleep(2)
 
 
 def _watch_ring(job: str, others: list[int]) -> None:
     for peer in others:
-        if blame := _wait_for(peer, job, "running"):
-            return records.ask_to_end(job, blame)
+        if bad_exit := _wait_for(peer, job, "running"):
+            return records.ask_to_end(job, bad_exit)
 
 
 def quiet_for(job: str) -> float | None:
@@ -140,11 +142,13 @@ def _watch_chips(job: str, timeout: float) -> None:
         time.sleep(min(30, timeout / 8))
 
 
-def _ask_all(others: list[int], verb: str, otherwise: object, **arguments: Any) -> list[Any]:
-    def ask(peer: int) -> Any:
+def _ask_all(others: list[int], request: Request[Reply]) -> list[Reply | None]:
+    """A worker that cannot be asked gives None."""
+
+    def ask(peer: int) -> Reply | None:
         with contextlib.suppress(Failure):
-            return peers.call(peer, verb, **arguments)
-        return otherwise
+            return peers.ask(peer, request)
+        return None
 
     with ThreadPoolExecutor(16) as pool:
         return list(pool.map(ask, others))
@@ -154,12 +158,13 @@ def _end_if_hung(job: str, others: list[int], timeout: float) -> None:
     """The others are asked only when this worker has been quiet for long enough itself."""
     while True:
         own = quiet_for(job)
-        theirs = _ask_all(others, "detached.quiet_for", None, job=job) if own is None or own >= timeout else []
+        theirs = _ask_all(others, GetQuietTime(job=job)) if own is None or own >= timeout else []
         quiet = min((seconds for seconds in (own, *theirs) if seconds is not None), default=None)
         if quiet is None:
             return
         if quiet >= timeout:
-            records.ask_to_end(job, why := records.blame("hung", None))
-            _ask_all(others, "detached.end", None, job=job, why=why)
+            why = records.exit_details(ExitReason.HUNG, None)
+            records.ask_to_end(job, why)
+            _ask_all(others, EndJob(job=job, why=why))
             return
         time.sleep(min(timeout - quiet + 0.1, 5 if own is None or own < timeout else 60))

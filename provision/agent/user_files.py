@@ -9,13 +9,13 @@ import json
 import os
 import shutil
 from collections.abc import Mapping
-from typing import Any
 
 from . import clashes
 from .code_record import folders_of, lstat
 from .files import backup_folder, home, ours, read_json, write_json, write_private
 from .locks import exclusive
 from .marks import keep_line, split_marked
+from .protocol_sync import PlaceUserFiles, PreflightUserFiles, SyncResult
 from .wire import Channel
 
 GIT_CONFIG = ".tpuvm/git/config"
@@ -72,11 +72,13 @@ def _clashes(prints: Mapping[str, str]) -> dict[str, str]:
     return found
 
 
-def preflight(channel: Channel, prints: dict[str, str]) -> dict[str, str]:
-    return _clashes(prints)
+@PreflightUserFiles.handler
+def preflight(channel: Channel, request: PreflightUserFiles) -> dict[str, str]:
+    return _clashes(request.fingerprints)
 
 
-def place(channel: Channel, revoke: bool = False) -> dict[str, Any]:
+@PlaceUserFiles.handler
+def place(channel: Channel, request: PlaceUserFiles) -> SyncResult:
     """Make them what the channel holds. A file that was not ours, or was edited here, is kept unless we `revoke`."""
     given = json.loads(gzip.decompress(channel.incoming.read()))
     wanted = {name: (base64.b64decode(text), executable) for name, (text, executable) in given.items()}
@@ -94,7 +96,7 @@ def place(channel: Channel, revoke: bool = False) -> dict[str, Any]:
         found = sorted(set(prints) - written - set(to_write))
 
         backup, kept = backup_folder("files"), []
-        for name in [] if revoke else [*to_remove, *to_write]:
+        for name in [] if request.revoke else [*to_remove, *to_write]:
             is_our_copy = name.startswith(".tpuvm/") or (name in written and _present(name) == record.get(name))
             if split_marked(_read(name) or b"")[1] and not is_our_copy:
                 os.makedirs(os.path.dirname(os.path.join(backup, name)), exist_ok=True)

@@ -11,6 +11,7 @@ from typing import BinaryIO
 
 from . import peers, presence
 from .files import ours
+from .protocol_sync import DiscardPayload, FetchPayload, StorePayload
 from .wire import Channel
 
 _FORGOTTEN_SECONDS = 86400
@@ -25,24 +26,28 @@ def _create(name: str) -> BinaryIO:
     return open(os.open(ours("parcels", name), os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb")
 
 
-def store(channel: Channel, name: str) -> None:
-    with presence.busy(), _create(name) as file:
+@StorePayload.handler
+def store(channel: Channel, request: StorePayload) -> None:
+    with presence.busy(), _create(request.name) as file:
         shutil.copyfileobj(channel.incoming, file, 1 << 20)
 
 
-def fetch(channel: Channel, name: str, source: int) -> str:
-    """Why it could not be had from that worker; nothing if it was."""
+@FetchPayload.handler
+def fetch(channel: Channel, request: FetchPayload) -> str:
     # The name first, since a login script may print before the command does.
-    command = peers.ssh(source, f"sh -c 'echo {name}; exec cat \"$HOME/.tpuvm/parcels/{name}\"'")
+    command = peers.ssh(
+        request.source, f"sh -c 'echo {request.name}; exec cat \"$HOME/.tpuvm/parcels/{request.name}\"'"
+    )
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    with presence.busy(), _create(name) as file, subprocess.Popen(command, **pipes) as process:  # type: ignore[call-overload]
+    with presence.busy(), _create(request.name) as file, subprocess.Popen(command, **pipes) as process:  # type: ignore[call-overload]
         for line in process.stdout:
-            if line.endswith(f"{name}\n".encode()):
+            if line.endswith(f"{request.name}\n".encode()):
                 shutil.copyfileobj(process.stdout, file, 1 << 20)
         said = process.stderr.read()
-    return peers.complaint(source, said) if process.returncode else ""
+    return peers.complaint(request.source, said) if process.returncode else ""
 
 
-def discard(channel: Channel, name: str) -> None:
+@DiscardPayload.handler
+def discard(channel: Channel, request: DiscardPayload) -> None:
     with contextlib.suppress(FileNotFoundError):
-        os.remove(ours("parcels", name))
+        os.remove(ours("parcels", request.name))
