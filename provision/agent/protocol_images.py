@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, TypedDict
+from typing import Any, Optional, TypedDict
 
 from .protocol import Request
 
@@ -57,7 +57,7 @@ class DiscardImage(Request[None]):
     name: str
 
 
-class UnpackImage(Request["str | None"]):
+class UnpackImage(Request[Optional[str]]):
     """The archive comes from the ticket's URL, or else is the payload.
 
     The reply is the folder that it was unpacked in, or None if the worker cannot read that URL.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, TypedDict
+from typing import Any, Dict, List, Optional, TypedDict
 
 from .protocol import ProcessInfo, Request
 
@@ -49,7 +49,7 @@ class CancelCommand(Request[None]):
     job: str
 
 
-class ListChipHolders(Request["list[ProcessInfo]"]):
+class ListChipHolders(Request[List[ProcessInfo]]):
     handled_in = "chips"
 
 
@@ -107,11 +107,11 @@ class StartJob(Request[None]):
     plan: dict[str, Any]
 
 
-class ListJobs(Request["list[PartStatus]"]):
+class ListJobs(Request[List[PartStatus]]):
     handled_in = "detached"
 
 
-class ReadLog(Request["PartStatus | None"]):
+class ReadLog(Request[Optional[PartStatus]]):
     """Stream the log from that offset. An ENTRY frame gives the new offset where a part of the log is gone."""
 
     handled_in = "detached"
@@ -121,7 +121,7 @@ class ReadLog(Request["PartStatus | None"]):
     follow: bool
 
 
-class WaitForJob(Request["ExitDetails | None"]):
+class WaitForJob(Request[Optional[ExitDetails]]):
     """Wait until that stage is over. The reply is None unless this worker's part ended badly."""
 
     handled_in = "detached"
@@ -142,7 +142,7 @@ class EndJob(Request[None]):
     wait: bool = True
 
 
-class GetQuietTime(Request["float | None"]):
+class GetQuietTime(Request[Optional[float]]):
     """Get the seconds since the job last printed or used a chip here, or None once this part is over."""
 
     handled_in = "detached"
@@ -156,13 +156,13 @@ class RunningJob(TypedDict):
     argv: list[str]
 
 
-class ListRunningJobs(Request["list[RunningJob]"]):
+class ListRunningJobs(Request[List[RunningJob]]):
     """Get what every login is running on the worker."""
 
     handled_in = "detached"
 
 
-class AwaitThen(Request["ThenRecord | None"]):
+class AwaitThen(Request[Optional[ThenRecord]]):
     """Wait up to `patience` seconds for `--then` to say what is to happen now that the job is over."""
 
     handled_in = "then"
@@ -171,7 +171,7 @@ class AwaitThen(Request["ThenRecord | None"]):
     patience: float
 
 
-class WithdrawThen(Request["ThenRecord | None"]):
+class WithdrawThen(Request[Optional[ThenRecord]]):
     """The reply is the record afterwards, which tells whether this came in time."""
 
     handled_in = "then"
@@ -179,13 +179,13 @@ class WithdrawThen(Request["ThenRecord | None"]):
     job: str
 
 
-class ListPendingThens(Request["list[PendingThen]"]):
+class ListPendingThens(Request[List[PendingThen]]):
     """Get what is to end the slice from this worker, whoever asked for it."""
 
     handled_in = "then"
 
 
-class ListThenObstacles(Request["list[dict[str, Any]]"]):
+class ListThenObstacles(Request[List[Dict[str, Any]]]):
     """Watch for that many seconds, and tell what on this worker holds `--then` off."""
 
     handled_in = "then"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TypedDict
+from typing import Dict, TypedDict
 
 from .protocol import Request
 
@@ -39,7 +39,7 @@ class GetSyncFacts(Request[SyncFacts]):
     folder: str | None = None
 
 
-class ListCode(Request["dict[str, str]"]):
+class ListCode(Request[Dict[str, str]]):
     """Get the fingerprint of each file that sync has put in the folder."""
 
     handled_in = "code"
@@ -47,7 +47,7 @@ class ListCode(Request["dict[str, str]"]):
     folder: str
 
 
-class PreflightCode(Request["dict[str, str]"]):
+class PreflightCode(Request[Dict[str, str]]):
     """Get the clashes that a change would meet. The payload has the fingerprints to be sent and the names that go."""
 
     handled_in = "code"
@@ -70,7 +70,7 @@ class ApplyCode(Request[SyncResult]):
     overwrite: bool = False
 
 
-class PreflightUserFiles(Request["dict[str, str]"]):
+class PreflightUserFiles(Request[Dict[str, str]]):
     """Get the clashes that files with these fingerprints would meet."""
 
     handled_in = "user_files"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, TypedDict
+from typing import Any, Dict, TypedDict
 
 from .protocol import ProcessInfo, Request
 from .protocol_sync import SyncFacts
@@ -66,7 +66,7 @@ class StayBusy(Request[None]):
     needs_heartbeats = True
 
 
-class ListLockHolders(Request["dict[str, str]"]):
+class ListLockHolders(Request[Dict[str, str]]):
     """Get a description of who holds each of these locks that is held."""
 
     handled_in = "locks"
