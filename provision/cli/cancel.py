@@ -5,7 +5,7 @@ import click
 from provision.cli.options import json_option, name_and_job, with_target, yes_option
 from provision.cli.output.console import show, show_json
 from provision.context.target import Target
-from provision.jobs.cancel import cancel
+from provision.jobs import service
 
 
 @click.command("cancel", epilog="Example: tpuvm cancel lab")
@@ -19,12 +19,12 @@ def command(target: Target, job_id: str | None, everything: bool, as_json: bool)
 
     For a job that is over, this withdraws a --then that is still waiting. Without JOB, it withdraws all of those.
     """
-    result = cancel(target, job_id, everything)
+    result = service.cancel(target, service.JobStore.of_slice(target.name), job_id, everything=everything)
     if as_json:
         withdrawn = [then.job for then in result.withdrawn]
         pending = [dataclasses.asdict(then) for then in result.pending]
-        return show_json({"cancelled": result.jobs, "withdrawn": withdrawn, "then": pending})
-    sentences = [f"Cancelled {', '.join(result.jobs)}."] if result.jobs else []
+        return show_json({"cancelled": result.attempts, "withdrawn": withdrawn, "then": pending})
+    sentences = [f"Cancelled {', '.join(result.attempts)}."] if result.attempts else []
     sentences += [f"Withdrew the --then {then.action} of {then.job}." for then in result.withdrawn]
     if sentences and not result.pending:
         sentences.append(f"{target.title} is left as it is.")

@@ -7,9 +7,11 @@ import click
 from provision.cli.options import json_option, name_argument, next_command, with_target
 from provision.cli.output.console import show, show_json, show_table
 from provision.context.target import Target
-from provision.execution.detached import JobState
-from provision.jobs import detached
+from provision.execution.attempt import Attempt, JobState
+from provision.jobs import service
 from provision.text import format_duration, format_workers
+
+_COMMAND_WIDTH = 34
 
 
 @click.command("jobs", epilog="Example: tpuvm jobs lab")
@@ -18,41 +20,58 @@ from provision.text import format_duration, format_workers
 @with_target()
 def command(target: Target, as_json: bool) -> None:
     """List your detached jobs on the slice, oldest first, with any --then that is still to happen."""
-    jobs = detached.listing(target)[1]
+    jobs = service.list_jobs(target, service.JobStore.of_slice(target.name))
+    attempts = sorted((attempt for job in jobs for attempt in job.attempts), key=lambda one: (one.started, one.id))
     if as_json:
-        return show_json([{**dataclasses.asdict(job), "reason": job.cause and job.words()} for job in jobs])
+        return show_json([_as_data(attempt) for attempt in attempts])
     if not jobs:
         return show(f"{target.title} has no jobs of yours. `{next_command(target, 'run')} --detach -- ...` starts one.")
-    show_table([("JOB", "STATE", "EXIT", "RAN FOR", "COMMAND"), *map(_row, jobs)])
-    if notes := [f"\n{job.id}: {note}" for job in jobs for note in _notes(target, job)]:
+    show_table([("JOB", "STATE", "EXIT", "RAN FOR", "COMMAND"), *map(_row, attempts)])
+    if notes := [f"\n{attempt.id}: {note}" for attempt in attempts for note in _notes(target, attempt)]:
         show("".join(notes))
 
 
-def _notes(target: Target, job: JobState) -> Iterator[str]:
-    if job.state == "failed":
-        yield job.words()
-    if job.unsaved_logs:
-        why = next(iter(job.unsaved_logs.values()))
-        yield f"the log of {format_workers(job.unsaved_logs)} could not be copied to `outputs`: {why}"
-    if job.silent_for:
+def _as_data(attempt: Attempt) -> dict[str, object]:
+    return {
+        "id": attempt.id,
+        "state": attempt.state,
+        "exit_code": attempt.exit_code,
+        "command": attempt.command,
+        "workers": attempt.workers,
+        "started": attempt.started,
+        "ended": attempt.ended,
+        "cause": attempt.exit_reason,
+        "worker": attempt.worker,
+        "exit_codes": attempt.exit_codes,
+        "then": dataclasses.asdict(attempt.then) if attempt.then else None,
+        "unsaved_logs": attempt.unsaved_logs,
+        "silent_for": attempt.silent_for,
+        "reason": attempt.describe() if attempt.exit_reason else None,
+    }
+
+
+def _notes(target: Target, attempt: Attempt) -> Iterator[str]:
+    if attempt.state is JobState.FAILED:
+        yield attempt.describe()
+    if attempt.unsaved_logs:
+        why = next(iter(attempt.unsaved_logs.values()))
+        yield f"the log of {format_workers(attempt.unsaved_logs)} could not be copied to `outputs`: {why}"
+    if attempt.silent_for:
         yield (
-            f"it has printed nothing for {format_duration(job.silent_for)}. --hang-timeout leaves it running while its "
-            "chips seem active, as they may when stuck in a collective"
+            f"it has printed nothing for {format_duration(attempt.silent_for)}. --hang-timeout leaves it running "
+            "while its chips seem active, as they may when stuck in a collective"
         )
-    if job.then and job.then.can_be_withdrawn:
-        ending = ", and ends the job" if job.state == "running" else ""
-        yield f"{job.then.describe()}. `tpuvm cancel {target.name} {job.id}` withdraws that{ending}."
-    elif job.then and job.then.state in ("acting", "dropped"):
-        yield f"{job.then.describe()}."
+    if attempt.then and attempt.then.can_be_withdrawn:
+        ending = ", and ends the job" if attempt.is_running else ""
+        yield f"{attempt.then.describe()}. `tpuvm cancel {target.name} {attempt.id}` withdraws that{ending}."
+    elif attempt.then and attempt.then.state in ("acting", "dropped"):
+        yield f"{attempt.then.describe()}."
 
 
-def _row(job: JobState) -> tuple[object, ...]:
-    end = time.time() if job.state == "running" else job.ended
-    line = " ".join(job.command.split())
-    return (
-        job.id,
-        job.state,
-        job.exit_code,
-        end and format_duration(max(0, end - job.started)),
-        line[:34] + "…" * (len(line) > 34),
-    )
+def _row(attempt: Attempt) -> tuple[object, ...]:
+    end = time.time() if attempt.is_running else attempt.ended
+    ran_for = format_duration(max(0, end - attempt.started)) if end else None
+    command = " ".join(attempt.command.split())
+    if len(command) > _COMMAND_WIDTH:
+        command = command[:_COMMAND_WIDTH] + "…"
+    return attempt.id, attempt.state, attempt.exit_code, ran_for, command

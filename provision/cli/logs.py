@@ -3,10 +3,7 @@ import click
 from provision.cli.options import name_and_job, with_target
 from provision.cli.output import job_result
 from provision.context.target import Target
-from provision.execution.detached import JobState
-from provision.execution.logs import LogReader
-from provision.jobs import detached
-from provision.ssh.fleet import Fleet
+from provision.jobs import service
 
 
 @click.command("logs", epilog="Example: tpuvm logs lab -f --worker 0")
@@ -19,21 +16,11 @@ def command(target: Target, job_id: str | None, follow: bool, worker: str) -> No
 
     The id that `run --recover` printed gives every attempt that the slice still has.
     """
-    fleet, jobs = detached.listing(target)
-    attempts = detached.attempts(target, jobs, job_id)
-    for job in attempts:
+    attempts = service.status(target, service.JobStore.of_slice(target.name), job_id).attempts
+    display = job_result.Display("all", as_json=False)
+    for attempt in attempts:
         if len(attempts) > 1:
-            target.events.notice(f"The log of {job.id}:")
-        _show_log(target, fleet, job, worker, follow=follow and job is attempts[-1])
-
-
-def _show_log(target: Target, fleet: Fleet, job: JobState, worker: str, follow: bool) -> None:
-    display = job_result.Display("all", len(fleet.indexes), as_json=False)
-    reader = LogReader(job.id, detached.chosen_workers(fleet, job, worker), display, target.events)
-    if follow:
-        detached.follow(target, fleet, reader)
-        job = reader.outcome()
-    else:
-        detached.read_once(target, fleet, reader)
-    if job.cause:
-        job_result.explain_detached(target, job, display)
+            target.events.notice(f"The log of {attempt.id}:")
+        is_last = attempt is attempts[-1]
+        shown = service.logs(target, attempt, display.begin, workers=worker, follow=follow and is_last)
+        job_result.explain_detached(target, shown, display)

@@ -6,24 +6,35 @@ import click
 from provision.cli.options import duration, json_option, name_argument, shared_option, with_target, yes_option
 from provision.cli.output import job_result
 from provision.cli.remote_command import WithRemoteCommand, become, in_workdir, one_worker, parse_variables
+from provision.cli.run_detached import run_detached, spec_from_flags
 from provision.context.target import Target
-from provision.errors import BadInput, Interrupted
+from provision.errors import BadInput
 from provision.execution.attached import ALONE, Job, command_argv
 from provision.execution.stdin import has_waiting_input
-from provision.jobs import attached
-from provision.operations.checkout_notices import warn_of_other_checkout
+from provision.jobs import service
 
-_BUDGET: dict[str, Any] = {"type": click.IntRange(0), "metavar": "N"}
+_LIMIT: dict[str, Any] = {"type": click.IntRange(0), "metavar": "N"}
 _STDIN = 0
 _INPUT_AS_FILE = "put the input in a synced file, and read that: -- 'python train.py < input.txt'"
 
 
-def _check_stdin_flag(*, terminal: bool, lasting: dict[str, Any]) -> None:
+def _given(options: dict[str, Any]) -> dict[str, Any]:
+    given = {key: value for key, value in options.items() if value is not None and value is not False}
+    if given.get("hang_timeout") == 0:  # That is no timeout, so it is no reason to detach the job.
+        del given["hang_timeout"]
+    return given
+
+
+def _first_flag(flags: dict[str, Any]) -> str:
+    return "--" + next(iter(flags)).replace("_", "-")
+
+
+def _check_stdin_flag(*, terminal: bool, detached_flags: dict[str, Any]) -> None:
     if terminal:
         raise BadInput("--stdin and -t exclude each other", hint="a terminal gets your input already; drop one of them")
-    if lasting:
-        flag = next(iter(lasting)).replace("_", "-")
-        raise BadInput(f"--stdin and --{flag} exclude each other, as that job outlives its input", hint=_INPUT_AS_FILE)
+    if detached_flags:
+        flag = _first_flag(detached_flags)
+        raise BadInput(f"--stdin and {flag} exclude each other, as that job outlives its input", hint=_INPUT_AS_FILE)
     if sys.stdin is None:
         raise BadInput("--stdin was given, but standard input is closed", hint="pipe something in, or drop --stdin")
 
@@ -51,8 +62,8 @@ def _notice_unread_input(target: Target, *, can_pass: bool) -> bool:
 @click.option("-t", "terminal", is_flag=True, help="Give it a terminal, on one worker.")
 @click.option("-d", "--detach", is_flag=True, help="Return at once, and leave it running.")
 @click.option("--recover", is_flag=True, help="After a preemption, get a slice again and rerun it.")
-@click.option("--max-preemptions", **_BUDGET, help="How often --recover gets a slice again. Default: 20.")
-@click.option("--max-crashes", **_BUDGET, help="How often --recover reruns a job that failed by itself. Default: 0.")
+@click.option("--max-preemptions", **_LIMIT, help="How often --recover gets a slice again. Default: 20.")
+@click.option("--max-crashes", **_LIMIT, help="How often --recover reruns a job that failed by itself. Default: 0.")
 @click.option("--then", type=click.Choice(["down", "stop"], False), help="What the slice does to itself afterwards.")
 @click.option(
     "--then-wait",
@@ -68,54 +79,46 @@ def _notice_unread_input(target: Target, *, can_pass: bool) -> bool:
 @json_option
 @with_target()
 def command(
-    target: Target, words: list[str], worker: str | None, shown: str, pairs: tuple[str, ...], keep_going: bool,
-    pass_stdin: bool, alone: bool, sync_first: bool, terminal: bool, as_json: bool, shared: bool, **lasting: Any,
-) -> int:  # fmt: skip
+    target: Target,
+    words: list[str],
+    worker: str | None,
+    shown: str,
+    pairs: tuple[str, ...],
+    keep_going: bool,
+    pass_stdin: bool,
+    alone: bool,
+    sync_first: bool,
+    terminal: bool,
+    as_json: bool,
+    shared: bool,
+    **detached_options: Any,
+) -> int:
     """Run a command on all workers, in the synced folder, with the environment active.
 
     One word is a shell line; several are an argument list. The exit code is that of the first worker to fail.
     With --detach, --recover, --then or --hang-timeout the job outlives this command.
     """
-    lasting = {key: value for key, value in lasting.items() if value is not None and value is not False}
-    if lasting.get("hang_timeout") == 0:  # That is no timeout, so it is no reason to detach the job.
-        del lasting["hang_timeout"]
-    if not words and "recover" not in lasting:
+    detached_flags = _given(detached_options)
+    if not words and "recover" not in detached_flags:
         raise BadInput("there is no command to run", hint="it goes after `--`: tpuvm run NAME -- python train.py")
-    if terminal and lasting:
-        raise BadInput(
-            f"-t and --{next(iter(lasting)).replace('_', '-')} exclude each other", hint="use tmux in `tpuvm ssh`"
-        )
+    if terminal and detached_flags:
+        raise BadInput(f"-t and {_first_flag(detached_flags)} exclude each other", hint="use tmux in `tpuvm ssh`")
     if pass_stdin:
-        _check_stdin_flag(terminal=terminal, lasting=lasting)
-    noticed_input = pass_stdin or terminal or _notice_unread_input(target, can_pass=not lasting)
+        _check_stdin_flag(terminal=terminal, detached_flags=detached_flags)
+    noticed_input = pass_stdin or terminal or _notice_unread_input(target, can_pass=not detached_flags)
     variables = {**(ALONE if alone else {}), **parse_variables(pairs)}
     job = Job(command_argv(words), variables, keep_going=keep_going, stdin=_STDIN if pass_stdin else None)
-    if sync_first and "recover" not in lasting:
-        from provision.operations.sync import sync
+    display = job_result.Display(shown, as_json=as_json)
 
-        sync(target)
-    elif "recover" not in lasting:
-        warn_of_other_checkout(target)
-    if lasting:
-        from provision.cli.run_detached import Lasting
-
-        return Lasting(target, job, worker, shown, as_json, shared, **lasting).run()
+    if detached_flags:
+        spec = spec_from_flags(job, detached_flags, workers=worker, shared=shared)
+        return run_detached(target, spec, display, detach="detach" in detached_flags, sync_first=sync_first)
     if terminal:
-        fleet, index, client = one_worker(target, worker or "0")
-        attached.warn_if_partial(target, fleet, [index], job)
-        folder = fleet.call(index, "state.observe", holders=False)["workdir"]
-        become(
-            fleet.ssh(
-                index, ["-tt"], in_workdir(words, {**client, **attached.job_variables(target, fleet, job)}, folder)
-            )
-        )
-    fleet, launch = attached.launch(target, job, worker)
-    display = job_result.Display(shown, len(fleet.indexes), as_json)
-    try:
-        outcome = launch.follow(display)
-    except KeyboardInterrupt:
-        left = f"{target.title} is still up"
-        raise Interrupted("interrupted; the command was ended on every worker", left=left) from None
+        fleet, index, _ = one_worker(target, worker or "0")
+        variables, folder = service.prepare_terminal(target, fleet, index, job, sync_first=sync_first)
+        become(fleet.ssh(index, ["-tt"], in_workdir(words, variables, folder)))
+
+    outcome = service.run(target, job, worker, display.begin, sync_first=sync_first)
     display.finish(outcome.exit_codes)
     if not noticed_input:  # The program that writes to the pipe may have been slower to start than we were.
         _notice_unread_input(target, can_pass=True)

@@ -63,9 +63,9 @@ def command_argv(words: list[str]) -> list[str]:
     return ["bash", "--norc", "-c", words[0]] if len(words) == 1 else words
 
 
-def name_failure(worker: int | None, exit_code: int | None) -> str:
+def describe_failure(worker: int | None, exit_code: int | None) -> str:
     """Of a job during which the kernel killed nothing for memory."""
-    killed = " (killed, and not by the kernel for want of memory)" if exit_code == 128 + signal.SIGKILL else ""
+    killed = " (killed, and not by the kernel for lack of memory)" if exit_code == 128 + signal.SIGKILL else ""
     return f"worker {worker} failed first, with exit code {exit_code}{killed}"
 
 
@@ -200,7 +200,8 @@ class Launch:
                         output(session.index, stream, b"")
                     exited = True
                     ending = json.loads(content)
-                    self._out_of_memory.extend([session.index] * ending["out_of_memory"])
+                    if ending["out_of_memory"]:
+                        self._out_of_memory.append(session.index)
                     if ending["shut_down"]:
                         self._shut_down.append(session.index)
                     self._exits.put((session.index, ending["code"]))

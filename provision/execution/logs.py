@@ -8,7 +8,7 @@ from provision.agent import wire
 from provision.errors import TpuvmError
 from provision.events import Events
 from provision.execution.attached import Output
-from provision.execution.detached import JobState, Record, combine
+from provision.execution.attempt import Attempt, Record, combine
 from provision.ssh.failures import WorkerError
 from provision.ssh.fleet import Fleet
 
@@ -28,7 +28,7 @@ class LogReader:
     def unread(self) -> list[int]:
         return [index for index in self.indexes if index not in self.records]
 
-    def outcome(self) -> JobState:
+    def outcome(self) -> Attempt:
         """Of a job that was followed to its end. A worker that could not be read was lost."""
         if not any(self.records.values()):
             raise TpuvmError(f"the job {self.job_id} was lost with its workers' disks")

@@ -11,7 +11,7 @@ from provision.ssh.fleet import Fleet
 from provision.text import format_workers
 from provision.workers.connect import on_workers
 
-_HOST_SHAPES = {1: "1,1,1", 4: "2,2,1", 8: "2,4,1"}  # by the number of chips on the host
+_HOST_SHAPES = {1: "1,1,1", 4: "2,2,1", 8: "2,4,1"}  # The key is the number of chips on the host.
 
 
 def place_job(target: Target, fleet: Fleet, workers: str | None) -> tuple[list[int], dict[str, str]]:
@@ -83,13 +83,13 @@ def fit_job(target: Target, fleet: Fleet, job: Job, workers: str | None) -> tupl
 
 def launch(target: Target, job: Job, workers: str | None) -> tuple[Fleet, Launch]:
     fleet, ready_launch = on_workers(target, lambda fleet: Launch(fleet, *fit_job(target, fleet, job, workers)))
-    if not (target.binding and target.binding.client_variables):  # a TensorFlow pod's chips are always held
+    if not (target.binding and target.binding.client_variables):  # A TensorFlow pod's chips are always held.
         warn_of_holders(ready_launch.holders, target.events)
     return fleet, ready_launch
 
 
-def fate(target: Target, silent: list[int]) -> str:
-    """What has become of workers that stopped answering in the middle of a job."""
+def find_slice_loss(target: Target) -> SliceLost | None:
+    """Why workers stopped answering in the middle of a job. None if the cloud shows no loss, or is unreachable."""
     from provision.slices import lookup, preemption
     from provision.workers import reconnect
 
@@ -99,7 +99,7 @@ def fate(target: Target, silent: list[int]) -> str:
             group = preemption.settled_state(target, group, Fleet(target.name, route))
         reconnect.require_ready(target, group)
     except SliceLost as loss:
-        return f"{loss.message}; {loss.hint}"
+        return loss
     except TpuvmError:
-        pass  # our own network is down, most likely
-    return f"the command may still be running on {format_workers(silent)}, until it notices that the line is dead"
+        pass  # Most likely our own network is down.
+    return None

@@ -11,8 +11,10 @@ from provision.context.target import Target
 from provision.errors import BadInput, TpuvmError
 from provision.execution import detached
 from provision.execution.attached import Job, Launch
+from provision.execution.attempt import Attempt
 from provision.execution.capture import Capture
-from provision.execution.detached import ExitPolicy, JobState
+from provision.execution.detached import ExitPolicy
+from provision.execution.ids import new_job_id
 from provision.execution.logs import LogReader
 from provision.jobs.detached import listing
 from provision.polling import polls
@@ -101,9 +103,9 @@ def _command(member: Member, head: Member) -> list[str]:
     return ["bash", "--norc", "-c", script, "ray"]
 
 
-def _ray_jobs(target: Target) -> tuple[Fleet, list[JobState]]:
+def _ray_jobs(target: Target) -> tuple[Fleet, list[Attempt]]:
     fleet, jobs = listing(target)
-    return fleet, [job for job in jobs if job.id.endswith(_SUFFIX) and job.state == "running"]
+    return fleet, [job for job in jobs if job.id.endswith(_SUFFIX) and job.is_running]
 
 
 def _stop_on(target: Target) -> bool:
@@ -119,7 +121,7 @@ def up(targets: list[Target], shared: bool) -> Cluster:
     _require_alike(members)
     if running := [member.target.name for member in members if _ray_jobs(member.target)[1]]:
         raise BadInput(f"Ray already runs on {', '.join(running)}", hint=f"tpuvm ray down {' '.join(running)}")
-    head, job_id, token = members[0], detached.new_id(), secrets.token_hex(32)
+    head, job_id, token = members[0], new_job_id(), secrets.token_hex(32)
     address = f"{head.group.workers[0].internal_ip}:{head.facts['port']}"
     nodes = sum(len(member.fleet.indexes) for member in members)
     cluster = Cluster([target.name for target in targets], address, head.facts["dashboard_port"], nodes)

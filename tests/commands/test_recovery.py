@@ -113,7 +113,7 @@ def test_down_calls_off_a_watcher_that_is_hunting(lab):
     lab("local", "preempt", "lab")
     wait_until(lambda: len(lab.creates()) == 2)
     lab("down", "--yes")
-    wait_until(lambda: "called off" in (lab.home / "slices/lab/watcher.log").read_text())
+    wait_until(lambda: "it was cancelled by" in (lab.home / "slices/lab/watcher.log").read_text())
     lab("local", "capacity", ZONES[1], "normal")
     time.sleep(1)
     assert lab.leftovers() == []

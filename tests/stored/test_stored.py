@@ -11,7 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from provision.jobs.recovery import record
+from provision.jobs.recovery.record import Step
+from provision.jobs.store import JobStore
 
 STORED = Path(__file__).with_name("1")
 ZONE = "us-central2-b"
@@ -37,8 +38,8 @@ def ada(quick):
 def test_the_config_the_lock_and_a_job_under_recovery(ada, monkeypatch):
     assert ada("lock", "--check", "--json").json["digest"].startswith("836ec9a485dd0397")
     monkeypatch.setenv("TPUVM_HOME", str(ada.home))
-    job = record.load("lm")
-    assert (job.job.argv, job.request.max_crashes, job.step) == (["sleep", "600"], 2, "follow")
+    job = JobStore.of_slice("lm").load()
+    assert (job.spec.argv, job.retry.max_crashes, job.step) == (["sleep", "600"], 2, Step.FOLLOW)
     pinned = job.pinned
     assert (pinned.spec.type, len(pinned.lock.packages), pinned.deadlines.idle_timeout) == ("v4-16", 3, 7200)
     assert "train.py" in pinned.tree.files

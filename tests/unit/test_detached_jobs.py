@@ -10,10 +10,14 @@ from provision.errors import BadInput, SliceLost, TpuvmError
 from provision.events import Events
 from provision.execution import detached
 from provision.execution.attached import Job
-from provision.execution.detached import ExitPolicy, JobState
+from provision.execution.attempt import Attempt, JobState
+from provision.execution.detached import ExitPolicy
+from provision.execution.ids import AttemptId
 from provision.execution.then import Then
 from provision.jobs import cancel
-from provision.jobs.detached import attempts
+from provision.jobs.detached import select
+from provision.jobs.store import JobStore
+from provision.slices import lookup
 from provision.ssh.failures import WorkerError
 from provision.state import bindings, recoveries
 
@@ -21,7 +25,7 @@ TARGET = SimpleNamespace(name="lab", title="'lab'", binding=object(), cloud=mock
 
 
 def job(job_id, state="running", then=None):
-    return JobState(job_id, state, None, "train", [0], 0, then=then and Then(job_id, "down", then))
+    return Attempt(job_id, JobState(state), None, "train", [0], 0, then=then and Then(job_id, "down", then))
 
 
 JOBS = [job("1-aaaa", "failed"), job("1-aaaa-r1"), job("2-bbbb", "succeeded", "waiting"), job("3-cccc", "succeeded")]
@@ -31,7 +35,7 @@ JOBS = [job("1-aaaa", "failed"), job("1-aaaa-r1"), job("2-bbbb", "succeeded", "w
     ("wanted", "recovering", "everything", "chosen"),
     [
         ("1-aaaa", None, False, ["1-aaaa", "1-aaaa-r1"]),
-        ("aaaa", "1-aaaa-r1", False, ["1-aaaa", "1-aaaa-r1"]),
+        ("aaaa", AttemptId("1-aaaa", 1), False, ["1-aaaa", "1-aaaa-r1"]),
         ("r1", None, False, ["1-aaaa-r1"]),
         ("bbbb", None, False, ["2-bbbb"]),
         (None, None, False, ["1-aaaa-r1", "2-bbbb"]),
@@ -39,12 +43,12 @@ JOBS = [job("1-aaaa", "failed"), job("1-aaaa-r1"), job("2-bbbb", "succeeded", "w
     ],
 )
 def test_cancel_reaches_retries_and_a_waiting_then(wanted, recovering, everything, chosen):
-    assert [one.id for one in cancel.choose(TARGET, JOBS, wanted, recovering, everything)] == chosen
+    assert [one.id for one in cancel.choose(TARGET, JOBS, wanted, recovering, everything=everything)] == chosen
 
 
 def test_an_ending_that_two_jobs_share_is_refused():
     with pytest.raises(BadInput, match="more than one"):
-        attempts(TARGET, [job("1-aaaa"), job("2-baaa")], "aaa")
+        select(TARGET, [job("1-aaaa"), job("2-baaa")], "aaa")
 
 
 @pytest.mark.parametrize(
@@ -59,17 +63,18 @@ def test_an_ending_that_two_jobs_share_is_refused():
 )
 def test_a_recovery_is_cancelled_unseen_only_between_two_slices(monkeypatch, tmp_path, error, states, cancelled):
     monkeypatch.setenv("TPUVM_HOME", str(tmp_path))
-    recoveries.folder("lab").mkdir(parents=True)
-    recoveries.set_pending("lab", "1-aaaa-r1")
+    recoveries.folder("lab").path.mkdir(parents=True)
+    recoveries.folder("lab").set_pending("1-aaaa-r1")
+    store = JobStore.of_slice("lab")
     found = states if isinstance(states, Exception) else [[SimpleNamespace(state=state) for state in states]]
-    monkeypatch.setattr(cancel.detaching, "listing", mock.Mock(side_effect=error))
-    monkeypatch.setattr(cancel.groups, "same_name_slices", mock.Mock(side_effect=found))
+    monkeypatch.setattr(cancel, "listing", mock.Mock(side_effect=error))
+    monkeypatch.setattr(lookup, "same_name_slices", mock.Mock(side_effect=found))
     if cancelled:
-        assert cancel.cancel(TARGET, "1-aaaa", everything=False).jobs == ["1-aaaa-r1"]
+        assert cancel.cancel(TARGET, store, "1-aaaa").attempts == ["1-aaaa-r1"]
     else:
         with pytest.raises(TpuvmError):
-            cancel.cancel(TARGET, "1-aaaa", everything=False)
-    assert recoveries.is_called_off("lab") is cancelled
+            cancel.cancel(TARGET, store, "1-aaaa")
+    assert store.is_cancelled() is cancelled
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from collections import defaultdict
 from provision.execution.lines import Lines
 
 # Colours may pass. Nothing else may move the cursor, set the title or write to the clipboard.
-_STEERING = re.compile(
+_CONTROL_SEQUENCES = re.compile(
     rb"\x1b\[[0-9;?]*[A-Za-ln-z]|\x1b\][^\x07\x1b\n]*\x07?|\x1b(?!\[[0-9;]*m)|[\x00-\x08\x0b-\x1a\x1c-\x1f]|\xc2[\x80-\x9f]"
 )
 
@@ -21,12 +21,10 @@ class Streamer:
         self._lock = threading.Lock()
 
     def __call__(self, worker: int, stream: str, chunk: bytes) -> None:
-        if worker in self._shown:
-            self._write(
-                worker,
-                stream,
-                self._lines[worker, stream].feed(chunk) if chunk else self._lines[worker, stream].finish(),
-            )
+        if worker not in self._shown:
+            return
+        lines = self._lines[worker, stream]
+        self._write(worker, stream, lines.feed(chunk) if chunk else lines.finish())
 
     def _write(self, worker: int, stream: str, lines: list[bytes]) -> None:
         if not lines:
@@ -35,7 +33,7 @@ class Streamer:
         prefix = f"[{worker:>{self._width}}] ".encode()
         text = prefix + (b"\n" + prefix).join(lines) + b"\n"
         if file.isatty():
-            text = _STEERING.sub(b"", text) + (b"\x1b[0m" if b"\x1b" in text else b"")
+            text = _CONTROL_SEQUENCES.sub(b"", text) + (b"\x1b[0m" if b"\x1b" in text else b"")
         with self._lock:
             file.buffer.write(text)
             file.buffer.flush()

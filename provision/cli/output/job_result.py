@@ -1,19 +1,17 @@
 """Show a job's output as it comes, and say why it ended badly."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
+from provision.agent.protocol import ExitReason
 from provision.cli.output.console import say, show_json
 from provision.cli.output.job_output import Streamer
 from provision.context.target import Target
-from provision.execution.attached import Outcome, name_failure, warn_of_holders
+from provision.execution.attached import Outcome, Output, describe_failure, warn_of_holders
+from provision.execution.attempt import Attempt
 from provision.execution.capture import KEPT_BYTES, Capture
-from provision.jobs import attached
+from provision.jobs import service
 from provision.spec.arguments import parse_workers
 from provision.text import format_workers
-
-if TYPE_CHECKING:
-    from provision.execution.detached import JobState
 
 _DIAGNOSED_BYTES = 32_000
 
@@ -21,10 +19,18 @@ _DIAGNOSED_BYTES = 32_000
 class Display:
     """An output that streams lines or gathers them for JSON, and keeps the end of each to explain a failure by."""
 
-    def __init__(self, shown: str, worker_count: int, as_json: bool) -> None:
-        visible = parse_workers(shown, worker_count)
-        self._streamer = None if as_json else Streamer(visible, worker_count - 1)
-        self.capture = Capture(KEPT_BYTES if as_json else _DIAGNOSED_BYTES)
+    def __init__(self, shown: str, *, as_json: bool) -> None:
+        self.shown = shown
+        self.as_json = as_json
+        self.capture = Capture()
+        self._streamer: Streamer | None = None
+
+    def begin(self, worker_count: int) -> Output:
+        """Start on an attempt's output, and forget that of the one before."""
+        visible = parse_workers(self.shown, worker_count)
+        self._streamer = None if self.as_json else Streamer(visible, worker_count - 1)
+        self.capture = Capture(KEPT_BYTES if self.as_json else _DIAGNOSED_BYTES)
+        return self
 
     def __call__(self, worker: int, stream: str, chunk: bytes) -> None:
         self.capture(worker, stream, chunk)
@@ -32,7 +38,7 @@ class Display:
             self._streamer(worker, stream, chunk)
 
     def finish(self, exit_codes: Mapping[int, int | None]) -> None:
-        if not self._streamer:
+        if self.as_json:
             show_json(self.capture.as_data(exit_codes))
 
 
@@ -53,18 +59,34 @@ def explain_attached(target: Target, outcome: Outcome, display: Display) -> None
     elif outcome.out_of_memory:
         what = f"the host ran out of memory on {format_workers(outcome.out_of_memory)}, and the kernel killed a process"
     else:
-        what = name_failure(first, outcome.exit_code)
+        what = describe_failure(first, outcome.exit_code)
     say(what + (f", so {format_workers(outcome.ended)} had to end" if outcome.ended else ""), "Error:", "red")
     _say_likely_causes(target, display, first)
     warn_of_holders(outcome.holders, target.events)
     if outcome.unconfirmed:
-        say(attached.fate(target, outcome.unconfirmed), "Now:", "yellow")
+        say(_describe_silent_workers(target, outcome.unconfirmed), "Now:", "yellow")
 
 
-def explain_detached(target: Target, job: "JobState", display: Display) -> int:
-    """Gives the exit code."""
-    if job.cause:
-        say(f"the job {job.id} ended: {job.words()}", "Error:", "red")
-    if job.cause in ("failed", "hung"):
-        _say_likely_causes(target, display, job.worker)
-    return 1 if job.exit_code is None else job.exit_code
+def _describe_silent_workers(target: Target, silent: list[int]) -> str:
+    if loss := service.find_slice_loss(target):
+        return f"{loss.message}; {loss.hint}"
+    return f"the command may still be running on {format_workers(silent)}, until it notices that the connection is dead"
+
+
+def explain_detached(target: Target, attempt: Attempt, display: Display) -> None:
+    if attempt.exit_reason:
+        say(f"the job {attempt.id} ended: {attempt.describe()}", "Error:", "red")
+    if attempt.exit_reason in (ExitReason.FAILED, ExitReason.HUNG):
+        _say_likely_causes(target, display, attempt.worker)
+
+
+def explain_then(target: Target, attempt: Attempt) -> None:
+    if (then := attempt.then) is None:
+        return
+    text = f"{then.describe()}."
+    if then.can_be_withdrawn:
+        text += f" `tpuvm cancel {target.name} {attempt.id}` withdraws it."
+    if then.waiting_for or then.state == "dropped":
+        target.events.warning(text)
+    else:
+        target.events.notice(text)

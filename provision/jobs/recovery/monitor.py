@@ -1,80 +1,91 @@
-"""Wait and look on a job's behalf, for as long as it is still meant to be brought back."""
+"""Wait and look at the cloud on a job's behalf, for as long as the job is still meant to be recovered."""
 
-import dataclasses
 import math
-import time
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TypeVar
 
 from provision.cloud.failures import CloudError
 from provision.context.target import Target
 from provision.events import Relay
-from provision.jobs.recovery.preemption import ended_on_purpose, nobody_ended_it
-from provision.jobs.recovery.record import JobRecord
-from provision.polling import polls
+from provision.execution.attempt import Attempt
+from provision.jobs.recovery.decisions import Observation
+from provision.jobs.recovery.preemption import Loss, LossReason, apparent_loss, nobody_ended_it
+from provision.jobs.recovery.record import JobRecord, Step
+from provision.jobs.store import JobStore
 from provision.slices import lookup, outages, preemption
 from provision.slices.deadlines import Deadlines
 from provision.slices.lookup import Group
 from provision.ssh.fleet import Fleet
-from provision.state import locks, recoveries
+from provision.state import locks
 
 T = TypeVar("T")
 _DOWN_SECONDS = 900
 
 
-class Over(Exception):
-    """The job is not to be brought back. Not one of our errors, so that nothing on its way takes it for a failure."""
+class RecoveryEnded(Exception):
+    """Ends a wait, with what was seen. It is no TpuvmError, so that nothing on its way takes it for a failure."""
 
-
-class SliceEnded(Over):
-    """The slice seems to have been stopped or deleted on purpose."""
+    def __init__(self, seen: Observation) -> None:
+        super().__init__(seen)
+        self.seen = seen
 
 
 class Monitor:
-    def __init__(self, target: Target, ledger: JobRecord) -> None:
-        self.ledger = ledger
-        self.target = target.frozen(ledger.pinned.spec, Relay(target.events, self.check))
+    """Keep one for as long as the job is watched: it holds credentials that could not be loaded again later."""
+
+    def __init__(self, target: Target, store: JobStore, record: JobRecord) -> None:
+        self.store = store
+        self.record = record
+        self.target = target.frozen(record.pinned.spec, Relay(target.events, self.check))
+        self.failed_starts = 0
 
     @property
     def preemptible(self) -> bool:
-        return bool(self.ledger.frozen.get("preemptible", self.target.spec.tier in ("spot", "preemptible")))
+        recorded = self.record.snapshot.preemptible
+        return self.target.spec.tier in ("spot", "preemptible") if recorded is None else recorded
 
-    @property
-    def lifetime_is_over(self) -> bool:
-        end = Deadlines(**self.ledger.deadlines).end
-        return end is not None and time.time() > end
+    def advance(self, step: Step) -> None:
+        self.record.step = step
+        self.store.save(self.record)
+
+    def observation(self, *, attempt: Attempt | None = None, loss: Loss | None = None) -> Observation:
+        now = self.target.clock.now().timestamp()
+        return Observation(now, self.preemptible, cancelled=self.store.is_cancelled(), attempt=attempt, loss=loss)
 
     def check(self) -> None:
-        if recoveries.is_called_off(self.ledger.name):
-            raise Over("it was called off by `down`, `stop` or `cancel`")
-        if self.ledger.step == "restore" and self.lifetime_is_over:
-            raise Over("max_lifetime is over")
+        seen = self.observation()
+        if seen.cancelled or (self.record.step is Step.RESTORE and self.record.lifetime_is_over(seen.now)):
+            raise RecoveryEnded(seen)
 
     def pause(self, seconds: float) -> None:
         for _ in range(round(seconds)):
             self.check()
-            time.sleep(1)
+            self.target.clock.sleep(1)
 
     def with_retries(self, call: Callable[[], T]) -> T:
         """This machine's network may be down, or its login expired, for hours. Only `check` ends the wait."""
         return outages.retry(self.target, call, seconds=math.inf)
 
-    def find(self) -> Group | None:
+    def find_slice(self) -> Group | None:
         """The slice, with no judgement of its absence, which is normal between two slices."""
         return self.with_retries(lambda: lookup.find(self.target))
 
-    def look(self, *, await_preemption: bool = False) -> Group | None:
-        """The slice that the job had, or None if Google has removed it. Raises if somebody ended it."""
-        group = self.find()
+    def find_loss(self, *, await_preemption: bool = False) -> Loss | None:
+        """What became of the job's slice, or None if it is well. Raises RecoveryEnded if somebody ended it."""
+        group = self.find_slice()
         if await_preemption and group and group.state == "READY" and (route := self.target.known_route()):
-            seen, fleet = group, Fleet(self.target.name, route)
-            group = self.with_retries(lambda: preemption.settled_state(self.target, seen, fleet))
-        if (how := ended_on_purpose(group)) and not self._taken_by_google(group):
-            self._let_down_finish()
-            raise SliceEnded(f"{self.target.title} {how}, by somebody or by a deadline")
+            ready, fleet = group, Fleet(self.target.name, route)
+            group = self.with_retries(lambda: preemption.settled_state(self.target, ready, fleet))
+        loss = apparent_loss(group)
+        if loss and loss.on_purpose:
+            if not self._taken_by_google(group):
+                self._let_down_finish()
+                raise RecoveryEnded(self.observation(loss=loss))
+            loss = replace(loss, reason=LossReason.PREEMPTED)
         if group and not group.metadata_hidden:
-            self.ledger.deadlines = dataclasses.asdict(Deadlines.anchored(group.first))
-        return group
+            self.record.deadlines = Deadlines.anchored(group.first)
+        return loss
 
     def _taken_by_google(self, group: Group | None) -> bool:
         """A preempted node is reported to stop or vanish at times. A request says by itself who ended it."""
@@ -89,8 +100,8 @@ class Monitor:
 
     def _let_down_finish(self) -> None:
         """`down` and `stop` cancel a recovery only once they have succeeded."""
-        for _ in polls(_DOWN_SECONDS, longest=1):
-            is_busy = locks.holder(self.target.name) is not None
-            self.check()
-            if not is_busy:
-                return
+        clock = self.target.clock
+        deadline = clock.monotonic() + _DOWN_SECONDS
+        while locks.holder(self.target.name) is not None and clock.monotonic() < deadline:
+            self.pause(1)
+        self.check()

@@ -1,18 +1,47 @@
 """Tell a slice that Google took from one that somebody meant to end."""
 
+from dataclasses import dataclass
+from enum import Enum, auto
+
 from provision.slices.lookup import Group
 
 _ON_PURPOSE = ("STOPPING", "STOPPED", "DELETING")
 
 
-def ended_on_purpose(group: Group | None) -> str | None:
-    """How, if it looks so. Google says that it leaves what it preempts listed as PREEMPTED."""
-    if group is None:
-        return "was deleted"
-    if group.request and group.request.ended_by_user:
-        return "was deleted"
+class LossReason(Enum):
+    WORKER_LOST = auto()  # The slice is ready, but a worker restarted or lost its disk.
+    PREEMPTED = auto()  # Google took the slice, or is repairing or maintaining it.
+    ENDED_ON_PURPOSE = auto()
+
+
+@dataclass(frozen=True)
+class Loss:
+    reason: LossReason
+    shown_state: str | None = None  # This is for messages alone. A slice that is gone has none.
+
+    @property
+    def on_purpose(self) -> bool:
+        return self.reason is LossReason.ENDED_ON_PURPOSE
+
+    def describe(self, title: str) -> str:
+        if self.reason is LossReason.WORKER_LOST:
+            return "a worker was lost"
+        if self.reason is LossReason.PREEMPTED:
+            return f"{title} is {self.shown_state or 'gone'}"
+        how = f"is {self.shown_state}" if self.shown_state else "was deleted"
+        return f"{title} {how}, by somebody or by a deadline"
+
+
+def apparent_loss(group: Group | None) -> Loss | None:
+    """What the slice's state alone suggests. Google says that it leaves what it preempts listed as PREEMPTED."""
+    if group is None or (group.request and group.request.ended_by_user):
+        return Loss(LossReason.ENDED_ON_PURPOSE)
     taken = group.request is not None and group.request.state in ("SUSPENDING", "SUSPENDED", "FAILED")
-    return f"is {group.state}" if group.state in _ON_PURPOSE and not taken else None
+    if group.state in _ON_PURPOSE and not taken:
+        return Loss(LossReason.ENDED_ON_PURPOSE, group.state)
+    if group.state != "READY" or any(one.in_maintenance for one in group.slices):
+        return Loss(LossReason.PREEMPTED, group.state)
+    return None
 
 
 def nobody_ended_it(verbs: list[str]) -> bool:
@@ -24,7 +53,3 @@ def nobody_ended_it(verbs: list[str]) -> bool:
         if verb != "update":
             return verb == "create"
     return False
-
-
-def is_disturbed(group: Group | None) -> bool:
-    return group is None or group.state != "READY" or any(one.in_maintenance for one in group.slices)

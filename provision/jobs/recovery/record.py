@@ -1,87 +1,61 @@
-"""All that a watcher knows, kept on disk at each step, so that another can take over from one that was killed."""
+"""All that is known of a job that is to be recovered. See record_format.py for how it is stored."""
 
-import dataclasses
-import json
-import shutil
-from dataclasses import dataclass, field
-from pathlib import Path
+from dataclasses import dataclass
+from enum import Enum, auto
 from typing import Any
 
 from provision.environments.lockfile import Lock
-from provision.errors import TpuvmError
-from provision.execution.attached import Job
+from provision.execution.ids import AttemptId, JobId
 from provision.filesync.tree import Tree
+from provision.jobs.model import JobSpec, RetryPolicy
 from provision.operations.up.inputs import Pinned
 from provision.slices.deadlines import Deadlines
 from provision.spec.model import Spec
-from provision.state import home, recoveries
 
-FORMAT = 1
+
+class Step(Enum):
+    START = auto()  # The slice is ready, and the attempt may or may not have started.
+    FOLLOW = auto()  # The attempt has started.
+    RESTORE = auto()  # The attempt needs a working slice.
+    PAUSED = auto()  # The slice seems to have been ended on purpose, so the user decides.
 
 
 @dataclass(frozen=True)
-class Request:
-    """What the user asked for."""
+class Snapshot:
+    """What the job was launched with. Secrets are in it by name alone."""
 
-    argv: list[str]
-    variables: dict[str, str] = field(default_factory=dict)
-    keep_going: bool = False
-    workers: str | None = None
-    then: str | None = None
-    hang_timeout: float = 0
-    max_preemptions: int = 20
-    max_crashes: int = 0
-    shared: bool = False
-    then_wait: float | None = None
+    settings: dict[str, Any]  # It has the keys of tpuvm.yaml.
+    lock: dict[str, Any] | None  # It has the keys of tpuvm.lock. A named image needs none.
+    tree: Tree | None
+    repos: list[dict[str, str]]
+    preemptible: bool | None  # The first release did not record it.
 
 
 @dataclass
 class JobRecord:
-    name: str
-    id: str
-    request: Request
-    frozen: dict[str, Any]  # the settings, lock, commits and list of files at launch
-    deadlines: dict[str, Any]
-    step: str = "start"  # or "follow", "restore", or "paused" once the slice seems to have been ended on purpose
+    slice_name: str
+    id: JobId
+    spec: JobSpec
+    snapshot: Snapshot
+    deadlines: Deadlines
+    step: Step = Step.START
     attempt: int = 0
     preemptions: int = 0
     crashes: int = 0
 
     @property
-    def job_id(self) -> str:
-        return f"{self.id}-r{self.attempt}" if self.attempt else self.id
+    def attempt_id(self) -> AttemptId:
+        return AttemptId(self.id, self.attempt)
 
     @property
-    def job(self) -> Job:
-        variables = {**self.request.variables, "TPUVM_ATTEMPT": str(self.attempt)}
-        return Job(self.request.argv, variables, keep_going=self.request.keep_going)
+    def retry(self) -> RetryPolicy:
+        return self.spec.retry or RetryPolicy(max_preemptions=0, max_crashes=0)
 
     @property
     def pinned(self) -> Pinned:
-        frozen, tree = self.frozen, self.frozen["tree"]
-        return Pinned(
-            Spec.model_validate(frozen["spec"]),
-            frozen["lock"] and Lock.from_data(frozen["lock"], "the job's lock"),
-            tree and Tree(**{**tree, "root": Path(tree["root"])}),
-            frozen["repos"],
-            Deadlines(**self.deadlines),
-        )
+        snapshot = self.snapshot
+        lock = Lock.from_data(snapshot.lock, "the job's lock") if snapshot.lock else None
+        return Pinned(Spec.model_validate(snapshot.settings), lock, snapshot.tree, snapshot.repos, self.deadlines)
 
-    def advance(self, step: str) -> None:
-        self.step = step
-        text = json.dumps({"format": FORMAT, **dataclasses.asdict(self)})
-        home.write_atomically(recoveries.folder(self.name) / "ledger.json", text)
-        recoveries.set_pending(self.name, self.job_id)
-
-
-def load(name: str) -> JobRecord | None:
-    if not recoveries.pending(name):
-        return None
-    stored = json.loads((recoveries.folder(name) / "ledger.json").read_text())
-    if stored.pop("format") > FORMAT:
-        raise TpuvmError(f"the job of {name!r} was started by a newer tpuvm", hint="upgrade tpuvm")
-    return JobRecord(**{**stored, "request": Request(**stored["request"])})
-
-
-def discard(name: str) -> None:
-    shutil.rmtree(recoveries.folder(name), ignore_errors=True)
+    def lifetime_is_over(self, now: float) -> bool:
+        return self.deadlines.end is not None and now > self.deadlines.end

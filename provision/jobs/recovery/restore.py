@@ -1,60 +1,66 @@
 """Get a job a working slice again, with nothing of its earlier attempts running there."""
 
 import contextlib
-import dataclasses
+from dataclasses import replace
 
-from provision.agent import records
-from provision.context.target import Target
+from provision.agent.protocol import ExitReason
 from provision.errors import BadInput, NoCapacity, SliceLost, TpuvmError
 from provision.execution import detached
 from provision.jobs.detached import listing
-from provision.jobs.recovery.monitor import Monitor, Over
-from provision.jobs.recovery.record import JobRecord
+from provision.jobs.recovery.monitor import Monitor, RecoveryEnded
 from provision.operations.up.apply import up
-from provision.operations.up.inputs import Options
+from provision.operations.up.inputs import Options, Pinned
 from provision.slices import delete
 from provision.slices.lookup import Group
 from provision.ssh.failures import Unreachable
 from provision.state import locks
 
-_HUNT_SECONDS = 2 * 3600  # each round of it, which zones that queue share
+_ZONE_SEARCH_SECONDS = 2 * 3600  # Zones that queue share this time in each round of the search.
+_NO_CAPACITY_SECONDS = 60
 _SETUP_TRIES = 3
 _RETRY_SECONDS = 3
 
 
-def restore(vigil: Monitor) -> None:
-    target, ledger = vigil.target, vigil.ledger
-    pinned, failures = ledger.pinned, 0
-    hunting = dataclasses.replace(pinned, spec=pinned.spec.replace(wait=pinned.spec.wait or _HUNT_SECONDS))
+def restore(monitor: Monitor) -> None:
+    target, pinned = monitor.target, monitor.record.pinned
+    user_limits_wait = bool(pinned.spec.wait)
+    if not user_limits_wait:
+        pinned = replace(pinned, spec=pinned.spec.replace(wait=_ZONE_SEARCH_SECONDS))
+    failures = 0
     while True:
         try:
-            found = vigil.find()
-            if found and found.state in ("STOPPING", "STOPPED") and not found.preemptible:
-                vigil.look()
-            if found and found.state == "READY":
-                _end_earlier_attempts(target, ledger)
-            vigil.with_retries(lambda: up(target, Options(shared=ledger.request.shared), hunting))
-            _end_earlier_attempts(target, ledger)
-            return ledger.advance("start")
+            return _bring_up(monitor, pinned)
         except locks.Cancelled as error:
-            raise Over("it was called off by `down`") from error
+            raise RecoveryEnded(replace(monitor.observation(), cancelled=True)) from error
         except NoCapacity as error:
-            if pinned.spec.wait:
+            if user_limits_wait:
                 raise
             target.events.warning(f"Still trying: {error.message}")
-            vigil.pause(60)
+            monitor.pause(_NO_CAPACITY_SECONDS)
         except SliceLost:
-            vigil.look()
+            monitor.find_loss()  # This ends the recovery if somebody ended the slice.
         except TpuvmError as error:
             failures += 1
             if isinstance(error, BadInput) or failures >= _SETUP_TRIES:
                 raise
             target.events.warning(f"Trying again: {error.message}")
             # `up` may have deleted the old slice and got no new one, so finding none says nothing.
-            if (group := vigil.find()) and _answers_in_part(group, error):
+            group = monitor.find_slice()
+            if group and _answers_in_part(group, error):
                 target.events.warning(f"Replacing {target.title}, as only part of it answers.")
                 delete.remove(target, group)
-            vigil.pause(_RETRY_SECONDS * failures)
+            monitor.pause(_RETRY_SECONDS * failures)
+
+
+def _bring_up(monitor: Monitor, pinned: Pinned) -> None:
+    found = monitor.find_slice()
+    if found and found.state in ("STOPPING", "STOPPED") and not found.preemptible:
+        monitor.find_loss()  # This ends the recovery, where `up` would start what somebody stopped.
+    if found and found.state == "READY":
+        _end_earlier_attempts(monitor)
+    options = Options(shared=monitor.record.spec.shared)
+    monitor.with_retries(lambda: up(monitor.target, options, pinned))
+    _end_earlier_attempts(monitor)
 
 
 def _answers_in_part(group: Group, error: TpuvmError) -> bool:
@@ -62,9 +68,9 @@ def _answers_in_part(group: Group, error: TpuvmError) -> bool:
     return isinstance(cause, Unreachable) and len(cause.reasons) < len(group.workers)
 
 
-def _end_earlier_attempts(target: Target, ledger: JobRecord) -> None:
+def _end_earlier_attempts(monitor: Monitor) -> None:
     with contextlib.suppress(TpuvmError):  # There may be no slice, and then nothing runs.
-        fleet, jobs = listing(target)
-        for job in jobs:
-            if job.id.startswith(ledger.id) and job.state == "running":
-                detached.end(fleet, job, target.events, records.blame("lost", job.workers[0]))
+        fleet, attempts = listing(monitor.target)
+        for attempt in attempts:
+            if attempt.job_id == monitor.record.id and attempt.is_running:
+                detached.end(fleet, attempt, monitor.target.events, ExitReason.LOST)
