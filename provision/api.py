@@ -11,17 +11,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from provision.context.context import Context
 from provision.context.open import open_context
-from provision.context.target import Target
 from provision.errors import BadInput, Interrupted, TpuvmError
 from provision.events import Events
 from provision.execution.attached import Job, command_argv
 from provision.execution.capture import Capture
-from provision.jobs import attached
+from provision.jobs import service
 from provision.operations import down as down_operation
 from provision.operations import status
 from provision.operations import sync as sync_operation
-from provision.operations.checkout_notices import warn_of_other_checkout
 from provision.operations.up import apply
 from provision.operations.up.inputs import Options
 from provision.slices import lookup
@@ -50,7 +49,7 @@ class Slice:
     owner: str | None
     hourly_price: float | None
     workers: tuple[Worker, ...]
-    changes: tuple[str, ...] = ()  # what `up` did, in words
+    changes: tuple[str, ...] = ()  # These say what `up` did.
 
 
 @dataclass(frozen=True)
@@ -64,21 +63,27 @@ class SyncResult:
 class WorkerResult:
     worker: int
     exit_code: int
-    stdout: str  # the last megabyte of each
+    stdout: str  # The last megabyte of each stream is kept.
     stderr: str
     truncated: bool
 
 
 @dataclass(frozen=True)
 class RunResult:
-    exit_code: int  # of the first worker to fail
+    exit_code: int  # It is that of the first worker to fail.
     workers: tuple[WorkerResult, ...]
 
 
-def _target(
-    name: str | None, config: ConfigPath, local: bool, yes: bool, events: Events | None,
-    settings: Mapping[str, Any] | None = None, despite_config: bool = False,
-) -> Target:  # fmt: skip
+def _open(
+    name: str | None,
+    config: ConfigPath,
+    local: bool,
+    yes: bool,
+    events: Events | None,
+    settings: Mapping[str, Any] | None = None,
+    *,
+    despite_config: bool = False,
+) -> Context:
     flags = {ALIASES.get(key, key): value for key, value in (settings or {}).items() if value is not None}
     flags = {key: os.fspath(value) if isinstance(value, os.PathLike) else value for key, value in flags.items()}
     path = None if config is None else Path(config)
@@ -102,33 +107,50 @@ def _call() -> Iterator[None]:
 
 @_call()
 def up(
-    name: str | None = None, *, config: ConfigPath = None, local: bool = False, yes: bool = False, adopt: bool = False,
-    shared: bool = False, events: Events | None = None, **settings: Any,
-) -> Slice:  # fmt: skip
+    name: str | None = None,
+    *,
+    config: ConfigPath = None,
+    local: bool = False,
+    yes: bool = False,
+    adopt: bool = False,
+    shared: bool = False,
+    events: Events | None = None,
+    **settings: Any,
+) -> Slice:
     """Create the slice, or bring it in line. `settings` are keys of tpuvm.yaml, and beat the file's."""
-    target = _target(name, config, local, yes, events, settings)
-    outcome = apply.up(target, Options(adopt=adopt, shared=shared))
+    ctx = _open(name, config, local, yes, events, settings)
+    outcome = apply.up(ctx, Options(adopt=adopt, shared=shared))
     assert outcome.group
-    return _slice(outcome.group, target.local, outcome.changes)
+    return _slice(outcome.group, ctx.local, outcome.changes)
 
 
 @_call()
 def sync(
-    name: str | None = None, *, config: ConfigPath = None, local: bool = False, yes: bool = False,
+    name: str | None = None,
+    *,
+    config: ConfigPath = None,
+    local: bool = False,
+    yes: bool = False,
     events: Events | None = None,
-) -> SyncResult:  # fmt: skip
+) -> SyncResult:
     """Send code, secrets, credentials and files to every worker."""
-    synced = sync_operation.sync(_target(name, config, local, yes, events))
+    synced = sync_operation.sync(_open(name, config, local, yes, events))
     return SyncResult(tuple(synced.changes()), synced.sent, synced.deleted)
 
 
 @_call()
 def run(
-    name: str | None, command: str | Sequence[str | os.PathLike[str]], *, workers: str | None = None,
-    variables: Mapping[str, str] | None = None, keep_going: bool = False,
-    on_output: Callable[[int, str, bytes], None] | None = None, config: ConfigPath = None, local: bool = False,
+    name: str | None,
+    command: str | Sequence[str | os.PathLike[str]],
+    *,
+    workers: str | None = None,
+    variables: Mapping[str, str] | None = None,
+    keep_going: bool = False,
+    on_output: Callable[[int, str, bytes], None] | None = None,
+    config: ConfigPath = None,
+    local: bool = False,
     events: Events | None = None,
-) -> RunResult:  # fmt: skip
+) -> RunResult:
     """Run a shell line, or a list of arguments, on the workers. A command that fails raises nothing.
 
     `on_output` gets the worker, "stdout" or "stderr", and what was written, on one thread for each worker.
@@ -146,20 +168,24 @@ def run(
         if on_output and chunk:
             on_output(worker, stream, chunk)
 
-    target = _target(name, config, local, False, events)
-    warn_of_other_checkout(target)
-    outcome = attached.launch(target, Job(argv, named, keep_going=keep_going), workers)[1].follow(output)
+    ctx = _open(name, config, local, False, events)
+    outcome = service.run(ctx, Job(argv, named, keep_going=keep_going), workers, lambda worker_count: output)
     return RunResult(outcome.exit_code, tuple(WorkerResult(**one) for one in capture.as_data(outcome.exit_codes)))
 
 
 @_call()
 def down(
-    name: str | None = None, *, config: ConfigPath = None, local: bool = False, project: str | None = None,
-    shared: bool = False, events: Events | None = None,
-) -> bool:  # fmt: skip
+    name: str | None = None,
+    *,
+    config: ConfigPath = None,
+    local: bool = False,
+    project: str | None = None,
+    shared: bool = False,
+    events: Events | None = None,
+) -> bool:
     """Delete the slice and all that came with it, without asking. False if there was nothing."""
-    target = _target(name, config, local, True, events, {"project": project}, despite_config=True)
-    return bool(down_operation.down(target, shared, lambda doomed: None).words())
+    ctx = _open(name, config, local, True, events, {"project": project}, despite_config=True)
+    return bool(down_operation.down(ctx, shared, lambda plan: None).words())
 
 
 @_call()
@@ -167,25 +193,30 @@ def list_slices(
     *, project: str | None = None, config: ConfigPath = None, local: bool = False, events: Events | None = None
 ) -> list[Slice]:
     """Every slice in the project, ours or not."""
-    target = _target(None, config, local, False, events, {"project": project})
-    return [_slice(group, target.local) for group in status.all_groups(target)]
+    ctx = _open(None, config, local, False, events, {"project": project})
+    return [_slice(group, ctx.local) for group in status.all_groups(ctx)]
 
 
 @contextlib.contextmanager
 def temporary(
-    name: str | None = None, *, config: ConfigPath = None, local: bool = False, yes: bool = False,
-    events: Events | None = None, **settings: Any,
-) -> Iterator[Slice]:  # fmt: skip
+    name: str | None = None,
+    *,
+    config: ConfigPath = None,
+    local: bool = False,
+    yes: bool = False,
+    events: Events | None = None,
+    **settings: Any,
+) -> Iterator[Slice]:
     """A new slice that is deleted on leaving, whatever failed. A name that is in use is refused."""
     with _call():
-        target = _target(name, config, local, yes, events, settings)
-        if lookup.find(target):
-            raise BadInput(f"{target.title} exists, and would be deleted afterwards", hint="use another name, or `up`")
+        ctx = _open(name, config, local, yes, events, settings)
+        if lookup.find(ctx):
+            raise BadInput(f"{ctx.title} exists, and would be deleted afterwards", hint="use another name, or `up`")
     try:
-        yield up(target.name, config=config, local=local, yes=yes, events=events, **settings)
+        yield up(ctx.name, config=config, local=local, yes=yes, events=events, **settings)
     finally:
         try:
-            down(target.name, config=config, local=target.local, project=target.cloud.project, events=events)
+            down(ctx.name, config=config, local=ctx.local, project=ctx.cloud.project, events=events)
         except TpuvmError as error:
-            error.left = error.left or f"{target.title} may still exist and be billed"
+            error.left = error.left or f"{ctx.title} may still exist and be billed"
             raise

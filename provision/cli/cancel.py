@@ -4,7 +4,7 @@ import click
 
 from provision.cli.options import json_option, name_and_job, with_target, yes_option
 from provision.cli.output.console import show, show_json
-from provision.context.target import Target
+from provision.context.context import Context
 from provision.jobs import service
 
 
@@ -14,12 +14,12 @@ from provision.jobs import service
 @yes_option
 @json_option
 @with_target()
-def command(target: Target, job_id: str | None, everything: bool, as_json: bool) -> None:
+def command(ctx: Context, job_id: str | None, everything: bool, as_json: bool) -> None:
     """End a detached job's whole process tree on every worker. It is not recovered, and its --then is not done.
 
     For a job that is over, this withdraws a --then that is still waiting. Without JOB, it withdraws all of those.
     """
-    result = service.cancel(target, service.JobStore.of_slice(target.name), job_id, everything=everything)
+    result = service.cancel(ctx, service.JobStore.of_slice(ctx.name), job_id, everything=everything)
     if as_json:
         withdrawn = [then.job for then in result.withdrawn]
         pending = [dataclasses.asdict(then) for then in result.pending]
@@ -27,10 +27,10 @@ def command(target: Target, job_id: str | None, everything: bool, as_json: bool)
     sentences = [f"Cancelled {', '.join(result.attempts)}."] if result.attempts else []
     sentences += [f"Withdrew the --then {then.action} of {then.job}." for then in result.withdrawn]
     if sentences and not result.pending:
-        sentences.append(f"{target.title} is left as it is.")
+        sentences.append(f"{ctx.title} is left as it is.")
     show(" ".join(sentences) or "There is nothing to cancel.")
     for then in result.pending:
         whose = f"{then.user}'s job" if then.user else "Job"
         show(f"{whose} {then.job}: {then.describe()}.")
         if then.can_be_withdrawn and not then.user:
-            show(f"`tpuvm cancel {target.name} {then.job}` withdraws that.")
+            show(f"`tpuvm cancel {ctx.name} {then.job}` withdraws that.")

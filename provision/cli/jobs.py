@@ -6,7 +6,7 @@ import click
 
 from provision.cli.options import json_option, name_argument, next_command, with_target
 from provision.cli.output.console import show, show_json, show_table
-from provision.context.target import Target
+from provision.context.context import Context
 from provision.execution.attempt import Attempt, JobState
 from provision.jobs import service
 from provision.text import format_duration, format_workers
@@ -18,16 +18,16 @@ _COMMAND_WIDTH = 34
 @name_argument
 @json_option
 @with_target()
-def command(target: Target, as_json: bool) -> None:
+def command(ctx: Context, as_json: bool) -> None:
     """List your detached jobs on the slice, oldest first, with any --then that is still to happen."""
-    jobs = service.list_jobs(target, service.JobStore.of_slice(target.name))
+    jobs = service.list_jobs(ctx, service.JobStore.of_slice(ctx.name))
     attempts = sorted((attempt for job in jobs for attempt in job.attempts), key=lambda one: (one.started, one.id))
     if as_json:
         return show_json([_as_data(attempt) for attempt in attempts])
     if not jobs:
-        return show(f"{target.title} has no jobs of yours. `{next_command(target, 'run')} --detach -- ...` starts one.")
+        return show(f"{ctx.title} has no jobs of yours. `{next_command(ctx, 'run')} --detach -- ...` starts one.")
     show_table([("JOB", "STATE", "EXIT", "RAN FOR", "COMMAND"), *map(_row, attempts)])
-    if notes := [f"\n{attempt.id}: {note}" for attempt in attempts for note in _notes(target, attempt)]:
+    if notes := [f"\n{attempt.id}: {note}" for attempt in attempts for note in _notes(ctx, attempt)]:
         show("".join(notes))
 
 
@@ -50,7 +50,7 @@ def _as_data(attempt: Attempt) -> dict[str, object]:
     }
 
 
-def _notes(target: Target, attempt: Attempt) -> Iterator[str]:
+def _notes(ctx: Context, attempt: Attempt) -> Iterator[str]:
     if attempt.state is JobState.FAILED:
         yield attempt.describe()
     if attempt.unsaved_logs:
@@ -63,7 +63,7 @@ def _notes(target: Target, attempt: Attempt) -> Iterator[str]:
         )
     if attempt.then and attempt.then.can_be_withdrawn:
         ending = ", and ends the job" if attempt.is_running else ""
-        yield f"{attempt.then.describe()}. `tpuvm cancel {target.name} {attempt.id}` withdraws that{ending}."
+        yield f"{attempt.then.describe()}. `tpuvm cancel {ctx.name} {attempt.id}` withdraws that{ending}."
     elif attempt.then and attempt.then.state in ("acting", "dropped"):
         yield f"{attempt.then.describe()}."
 

@@ -7,7 +7,7 @@ from provision.cli.options import duration, json_option, name_argument, shared_o
 from provision.cli.output import job_result
 from provision.cli.remote_command import WithRemoteCommand, become, in_workdir, one_worker, parse_variables
 from provision.cli.run_detached import run_detached, spec_from_flags
-from provision.context.target import Target
+from provision.context.context import Context
 from provision.errors import BadInput
 from provision.execution.attached import ALONE, Job, command_argv
 from provision.execution.stdin import has_waiting_input
@@ -39,14 +39,14 @@ def _check_stdin_flag(*, terminal: bool, detached_flags: dict[str, Any]) -> None
         raise BadInput("--stdin was given, but standard input is closed", hint="pipe something in, or drop --stdin")
 
 
-def _notice_unread_input(target: Target, *, can_pass: bool) -> bool:
+def _notice_unread_input(ctx: Context, *, can_pass: bool) -> bool:
     """Whether there was any."""
     if not has_waiting_input(_STDIN):
         return False
     advice = (
         "add --stdin to give it to every worker" if can_pass else f"--stdin is for attached jobs, so {_INPUT_AS_FILE}"
     )
-    target.events.notice(f"The command does not get the input that is piped in; {advice}.")
+    ctx.events.notice(f"The command does not get the input that is piped in; {advice}.")
     return True
 
 
@@ -79,7 +79,7 @@ def _notice_unread_input(target: Target, *, can_pass: bool) -> bool:
 @json_option
 @with_target()
 def command(
-    target: Target,
+    ctx: Context,
     words: list[str],
     worker: str | None,
     shown: str,
@@ -105,22 +105,22 @@ def command(
         raise BadInput(f"-t and {_first_flag(detached_flags)} exclude each other", hint="use tmux in `tpuvm ssh`")
     if pass_stdin:
         _check_stdin_flag(terminal=terminal, detached_flags=detached_flags)
-    noticed_input = pass_stdin or terminal or _notice_unread_input(target, can_pass=not detached_flags)
+    noticed_input = pass_stdin or terminal or _notice_unread_input(ctx, can_pass=not detached_flags)
     variables = {**(ALONE if alone else {}), **parse_variables(pairs)}
     job = Job(command_argv(words), variables, keep_going=keep_going, stdin=_STDIN if pass_stdin else None)
     display = job_result.Display(shown, as_json=as_json)
 
     if detached_flags:
         spec = spec_from_flags(job, detached_flags, workers=worker, shared=shared)
-        return run_detached(target, spec, display, detach="detach" in detached_flags, sync_first=sync_first)
+        return run_detached(ctx, spec, display, detach="detach" in detached_flags, sync_first=sync_first)
     if terminal:
-        fleet, index, _ = one_worker(target, worker or "0")
-        variables, folder = service.prepare_terminal(target, fleet, index, job, sync_first=sync_first)
-        become(fleet.ssh(index, ["-tt"], in_workdir(words, variables, folder)))
+        fleet, index, _ = one_worker(ctx, worker or "0")
+        variables, folder = service.prepare_terminal(ctx, fleet, index, job, sync_first=sync_first)
+        become(fleet.ssh(index, ["-tt"], in_workdir(words, variables, folder)), fleet.env)
 
-    outcome = service.run(target, job, worker, display.begin, sync_first=sync_first)
+    outcome = service.run(ctx, job, worker, display.begin, sync_first=sync_first)
     display.finish(outcome.exit_codes)
     if not noticed_input:  # The program that writes to the pipe may have been slower to start than we were.
-        _notice_unread_input(target, can_pass=True)
-    job_result.explain_attached(target, outcome, display)
+        _notice_unread_input(ctx, can_pass=True)
+    job_result.explain_attached(ctx, outcome, display)
     return outcome.exit_code

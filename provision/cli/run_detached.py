@@ -6,7 +6,7 @@ from provision.cli.options import next_command
 from provision.cli.output import job_result
 from provision.cli.output.console import show, show_json
 from provision.cli.output.job_result import Display
-from provision.context.target import Target
+from provision.context.context import Context
 from provision.errors import BadInput, Interrupted
 from provision.execution.attached import Job
 from provision.jobs import service
@@ -34,14 +34,14 @@ def spec_from_flags(job: Job, flags: dict[str, Any], *, workers: str | None, sha
     )
 
 
-def run_detached(target: Target, spec: JobSpec, display: Display, *, detach: bool, sync_first: bool) -> int:
-    _check_shown_workers(target, spec, display.shown)
-    store = JobStore.of_slice(target.name)
-    job = service.submit(target, spec, store, sync_first=sync_first)
+def run_detached(ctx: Context, spec: JobSpec, display: Display, *, detach: bool, sync_first: bool) -> int:
+    _check_shown_workers(ctx, spec, display.shown)
+    store = JobStore.of_slice(ctx.name)
+    job = service.submit(ctx, spec, store, sync_first=sync_first)
     if detach:
         if spec.retry:
-            service.watch_in_background(target, store)
-        target.events.notice(f"It runs on {target.title}. {_next_steps(target)}.")
+            service.watch_in_background(ctx, store)
+        ctx.events.notice(f"It runs on {ctx.title}. {_next_steps(ctx)}.")
         if display.as_json:
             show_json({"id": str(job.attempt_id), "state": "running", "exit_code": None})
         else:
@@ -49,27 +49,27 @@ def run_detached(target: Target, spec: JobSpec, display: Display, *, detach: boo
         return 0
 
     try:
-        last = service.wait(target, store, job, display.begin)
+        last = service.wait(ctx, store, job, display.begin)
     except KeyboardInterrupt:
         left = f"the job {job.id} goes on"
         if spec.retry:
-            left = f"the job goes on, unwatched until `{next_command(target, 'run')} --recover`"
-        raise Interrupted("interrupted", left=left, hint=_next_steps(target)) from None
+            left = f"the job goes on, unwatched until `{next_command(ctx, 'run')} --recover`"
+        raise Interrupted("interrupted", left=left, hint=_next_steps(ctx)) from None
     display.finish(last.exit_codes)
-    job_result.explain_detached(target, last, display)
-    job_result.explain_then(target, last)
+    job_result.explain_detached(ctx, last, display)
+    job_result.explain_then(ctx, last)
     return 1 if last.exit_code is None else last.exit_code
 
 
-def _check_shown_workers(target: Target, spec: JobSpec, shown: str) -> None:
+def _check_shown_workers(ctx: Context, spec: JobSpec, shown: str) -> None:
     """A bad --show is refused before the job starts. A job that is taken up may have no slice to check it against."""
     if shown == "all":
         return
     if not spec.retry:
-        parse_workers(shown, service.worker_count(target))
-    elif route := target.known_route():
+        parse_workers(shown, service.worker_count(ctx))
+    elif route := ctx.known_route():
         parse_workers(shown, len(route.hosts))
 
 
-def _next_steps(target: Target) -> str:
-    return f"`{next_command(target, 'logs')} -f` follows it, and `{next_command(target, 'cancel')}` ends it"
+def _next_steps(ctx: Context) -> str:
+    return f"`{next_command(ctx, 'logs')} -f` follows it, and `{next_command(ctx, 'cancel')}` ends it"

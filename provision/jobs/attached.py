@@ -3,20 +3,21 @@
 import dataclasses
 
 from provision.catalog.accelerators import AcceleratorType
-from provision.context.target import Target
+from provision.context.context import Context
 from provision.errors import SliceLost, TpuvmError
 from provision.execution.attached import ALONE, Job, Launch, warn_of_holders
 from provision.spec.arguments import parse_workers
 from provision.ssh.fleet import Fleet
 from provision.text import format_workers
+from provision.workers.access import fleet_of
 from provision.workers.connect import on_workers
 
 _HOST_SHAPES = {1: "1,1,1", 4: "2,2,1", 8: "2,4,1"}  # The key is the number of chips on the host.
 
 
-def place_job(target: Target, fleet: Fleet, workers: str | None) -> tuple[list[int], dict[str, str]]:
+def place_job(ctx: Context, fleet: Fleet, workers: str | None) -> tuple[list[int], dict[str, str]]:
     """Where a command runs, and what a TensorFlow pod's one client gets besides."""
-    client = target.binding.client_variables if target.binding else None
+    client = ctx.binding.client_variables if ctx.binding else None
     if client is None or client:  # The binding can tell that there is no client, but it has no addresses.
         from provision.checks.check import client_variables_on
 
@@ -26,11 +27,11 @@ def place_job(target: Target, fleet: Fleet, workers: str | None) -> tuple[list[i
     return indexes, client if indexes == [0] else {}
 
 
-def warn_if_partial(target: Target, fleet: Fleet, indexes: list[int], job: Job) -> None:
+def warn_if_partial(ctx: Context, fleet: Fleet, indexes: list[int], job: Job) -> None:
     # The bounds mean the same, whether the user gives them or a job that an earlier release stored does.
     alone = _asks_for_alone(job) or "TPU_PROCESS_BOUNDS" in job.variables
-    if indexes != fleet.indexes and not alone and not place_job(target, fleet, None)[1]:
-        target.events.warning(
+    if indexes != fleet.indexes and not alone and not place_job(ctx, fleet, None)[1]:
+        ctx.events.warning(
             f"Running on {format_workers(indexes)} of {len(fleet.indexes)}: "
             "a framework that opens the TPU will wait for the others, unless you add --alone."
         )
@@ -54,50 +55,50 @@ def alone_variables(accelerator: AcceleratorType) -> dict[str, str]:
     }
 
 
-def _accelerator_of(target: Target) -> AcceleratorType:
+def _accelerator_of(ctx: Context) -> AcceleratorType:
     """From the cloud, since the config may have been edited since the slice was made."""
     from provision.slices import lookup
 
-    group = lookup.require(target)
+    group = lookup.require(ctx)
     if group.accelerator is None:
         raise TpuvmError(f"--alone does not know the type {group.first.type}", hint="upgrade tpuvm")
     return group.accelerator
 
 
-def job_variables(target: Target, fleet: Fleet, job: Job) -> dict[str, str]:
+def job_variables(ctx: Context, fleet: Fleet, job: Job) -> dict[str, str]:
     """The job's own, with a request to be alone worked out. A slice of one worker needs nothing for that."""
     if not _asks_for_alone(job):
         return job.variables
     own = {name: value for name, value in job.variables.items() if name not in ALONE}
     if len(fleet.indexes) == 1:
         return own
-    return {**alone_variables(_accelerator_of(target)), **own}
+    return {**alone_variables(_accelerator_of(ctx)), **own}
 
 
-def fit_job(target: Target, fleet: Fleet, job: Job, workers: str | None) -> tuple[list[int], Job]:
+def fit_job(ctx: Context, fleet: Fleet, job: Job, workers: str | None) -> tuple[list[int], Job]:
     """The workers that run it, and the job with the variables that it needs there."""
-    indexes, client = place_job(target, fleet, workers)
-    warn_if_partial(target, fleet, indexes, job)
-    return indexes, dataclasses.replace(job, variables={**client, **job_variables(target, fleet, job)})
+    indexes, client = place_job(ctx, fleet, workers)
+    warn_if_partial(ctx, fleet, indexes, job)
+    return indexes, dataclasses.replace(job, variables={**client, **job_variables(ctx, fleet, job)})
 
 
-def launch(target: Target, job: Job, workers: str | None) -> tuple[Fleet, Launch]:
-    fleet, ready_launch = on_workers(target, lambda fleet: Launch(fleet, *fit_job(target, fleet, job, workers)))
-    if not (target.binding and target.binding.client_variables):  # A TensorFlow pod's chips are always held.
-        warn_of_holders(ready_launch.holders, target.events)
+def launch(ctx: Context, job: Job, workers: str | None) -> tuple[Fleet, Launch]:
+    fleet, ready_launch = on_workers(ctx, lambda fleet: Launch(fleet, *fit_job(ctx, fleet, job, workers)))
+    if not (ctx.binding and ctx.binding.client_variables):  # A TensorFlow pod's chips are always held.
+        warn_of_holders(ready_launch.holders, ctx.events)
     return fleet, ready_launch
 
 
-def find_slice_loss(target: Target) -> SliceLost | None:
+def find_slice_loss(ctx: Context) -> SliceLost | None:
     """Why workers stopped answering in the middle of a job. None if the cloud shows no loss, or is unreachable."""
     from provision.slices import lookup, preemption
     from provision.workers import reconnect
 
     try:
-        group = lookup.find(target)
-        if group and group.state == "READY" and group.preemptible and (route := target.known_route()):
-            group = preemption.settled_state(target, group, Fleet(target.name, route))
-        reconnect.require_ready(target, group)
+        group = lookup.find(ctx)
+        if group and group.state == "READY" and group.preemptible and (route := ctx.known_route()):
+            group = preemption.settled_state(ctx, group, fleet_of(ctx, route))
+        reconnect.require_ready(ctx, group)
     except SliceLost as loss:
         return loss
     except TpuvmError:

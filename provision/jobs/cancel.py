@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from provision.context.target import Target
+from provision.context.context import Context
 from provision.errors import BadInput, SliceLost, TpuvmError
 from provision.execution import detached, then
 from provision.execution.attempt import Attempt
@@ -22,14 +22,14 @@ class Cancelled:
     pending: list[Then] = field(default_factory=list)  # These will still end the slice.
 
 
-def cancel(target: Target, store: JobStore, wanted: str | None, *, everything: bool = False) -> Cancelled:
+def cancel(ctx: Context, store: JobStore, wanted: str | None, *, everything: bool = False) -> Cancelled:
     recovering = store.pending()
     if recovering and wanted and not recovering.is_named_by(wanted):
         recovering = None
     try:
-        fleet, attempts = listing(target)
+        fleet, attempts = listing(ctx)
     except TpuvmError as error:
-        if recovering and _is_between_slices(target, error):
+        if recovering and _is_between_slices(ctx, error):
             store.cancel()
             return Cancelled([str(recovering)])
         error.left = error.left or "nothing was cancelled"
@@ -37,18 +37,18 @@ def cancel(target: Target, store: JobStore, wanted: str | None, *, everything: b
     if recovering:
         # The watcher may have begun another attempt since the listing, but begins none from here on.
         store.cancel()
-        attempts = detached.listing(fleet, target.events)
-    chosen = choose(target, attempts, wanted, recovering, everything=everything)
+        attempts = detached.listing(fleet, ctx.events)
+    chosen = choose(ctx, attempts, wanted, recovering, everything=everything)
     # Every --then goes first, as one of them may be waiting for just these jobs to end.
     withdrawn = _withdraw_thens(fleet, chosen)
     running = [attempt for attempt in chosen if attempt.is_running]
-    unreached = {attempt.id: _end(target, fleet, attempt) for attempt in running}
+    unreached = {attempt.id: _end(ctx, fleet, attempt) for attempt in running}
     for attempt_id, workers in unreached.items():
         if workers:
             raise TpuvmError(
                 f"{format_workers(workers)} could not be reached, so the job {attempt_id} may still be running there",
                 left="it was ended on the other workers" + (", and --then is withdrawn" if withdrawn else ""),
-                hint=f"`tpuvm cancel {target.name} {attempt_id}` ends it there, once that answers again",
+                hint=f"`tpuvm cancel {ctx.name} {attempt_id}` ends it there, once that answers again",
             )
     cancelled = {attempt.id for attempt in running}
     if recovering:
@@ -57,7 +57,7 @@ def cancel(target: Target, store: JobStore, wanted: str | None, *, everything: b
 
 
 def choose(
-    target: Target, attempts: list[Attempt], wanted: str | None, recovering: AttemptId | None, *, everything: bool
+    ctx: Context, attempts: list[Attempt], wanted: str | None, recovering: AttemptId | None, *, everything: bool
 ) -> list[Attempt]:
     """The attempts to end, or whose --then to withdraw."""
     running = [one for one in attempts if one.is_running]
@@ -68,7 +68,7 @@ def choose(
         own = [one for one in attempts if one.job_id == recovering.job]
         return own if wanted else [*own, *(one for one in waiting if one not in own)]
     if wanted:
-        return select(target, attempts, wanted)
+        return select(ctx, attempts, wanted)
     if len(running) > 1:
         ids = ", ".join(one.id for one in running)
         raise BadInput(f"{len(running)} jobs are running: {ids}", hint="name one, or add --all")
@@ -85,23 +85,23 @@ def _withdraw_thens(fleet: Fleet, attempts: list[Attempt]) -> list[Then]:
     return withdrawn
 
 
-def _end(target: Target, fleet: Fleet, attempt: Attempt) -> list[int]:
+def _end(ctx: Context, fleet: Fleet, attempt: Attempt) -> list[int]:
     """Returns the workers that could not be told."""
     try:
-        return detached.end(fleet, attempt, target.events)
+        return detached.end(fleet, attempt, ctx.events)
     except WorkerError as error:
         error.left = f"the job {attempt.id} may still be running"
         raise
 
 
-def _is_between_slices(target: Target, error: TpuvmError) -> bool:
+def _is_between_slices(ctx: Context, error: TpuvmError) -> bool:
     """Whether Google says that there is no slice for the job to be running on, wherever a --zone has us look."""
     from provision.slices import lookup
 
-    if target.binding is None:
+    if ctx.binding is None:
         return isinstance(error, SliceLost)
     try:
-        found = lookup.same_name_slices(target, target.cloud.tpu.inventory(), None)
+        found = lookup.same_name_slices(ctx, ctx.cloud.tpu.inventory(), None)
     except TpuvmError:
         return False
     return not any(group.state == "READY" for group in found)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from provision.context.target import Target
+from provision.context.context import Context
 from provision.errors import BadInput, SliceLost, TpuvmError, shown
 from provision.execution import detached
 from provision.execution.attached import Job
@@ -17,37 +17,38 @@ from provision.spec.arguments import parse_workers
 from provision.ssh.failures import Unreachable, WorkerError
 from provision.ssh.fleet import Fleet
 from provision.text import format_workers
+from provision.workers.access import fleet_of
 from provision.workers.connect import on_workers
 
 _TRIES_AT_SILENT_WORKER = 3  # These count only once the rest of the job is over.
 
 
-def start(target: Target, fleet: Fleet, attempt_id: AttemptId, spec: JobSpec, policy: ExitPolicy) -> Attempt:
+def start(ctx: Context, fleet: Fleet, attempt_id: AttemptId, spec: JobSpec, policy: ExitPolicy) -> Attempt:
     variables = dict(spec.variables)
     if spec.retry:
         variables["TPUVM_ATTEMPT"] = str(attempt_id.number)
-    indexes, job = fit_job(target, fleet, Job(spec.argv, variables, keep_going=spec.keep_going), spec.workers)
-    detached.start(fleet, indexes, str(attempt_id), job, policy, target.events)
+    indexes, job = fit_job(ctx, fleet, Job(spec.argv, variables, keep_going=spec.keep_going), spec.workers)
+    detached.start(fleet, indexes, str(attempt_id), job, policy, ctx.events)
     return Attempt(
         id=str(attempt_id),
         state=JobState.RUNNING,
         exit_code=None,
         command=describe_command(spec.argv),
         workers=indexes,
-        started=target.clock.now().timestamp(),
+        started=ctx.clock.now().timestamp(),
     )
 
 
-def fleet_of(target: Target) -> Fleet:
+def known_fleet(ctx: Context) -> Fleet:
     """The workers of a slice that was just reached. None is asked again, so one that has died is no obstacle."""
-    return on_workers(target, lambda fleet: None)[0]
+    return on_workers(ctx, lambda fleet: None)[0]
 
 
-def listing(target: Target) -> tuple[Fleet, list[Attempt]]:
-    return on_workers(target, lambda fleet: detached.listing(fleet, target.events))
+def listing(ctx: Context) -> tuple[Fleet, list[Attempt]]:
+    return on_workers(ctx, lambda fleet: detached.listing(fleet, ctx.events))
 
 
-def select(target: Target, attempts: list[Attempt], wanted: str | None) -> list[Attempt]:
+def select(ctx: Context, attempts: list[Attempt], wanted: str | None) -> list[Attempt]:
     """The attempts at one job that an id names, oldest first. With no id, it is the latest attempt."""
     matching = attempts[-1:] if wanted is None else [one for one in attempts if one.attempt_id.is_named_by(wanted)]
     if len({attempt.job_id for attempt in matching}) == 1:
@@ -58,23 +59,23 @@ def select(target: Target, attempts: list[Attempt], wanted: str | None) -> list[
         what = f"more than one job {shown(wanted)}"
     else:
         what = f"no job {shown(wanted)}"
-    raise BadInput(f"{target.title} has {what}", hint="`tpuvm jobs` lists them; `tpuvm run --detach` starts one")
+    raise BadInput(f"{ctx.title} has {what}", hint="`tpuvm jobs` lists them; `tpuvm run --detach` starts one")
 
 
-def then_after(target: Target, job: Attempt) -> Then | None:
+def then_after(ctx: Context, job: Attempt) -> Then | None:
     """What the --then of a job that has just ended is waiting for. None if the slice is already gone."""
-    route = target.known_route()
+    route = ctx.known_route()
     if route is None:
         return None
     try:
-        record = Fleet(target.name, route).call(job.workers[0], "then.first_look", timeout=20, job=job.id, patience=8)
+        record = fleet_of(ctx, route).call(job.workers[0], "then.first_look", timeout=20, job=job.id, patience=8)
     except WorkerError:
         return None
     return Then.from_record(job.id, record) if record else None
 
 
-def read_once(target: Target, fleet: Fleet, reader: LogReader) -> None:
-    detached.tolerate(reader.read(fleet, follow=False), reader.records, target.events)
+def read_once(ctx: Context, fleet: Fleet, reader: LogReader) -> None:
+    detached.tolerate(reader.read(fleet, follow=False), reader.records, ctx.events)
 
 
 def chosen_workers(fleet: Fleet, job: Attempt, workers: str) -> list[int]:
@@ -84,7 +85,7 @@ def chosen_workers(fleet: Fleet, job: Attempt, workers: str) -> list[int]:
     return chosen
 
 
-def follow(target: Target, fleet: Fleet, reader: LogReader, between: Callable[[], None] = lambda: None) -> None:
+def follow(ctx: Context, fleet: Fleet, reader: LogReader, between: Callable[[], None] = lambda: None) -> None:
     """To the job's end, through dropped links. Raises SliceLost. `between` is called before each new try."""
     tries = 0
     while errors := reader.read(fleet, follow=True):
@@ -92,16 +93,16 @@ def follow(target: Target, fleet: Fleet, reader: LogReader, between: Callable[[]
         fleet.close(lost)
         between()
         try:
-            fleet = on_workers(target, lambda fleet: fleet.ask("state.ping", reader.unread))[0]
+            fleet = on_workers(ctx, lambda fleet: fleet.ask("state.ping", reader.unread))[0]
         except SliceLost:
             raise
         except TpuvmError as error:
-            target.events.warning(f"Still trying to follow the job: {error.message}")
+            ctx.events.warning(f"Still trying to follow the job: {error.message}")
             if reader.records and set(reader.unread) <= set(lost):
                 tries += 1
             if tries >= _TRIES_AT_SILENT_WORKER:
                 return
-            target.clock.sleep(2)
+            ctx.clock.sleep(2)
 
 
 def _unreachable(error: WorkerError) -> list[int]:

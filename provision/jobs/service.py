@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from provision.context.target import Target
+from provision.context.context import Context
 from provision.errors import BadInput, Interrupted, SliceLost
 from provision.execution.attached import Job, Outcome, Output
 from provision.execution.attempt import Attempt, JobState
@@ -55,36 +55,36 @@ __all__ = [
 NewOutput = Callable[[int], Output]
 
 
-def run(target: Target, job: Job, workers: str | None, new_output: NewOutput, *, sync_first: bool = False) -> Outcome:
+def run(ctx: Context, job: Job, workers: str | None, new_output: NewOutput, *, sync_first: bool = False) -> Outcome:
     """Run an attached job, which ends when this process does."""
-    _prepare_code(target, sync_first=sync_first)
-    fleet, launch = attached.launch(target, job, workers)
+    _prepare_code(ctx, sync_first=sync_first)
+    fleet, launch = attached.launch(ctx, job, workers)
     try:
         return launch.follow(new_output(len(fleet.indexes)))
     except KeyboardInterrupt:
-        left = f"{target.title} is still up"
+        left = f"{ctx.title} is still up"
         raise Interrupted("interrupted; the command was ended on every worker", left=left) from None
 
 
 def prepare_terminal(
-    target: Target, fleet: Fleet, index: int, job: Job, *, sync_first: bool = False
+    ctx: Context, fleet: Fleet, index: int, job: Job, *, sync_first: bool = False
 ) -> tuple[dict[str, str], str]:
     """The variables and the folder for a job that the caller runs itself, in a terminal on this worker."""
-    _prepare_code(target, sync_first=sync_first)
-    job = attached.fit_job(target, fleet, job, str(index))[1]
+    _prepare_code(ctx, sync_first=sync_first)
+    job = attached.fit_job(ctx, fleet, job, str(index))[1]
     return job.variables, fleet.call(index, "state.observe", holders=False)["workdir"]
 
 
-def find_slice_loss(target: Target) -> SliceLost | None:
+def find_slice_loss(ctx: Context) -> SliceLost | None:
     """What became of the slice, after the workers of an attached job stopped answering."""
-    return attached.find_slice_loss(target)
+    return attached.find_slice_loss(ctx)
 
 
-def worker_count(target: Target) -> int:
-    return len(connected(target).indexes)
+def worker_count(ctx: Context) -> int:
+    return len(connected(ctx).indexes)
 
 
-def submit(target: Target, spec: JobSpec, store: JobStore, *, sync_first: bool = False) -> JobStatus:
+def submit(ctx: Context, spec: JobSpec, store: JobStore, *, sync_first: bool = False) -> JobStatus:
     """Start a job that outlives this process.
 
     A job with a retry policy is always synced and kept in `store`, and is recovered while something reconciles it.
@@ -93,69 +93,69 @@ def submit(target: Target, spec: JobSpec, store: JobStore, *, sync_first: bool =
     if spec.retry:
         from provision.jobs.recovery.start import begin
 
-        with _only_watcher(target, store):
-            return begin(target, store, spec)
+        with _only_watcher(ctx, store):
+            return begin(ctx, store, spec)
 
     from provision.jobs import exit_policy
 
-    _prepare_code(target, sync_first=sync_first)
-    fleet = connected(target)
-    policy = exit_policy.prepare(target, fleet, spec)
-    return JobStatus.of(detached.start(target, fleet, AttemptId(new_job_id()), spec, policy))
+    _prepare_code(ctx, sync_first=sync_first)
+    fleet = connected(ctx)
+    policy = exit_policy.prepare(ctx, fleet, spec)
+    return JobStatus.of(detached.start(ctx, fleet, AttemptId(new_job_id()), spec, policy))
 
 
-def list_jobs(target: Target, store: JobStore) -> list[JobStatus]:
+def list_jobs(ctx: Context, store: JobStore) -> list[JobStatus]:
     """The user's jobs of which the workers have records, oldest first."""
     by_job: dict[JobId, list[Attempt]] = {}
-    for attempt in detached.listing(target)[1]:
+    for attempt in detached.listing(ctx)[1]:
         by_job.setdefault(attempt.job_id, []).append(attempt)
     return [_status_of(attempts, store) for attempts in by_job.values()]
 
 
-def status(target: Target, store: JobStore, wanted: str | None) -> JobStatus:
+def status(ctx: Context, store: JobStore, wanted: str | None) -> JobStatus:
     """`wanted` is the id of a job or of one attempt, or the end of either. None means the latest attempt."""
-    return _status_of(detached.select(target, detached.listing(target)[1], wanted), store)
+    return _status_of(detached.select(ctx, detached.listing(ctx)[1], wanted), store)
 
 
-def logs(target: Target, attempt: Attempt, new_output: NewOutput, *, workers: str = "all", follow: bool) -> Attempt:
+def logs(ctx: Context, attempt: Attempt, new_output: NewOutput, *, workers: str = "all", follow: bool) -> Attempt:
     """Pass on an attempt's output from its start. If it is followed to its end, the result says how it ended."""
-    fleet = detached.fleet_of(target)
+    fleet = detached.known_fleet(ctx)
     indexes = detached.chosen_workers(fleet, attempt, workers)
-    reader = LogReader(attempt.id, indexes, new_output(len(fleet.indexes)), target.events)
+    reader = LogReader(attempt.id, indexes, new_output(len(fleet.indexes)), ctx.events)
     if not follow:
-        detached.read_once(target, fleet, reader)
+        detached.read_once(ctx, fleet, reader)
         return attempt
-    detached.follow(target, fleet, reader)
+    detached.follow(ctx, fleet, reader)
     return reader.outcome()
 
 
-def wait(target: Target, store: JobStore, job: JobStatus, new_output: NewOutput) -> Attempt:
+def wait(ctx: Context, store: JobStore, job: JobStatus, new_output: NewOutput) -> Attempt:
     """Follow a job to its end, and recover it meanwhile if `store` holds it. Returns its last attempt."""
     pending = store.pending()
     if pending and pending.job == job.id:
         from provision.jobs.recovery.watcher import watch
 
-        with _only_watcher(target, store):
-            if job_monitor := monitor(target, store, job.id):
+        with _only_watcher(ctx, store):
+            if job_monitor := monitor(ctx, store, job.id):
                 last = watch(job_monitor, new_output).attempts[-1]
-                return _with_latest_then(job_monitor.target, last)
-    attempts = job.attempts or status(target, store, job.id).attempts
-    return _with_latest_then(target, logs(target, attempts[-1], new_output, follow=True))
+                return _with_latest_then(job_monitor.ctx, last)
+    attempts = job.attempts or status(ctx, store, job.id).attempts
+    return _with_latest_then(ctx, logs(ctx, attempts[-1], new_output, follow=True))
 
 
-def watch_in_background(target: Target, store: JobStore) -> None:
+def watch_in_background(ctx: Context, store: JobStore) -> None:
     """Leave the stored job's recovery to a process of its own on this machine."""
     from provision.jobs.recovery.watcher import start_in_background
 
-    start_in_background(target, store)
+    start_in_background(ctx, store)
 
 
-def monitor(target: Target, store: JobStore, job: JobId) -> "Monitor | None":
+def monitor(ctx: Context, store: JobStore, job: JobId) -> "Monitor | None":
     """What `reconcile` takes for this job, or None if its recovery is over. The caller must be its only watcher."""
     from provision.jobs.recovery.monitor import Monitor
 
     record = store.load()
-    return Monitor(target, store, record) if record and record.id == job else None
+    return Monitor(ctx, store, record) if record and record.id == job else None
 
 
 def next_action(record: "JobRecord", seen: "Observation") -> "Action":
@@ -176,18 +176,18 @@ def reconcile(job_monitor: "Monitor", output: Output | None = None) -> JobStatus
     return reconcile.reconcile(job_monitor, output)
 
 
-def _prepare_code(target: Target, *, sync_first: bool) -> None:
+def _prepare_code(ctx: Context, *, sync_first: bool) -> None:
     if sync_first:
         from provision.operations.sync import sync
 
-        sync(target)
+        sync(ctx)
     else:
-        warn_of_other_checkout(target)
+        warn_of_other_checkout(ctx)
 
 
-def _only_watcher(target: Target, store: JobStore) -> contextlib.AbstractContextManager[None]:
-    hint = f"`tpuvm logs {target.name} -f` follows its job, and `tpuvm cancel {target.name}` ends it"
-    return store.watcher_lock(BadInput(f"another `run --recover` is watching {target.title}", hint=hint))
+def _only_watcher(ctx: Context, store: JobStore) -> contextlib.AbstractContextManager[None]:
+    hint = f"`tpuvm logs {ctx.name} -f` follows its job, and `tpuvm cancel {ctx.name}` ends it"
+    return store.watcher_lock(BadInput(f"another `run --recover` is watching {ctx.title}", hint=hint))
 
 
 def _status_of(attempts: list[Attempt], store: JobStore) -> JobStatus:
@@ -198,5 +198,5 @@ def _status_of(attempts: list[Attempt], store: JobStore) -> JobStatus:
     return job
 
 
-def _with_latest_then(target: Target, attempt: Attempt) -> Attempt:
-    return replace(attempt, then=detached.then_after(target, attempt)) if attempt.then else attempt
+def _with_latest_then(ctx: Context, attempt: Attempt) -> Attempt:
+    return replace(attempt, then=detached.then_after(ctx, attempt)) if attempt.then else attempt

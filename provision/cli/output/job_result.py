@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from provision.agent.protocol import ExitReason
 from provision.cli.output.console import say, show_json
 from provision.cli.output.job_output import Streamer
-from provision.context.target import Target
+from provision.context.context import Context
 from provision.execution.attached import Outcome, Output, describe_failure, warn_of_holders
 from provision.execution.attempt import Attempt
 from provision.execution.capture import KEPT_BYTES, Capture
@@ -42,14 +42,14 @@ class Display:
             show_json(self.capture.as_data(exit_codes))
 
 
-def _say_likely_causes(target: Target, display: Display, worker: int | None) -> None:
+def _say_likely_causes(ctx: Context, display: Display, worker: int | None) -> None:
     from provision.checks.logs import likely_causes
 
-    for line in likely_causes(display.capture.everything(worker), target.name):
+    for line in likely_causes(display.capture.everything(worker), ctx.name):
         say(line, "Likely:", "yellow")
 
 
-def explain_attached(target: Target, outcome: Outcome, display: Display) -> None:
+def explain_attached(ctx: Context, outcome: Outcome, display: Display) -> None:
     if (first := outcome.first_failure) is None:
         return
     if first in outcome.lost:
@@ -61,32 +61,32 @@ def explain_attached(target: Target, outcome: Outcome, display: Display) -> None
     else:
         what = describe_failure(first, outcome.exit_code)
     say(what + (f", so {format_workers(outcome.ended)} had to end" if outcome.ended else ""), "Error:", "red")
-    _say_likely_causes(target, display, first)
-    warn_of_holders(outcome.holders, target.events)
+    _say_likely_causes(ctx, display, first)
+    warn_of_holders(outcome.holders, ctx.events)
     if outcome.unconfirmed:
-        say(_describe_silent_workers(target, outcome.unconfirmed), "Now:", "yellow")
+        say(_describe_silent_workers(ctx, outcome.unconfirmed), "Now:", "yellow")
 
 
-def _describe_silent_workers(target: Target, silent: list[int]) -> str:
-    if loss := service.find_slice_loss(target):
+def _describe_silent_workers(ctx: Context, silent: list[int]) -> str:
+    if loss := service.find_slice_loss(ctx):
         return f"{loss.message}; {loss.hint}"
     return f"the command may still be running on {format_workers(silent)}, until it notices that the connection is dead"
 
 
-def explain_detached(target: Target, attempt: Attempt, display: Display) -> None:
+def explain_detached(ctx: Context, attempt: Attempt, display: Display) -> None:
     if attempt.exit_reason:
         say(f"the job {attempt.id} ended: {attempt.describe()}", "Error:", "red")
     if attempt.exit_reason in (ExitReason.FAILED, ExitReason.HUNG):
-        _say_likely_causes(target, display, attempt.worker)
+        _say_likely_causes(ctx, display, attempt.worker)
 
 
-def explain_then(target: Target, attempt: Attempt) -> None:
+def explain_then(ctx: Context, attempt: Attempt) -> None:
     if (then := attempt.then) is None:
         return
     text = f"{then.describe()}."
     if then.can_be_withdrawn:
-        text += f" `tpuvm cancel {target.name} {attempt.id}` withdraws it."
+        text += f" `tpuvm cancel {ctx.name} {attempt.id}` withdraws it."
     if then.waiting_for or then.state == "dropped":
-        target.events.warning(text)
+        ctx.events.warning(text)
     else:
-        target.events.notice(text)
+        ctx.events.notice(text)

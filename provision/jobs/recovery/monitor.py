@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from provision.cloud.failures import CloudError
-from provision.context.target import Target
+from provision.context.context import Context
 from provision.events import Relay
 from provision.execution.attempt import Attempt
 from provision.jobs.recovery.decisions import Observation
@@ -16,8 +16,8 @@ from provision.jobs.store import JobStore
 from provision.slices import lookup, outages, preemption
 from provision.slices.deadlines import Deadlines
 from provision.slices.lookup import Group
-from provision.ssh.fleet import Fleet
 from provision.state import locks
+from provision.workers.access import fleet_of
 
 T = TypeVar("T")
 _DOWN_SECONDS = 900
@@ -34,23 +34,23 @@ class RecoveryEnded(Exception):
 class Monitor:
     """Keep one for as long as the job is watched: it holds credentials that could not be loaded again later."""
 
-    def __init__(self, target: Target, store: JobStore, record: JobRecord) -> None:
+    def __init__(self, ctx: Context, store: JobStore, record: JobRecord) -> None:
         self.store = store
         self.record = record
-        self.target = target.frozen(record.pinned.spec, Relay(target.events, self.check))
+        self.ctx = ctx.frozen(record.pinned.spec, Relay(ctx.events, self.check))
         self.failed_starts = 0
 
     @property
     def preemptible(self) -> bool:
         recorded = self.record.snapshot.preemptible
-        return self.target.spec.tier in ("spot", "preemptible") if recorded is None else recorded
+        return self.ctx.spec.tier in ("spot", "preemptible") if recorded is None else recorded
 
     def advance(self, step: Step) -> None:
         self.record.step = step
         self.store.save(self.record)
 
     def observation(self, *, attempt: Attempt | None = None, loss: Loss | None = None) -> Observation:
-        now = self.target.clock.now().timestamp()
+        now = self.ctx.clock.now().timestamp()
         return Observation(now, self.preemptible, cancelled=self.store.is_cancelled(), attempt=attempt, loss=loss)
 
     def check(self) -> None:
@@ -61,22 +61,22 @@ class Monitor:
     def pause(self, seconds: float) -> None:
         for _ in range(round(seconds)):
             self.check()
-            self.target.clock.sleep(1)
+            self.ctx.clock.sleep(1)
 
     def with_retries(self, call: Callable[[], T]) -> T:
         """This machine's network may be down, or its login expired, for hours. Only `check` ends the wait."""
-        return outages.retry(self.target, call, seconds=math.inf)
+        return outages.retry(self.ctx, call, seconds=math.inf)
 
     def find_slice(self) -> Group | None:
         """The slice, with no judgement of its absence, which is normal between two slices."""
-        return self.with_retries(lambda: lookup.find(self.target))
+        return self.with_retries(lambda: lookup.find(self.ctx))
 
     def find_loss(self, *, await_preemption: bool = False) -> Loss | None:
         """What became of the job's slice, or None if it is well. Raises RecoveryEnded if somebody ended it."""
         group = self.find_slice()
-        if await_preemption and group and group.state == "READY" and (route := self.target.known_route()):
-            ready, fleet = group, Fleet(self.target.name, route)
-            group = self.with_retries(lambda: preemption.settled_state(self.target, ready, fleet))
+        if await_preemption and group and group.state == "READY" and (route := self.ctx.known_route()):
+            ready, fleet = group, fleet_of(self.ctx, route)
+            group = self.with_retries(lambda: preemption.settled_state(self.ctx, ready, fleet))
         loss = apparent_loss(group)
         if loss and loss.on_purpose:
             if not self._taken_by_google(group):
@@ -89,19 +89,19 @@ class Monitor:
 
     def _taken_by_google(self, group: Group | None) -> bool:
         """A preempted node is reported to stop or vanish at times. A request says by itself who ended it."""
-        binding = self.target.binding
+        binding = self.ctx.binding
         if not self.preemptible or binding is None or (group and group.request):
             return False
         try:
-            verbs = self.with_retries(lambda: self.target.cloud.tpu.operation_verbs(binding.zone, self.target.name))
+            verbs = self.with_retries(lambda: self.ctx.cloud.tpu.operation_verbs(binding.zone, self.ctx.name))
         except CloudError:
             return False
-        return not self.target.spec.uses_queue and nobody_ended_it(verbs)
+        return not self.ctx.spec.uses_queue and nobody_ended_it(verbs)
 
     def _let_down_finish(self) -> None:
         """`down` and `stop` cancel a recovery only once they have succeeded."""
-        clock = self.target.clock
+        clock = self.ctx.clock
         deadline = clock.monotonic() + _DOWN_SECONDS
-        while locks.holder(self.target.name) is not None and clock.monotonic() < deadline:
+        while locks.holder(self.ctx.name) is not None and clock.monotonic() < deadline:
             self.pause(1)
         self.check()

@@ -38,14 +38,14 @@ def observe(monitor: Monitor, output: Output | None) -> Observation:
 
 def _current_attempt(monitor: Monitor, output: Output | None) -> Attempt | None:
     """None if no worker has a record of it any more. With `output`, it is followed to its end."""
-    target = monitor.target
-    fleet, attempts = detached.listing(target)
+    ctx = monitor.ctx
+    fleet, attempts = detached.listing(ctx)
     attempt = next((one for one in attempts if one.attempt_id == monitor.record.attempt_id), None)
     if attempt is None or output is None:
         return attempt
-    reader = LogReader(attempt.id, attempt.workers, output, target.events)
+    reader = LogReader(attempt.id, attempt.workers, output, ctx.events)
     with contextlib.suppress(SliceLost):  # The workers that were read to the end may still tell how it ended.
-        detached.follow(target, fleet, reader, monitor.check)
+        detached.follow(ctx, fleet, reader, monitor.check)
     return reader.outcome() if any(reader.records.values()) else None
 
 
@@ -66,5 +66,5 @@ def loss_behind(monitor: Monitor, error: TpuvmError) -> Loss | None:
         monitor.failed_starts += 1
         if monitor.failed_starts >= _START_TRIES:
             raise error
-    monitor.target.events.warning(f"Still trying to reach the job: {error.message}")
+    monitor.ctx.events.warning(f"Still trying to reach the job: {error.message}")
     return None

@@ -50,7 +50,7 @@ def act(monitor: Monitor, seen: Observation) -> JobStatus:
         case Action.RETRY_AFTER_LOSS:
             assert seen.loss
             record.preemptions += 1
-            _begin_next_attempt(monitor, seen.loss.describe(monitor.target.title))
+            _begin_next_attempt(monitor, seen.loss.describe(monitor.ctx.title))
         case Action.RETRY_AFTER_CRASH:
             assert seen.attempt
             record.crashes += 1
@@ -71,13 +71,13 @@ def status_of(record: JobRecord) -> JobStatus:
 
 def start_attempt(monitor: Monitor) -> None:
     """Unless the workers have it already, as they do if the last watcher died just after starting it."""
-    target, record = monitor.target, monitor.record
-    fleet = connected(target)
-    attempts = detached.listing(target)[1]
+    ctx, record = monitor.ctx, monitor.record
+    fleet = connected(ctx)
+    attempts = detached.listing(ctx)[1]
     if all(attempt.attempt_id != record.attempt_id for attempt in attempts):
-        policy = replace(exit_policy.prepare(target, fleet, record.spec), retryable=retryable_exits(record))
+        policy = replace(exit_policy.prepare(ctx, fleet, record.spec), retryable=retryable_exits(record))
         monitor.check()
-        detached.start(target, fleet, record.attempt_id, record.spec, policy)
+        detached.start(ctx, fleet, record.attempt_id, record.spec, policy)
     monitor.advance(Step.FOLLOW)
 
 
@@ -86,7 +86,7 @@ def _begin_next_attempt(monitor: Monitor, why: str) -> None:
     record.attempt += 1
     monitor.failed_starts = 0
     monitor.advance(Step.RESTORE)
-    monitor.target.events.warning(
+    monitor.ctx.events.warning(
         f"Attempt {record.attempt - 1} is over: {why}. Getting ready for attempt {record.attempt}."
     )
 
@@ -108,6 +108,6 @@ def _give_up(monitor: Monitor, action: Action, seen: Observation) -> NotRecovere
         why = f"it has lost its slice {record.preemptions + 1} times, which is past --max-preemptions"
     else:
         assert seen.loss
-        why = seen.loss.describe(monitor.target.title)
-    left = cost.what_is_left(monitor.target)[0]
+        why = seen.loss.describe(monitor.ctx.title)
+    left = cost.what_is_left(monitor.ctx)[0]
     return NotRecovered(action, f"the job {record.id} is not brought back: {why}", hint=hint, left=left)

@@ -22,7 +22,7 @@ _RETRY_SECONDS = 3
 
 
 def restore(monitor: Monitor) -> None:
-    target, pinned = monitor.target, monitor.record.pinned
+    ctx, pinned = monitor.ctx, monitor.record.pinned
     user_limits_wait = bool(pinned.spec.wait)
     if not user_limits_wait:
         pinned = replace(pinned, spec=pinned.spec.replace(wait=_ZONE_SEARCH_SECONDS))
@@ -35,7 +35,7 @@ def restore(monitor: Monitor) -> None:
         except NoCapacity as error:
             if user_limits_wait:
                 raise
-            target.events.warning(f"Still trying: {error.message}")
+            ctx.events.warning(f"Still trying: {error.message}")
             monitor.pause(_NO_CAPACITY_SECONDS)
         except SliceLost:
             monitor.find_loss()  # This ends the recovery if somebody ended the slice.
@@ -43,12 +43,12 @@ def restore(monitor: Monitor) -> None:
             failures += 1
             if isinstance(error, BadInput) or failures >= _SETUP_TRIES:
                 raise
-            target.events.warning(f"Trying again: {error.message}")
+            ctx.events.warning(f"Trying again: {error.message}")
             # `up` may have deleted the old slice and got no new one, so finding none says nothing.
             group = monitor.find_slice()
             if group and _answers_in_part(group, error):
-                target.events.warning(f"Replacing {target.title}, as only part of it answers.")
-                delete.remove(target, group)
+                ctx.events.warning(f"Replacing {ctx.title}, as only part of it answers.")
+                delete.remove(ctx, group)
             monitor.pause(_RETRY_SECONDS * failures)
 
 
@@ -59,7 +59,7 @@ def _bring_up(monitor: Monitor, pinned: Pinned) -> None:
     if found and found.state == "READY":
         _end_earlier_attempts(monitor)
     options = Options(shared=monitor.record.spec.shared)
-    monitor.with_retries(lambda: up(monitor.target, options, pinned))
+    monitor.with_retries(lambda: up(monitor.ctx, options, pinned))
     _end_earlier_attempts(monitor)
 
 
@@ -70,7 +70,7 @@ def _answers_in_part(group: Group, error: TpuvmError) -> bool:
 
 def _end_earlier_attempts(monitor: Monitor) -> None:
     with contextlib.suppress(TpuvmError):  # There may be no slice, and then nothing runs.
-        fleet, attempts = listing(monitor.target)
+        fleet, attempts = listing(monitor.ctx)
         for attempt in attempts:
             if attempt.job_id == monitor.record.id and attempt.is_running:
-                detached.end(fleet, attempt, monitor.target.events, ExitReason.LOST)
+                detached.end(fleet, attempt, monitor.ctx.events, ExitReason.LOST)

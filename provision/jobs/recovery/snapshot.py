@@ -4,7 +4,7 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
-from provision.context.target import Target
+from provision.context.context import Context
 from provision.errors import BadInput
 from provision.execution.ids import new_job_id
 from provision.filesync.tree import Tree
@@ -19,20 +19,20 @@ from provision.workers import reconnect
 from provision.workers.connect import observe, on_workers
 
 
-def take(target: Target, store: JobStore, spec: JobSpec) -> JobRecord:
+def take(ctx: Context, store: JobStore, spec: JobSpec) -> JobRecord:
     """Also syncs, so that the first attempt runs the same code as any later one."""
     options = inputs.Options(shared=spec.shared)
-    settings = inputs.load_spec(target, options)
-    group = reconnect.require_ready(target, lookup.require(target))
-    lookup.claim(target, group, "run", spec.shared)
+    settings = inputs.load_spec(ctx, options)
+    group = reconnect.require_ready(ctx, lookup.require(ctx))
+    lookup.claim(ctx, group, "run", spec.shared)
     settings = inputs.inherit(settings, group)
     if settings.disks:
         # A disk of the same name in another zone holds other data.
         settings = settings.replace(zones=[group.zone])
-    resolved = inputs.settle(target, settings, options)
-    _require_environment(target, resolved.blueprint.identity)
+    resolved = inputs.settle(ctx, settings, options)
+    _require_environment(ctx, resolved.blueprint.identity)
     if not settings.outputs:
-        target.events.warning(
+        ctx.events.warning(
             "There is no `outputs`, so checkpoints are lost with the slice and each attempt starts over."
         )
 
@@ -42,7 +42,7 @@ def take(target: Target, store: JobStore, spec: JobSpec) -> JobRecord:
         tree = _copy(resolved.tree, code_folder)
         playbooks = [_prefer_copy(path.resolve(), resolved.tree.root, tree.root) for path in settings.playbooks]
         settings = settings.replace(playbooks=playbooks)
-    sync.send(target, tree, resolved.belongings)
+    sync.send(ctx, tree, resolved.belongings)
     snapshot = Snapshot(
         settings=settings.model_dump(mode="json", exclude_defaults=True),
         lock=None if settings.image else resolved.blueprint.lock.as_data(),
@@ -50,16 +50,16 @@ def take(target: Target, store: JobStore, spec: JobSpec) -> JobRecord:
         repos=resolved.blueprint.repos,
         preemptible=group.preemptible,
     )
-    return JobRecord(target.name, new_job_id(), spec, snapshot, Deadlines.anchored(group.first))
+    return JobRecord(ctx.name, new_job_id(), spec, snapshot, Deadlines.anchored(group.first))
 
 
-def _require_environment(target: Target, identity: str) -> None:
-    facts = on_workers(target, observe)[1]
+def _require_environment(ctx: Context, identity: str) -> None:
+    facts = on_workers(ctx, observe)[1]
     installed = facts[0]["environment"]
     if not installed or installed.get("identity") != identity:
         raise BadInput(
-            f"{target.title} does not have the environment that the config asks for, so a new slice would differ",
-            hint=f"tpuvm up {target.name}",
+            f"{ctx.title} does not have the environment that the config asks for, so a new slice would differ",
+            hint=f"tpuvm up {ctx.name}",
         )
 
 

@@ -6,7 +6,7 @@ import subprocess
 import sys
 from collections.abc import Callable
 
-from provision.context.target import Target
+from provision.context.context import Context
 from provision.errors import TpuvmError
 from provision.execution.attached import Output
 from provision.jobs.model import JobStatus
@@ -18,7 +18,7 @@ _RETRY_SECONDS = 5
 
 
 def watch(monitor: Monitor, new_output: Callable[[int], Output]) -> JobStatus:
-    record, settings = monitor.record, monitor.target.spec
+    record, settings = monitor.record, monitor.ctx.spec
     assert settings.accelerator
     worker_count = settings.accelerator.workers * settings.slices
     output_of_attempt = functools.cache(lambda number: new_output(worker_count))
@@ -26,7 +26,7 @@ def watch(monitor: Monitor, new_output: Callable[[int], Output]) -> JobStatus:
         # If the recovery ends during one of these waits, the next step finds that out too, and acts on it.
         with contextlib.suppress(RecoveryEnded):
             # Credentials that are loaded now are renewed through an expired login, which a first load is not.
-            monitor.with_retries(lambda: monitor.target.cloud.caller)
+            monitor.with_retries(lambda: monitor.ctx.cloud.caller)
         while True:
             step_before = record.step
             status = reconcile(monitor, output_of_attempt(record.attempt))
@@ -42,12 +42,17 @@ def watch(monitor: Monitor, new_output: Callable[[int], Output]) -> JobStatus:
         raise
 
 
-def start_in_background(target: Target, store: JobStore) -> None:
-    command = [sys.executable, "-P", "-m", "provision", "run", target.name, "--recover"]
+def start_in_background(ctx: Context, store: JobStore) -> None:
+    command = [sys.executable, "-P", "-m", "provision", "run", ctx.name, "--recover"]
     with open(store.watcher_log, "a") as log:
         process = subprocess.Popen(
-            command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=log, start_new_session=True
+            command,
+            env=ctx.cloud_config.child_env(),
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=log,
+            start_new_session=True,
         )
-    target.events.notice(
+    ctx.events.notice(
         f"Process {process.pid} watches it from this machine, which has to stay on. Its log: {store.watcher_log}"
     )
