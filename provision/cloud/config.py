@@ -26,6 +26,10 @@ class CloudConfig:
         """Point at the local cloud that answers at `url` and asks for these variables."""
         merged = {**self.variables, **variables}
         storage = gcloud.variable_name("api_endpoint_overrides", "storage")
+        for name in (storage, "STORAGE_EMULATOR_HOST"):
+            # The user's own emulator is kept, but not a regional or private address of Google's.
+            if ".googleapis.com" in merged.get(name, "").lower():
+                del merged[name]
         merged[storage] = merged.get(storage) or url
         for name in ("no_proxy", "NO_PROXY"):
             hosts = [host for host in merged.get(name, "").split(",") if host]
