@@ -53,7 +53,7 @@ def answer(descriptor: int, outgoing: BinaryIO) -> None:
         if message["report_waits"]:
             locks.wait_listeners.append(lambda holder: channel.send_json(WAITING, holder))
         try:
-            channel.send_json(RESULT, _dispatch(channel, message))
+            channel.send_json(RESULT, dispatch(channel, message))
         except Failure as error:
             channel.send_error(str(error), error.code)
         except OSError as error:
@@ -63,7 +63,7 @@ def answer(descriptor: int, outgoing: BinaryIO) -> None:
             channel.send_error(text, ErrorCode.BUG)
 
 
-def _dispatch(channel: Channel, message: dict[str, Any]) -> object:
+def dispatch(channel: Channel, message: dict[str, Any]) -> object:
     if message["stored_payload"]:
         channel.incoming = open(ours("parcels", message["stored_payload"]), "rb")  # noqa: SIM115 (the process ends)
     module = importlib.import_module(f".{message['handled_in']}", __package__)

@@ -1,10 +1,11 @@
 """Judge what a worker says of its machine. Pure: facts in, findings out."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 from provision.agent.limits import LOW_LOCKED_MEMORY_BYTES
+from provision.agent.protocol import ProcessInfo
+from provision.agent.protocol_worker import HealthFacts
 from provision.catalog.accelerators import AcceleratorType
 from provision.checks import knowledge
 from provision.checks.findings import Finding
@@ -22,7 +23,7 @@ class Subject:
     runtime_version: str
     runtime_suits: bool
     index: int
-    facts: Mapping[str, Any]
+    facts: HealthFacts
 
     def finding(self, kind: str, message: str, severity: str = "", fix: str = "") -> Finding:
         message = message.replace(self.facts["home"], "~")
@@ -33,7 +34,7 @@ class Subject:
         return self.runtime_version.startswith("tpu-vm-tf-") and "-pod" in self.runtime_version
 
     @property
-    def holders(self) -> list[dict[str, Any]]:
+    def holders(self) -> list[ProcessInfo]:
         """Less the runtime's own server, which on a TensorFlow pod always holds the chips."""
         return [one for one in self.facts["holders"] if not (self.is_tensorflow_pod and one["system"])]
 
@@ -64,7 +65,7 @@ def judge_host(worker: Subject) -> Iterator[Finding]:
         state = "can take no more files" if disk["out_of_files"] else f"has {disk['free'] / 1e9:.1f} GB free"
         yield worker.finding("boot-disk-full", f"the disk of {disk['path']} {state}. Largest: {largest}")
     if kills := facts["memory_kills"]:
-        message = f"since it booted, the kernel has killed {count(kills, 'process')} for want of host memory"
+        message = f"since it booted, the kernel has killed {count(kills, 'process')} for lack of host memory"
         yield worker.finding("host-oom", message, "warning")
     for holder in filter(None, facts["dpkg_holders"]):
         yield worker.finding("dpkg-lock", f"apt's lock is held by {format_process(holder)}", "warning")

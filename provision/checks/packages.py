@@ -35,7 +35,8 @@ def _libtpu_pin(worker: Subject, framework: str) -> str | None:
 
 
 def _does_without_libtpu(worker: Subject) -> bool:
-    return worker.facts["platform"] == "cpu" and bool((worker.facts["environment"] or {}).get("left_out"))
+    installed = worker.facts["environment"]
+    return worker.facts["platform"] == "cpu" and installed is not None and bool(installed["left_out"])
 
 
 def _judge_libtpu(worker: Subject, framework: str) -> Iterator[Finding]:
@@ -95,7 +96,8 @@ def judge_python(worker: Subject) -> Iterator[Finding]:
 
 
 def _judge_pod_variables(worker: Subject, variables: dict[str, str | None]) -> Iterator[Finding]:
-    given = (worker.facts["environment"] or {}).get("definition", {}).get("client_variables", {})
+    installed = worker.facts["environment"]
+    given = installed["definition"].get("client_variables", {}) if installed else {}
     name, loads = (given.get(key) or variables[key] for key in ("TPU_NAME", "TPU_LOAD_LIBRARY"))
     if worker.is_tensorflow_pod and (name in (None, "", "local") or loads != "0"):
         yield worker.finding("tf-pod-env", f"a login has TPU_NAME={name or ''} and TPU_LOAD_LIBRARY={loads or ''}")

@@ -1,5 +1,6 @@
 import click
 
+from provision.agent.protocol_worker import GetRayFacts
 from provision.cli.options import json_option, shared_option, with_targets, yes_option
 from provision.cli.output.console import show, show_json
 from provision.cli.remote_command import become, one_worker
@@ -53,7 +54,7 @@ def down(targets: list[Target], as_json: bool) -> None:
 def dashboard(targets: list[Target], port: int) -> None:
     """Hold an SSH tunnel to the dashboard open, until Ctrl-C. It listens nowhere else."""
     fleet, head, _ = one_worker(targets[0], "0")
-    if not (there := fleet.call(head, "ray.describe")["dashboard_port"]):
+    if not (there := fleet.call(head, GetRayFacts())["dashboard_port"]):
         raise BadInput(f"{targets[0].title} has no dashboard", hint="require ray[default], and not ray alone")
     show(f"The dashboard is at http://localhost:{port} until you press Ctrl-C.")
     show(f"If it asks for a token: tpuvm ssh {targets[0].name} -- cat .tpuvm/ray-token")

@@ -8,6 +8,7 @@ from typing import NoReturn
 
 import click
 
+from provision.agent.protocol_worker import Ping
 from provision.context.target import Target
 from provision.errors import BadInput
 from provision.execution.attached import command_argv
@@ -48,7 +49,7 @@ def one_worker(target: Target, worker: str) -> tuple[Fleet, int, dict[str, str]]
         indexes, client = place_job(target, fleet, worker)
         if len(indexes) != 1:
             raise BadInput("a terminal is on one worker", hint="give one number to --worker, or use `tpuvm run`")
-        fleet.call(indexes[0], "state.ping")
+        fleet.call(indexes[0], Ping())
         return indexes[0], client
 
     fleet, (index, client) = on_workers(target, connect)

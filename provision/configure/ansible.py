@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from provision.agent import wire
+from provision.agent.protocol_worker import RunPlaybook
 from provision.catalog.environments import read_yaml
 from provision.configure import inventory, runner
 from provision.configure.ansible_events import Listener, Run
@@ -83,14 +84,14 @@ class Play:
                     archive.write(path, f"{_INSIDE}/{path.relative_to(COLLECTION)}")
         uv = read_yaml((COLLECTION / "roles/python/defaults/main.yml").read_text())
         python = {key.removeprefix("python_"): self.shared.get(key, uv.get(key)) for key in (*uv, "python_version")}
-        arguments: dict[str, Any] = {"size": len(bundle.getvalue()), "python": python, "forks": self._forks}
+        request = RunPlaybook(size=len(bundle.getvalue()), python=python, forks=self._forks)
         self.events.worker(0, "getting Ansible ready")
         with (
             self._listening() as listener,
-            self.fleet.session(0, "controller.play", runner.SECONDS, **arguments) as line,
+            self.fleet.session(0, request, timeout=runner.SECONDS) as session,
         ):
-            line.send([bundle.getvalue()])
-            for kind, content in line.frames():
+            session.send([bundle.getvalue()])
+            for kind, content in session.frames():
                 if kind == wire.DATA:
                     listener.hear(json.loads(content))
         return listener.run

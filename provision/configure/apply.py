@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from provision.agent.protocol_worker import ListLockHolders, ProbePeer, StampLayers
 from provision.catalog.versions import version_key
 from provision.configure.ansible import Play
 from provision.configure.ansible_events import Run
@@ -67,7 +68,7 @@ class Applier:
     def _name_earlier_runs(self, stale: Stale) -> None:
         """An Ansible module cannot say anything until it ends, so what it is about to wait for is named here."""
         locked = only(stale, *_WHAT_FOLLOWS)
-        held = self.fleet.each(lambda index: self.fleet.call(index, "locks.holders", names=locked[index]), locked)
+        held = self.fleet.each(lambda index: self.fleet.call(index, ListLockHolders(names=locked[index])), locked)
         for layer, what_follows in _WHAT_FOLLOWS.items():
             if busy := [index for index in sorted(held) if layer in held[index]]:
                 example = f"on worker {busy[0]}, " if len(busy) > 1 else ""
@@ -96,7 +97,7 @@ class Applier:
             try:
                 if not _ANSIBLE_PYTHONS[0] <= version_key(self.blueprint.lock.environment.python) < _ANSIBLE_PYTHONS[1]:
                     raise WorkerError({0: "the environment's Python cannot run Ansible"})
-                if obstacle := self.fleet.call(0, "peers.probe", peer=max(play.workers)):
+                if obstacle := self.fleet.call(0, ProbePeer(peer=max(play.workers))):
                     raise WorkerError({0: f"it cannot reach {obstacle}"})
                 return play.from_first_worker()
             except Unreachable:
@@ -124,7 +125,7 @@ class Applier:
         )
 
     def _stamp(self, stamps: Mapping[int, Mapping[str, str | None]]) -> None:
-        self.fleet.each(lambda index: self.fleet.call(index, "state.stamp", layers=stamps[index]), stamps)
+        self.fleet.each(lambda index: self.fleet.call(index, StampLayers(layers=dict(stamps[index]))), stamps)
 
 
 def _raise_failures(run: Run) -> None:

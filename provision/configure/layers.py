@@ -2,11 +2,12 @@
 
 import functools
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from provision.agent.protocol_worker import WorkerFacts
 from provision.environments.lockfile import Lock, digest_of
 from provision.resources import COLLECTION
 from provision.spec.locate import CONFIG_NAMES
@@ -84,12 +85,12 @@ class Blueprint:
         }
         return {layer: digest_of(contents[layer]) for layer in ORDER if contents[layer]}
 
-    def stale_layers(self, seen: Mapping[str, Any]) -> list[str]:
-        """For a worker as the agent saw it. A new worker is an empty mapping."""
-        stale = {layer for layer, digest in self.digests.items() if seen.get("layers", {}).get(layer) != digest}
+    def stale_layers(self, seen: WorkerFacts) -> list[str]:
+        stale = {layer for layer, digest in self.digests.items() if seen["layers"].get(layer) != digest}
         stale.discard("environment")  # it carries its own record, which cannot outlive it as a stamp could
-        installed = seen.get("environment") or {}
-        lacks_libtpu = installed.get("left_out") and seen["platform"] != "cpu"
-        if self.rebuild or lacks_libtpu or installed.get("identity") != self.identity:
+        installed = seen["environment"]
+        is_current = installed is not None and installed["identity"] == self.identity
+        lacks_libtpu = installed is not None and installed["left_out"] and seen["platform"] != "cpu"
+        if self.rebuild or lacks_libtpu or not is_current:
             stale |= {"environment", "setup", "playbooks"}
         return [layer for layer in self.digests if layer in stale]

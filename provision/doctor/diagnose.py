@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
+from provision.agent.protocol_worker import GetFacts, GetHealthFacts, HealthFacts, Ping
 from provision.catalog.environments import Environment, all_environments
 from provision.catalog.runtimes import choose_runtime, runtime_misfit
 from provision.checks import hosts, knowledge, packages
@@ -92,7 +93,7 @@ class Diagnosis:
         group, login = self._let_in(group)
         try:
             fleet = reconnect.reach(
-                target, group, login, lambda fleet: fleet.ask("state.ping"), min(20, target.spec.boot_timeout)
+                target, group, login, lambda fleet: fleet.ask(Ping()), min(20, target.spec.boot_timeout)
             )[0]
             reachable = fleet.indexes
         except TpuvmError as error:
@@ -106,10 +107,10 @@ class Diagnosis:
         self.fleet, addresses = fleet, [fleet.route.hosts[index].internal for index in reachable]
         after = {index: addresses[(place + 1) % len(addresses)] for place, index in enumerate(reachable)}
 
-        def examine(index: int) -> dict[str, object]:
+        def examine(index: int) -> HealthFacts:
             target.events.worker(index, "looking")
-            neighbour = [after[index], fleet.route.port] if len(reachable) > 1 else None
-            return dict(fleet.call(index, "probes.examine", timeout=_SECONDS, python=self.python, neighbour=neighbour))
+            neighbour = (after[index], fleet.route.port) if len(reachable) > 1 else None
+            return fleet.call(index, GetHealthFacts(python=self.python, neighbour=neighbour), timeout=_SECONDS)
 
         seen = fleet.each(examine, reachable)
         misfit = self._runtime_misfit(group, next((f["environment"] for f in seen.values() if f["environment"]), None))
@@ -126,7 +127,7 @@ class Diagnosis:
         deadlines = Deadlines.of(group.first)
         if not deadlines or self.fleet is None or len(self.workers) < len(group.workers):
             return  # a worker that cannot be reached has a finding of its own
-        stamps = self.fleet.call(0, "state.observe", holders=False)["layers"]
+        stamps = self.fleet.call(0, GetFacts(holders=False))["layers"]
         found = enforcement.check(self.fleet, deadlines, stamps)
         unenforced = found.unenforced(deadlines)
         effect = f"{' and '.join(unenforced)} will not stop the bill" if unenforced else "max_lifetime may act late"

@@ -1,5 +1,7 @@
 """`doctor --fix`: repair what is safe to, and look again."""
 
+from provision.agent.protocol import Request
+from provision.agent.protocol_worker import EndChipHolder, InvalidateEnvironment, OpenLogFolder, RemoveLockFile
 from provision.checks.findings import Report
 from provision.checks.packages import REBUILT
 from provision.doctor.diagnose import Diagnosis
@@ -21,8 +23,8 @@ def mend(examination: Diagnosis) -> tuple[Report, list[str]]:
         lookup.claim(target, group, "doctor --fix", examination.shared)
     mender = _Fixer(examination, fleet)
     ended = mender.end_holders()
-    mender.repair("remove_lock_file", sorted({*mender.having("stale-lockfile"), *ended}), "removed libtpu's lock file")
-    mender.repair("open_log_folder", mender.having("tpu-logs-permission"), "opened /tmp/tpu_logs to all")
+    mender.repair(RemoveLockFile(), sorted({*mender.having("stale-lockfile"), *ended}), "removed libtpu's lock file")
+    mender.repair(OpenLogFolder(), mender.having("tpu-logs-permission"), "opened /tmp/tpu_logs to all")
     mender.rebuild()
     return (examination.run() if mender.done else report), mender.done
 
@@ -35,8 +37,8 @@ class _Fixer:
     def having(self, *kinds: str) -> list[int]:
         return sorted({one.worker for one in self._examination.findings if one.id in kinds and one.worker is not None})
 
-    def repair(self, verb: str, indexes: list[int], words: str) -> None:
-        mended, errors = self._fleet.attempt(lambda index: self._fleet.call(index, f"repairs.{verb}"), indexes)
+    def repair(self, request: Request[None], indexes: list[int], words: str) -> None:
+        mended, errors = self._fleet.attempt(lambda index: self._fleet.call(index, request), indexes)
         for error in errors:
             self._events.warning(f"Not mended on {error.message}")
         if mended:
@@ -57,7 +59,7 @@ class _Fixer:
 
         def end(index: int) -> None:
             for holder in busy[index].holders:
-                self._fleet.call(index, "repairs.end_holder", pid=holder["pid"])
+                self._fleet.call(index, EndChipHolder(pid=holder["pid"]))
 
         ended, errors = self._fleet.attempt(end, busy)
         for error in errors:
@@ -72,7 +74,7 @@ class _Fixer:
         mendable = [one for one in examination.findings if one.id in REBUILT and "--fix" in one.fix]
         if not (faulty := sorted({one.worker for one in mendable if one.worker in ours})) or examination.python:
             return
-        self._fleet.ask("repairs.condemn_environment", faulty)
+        self._fleet.ask(InvalidateEnvironment(), faulty)
         try:
             up(examination.target, Options(shared=examination.shared))
         except TpuvmError as error:

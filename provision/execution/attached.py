@@ -9,9 +9,10 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 from provision.agent import wire
+from provision.agent.protocol import ProcessInfo
+from provision.agent.protocol_jobs import CancelCommand, CommandExit, FeedInput, ListChipHolders, RunCommand
 from provision.errors import TpuvmError
 from provision.events import Events
 from provision.execution.stdin import copy_input
@@ -50,7 +51,7 @@ class Outcome:
     unconfirmed: list[int] = field(default_factory=list)  # lost, and not reached again to end the command
     timed_out: bool = False
     out_of_memory: list[int] = field(default_factory=list)
-    holders: dict[int, list[dict[str, Any]]] = field(default_factory=dict)  # of the chips, after a failure
+    holders: dict[int, list[ProcessInfo]] = field(default_factory=dict)  # of the chips, after a failure
     shut_down: list[int] = field(default_factory=list)  # preempted, or powering off
 
     @property
@@ -69,7 +70,7 @@ def describe_failure(worker: int | None, exit_code: int | None) -> str:
     return f"worker {worker} failed first, with exit code {exit_code}{killed}"
 
 
-def warn_of_holders(holders: Mapping[int, list[dict[str, Any]]], events: Events) -> None:
+def warn_of_holders(holders: Mapping[int, list[ProcessInfo]], events: Events) -> None:
     busy = [index for index, found in sorted(holders.items()) if found]
     for index in busy[:3]:
         events.warning(f"The chips of worker {index} are held by {format_process(holders[index][0])}.")
@@ -83,7 +84,7 @@ class Launch:
     def __init__(self, fleet: Fleet, indexes: list[int], job: Job) -> None:
         self._fleet, self.indexes, self._job = fleet, indexes, job
         self._id = f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(4).hex()}"
-        self.holders: dict[int, list[dict[str, Any]]] = {}
+        self.holders: dict[int, list[ProcessInfo]] = {}
         self._out_of_memory: list[int] = []
         self._shut_down: list[int] = []
         self._stack = contextlib.ExitStack()
@@ -96,15 +97,21 @@ class Launch:
             raise
 
     def _ready(self, index: int) -> Session:
-        arguments = {"job": self._id, "argv": self._job.argv, "variables": self._job.variables}
         has_input = self._job.stdin is not None
-        options = {"script": self._job.script, "thorough": len(self.indexes) <= _FEW, "stdin": has_input}
-        session = self._stack.enter_context(self._fleet.begin(index, "job.run", {**arguments, **options}))
+        request = RunCommand(
+            job=self._id,
+            argv=self._job.argv,
+            variables=self._job.variables,
+            script=self._job.script,
+            thorough=len(self.indexes) <= _FEW,
+            stdin=has_input,
+        )
+        session = self._stack.enter_context(self._fleet.begin(index, request))
         self.holders[index] = json.loads(next(session.frames())[1])
         session.limit(None)
         session.wait_for("to end the command")
         if has_input:
-            feed = self._stack.enter_context(self._fleet.begin(index, "job.feed", {"job": self._id}, timeout=None))
+            feed = self._stack.enter_context(self._fleet.begin(index, FeedInput(job=self._id), timeout=None))
             feed.limit(CALL_SECONDS)
             next(feed.frames())
             feed.limit(None)
@@ -150,12 +157,12 @@ class Launch:
                         reader.join()
         for index in outcome.lost:
             try:
-                self._fleet.call(index, "job.cancel", timeout=_ENDING_SECONDS, job=self._id)
+                self._fleet.call(index, CancelCommand(job=self._id), timeout=_ENDING_SECONDS)
             except WorkerError:
                 outcome.unconfirmed.append(index)
         if outcome.first_failure is not None and not outcome.lost and not outcome.shut_down:
             failed = [outcome.first_failure]
-            outcome.holders = self._fleet.attempt(lambda index: self._fleet.call(index, "chips.tell"), failed)[0]
+            outcome.holders = self._fleet.attempt(lambda index: self._fleet.call(index, ListChipHolders()), failed)[0]
         return outcome
 
     def _end_all(self) -> None:
@@ -199,7 +206,7 @@ class Launch:
                     for stream in ("stdout", "stderr"):
                         output(session.index, stream, b"")
                     exited = True
-                    ending = json.loads(content)
+                    ending: CommandExit = json.loads(content)
                     if ending["out_of_memory"]:
                         self._out_of_memory.append(session.index)
                     if ending["shut_down"]:

@@ -5,14 +5,12 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from typing import Any
 
 from provision.agent.protocol import ExitReason
+from provision.agent.protocol_jobs import PartStatus
 from provision.execution.attached import LINK_LOST, describe_failure
 from provision.execution.ids import AttemptId, JobId
 from provision.execution.then import Then
-
-Record = dict[str, Any]
 
 # When workers disagree, the earliest reason here is reported, because it brings about the later ones.
 _PRECEDENCE = (ExitReason.CANCELLED, ExitReason.HUNG, ExitReason.LOST, ExitReason.OUT_OF_MEMORY, ExitReason.FAILED)
@@ -82,12 +80,12 @@ def describe_command(argv: list[str]) -> str:
     return argv[-1] if argv[:3] == ["bash", "--norc", "-c"] else shlex.join(argv)
 
 
-def combine(answers: Mapping[int, Record | None]) -> Attempt:
+def combine(answers: Mapping[int, PartStatus | None]) -> Attempt:
     """Takes the records of the workers that answered. A worker that has no record has lost its disk."""
     first = next(record for record in answers.values() if record)
     answered = [index for index in answers if index in first["workers"]]
     records = {index: record for index in answered if (record := answers[index])}
-    thens = [Then.from_record(first["id"], record["then"]) for record in records.values() if record.get("then")]
+    thens = [Then.from_record(first["id"], then) for record in records.values() if (then := record.get("then"))]
     attempt = Attempt(
         id=first["id"],
         state=JobState.RUNNING,
@@ -97,7 +95,7 @@ def combine(answers: Mapping[int, Record | None]) -> Attempt:
         started=first["started"],
         exit_codes={index: records[index]["exit_code"] if index in records else None for index in answered},
         then=thens[0] if thens else None,
-        unsaved_logs={index: record["unsaved"] for index, record in records.items() if record.get("unsaved")},
+        unsaved_logs={index: why for index, record in records.items() if (why := record.get("unsaved"))},
         silent_for=_shortest_silence(list(records.values())),
     )
     bad_exits = [found for index in answered if (found := _bad_exit(index, records.get(index)))]
@@ -114,7 +112,7 @@ def combine(answers: Mapping[int, Record | None]) -> Attempt:
     return replace(attempt, state=state, exit_code=origin.exit_code, exit_reason=origin.reason, worker=origin.worker)
 
 
-def _bad_exit(index: int, record: Record | None) -> _Exit | None:
+def _bad_exit(index: int, record: PartStatus | None) -> _Exit | None:
     if record is None:
         return _Exit(ExitReason.LOST, index, LINK_LOST, time.time())
     stored = record["blame"]
@@ -123,7 +121,7 @@ def _bad_exit(index: int, record: Record | None) -> _Exit | None:
     return _Exit(ExitReason(stored["cause"]), stored["worker"], stored["exit_code"], stored["time"])
 
 
-def _shortest_silence(records: list[Record]) -> float | None:
+def _shortest_silence(records: list[PartStatus]) -> float | None:
     """The job is silent only if every worker that still runs it is."""
     silences = [record.get("silent_for") or 0 for record in records if record["running"]]
     return min(silences, default=0) or None

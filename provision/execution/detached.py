@@ -8,10 +8,12 @@ from typing import Any
 
 from provision.agent import records
 from provision.agent.protocol import ExitReason
+from provision.agent.protocol_jobs import EndJob, JobPart, ListJobs, PartStatus, StartJob, WithdrawThen
+from provision.agent.protocol_worker import ProbePeer
 from provision.errors import BadInput, TpuvmError
 from provision.events import Events
 from provision.execution.attached import Job, warn_of_holders
-from provision.execution.attempt import Attempt, Record, combine
+from provision.execution.attempt import Attempt, combine
 from provision.execution.then import DEFAULT_WAIT_SECONDS, Then
 from provision.ssh.failures import Unreachable, WorkerError
 from provision.ssh.fleet import Fleet
@@ -47,7 +49,7 @@ class ExitPolicy:
 def start(fleet: Fleet, indexes: list[int], job_id: str, job: Job, policy: ExitPolicy, events: Events) -> None:
     """On all of these workers, or on none. A worker refuses an id that it has had, so this never starts one twice."""
     ring = not job.keep_going and len(indexes) > 1
-    if len(indexes) > 1 and (obstacle := fleet.call(indexes[0], "peers.probe", peer=indexes[-1])):
+    if len(indexes) > 1 and (obstacle := fleet.call(indexes[0], ProbePeer(peer=indexes[-1]))):
         hint = f"`tpuvm sync {fleet.name}` lets them in, and `tpuvm doctor {fleet.name}` tells what else is in the way"
         if policy.then or policy.hang_timeout:
             raise BadInput(f"the workers cannot reach one another ({obstacle})", hint=hint)
@@ -57,9 +59,9 @@ def start(fleet: Fleet, indexes: list[int], job_id: str, job: Job, policy: ExitP
     sessions: dict[int, Session] = {}
 
     def ready(index: int) -> Any:
-        record = {"id": job_id, "argv": job.argv, "workers": indexes, "worker": index}
-        arguments = {"record": record, "variables": {"TPUVM_JOB": job_id, **job.variables}, "plan": plan}
-        sessions[index] = stack.enter_context(fleet.begin(index, "detached.start", arguments))
+        part = JobPart(id=job_id, argv=job.argv, workers=indexes, worker=index)
+        request = StartJob(record=part, variables={"TPUVM_JOB": job_id, **job.variables}, plan=plan)
+        sessions[index] = stack.enter_context(fleet.begin(index, request))
         return json.loads(next(sessions[index].frames())[1])
 
     with contextlib.ExitStack() as stack:
@@ -78,14 +80,14 @@ def _confirm_start(fleet: Fleet, indexes: list[int], job_id: str, errors: list[W
     """A worker may have started its part and only its answer been lost. If not, the other parts are ended."""
     doubtful = sorted(index for error in errors for index in error.reasons)
     fleet.close([index for error in errors if isinstance(error, Unreachable) for index in error.reasons])
-    listings = fleet.attempt(lambda index: fleet.call(index, "detached.listing"), doubtful)[0]
+    listings = fleet.attempt(lambda index: fleet.call(index, ListJobs()), doubtful)[0]
     missing = [index for index in doubtful if not _has_started(listings.get(index, []), job_id)]
     if not missing:
         return
     # Cancelled and not lost, so that its --then is not done.
-    why = records.blame(ExitReason.CANCELLED, None)
+    why = records.exit_details(ExitReason.CANCELLED, None)
     others = [index for index in indexes if index not in missing]
-    ended = fleet.attempt(lambda index: fleet.call(index, "detached.end", job=job_id, why=why), others)[0]
+    ended = fleet.attempt(lambda index: fleet.call(index, EndJob(job=job_id, why=why)), others)[0]
     unsure = [index for index in indexes if index not in ended and (index in others or index not in listings)]
     cause = next(error for error in errors if missing[0] in error.reasons)
     raise TpuvmError(
@@ -95,7 +97,7 @@ def _confirm_start(fleet: Fleet, indexes: list[int], job_id: str, errors: list[W
     ) from cause
 
 
-def _has_started(listing: list[Record], job_id: str) -> bool:
+def _has_started(listing: list[PartStatus], job_id: str) -> bool:
     return any(record["id"] == job_id and (record["running"] or record["ended"]) for record in listing)
 
 
@@ -109,7 +111,7 @@ def tolerate(errors: Iterable[WorkerError], answered: Mapping[int, object], even
 
 def listing(fleet: Fleet, events: Events) -> list[Attempt]:
     """Oldest first."""
-    kept, errors = fleet.attempt(lambda index: {one["id"]: one for one in fleet.call(index, "detached.listing")})
+    kept, errors = fleet.attempt(lambda index: {one["id"]: one for one in fleet.call(index, ListJobs())})
     tolerate(errors, kept, events)
     ids = {job_id for theirs in kept.values() for job_id in theirs}
     full = {index for index, theirs in kept.items() if len(theirs) >= records.KEPT}
@@ -121,13 +123,13 @@ def listing(fleet: Fleet, events: Events) -> list[Attempt]:
 
 def end(fleet: Fleet, job: Attempt, events: Events, reason: ExitReason = ExitReason.CANCELLED) -> list[int]:
     """Returns once its processes are gone. Gives the workers that could not be told."""
-    why = records.blame(reason, None if reason is ExitReason.CANCELLED else job.workers[0])
-    ended, errors = fleet.attempt(lambda index: fleet.call(index, "detached.end", job=job.id, why=why), job.workers)
+    why = records.exit_details(reason, None if reason is ExitReason.CANCELLED else job.workers[0])
+    ended, errors = fleet.attempt(lambda index: fleet.call(index, EndJob(job=job.id, why=why)), job.workers)
     tolerate(errors, ended, events)
     return [index for index in job.workers if index not in ended]
 
 
 def withdraw_then(fleet: Fleet, job: Attempt) -> Then | None:
     """What has become of its --then: it is withdrawn, unless it was too late."""
-    record = fleet.call(job.workers[0], "then.withdraw", job=job.id)
+    record = fleet.call(job.workers[0], WithdrawThen(job=job.id))
     return Then.from_record(job.id, record) if record else None

@@ -5,10 +5,11 @@ import threading
 from dataclasses import dataclass, field
 
 from provision.agent import wire
+from provision.agent.protocol_jobs import PartStatus, ReadLog
 from provision.errors import TpuvmError
 from provision.events import Events
 from provision.execution.attached import Output
-from provision.execution.attempt import Attempt, Record, combine
+from provision.execution.attempt import Attempt, combine
 from provision.ssh.failures import WorkerError
 from provision.ssh.fleet import Fleet
 
@@ -21,7 +22,7 @@ class LogReader:
     indexes: list[int]
     output: Output
     events: Events
-    records: dict[int, Record | None] = field(default_factory=dict)  # of the workers that were read to the end
+    records: dict[int, PartStatus | None] = field(default_factory=dict)  # of the workers that were read to the end
     _offsets: dict[int, int] = field(default_factory=dict)
 
     @property
@@ -50,7 +51,7 @@ class LogReader:
 
     def _read(self, fleet: Fleet, index: int, follow: bool, troubled: threading.Event) -> None:
         offset = self._offsets.setdefault(index, 0)
-        with fleet.session(index, "detached.log", None, job=self.job_id, offset=offset, follow=follow) as session:
+        with fleet.session(index, ReadLog(job=self.job_id, offset=offset, follow=follow), timeout=None) as session:
             session.expect_heartbeats(_SILENT_SECONDS)
             for kind, content in session.frames():
                 if kind == wire.ENTRY:

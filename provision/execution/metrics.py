@@ -9,6 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+from provision.agent.protocol_jobs import WatchMetrics
 from provision.ssh.failures import WorkerError
 from provision.ssh.fleet import Fleet
 
@@ -74,7 +75,7 @@ class Monitor:
         self.readings = [Reading(index) for index in fleet.indexes]
 
     def _read(self, index: int, enough: Callable[[Reading], bool]) -> None:
-        with self._fleet.session(index, "monitor.watch", interval=self._interval) as session:
+        with self._fleet.session(index, WatchMetrics(interval=self._interval)) as session:
             for _, content in session.frames():
                 self.readings[index].take(json.loads(content))
                 if enough(self.readings[index]):

@@ -4,6 +4,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from provision.agent.protocol_jobs import CaptureTrace
 from provision.events import Events
 from provision.filesync.pull import pull
 from provision.ssh.failures import Unreachable, WorkerError
@@ -19,7 +20,7 @@ def capture(fleet: Fleet, indexes: list[int], port: int, seconds: float, target:
     session = time.strftime("%Y_%m_%d_%H_%M_%S")
     events.status("tracing", f"for {seconds:g} s")
     try:
-        fleet.ask("profiler.trace", indexes, timeout=seconds + 900, port=port, seconds=seconds, session=session)
+        fleet.ask(CaptureTrace(port=port, seconds=seconds, session=session), indexes, timeout=seconds + 900)
     except WorkerError as error:
         error.hint = "" if isinstance(error, Unreachable) else _HOW.format(port)
         raise

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from provision.agent.protocol_jobs import ListPendingThens
 from provision.agent.then import PENDING
 from provision.ssh.fleet import Fleet
 from provision.text import format_duration, format_list, format_process
@@ -83,6 +84,6 @@ def _describe_reason(reason: Mapping[str, Any]) -> str:
 
 def pending(fleet: Fleet, indexes: Iterable[int] | None = None) -> list[Then]:
     """Everyone's, from the workers that answer."""
-    answers = fleet.attempt(lambda index: fleet.call(index, "then.pending"), indexes)[0]
+    answers = fleet.attempt(lambda index: fleet.call(index, ListPendingThens()), indexes)[0]
     found = [Then.from_record(record["job"], record) for records in answers.values() for record in records]
     return sorted(found, key=lambda then: then.job)

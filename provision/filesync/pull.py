@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from provision.agent import wire
+from provision.agent.protocol_sync import SendResults
 from provision.errors import TpuvmError, shown
 from provision.events import Events
 from provision.ssh.failures import WorkerError
@@ -93,7 +94,7 @@ def pull(fleet: Fleet, indexes: list[int], remote: str, target: Path, events: Ev
         receiver = Receiver(index, target / f"worker-{index}")
         events.worker(index, "sending")
         try:
-            with fleet.session(index, "results.send", TRANSFER_SECONDS, path=remote) as session:
+            with fleet.session(index, SendResults(path=remote), timeout=TRANSFER_SECONDS) as session:
                 for kind, content in session.frames():
                     if kind == wire.ENTRY:
                         receiver.begin(json.loads(content))

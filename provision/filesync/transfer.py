@@ -1,15 +1,26 @@
-"""Bring workers level with the laptop. Workers in the same state share one archive."""
+"""Bring workers up to date with the laptop. Workers in the same state share one archive."""
 
 import gzip
 import json
 import os
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import IO, Any
+from typing import IO, Literal
 
 from provision.agent.code_record import PARTIAL, is_link
 from provision.agent.files import read_json
+from provision.agent.protocol_sync import (
+    ApplyCode,
+    CodeFacts,
+    GetSyncFacts,
+    ListCode,
+    PlaceUserFiles,
+    PreflightCode,
+    PreflightUserFiles,
+    SyncFacts,
+    SyncResult,
+)
 from provision.events import Events
 from provision.filesync import checkouts
 from provision.filesync.archive import write_change
@@ -21,7 +32,8 @@ from provision.ssh.fleet import Fleet
 from provision.state import home
 from provision.text import format_list, format_workers
 
-Observations = Mapping[int, dict[str, Any]]
+Observations = Mapping[int, SyncFacts]
+_Results = Mapping[int, SyncResult]
 
 
 @dataclass
@@ -50,26 +62,26 @@ class _Change:
     may_clash: bool
 
 
-def _is_level(tree: Tree, code: dict[str, Any] | None) -> bool:
+def _is_current(tree: Tree, code: CodeFacts | None) -> bool:
     if code is None or code["altered"] or not code["current"]:
         return False
-    if tree.checkout and code.get("checkout") and code["checkout"]["path"] != tree.checkout:
+    if tree.checkout and code["checkout"] and code["checkout"]["path"] != tree.checkout:
         return False
-    return bool(code["digest"] == tree.digest and code["revision"] == tree.revision)
+    return code["digest"] == tree.digest and code["revision"] == tree.revision
 
 
-def plan(tree: Tree | None, belongings: UserFiles, seen: Observations) -> Synced:
+def plan(tree: Tree | None, user_files: UserFiles, seen: Observations) -> Synced:
     return Synced(
         folder=tree.folder if tree else None,
-        code=[index for index, worker in seen.items() if tree and not _is_level(tree, worker.get("code"))],
-        secrets=[index for index, worker in seen.items() if worker.get("secrets") != belongings.digest],
+        code=[index for index, worker in seen.items() if tree and not _is_current(tree, worker["code"])],
+        secrets=[index for index, worker in seen.items() if worker["secrets"] != user_files.digest],
     )
 
 
 def send(
     fleet: Fleet,
     tree: Tree | None,
-    belongings: UserFiles,
+    user_files: UserFiles,
     seen: Observations,
     events: Events,
     overwrite: bool = False,
@@ -80,10 +92,11 @@ def send(
 
     When `recovering`, a worker that got this very tree is left as the job made it, rather than refused.
     """
-    synced = plan(tree, belongings, seen)
-    changes = _changes(fleet, tree, {index: seen[index]["code"] for index in synced.code}) if tree else []
+    synced = plan(tree, user_files, seen)
+    outdated = {index: code for index in synced.code if (code := seen[index]["code"])}
+    changes = _changes(fleet, tree, outdated) if tree else []
     if synced.secrets:
-        found = fleet.ask("belongings.preflight", synced.secrets, prints=belongings.fingerprints)
+        found = fleet.ask(PreflightUserFiles(fingerprints=user_files.fingerprints), synced.secrets)
         refuse_clashes(found, fleet.name, code=False)
     if tree and changes:
         in_the_way: dict[int, Mapping[str, str]] = {}
@@ -96,20 +109,20 @@ def send(
             else:
                 in_the_way.update(clashes)
         refuse_clashes(in_the_way, fleet.name, code=True)
-        _warn_of_replacing(fleet.name, tree, [seen[index]["code"] for index in synced.code], events)
+        _warn_of_replacing(fleet.name, tree, outdated.values(), events)
         _send_code(fleet, tree, changes, synced, events, overwrite)
     if tree and tree.checkout:
         checkouts.remember(fleet.name, [tree.checkout])
     # These come second, so that a file which moves from the code to `files` is not deleted after it is placed.
     if synced.secrets:
-        content = belongings.packed()
-        replies = deliver(fleet, synced.secrets, lambda: [content], len(content), events, "belongings.place")
+        content = user_files.packed()
+        replies = deliver(fleet, synced.secrets, lambda: [content], len(content), events, PlaceUserFiles())
         _report(replies, events)
         refuse_clashes(_clashes_in(replies), fleet.name, code=False, others_changed=True)
     return synced
 
 
-def _changes(fleet: Fleet, tree: Tree, surveys: Observations) -> list[_Change]:
+def _changes(fleet: Fleet, tree: Tree, surveys: Mapping[int, CodeFacts]) -> list[_Change]:
     groups: dict[tuple[str | None, int | None, tuple[str, ...]], list[int]] = {}
     for index, code in surveys.items():
         alone = index if code["digest"] == PARTIAL else None
@@ -133,12 +146,12 @@ def _preflight(fleet: Fleet, tree: Tree, change: _Change, events: Events, overwr
     if not change.may_clash:
         return {}
     names = gzip.compress(json.dumps([change.sent, change.gone]).encode(), 1)
-    arguments = {"folder": tree.folder, "overwrite": overwrite}
-    found = deliver(fleet, change.indexes, lambda: [names], len(names), events, "code.preflight", **arguments)
+    request = PreflightCode(folder=tree.folder, overwrite=overwrite)
+    found = deliver(fleet, change.indexes, lambda: [names], len(names), events, request)
     return in_folder(tree.folder, found)
 
 
-def _warn_of_replacing(name: str, tree: Tree, surveys: list[dict[str, Any]], events: Events) -> None:
+def _warn_of_replacing(name: str, tree: Tree, surveys: Iterable[CodeFacts], events: Events) -> None:
     if not tree.checkout:
         return
     earlier = []
@@ -161,22 +174,19 @@ def _send_code(
     checkout = checkouts.identity(tree.checkout) if tree.checkout else None
     if checkout:
         checkouts.remember(fleet.name, [*checkouts.synced(fleet.name), tree.checkout])
-    arguments = {"folder": tree.folder, "revision": tree.revision, "checkout": checkout, "overwrite": overwrite}
     for change in changes:
         with tempfile.TemporaryFile(dir=home.folder("cache")) as file:
             digest = tree.digest if write_change(file, tree, change.sent, change.gone) else PARTIAL
             file.flush()
-            replies = deliver(
-                fleet,
-                change.indexes,
-                lambda: _chunks(file),
-                file.tell(),
-                events,
-                "code.apply",
+            request = ApplyCode(
+                folder=tree.folder,
                 base=change.base,
                 digest=digest,
-                **arguments,
+                revision=tree.revision,
+                checkout=checkout,
+                overwrite=overwrite,
             )
+            replies = deliver(fleet, change.indexes, lambda: _chunks(file), file.tell(), events, request)
         _report(replies, events)
         # A job may have made something since the preflight.
         late = in_folder(tree.folder, _clashes_in(replies))
@@ -187,14 +197,14 @@ def _send_code(
     home.write_atomically(home.path("slices", fleet.name, "sent.json"), json.dumps({tree.digest: tree.files}))
 
 
-def _clashes_in(replies: Observations) -> Clashes:
+def _clashes_in(replies: _Results) -> Clashes:
     return {index: reply.get("clashes", {}) for index, reply in replies.items()}
 
 
 def revoke(fleet: Fleet, events: Events | None = None) -> list[int]:
     """Take every secret, credential and listed file off the workers. Tells which of them had any."""
-    having = [index for index, worker in fleet.ask("state.survey").items() if worker["secrets"]]
-    replies = fleet.ask("belongings.place", having, payload=lambda: [UserFiles().packed()], revoke=True)
+    having = [index for index, worker in fleet.ask(GetSyncFacts()).items() if worker["secrets"]]
+    replies = fleet.ask(PlaceUserFiles(revoke=True), having, payload=lambda: [UserFiles().packed()])
     _report(replies, events or Events())
     return having
 
@@ -204,7 +214,7 @@ def _listing(fleet: Fleet, index: int, tree: Tree, digest: str | None) -> dict[s
     if digest is None:
         return {}
     last = read_json(str(home.path("slices", fleet.name, "sent.json")), {})
-    return dict(last[digest] if digest in last else fleet.call(index, "code.listing", folder=tree.folder))
+    return dict(last[digest] if digest in last else fleet.call(index, ListCode(folder=tree.folder)))
 
 
 def _chunks(file: IO[bytes]) -> Iterator[bytes]:
@@ -212,7 +222,7 @@ def _chunks(file: IO[bytes]) -> Iterator[bytes]:
         yield os.pread(file.fileno(), 1 << 18, start)
 
 
-def _alike(replies: Observations, key: str) -> Iterator[tuple[str, list[int], str]]:
+def _alike(replies: _Results, key: Literal["kept", "doubtful", "left"]) -> Iterator[tuple[str, list[int], str]]:
     """Each list of files under `key`, with the workers that gave it and where their backups are."""
     groups: dict[tuple[str, ...], list[int]] = {}
     for index, reply in replies.items():
@@ -222,7 +232,7 @@ def _alike(replies: Observations, key: str) -> Iterator[tuple[str, list[int], st
         yield format_list(names), indexes, replies[indexes[0]]["backup"] if len(indexes) == 1 else "~/.tpuvm/backups"
 
 
-def _report(replies: Observations, events: Events) -> None:
+def _report(replies: _Results, events: Events) -> None:
     for names, indexes, where in _alike(replies, "kept"):
         owner = "its" if len(indexes) == 1 else "their"
         events.warning(f"{format_workers(indexes)} had {owner} own version of {names}; it is kept there in {where}")

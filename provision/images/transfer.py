@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from provision.agent import wire
+from provision.agent.protocol_images import Archive, DiscardImage, DownloadImage, PackImage, UnpackImage, UploadImage
+from provision.agent.protocol_worker import InstallTools
 from provision.errors import BadInput, TpuvmError
 from provision.events import Events
 from provision.images.library import Image, Library, blob_key
@@ -32,33 +34,29 @@ def save(
         if leaked := next((key for key, value in values.items() if len(value) >= 8 and value in text), None):
             raise BadInput(f"the variable {variable} holds the value of the secret {leaked}", hint="remove it")
     try:
-        fleet.call(index, "tools.install", timeout=TRANSFER_SECONDS, name="ansible")
+        fleet.call(index, InstallTools(name="ansible"), timeout=TRANSFER_SECONDS)
     except Unreachable:
         raise
     except WorkerError as error:
         events.notice(f"The image lacks Ansible, so a pod with no index is set up from this machine ({error.message}).")
     events.worker(index, "packing")
     outgoing = os.urandom(6).hex()
-    packed = fleet.call(
-        index, "pack.pack", timeout=TRANSFER_SECONDS, name=outgoing, paths=notes["paths"], secrets=values
-    )
+    packed = fleet.call(index, PackImage(name=outgoing, paths=notes["paths"], secrets=values), timeout=TRANSFER_SECONDS)
     try:
         events.worker(index, f"storing {packed['archive']['bytes'] / 1e6:,.0f} MB")
         _store_archive(fleet, index, outgoing, library.store, packed["archive"], events)
     finally:
-        fleet.call(index, "pack.discard", name=outgoing)
+        fleet.call(index, DiscardImage(name=outgoing))
     created = datetime.now(UTC).isoformat(timespec="seconds")
     return library.publish(name, {**packed, **notes, "created": created}, force)
 
 
-def _store_archive(
-    fleet: Fleet, index: int, outgoing: str, store: Store, archive: dict[str, Any], events: Events
-) -> None:
+def _store_archive(fleet: Fleet, index: int, outgoing: str, store: Store, archive: Archive, events: Events) -> None:
     """Written even if it is there: the content is the same, so that is harmless, and it mends a damaged copy."""
     key = blob_key(archive["sha256"])
     if url := store.upload_url(key, archive["bytes"]):
         try:
-            fleet.call(index, "pack.upload", timeout=TRANSFER_SECONDS, name=outgoing, url=url)
+            fleet.call(index, UploadImage(name=outgoing, url=url), timeout=TRANSFER_SECONDS)
             return
         except Unreachable:
             raise
@@ -67,7 +65,7 @@ def _store_archive(
     digest = hashlib.sha256()
     with (
         tempfile.NamedTemporaryFile(dir=home.folder("cache")) as file,
-        fleet.session(index, "pack.download", TRANSFER_SECONDS, name=outgoing) as session,
+        fleet.session(index, DownloadImage(name=outgoing), timeout=TRANSFER_SECONDS) as session,
     ):
         for kind, content in session.frames():
             if kind == wire.DATA:
@@ -90,13 +88,16 @@ def unpack(fleet: Fleet, indexes: list[int], store: Store, image: Image, events:
     size = image.manifest["archive"]["bytes"]
     for index in indexes:
         events.worker(index, f"unpacking {size / 1e6:,.0f} MB")
-    arguments = {"manifest": image.manifest, "ticket": ticket}
-    folders = fleet.ask("unpack.unpack", indexes, timeout=TRANSFER_SECONDS, **arguments) if ticket else {}
+    folders: dict[int, str | None] = {}
+    if ticket:
+        folders = fleet.ask(UnpackImage(manifest=image.manifest, ticket=ticket), indexes, timeout=TRANSFER_SECONDS)
     if relayed := [index for index in indexes if not folders.get(index)]:
         if ticket:
             events.notice(
                 f"The image goes through this machine, as {format_workers(relayed)} cannot read {store.location}."
             )
         content = functools.partial(store.chunks, image.archive_key)
-        folders.update(deliver(fleet, relayed, content, size, events, "unpack.unpack", **{**arguments, "ticket": None}))
-    return folders
+        folders.update(
+            deliver(fleet, relayed, content, size, events, UnpackImage(manifest=image.manifest, ticket=None))
+        )
+    return {index: folder for index, folder in folders.items() if folder}

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+from provision.agent.protocol_jobs import AwaitThen
+from provision.agent.protocol_worker import Ping
 from provision.context.context import Context
 from provision.errors import BadInput, SliceLost, TpuvmError, shown
 from provision.execution import detached
@@ -68,7 +70,7 @@ def then_after(ctx: Context, job: Attempt) -> Then | None:
     if route is None:
         return None
     try:
-        record = fleet_of(ctx, route).call(job.workers[0], "then.first_look", timeout=20, job=job.id, patience=8)
+        record = fleet_of(ctx, route).call(job.workers[0], AwaitThen(job=job.id, patience=8), timeout=20)
     except WorkerError:
         return None
     return Then.from_record(job.id, record) if record else None
@@ -93,7 +95,7 @@ def follow(ctx: Context, fleet: Fleet, reader: LogReader, between: Callable[[], 
         fleet.close(lost)
         between()
         try:
-            fleet = on_workers(ctx, lambda fleet: fleet.ask("state.ping", reader.unread))[0]
+            fleet = on_workers(ctx, lambda fleet: fleet.ask(Ping(), reader.unread))[0]
         except SliceLost:
             raise
         except TpuvmError as error:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from provision.agent.protocol_worker import GetFacts
 from provision.context.context import Context
 from provision.errors import BadInput, Interrupted, SliceLost
 from provision.execution.attached import Job, Outcome, Output
@@ -72,7 +73,7 @@ def prepare_terminal(
     """The variables and the folder for a job that the caller runs itself, in a terminal on this worker."""
     _prepare_code(ctx, sync_first=sync_first)
     job = attached.fit_job(ctx, fleet, job, str(index))[1]
-    return job.variables, fleet.call(index, "state.observe", holders=False)["workdir"]
+    return job.variables, fleet.call(index, GetFacts(holders=False))["workdir"]
 
 
 def find_slice_loss(ctx: Context) -> SliceLost | None:

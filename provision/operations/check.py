@@ -1,5 +1,6 @@
 """`check` by a slice's name."""
 
+from provision.agent.protocol_worker import StampLayers
 from provision.checks.check import check as run_check
 from provision.checks.findings import Report
 from provision.context.target import Target
@@ -19,5 +20,5 @@ def check(target: Target, deadline: float) -> Report:
         secrets = list(available_secrets(target.spec.supplies).values())
         report = run_check(fleet, group.accelerator, seen, secrets, deadline)
         if not report.ok:  # so that the next `up` does not take it for working
-            fleet.ask("state.stamp", layers={"check": None})
+            fleet.ask(StampLayers(layers={"check": None}))
     return report

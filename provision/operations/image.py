@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from provision.agent.protocol_worker import Ping
 from provision.cloud.credentials import find_caller
 from provision.context.target import Target
 from provision.environments import libtpu
@@ -32,7 +33,7 @@ def save(target: Target, name: str, worker: str, force: bool) -> Image:
         raise name_taken(name, library.store)
 
     def reach(fleet: Fleet) -> int:
-        fleet.call(index := parse_workers(worker, len(fleet.indexes))[0], "state.ping")
+        fleet.call(index := parse_workers(worker, len(fleet.indexes))[0], Ping())
         return index
 
     fleet, index = on_workers(target, reach)

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 
 from provision.agent.files import read_bytes
+from provision.agent.protocol_sync import GetSyncFacts
 from provision.context.target import Target
 from provision.errors import TpuvmError
 from provision.filesync import transfer
@@ -31,7 +32,7 @@ def _locked_repositories(target: Target) -> list[str]:
 
 def send(target: Target, tree: Tree | None, gathered: UserFiles, overwrite: bool = False) -> Synced:
     def level(fleet: Fleet) -> Synced:
-        seen = fleet.ask("state.survey", folder=tree.folder if tree else None)
+        seen = fleet.ask(GetSyncFacts(folder=tree.folder if tree else None))
         peers.introduce(fleet, seen)
         return transfer.send(fleet, tree, gathered, seen, target.events, overwrite)
 

@@ -4,9 +4,9 @@ import json
 import secrets
 import shlex
 from dataclasses import dataclass
-from typing import Any
 
 from provision.agent.files import read_json
+from provision.agent.protocol_worker import GetRayFacts, ProbeRayHead, RayFacts, SetRayAddress
 from provision.context.target import Target
 from provision.errors import BadInput, TpuvmError
 from provision.execution import detached
@@ -45,7 +45,7 @@ class Member:
     target: Target
     group: Group
     fleet: Fleet
-    facts: dict[str, Any]  # its first worker's Ray and Python, and the ports that it would use
+    facts: RayFacts  # its first worker's Ray and Python, and the ports that it would use
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ def _join(target: Target, shared: bool) -> Member:
     group = reconnect.require_ready(target, lookup.require(target))
     lookup.claim(target, group, "ray up", shared)
     fleet = connected(target)
-    facts = fleet.call(0, "ray.describe")
+    facts = fleet.call(0, GetRayFacts())
     if not facts["ray"]:
         raise BadInput(
             f"the environment of {target.title} has no Ray",
@@ -112,7 +112,7 @@ def _stop_on(target: Target) -> bool:
     fleet, jobs = _ray_jobs(target)
     for job in jobs:
         detached.end(fleet, job, target.events)
-    fleet.attempt(lambda index: fleet.call(index, "ray.announce", address=None))
+    fleet.attempt(lambda index: fleet.call(index, SetRayAddress(address=None)))
     return bool(jobs)
 
 
@@ -131,7 +131,7 @@ def up(targets: list[Target], shared: bool) -> Cluster:
             firewall.link([(member.target, member.group) for member in members])
         with events.phase("Ray"):
             for member in members:
-                member.fleet.ask("ray.announce", address=address, token=token)
+                member.fleet.ask(SetRayAddress(address=address, token=token))
             # The others give up on a head that takes long to start, so it goes first.
             first, rest = f"{job_id}-head{_SUFFIX}", job_id + _SUFFIX
             _start(head, head, [0], first)
@@ -157,7 +157,7 @@ def _await_nodes(head: Member, started: list[tuple[Member, list[int], str]], add
     for _ in polls(_START_SECONDS, first=2):
         for job in started:
             _raise_if_ended(*job)
-        if head.fleet.call(0, "ray.accepts", address=address):
+        if head.fleet.call(0, ProbeRayHead(address=address)):
             capture = Capture()
             Launch(head.fleet, [0], Job(["python", str(wanted)], script=_COUNT_NODES, timeout=90)).follow(capture)
             joined = next((int(word) for word in capture.text(0, "stdout").split()[-1:] if word.isdigit()), joined)

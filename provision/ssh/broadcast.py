@@ -1,8 +1,9 @@
 """Give many workers the same bytes, crossing the laptop's uplink once."""
 
 import os
-from typing import Any
 
+from provision.agent.protocol import Reply, Request
+from provision.agent.protocol_sync import DiscardPayload, FetchPayload, StorePayload
 from provision.events import Events
 from provision.ssh.fleet import TRANSFER_SECONDS, Fleet, Payload
 from provision.text import format_workers
@@ -13,39 +14,39 @@ _SHARING_THE_UPLINK = 4
 
 
 def deliver(
-    fleet: Fleet, indexes: list[int], content: Payload, size: int, events: Events, verb: str, **arguments: Any
-) -> dict[int, Any]:
-    """Call the verb on each worker with this as its payload."""
+    fleet: Fleet, indexes: list[int], content: Payload, size: int, events: Events, request: Request[Reply]
+) -> dict[int, Reply]:
+    """Send the request to each worker, with this content as its payload."""
     if len(indexes) == 1 or size * len(indexes) <= _CHEAP_BYTES:
-        return fleet.ask(verb, indexes, payload=content, timeout=TRANSFER_SECONDS, **arguments)
+        return fleet.ask(request, indexes, payload=content, timeout=TRANSFER_SECONDS)
     name = os.urandom(8).hex()
     try:
         _spread(fleet, indexes, name, content, size, events)
-        return fleet.ask(verb, indexes, parcel=name, timeout=TRANSFER_SECONDS, **arguments)
+        return fleet.ask(request, indexes, stored_payload=name, timeout=TRANSFER_SECONDS)
     finally:
-        fleet.attempt(lambda index: fleet.call(index, "parcels.discard", timeout=10, name=name), indexes)
+        fleet.attempt(lambda index: fleet.call(index, DiscardPayload(name=name), timeout=10), indexes)
 
 
 def _spread(fleet: Fleet, indexes: list[int], name: str, content: Payload, size: int, events: Events) -> None:
     def from_here(index: int) -> None:
         events.worker(index, f"receiving {size / 1e6:,.1f} MB")
-        fleet.call(index, "parcels.store", content, TRANSFER_SECONDS, name=name)
+        fleet.call(index, StorePayload(name=name), payload=content, timeout=TRANSFER_SECONDS)
 
     def from_peer(index: int) -> str:
         events.worker(index, "copying from another worker")
-        return str(fleet.call(index, "parcels.fetch", timeout=TRANSFER_SECONDS, name=name, source=sources[index]))
+        return fleet.call(index, FetchPayload(name=name, source=sources[index]), timeout=TRANSFER_SECONDS)
 
     from_here(indexes[0])
-    having, lacking = indexes[:1], indexes[1:]
-    while lacking:
-        sources = dict(zip(lacking, having * _FAN_OUT, strict=False))
+    having, missing = indexes[:1], indexes[1:]
+    while missing:
+        sources = dict(zip(missing, having * _FAN_OUT, strict=False))
         failed = {index: why for index, why in fleet.each(from_peer, sources).items() if why}
-        having, lacking = [*having, *sources], lacking[len(sources) :]
+        having, missing = [*having, *sources], missing[len(sources) :]
         if failed:
-            cut_off = [*failed, *lacking] if len(failed) == len(sources) else list(failed)
+            cut_off = [*failed, *missing] if len(failed) == len(sources) else list(failed)
             events.warning(
                 f"Sending to {format_workers(cut_off)} from this machine, as the copy between workers failed "
                 f"({next(iter(failed.values()))}). `tpuvm doctor {fleet.name}` may tell why."
             )
             fleet.each(from_here, cut_off, _SHARING_THE_UPLINK)
-            lacking = [index for index in lacking if index not in cut_off]
+            missing = [index for index in missing if index not in cut_off]

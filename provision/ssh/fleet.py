@@ -8,9 +8,11 @@ import subprocess
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, overload
 
 from provision.agent import wire
+from provision.agent.protocol import Reply, Request
+from provision.agent.protocol_worker import Ping, StartResident
 from provision.polling import Wait
 from provision.ssh import bootstrap, routes
 from provision.ssh.failures import Unreachable, WorkerError
@@ -29,26 +31,15 @@ _RESIDENT_SECONDS = 4  # A healthy resident agent greets within one round trip.
 _CONTROL_SECONDS = 10
 _SUSPENDED_SECONDS = 600  # A worker gives up on a request when we have sent nothing more for this long.
 
-# What a worker is waited for, by the request. For all others it is "to answer".
-_PURPOSES = {
-    "code.apply": "to put the code in place",
-    "detached.end": "to end the job",
-    "job.cancel": "to end the command",
-    "metrics.prepare": "to install the reader of chip metrics",
-    "pack.download": "to send the image",
-    "pack.pack": "to pack the image",
-    "pack.upload": "to upload the image",
-    "parcels.fetch": "to copy from another worker",
-    "parcels.store": "to receive the upload",
-    "peers.probe": "to reach another worker",
-    "probes.examine": "to finish the examination",
-    "profiler.trace": "to capture the trace",
-    "results.send": "to send the files",
-    "tools.install": "to install tpuvm's own tools",
-    "unpack.unpack": "to unpack the image",
-}
-_SHOW_OWN_PROGRESS = ("controller.play", "monitor.watch")
-_NEED_HEARTBEATS = ("presence.hold",)
+
+def _typed(verb: str, arguments: dict[str, Any]) -> Request[Any]:
+    """For callers that still give a string verb."""
+    from provision.agent import protocol_images, protocol_jobs, protocol_sync, protocol_worker, server
+
+    name = server._VERBS[verb]
+    topics = (protocol_images, protocol_jobs, protocol_sync, protocol_worker)
+    request: Request[Any] = next(getattr(topic, name) for topic in topics if hasattr(topic, name))(**arguments)
+    return request
 
 
 class Fleet:
@@ -119,15 +110,15 @@ class Fleet:
 
     def _start_resident(self, index: int, since: float) -> bool:
         """Whether its socket is now forwarded to this machine."""
-        is_stuck = index in self._stuck
+        request = StartResident(replace_if_stuck=index in self._stuck)
         self._stuck.discard(index)
         with self._by_command(index, since) as starter:
-            starter.send([wire.request("resident.start", {"replace_if_stuck": is_stuck}, report_waits=True)])
-            far_end, was_replaced = starter.result()
-        if was_replaced:
+            starter.send([wire.encode_request(request, report_waits=True)])
+            resident = starter.reply_to(request)
+        if resident["replaced"]:
             Wait("to restart tpuvm's agent, which did not answer", index, since).report_now()
         near_end = self._resident_socket(index).replace("\\", "\\\\").replace(":", "\\:")
-        return self._control(index, "forward", "-L", f"{near_end}:{far_end}")
+        return self._control(index, "forward", "-L", f"{near_end}:{resident['socket']}")
 
     def _connect(self, index: int) -> Session:
         since = time.monotonic()
@@ -140,44 +131,90 @@ class Fleet:
         return self._by_command(index, since)
 
     def begin(
-        self, index: int, verb: str, arguments: dict[str, Any], timeout: float | None = CALL_SECONDS,
-        parcel: str | None = None,
-    ) -> Session:  # fmt: skip
+        self,
+        index: int,
+        request: Request[Any] | str,
+        arguments: dict[str, Any] | None = None,
+        timeout: float | None = CALL_SECONDS,
+        stored_payload: str | None = None,
+    ) -> Session:
+        """Send a request whose reply is a conversation. The caller closes the session."""
+        if isinstance(request, str):
+            request = _typed(request, arguments or {})
         session = self._connect(index)
         session.limit(timeout)
-        if verb in _SHOW_OWN_PROGRESS:
+        if request.purpose is None:
             session.wait_quietly()
-        elif verb in _PURPOSES:
-            session.wait_for(_PURPOSES[verb])
+        else:
+            session.wait_for(request.purpose)
         read_timeout = None if timeout is None else _SUSPENDED_SECONDS
-        session.send([wire.request(verb, arguments, parcel, report_waits=True, read_timeout=read_timeout)])
-        if verb in _NEED_HEARTBEATS:
+        line = wire.encode_request(request, stored_payload=stored_payload, report_waits=True, read_timeout=read_timeout)
+        session.send([line])
+        if request.needs_heartbeats:
             session.send_heartbeats()
         return session
 
     @contextlib.contextmanager
     def session(
-        self, index: int, verb: str, timeout: float | None = CALL_SECONDS, parcel: str | None = None, **arguments: Any
+        self,
+        index: int,
+        request: Request[Any] | str,
+        timeout: float | None = CALL_SECONDS,
+        stored_payload: str | None = None,
+        **arguments: Any,
     ) -> Iterator[Session]:
         """A request that Ctrl-C cuts short, whichever thread it is on."""
-        with self.begin(index, verb, arguments, timeout, parcel) as session:
+        with self.begin(index, request, arguments, timeout=timeout, stored_payload=stored_payload) as session:
             self._open.add(session)
             try:
                 yield session
             finally:
                 self._open.discard(session)
 
+    @overload
     def call(
-        self, index: int, verb: str, payload: Payload = tuple, timeout: float = CALL_SECONDS, **arguments: Any
+        self,
+        index: int,
+        request: Request[Reply],
+        *,
+        payload: Payload = tuple,
+        timeout: float = CALL_SECONDS,
+        stored_payload: str | None = None,
+    ) -> Reply: ...
+
+    @overload
+    def call(
+        self, index: int, request: str, payload: Payload = tuple, timeout: float = CALL_SECONDS, **arguments: Any
+    ) -> Any: ...
+
+    def call(
+        self,
+        index: int,
+        request: Request[Reply] | str,
+        payload: Payload = tuple,
+        timeout: float = CALL_SECONDS,
+        stored_payload: str | None = None,
+        **arguments: Any,
     ) -> Any:
-        with self.session(index, verb, timeout, **arguments) as session:
+        """`stored_payload` names a payload that the worker has already, in place of one that is sent."""
+        with self.session(index, request, timeout=timeout, stored_payload=stored_payload, **arguments) as session:
             session.send(payload())
             session.hang_up()
             return session.result()
 
-    def ask(self, verb: str, indexes: Iterable[int] | None = None, **arguments: Any) -> dict[int, Any]:
+    @overload
+    def ask(
+        self, request: Request[Reply], indexes: Iterable[int] | None = None, **arguments: Any
+    ) -> dict[int, Reply]: ...
+
+    @overload
+    def ask(self, request: str, indexes: Iterable[int] | None = None, **arguments: Any) -> dict[int, Any]: ...
+
+    def ask(
+        self, request: Request[Reply] | str, indexes: Iterable[int] | None = None, **arguments: Any
+    ) -> dict[int, Any]:
         """The same call on many workers."""
-        return self.each(lambda index: self.call(index, verb, **arguments), indexes)
+        return self.each(lambda index: self.call(index, request, **arguments), indexes)
 
     def attempt(
         self, work: Callable[[int], T], indexes: Iterable[int] | None = None, at_once: int = _AT_ONCE
@@ -185,7 +222,7 @@ class Fleet:
         """Do the work for every worker at once: what those that succeeded gave, and the others' failures."""
         chosen = self.indexes if indexes is None else list(indexes)
         if self.route.tunnel and len(chosen) > 1 and not routes.socket_path(self.route, 0).exists():
-            self.call(0, "state.ping")  # or each would open a tunnel of its own
+            self.call(0, Ping())  # or each would open a tunnel of its own
         waiting = collections.deque(chosen)
         results: dict[int, T] = {}
         errors: list[Exception] = []
@@ -226,7 +263,9 @@ class Fleet:
         if lost := {i: text for e in errors if isinstance(e, Unreachable) for i, text in e.complaints.items()}:
             raise Unreachable(lost)
         if errors:
-            raise WorkerError({index: text for error in errors for index, text in error.reasons.items()})
+            reasons = {index: text for error in errors for index, text in error.reasons.items()}
+            codes = {index: code for error in errors for index, code in error.codes.items()}
+            raise WorkerError(reasons, codes)
         return results
 
     def abandon(self) -> None:

@@ -4,14 +4,15 @@ import gzip
 import hashlib
 import json
 from collections.abc import Mapping
-from typing import Any
 
+from provision.agent.protocol_sync import SyncFacts
+from provision.agent.protocol_worker import IntroducePeers
 from provision.ssh import routes
 from provision.ssh.fleet import Fleet
 from provision.state import home, keys
 
 
-def introduce(fleet: Fleet, seen: Mapping[int, Mapping[str, Any]]) -> None:
+def introduce(fleet: Fleet, seen: Mapping[int, SyncFacts]) -> None:
     route = fleet.route
     if len(route.hosts) == 1:
         return
@@ -27,6 +28,6 @@ def introduce(fleet: Fleet, seen: Mapping[int, Mapping[str, Any]]) -> None:
     }
     text = json.dumps(pod).encode()
     digest = hashlib.sha256(text).hexdigest()
-    if lacking := [index for index, worker in seen.items() if worker.get("peers") != digest]:
+    if outdated := [index for index, worker in seen.items() if worker["peers"] != digest]:
         content = gzip.compress(text)
-        fleet.ask("peers.introduce", lacking, payload=lambda: [content], digest=digest)
+        fleet.ask(IntroducePeers(digest=digest), outdated, payload=lambda: [content])

@@ -1,14 +1,15 @@
 """Commands on a slice that is up. With a known route they need no cloud until something fails."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
+from provision.agent.protocol_worker import GetFacts, Ping, WorkerFacts
 from provision.ssh.failures import Unreachable
 from provision.ssh.fleet import Fleet
 from provision.workers.access import SliceAccess, fleet_of
 
 T = TypeVar("T")
-Seen = dict[int, dict[str, Any]]
+Seen = dict[int, WorkerFacts]
 
 
 def on_workers(access: SliceAccess, work: Callable[[Fleet], T]) -> tuple[Fleet, T]:
@@ -26,8 +27,8 @@ def on_workers(access: SliceAccess, work: Callable[[Fleet], T]) -> tuple[Fleet, 
 
 
 def connected(access: SliceAccess) -> Fleet:
-    return on_workers(access, lambda fleet: fleet.ask("state.ping"))[0]
+    return on_workers(access, lambda fleet: fleet.ask(Ping()))[0]
 
 
 def observe(fleet: Fleet, folder: str | None = None, holders: bool = True) -> Seen:
-    return fleet.ask("state.observe", folder=folder, holders=holders)
+    return fleet.ask(GetFacts(folder=folder, holders=holders))

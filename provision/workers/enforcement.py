@@ -3,8 +3,8 @@
 import dataclasses
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
+from provision.agent.protocol_worker import CheckWatchdog, WatchdogReport
 from provision.slices.deadlines import Deadlines
 from provision.ssh.fleet import Fleet
 from provision.text import format_workers
@@ -12,7 +12,7 @@ from provision.text import format_workers
 READ_ONLY = "read-only"  # the `rights` stamp of a worker whose account may read its slice but not change it
 _RESTART_SECONDS = 5  # for a watchdog that is just being started
 
-Reports = dict[int, dict[str, Any]]
+Reports = dict[int, WatchdogReport]
 
 
 @dataclass(frozen=True)
@@ -45,9 +45,9 @@ def ask(
     """Each watchdog's report. A worker that cannot be asked is left out. Nothing is changed."""
     expected = dataclasses.asdict(deadlines) if deadlines else None
 
-    def report(index: int) -> Any:
+    def report(index: int) -> WatchdogReport:
         node = deadlines.nodes[0] if deadlines and index == 0 else None  # all workers have the same account
-        return fleet.call(index, "watchdog_service.report", expected=expected, patience=patience, node=node)
+        return fleet.call(index, CheckWatchdog(expected=expected, patience=patience, node=node))
 
     return fleet.attempt(report, indexes)[0]
 
@@ -63,7 +63,7 @@ def check(
 def judge(deadlines: Deadlines, reports: Reports, indexes: Iterable[int], refusal: str | None = None) -> Enforcement:
     """`refusal` is why the workers' account may not change the slice, if that is known."""
     workers = list(indexes)
-    unread = reports.get(0, {}).get("refusal")
+    unread = reports[0]["refusal"] if 0 in reports else None
     if unread and unread["status"] not in (401, 403):
         return Enforcement(False, False, [f"the workers cannot reach the TPU API: {unread['message']}"])
     if unread or refusal:
@@ -79,7 +79,7 @@ def judge(deadlines: Deadlines, reports: Reports, indexes: Iterable[int], refusa
     return Enforcement(idle_timeout=failing == 0, max_lifetime=failing < len(workers), problems=problems)
 
 
-def _problem(deadlines: Deadlines, report: Mapping[str, Any] | None) -> str | None:
+def _problem(deadlines: Deadlines, report: WatchdogReport | None) -> str | None:
     if report is None:
         return "the watchdog cannot be asked"
     if report["state"] == "missing":

@@ -4,8 +4,8 @@ import contextvars
 import queue
 import shlex
 import threading
-from typing import Any
 
+from provision.agent.protocol_jobs import ListRunningJobs, RunningJob
 from provision.errors import TpuvmError, shown
 from provision.events import Events
 from provision.ssh.fleet import Fleet
@@ -18,11 +18,11 @@ _ANSWER_SECONDS = 10
 def running_work(access: SliceAccess) -> list[str]:
     """In words. Workers that do not answer get a warning and only a few seconds, since the bill runs meanwhile."""
     quiet = access.with_events(Events())
-    answers: queue.SimpleQueue[list[dict[str, Any]]] = queue.SimpleQueue()
+    answers: queue.SimpleQueue[list[RunningJob]] = queue.SimpleQueue()
     failures: list[str] = []
 
     def ask_all(fleet: Fleet) -> None:
-        answered, errors = fleet.attempt(lambda index: answers.put(fleet.call(index, "running_jobs.listing")))
+        answered, errors = fleet.attempt(lambda index: answers.put(fleet.call(index, ListRunningJobs())))
         if errors and not answered:
             raise errors[0]
         failures.extend(error.message for error in errors)
@@ -44,7 +44,7 @@ def running_work(access: SliceAccess) -> list[str]:
     return sorted({_describe(job) for job in found})
 
 
-def _describe(job: dict[str, Any]) -> str:
+def _describe(job: RunningJob) -> str:
     if job["id"] is None:
         return f"a `run`, `sync` or `up` of {job['login']}"
     argv = job["argv"]

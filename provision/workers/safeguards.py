@@ -1,8 +1,15 @@
 """Make sure, while the user is still here, of what the slice will have to do without them."""
 
 import dataclasses
-from typing import Any
 
+from provision.agent.protocol_worker import (
+    InstallWatchdog,
+    OutputsFacts,
+    ProbeOutputs,
+    StampLayers,
+    TryRights,
+    WatchdogReport,
+)
 from provision.cloud.config import CloudConfig
 from provision.environments.lockfile import digest_of
 from provision.errors import TpuvmError
@@ -24,7 +31,7 @@ def outputs_place(location: str, name: str, config: CloudConfig | None = None) -
 
 def missing_rights(fleet: Fleet, group: Group, node: str) -> str | None:
     """What to tell the user if the workers' account may not change their slice."""
-    if not (refusal := fleet.call(0, "own_slice.try_rights", node=node)):
+    if not (refusal := fleet.call(0, TryRights(node=node))):
         return None
     return (
         f"the workers' service account may not change their slice, so it cannot end itself: {refusal}. It needs the "
@@ -43,14 +50,14 @@ def enforce_deadlines(fleet: Fleet, group: Group, seen: Seen, events: Events) ->
     if lacking:
         _install_watchdog(fleet, deadlines, lacking, events)
         reports.update(enforcement.ask(fleet, deadlines, lacking))
-    may_read = not reports.get(0, {}).get("refusal")
+    may_read = 0 not in reports or not reports[0]["refusal"]
     if not may_read or seen[0]["layers"].get("rights") != "held":
         problem = missing_rights(fleet, group, deadlines.nodes[0])
         if problem:
-            fleet.call(0, "state.stamp", layers={"rights": enforcement.READ_ONLY if may_read else None})
+            fleet.call(0, StampLayers(layers={"rights": enforcement.READ_ONLY if may_read else None}))
             events.warning(f"idle_timeout and max_lifetime will not work: {problem}")
             return Enforcement(False, False, [problem], lacks_rights=True)
-        fleet.call(0, "state.stamp", layers={"rights": "held"})
+        fleet.call(0, StampLayers(layers={"rights": "held"}))
         reports = {index: {**report, "refusal": None} for index, report in reports.items()}
     found = enforcement.judge(deadlines, reports, seen)
     if unenforced := found.unenforced(deadlines):
@@ -58,7 +65,7 @@ def enforce_deadlines(fleet: Fleet, group: Group, seen: Seen, events: Events) ->
     return found
 
 
-def _is_in_order(report: dict[str, Any] | None, deadlines: Deadlines) -> bool:
+def _is_in_order(report: WatchdogReport | None, deadlines: Deadlines) -> bool:
     if report is None or report["state"] != "running" or report["problem"]:
         return False
     return bool(report["supervised"] and report["settings"] == dataclasses.asdict(deadlines))
@@ -68,7 +75,7 @@ def _install_watchdog(fleet: Fleet, deadlines: Deadlines, indexes: list[int], ev
     if not indexes:
         return
     try:
-        fleet.ask("watchdog_service.install", indexes, script=deadlines.script())
+        fleet.ask(InstallWatchdog(script=deadlines.script()), indexes)
     except Unreachable:
         raise
     except WorkerError as error:
@@ -76,10 +83,10 @@ def _install_watchdog(fleet: Fleet, deadlines: Deadlines, indexes: list[int], ev
         events.warning(f"On {where} the watchdog cannot be set up before the next boot without sudo: {error.message}")
 
 
-def probe_outputs(fleet: Fleet, group: Group, location: str, config: CloudConfig | None = None) -> dict[str, Any]:
+def probe_outputs(fleet: Fleet, group: Group, location: str, config: CloudConfig | None = None) -> OutputsFacts:
     """Raises if the first worker cannot write there."""
     try:
-        return dict(fleet.call(0, "outputs.probe", place=outputs_place(location, group.name, config)))
+        return fleet.call(0, ProbeOutputs(place=outputs_place(location, group.name, config)))
     except Unreachable:
         raise
     except WorkerError as error:
@@ -106,4 +113,4 @@ def check_outputs(
         )
     if found.get("lasts") is False:
         events.warning(f"outputs: {location} is on the worker's boot disk, so it goes when the slice does.")
-    fleet.call(0, "state.stamp", layers={"outputs": digest_of(location)})
+    fleet.call(0, StampLayers(layers={"outputs": digest_of(location)}))

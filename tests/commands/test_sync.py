@@ -10,6 +10,7 @@ import sys
 
 import pytest
 
+from provision.agent.protocol_sync import ApplyCode, GetSyncFacts
 from provision.events import Events
 from provision.filesync.archive import write_change
 from provision.filesync.tree import scan
@@ -211,9 +212,9 @@ def test_a_transfer_that_is_cut_short_changes_nothing(pod, monkeypatch):
     tree, change = scan(pod.project, None, Events()), io.BytesIO()
     write_change(change, tree, tree.files, [])
     fleet, before = Fleet("lab", routes.load("lab")), files_on(pod, 1)
-    base, cut = fleet.call(1, "state.survey", folder="project")["code"]["digest"], [change.getvalue()[:-2000]]
+    base, cut = fleet.call(1, GetSyncFacts(folder="project"))["code"]["digest"], [change.getvalue()[:-2000]]
     with pytest.raises(WorkerError, match="cut short"):
-        fleet.call(1, "code.apply", lambda: cut, folder="project", base=base, digest=tree.digest, revision={})
+        fleet.call(1, ApplyCode(folder="project", base=base, digest=tree.digest, revision={}), payload=lambda: cut)
     assert files_on(pod, 1) == before
 
 

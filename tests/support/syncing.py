@@ -10,7 +10,8 @@ from unittest import mock
 
 from provision.agent import server
 from provision.agent.code_record import fingerprint
-from provision.agent.wire import Channel
+from provision.agent.protocol_sync import GetSyncFacts
+from provision.agent.wire import Channel, encode_request
 from provision.events import Events
 from provision.filesync import transfer
 from provision.filesync.tree import Tree
@@ -56,19 +57,19 @@ class FolderPod:
         self.homes = [self.folder / f"worker-{index}" for index in self.indexes]
         self.workdirs = [home / "project" for home in self.homes]
         self.laptop = self.folder / "project"
-        self.verbs = []
+        self.requests = []
         for path in (self.laptop, *(home / ".tpuvm" for home in self.homes)):
             path.mkdir(parents=True)
 
-    def call(self, index, verb, payload=tuple, timeout=None, **arguments):
-        self.verbs.append(verb)
-        message = server._from_verb({"verb": verb, "arguments": arguments, "parcel": None})
+    def call(self, index, request, payload=tuple, timeout=None):
+        self.requests.append(type(request))
         channel = Channel(io.BytesIO(b"".join(payload())), io.BytesIO())
         with mock.patch.dict(os.environ, HOME=str(self.homes[index])), contextlib.chdir("/"):
-            return json.loads(json.dumps(server._dispatch(channel, message)))
+            reply = server.dispatch(channel, json.loads(encode_request(request)))
+        return json.loads(json.dumps(reply))
 
-    def ask(self, verb, indexes=None, **arguments):
-        return {index: self.call(index, verb, **arguments) for index in (self.indexes if indexes is None else indexes)}
+    def ask(self, request, indexes=None, **options):
+        return {index: self.call(index, request, **options) for index in (self.indexes if indexes is None else indexes)}
 
     def tree(self):
         """As a scan would give it, without the time that git takes."""
@@ -79,7 +80,7 @@ class FolderPod:
     def sync(self, files=None, tree=None, **options):
         self.heard = Heard()
         given = UserFiles({name: (content, False) for name, content in (files or {}).items()})
-        seen = self.ask("state.survey", folder="project")
+        seen = self.ask(GetSyncFacts(folder="project"))
         with mock.patch.dict(os.environ, TPUVM_HOME=str(self.folder / "tpuvm")):
             return transfer.send(self, tree or self.tree(), given, seen, self.heard, **options)
 

@@ -5,6 +5,7 @@ from unittest import mock
 
 import pytest
 
+from provision.agent.protocol_jobs import EndJob, ListJobs
 from provision.cli import options
 from provision.errors import BadInput, SliceLost, TpuvmError
 from provision.events import Events
@@ -105,7 +106,7 @@ class FleetThatFailsAtGo:
         self.ended = []
         self.close = mock.Mock()
 
-    def begin(self, index, verb, arguments):
+    def begin(self, index, request):
         session = mock.MagicMock()
         session.__enter__.return_value = session
         session.__exit__.return_value = False
@@ -113,10 +114,10 @@ class FleetThatFailsAtGo:
         session.result.side_effect = WorkerError({1: "No space left on device"}) if index == 1 else None
         return session
 
-    def call(self, index, verb, **arguments):
-        if verb == "detached.end":
+    def call(self, index, request):
+        if isinstance(request, EndJob):
             self.ended.append(index)
-        return self.listing if verb == "detached.listing" else None
+        return self.listing if isinstance(request, ListJobs) else None
 
     def each(self, work, indexes):
         return self.attempt(work, indexes)[0]

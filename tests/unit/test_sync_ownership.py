@@ -9,6 +9,7 @@ import shutil
 import pytest
 
 from provision.agent import clashes, code_update
+from provision.agent.protocol_sync import ApplyCode, GetSyncFacts
 from provision.agent.wire import Failure
 from provision.errors import BadInput
 from provision.filesync import transfer
@@ -134,9 +135,9 @@ def test_a_disk_mounted_over_synced_files_keeps_its_own(pod, monkeypatch):
 
 def test_an_edit_costs_no_preflight(pod):
     write(pod.laptop / "train.py", "two")
-    pod.verbs.clear()
+    pod.requests.clear()
     pod.sync()
-    assert set(pod.verbs) == {"state.survey", "code.apply"} and pod.backups() == []
+    assert set(pod.requests) == {GetSyncFacts, ApplyCode} and pod.backups() == []
 
 
 def test_a_full_disk_is_left_as_it_was(pod, monkeypatch):

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 
+from provision.agent.protocol_worker import StayBusy
 from provision.cloud.failures import PASSING
 from provision.context.target import Target
 from provision.errors import Interrupted, SliceLost, TpuvmError
@@ -119,7 +120,7 @@ def _converge(ready: Preparation, changes: list[Change]) -> Outcome:
     with events.phase("SSH"):
         fleet, seen = retry(lambda: ready.reach(group, ready.intent.spec.boot_timeout))
     try:
-        with fleet.session(0, "presence.hold", None):
+        with fleet.session(0, StayBusy(), timeout=None):
             if not group.metadata_hidden:
                 enforcement = safeguards.enforce_deadlines(fleet, group, seen, events)
             safeguards.check_outputs(fleet, group, ready.intent.spec.outputs, seen, events, target.cloud_config)

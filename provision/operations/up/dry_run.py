@@ -1,5 +1,6 @@
 """`up --dry-run`: the changes that `up` would make."""
 
+from provision.agent.protocol_worker import WorkerFacts
 from provision.errors import TpuvmError
 from provision.operations.up.install import planned_changes
 from provision.operations.up.observe import Outcome, Preparation
@@ -23,7 +24,19 @@ def rehearse(ready: Preparation) -> Outcome:
 
 
 def _empty_workers(ready: Preparation) -> Seen:
-    return {index: {} for index in range(ready.wanted.accelerator.workers * ready.wanted.spec.slices)}
+    empty = WorkerFacts(
+        code=None,
+        secrets=None,
+        peers=None,
+        deadlines=None,
+        home="",
+        platform="",
+        workdir="",
+        layers={},
+        environment=None,
+        holders=[],
+    )
+    return dict.fromkeys(range(ready.wanted.accelerator.workers * ready.wanted.spec.slices), empty)
 
 
 def _for_new_slice(ready: Preparation) -> Outcome:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from provision.agent.protocol_worker import StampLayers
 from provision.checks.check import check
 from provision.checks.findings import Report
 from provision.configure.apply import Applier, Stale, only
@@ -102,5 +103,5 @@ class Installer:
             if not report.ok:
                 raise TpuvmError("\n".join(["the check failed:", *report.lines()]))
         if report.summary:
-            self.fleet.ask("state.stamp", layers={"check": "passed"})
+            self.fleet.ask(StampLayers(layers={"check": "passed"}))
         return report
