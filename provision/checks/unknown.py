@@ -24,6 +24,7 @@ _STATUSES = (
     "PERMISSION_DENIED",
     "UNAUTHENTICATED",
     "DATA_LOSS",
+    "ABORTED",
 )
 
 
@@ -50,6 +51,8 @@ _CRASHES = [
     Signature("(core dumped)", []),
     Signature("*** SIG", [], "received"),
     Signature("terminate called", []),
+    Signature("Non-OK-status: ", []),
+    *(Signature(words, [], rf"(^|[\]:] ){words} *$") for words in ("aborted", "illegal instruction")),
     Signature("panicked at", []),
     Signature("failed with exit ", []),
     Signature("non-zero exit status", []),
@@ -62,6 +65,8 @@ _COMMAND_ERRORS = [
     Signature("fatal: ", [], r"(^|[\])>|:]) *fatal: ", unless=_WARNING),
     *(Signature(f"E: {word} ", [], r"^[^a-z]*e: ") for word in _APT_ERRORS),
     Signature(": command not found", []),
+    Signature("] Error #", [], r"\*\*\* \["),
+    Signature("FAILED ", [], r"^[^a-z]*failed \S+::"),
 ]
 _TRACEBACK = Signature("traceback (most recent call last)", [])
 # Healthy runs log errors too, so these count as failures only when the log ends with them.
@@ -72,7 +77,11 @@ _LOGGED = [
     *(Signature(f"{code}: ", [], rf"\b{code.lower()}: +[a-z]+\W+[a-z]", unless=_WARNING_OR_INFO) for code in _STATUSES),
     Signature(": Permission denied", [], unless=_WARNING_OR_INFO),
     Signature(": No such file or directory", [], unless=_WARNING_OR_INFO),
-    *(Signature(f"{words} {digit}", []) for words in ("exit code", "exit code:", "exit status") for digit in "12"),
+    *(
+        Signature(f"{words} {digit}", [])
+        for words in ("exit code", "exit code:", "exit status")
+        for digit in "123456789"
+    ),
 ]
 # These are too common to call a failure, but a log that holds one gets no all-clear.
 _COMPLAINTS = [
@@ -80,6 +89,8 @@ _COMPLAINTS = [
     for words in (
         *("failed to ", " failed: ", " failed with ", "unable to ", "could not ", "timed out"),
         *("forbidden", "unauthorized", " denied", "exhausted", "out of memory", "connection refused"),
+        *(" failed.", " failed!", "failure: ", "cannot open ", "cannot find ", "couldn't ", "insufficient "),
+        *("KeyboardInterrupt", "Exception in thread", "terminated abruptly", "crashed"),
     )
 ]
 SIGNATURES = [*_EXCEPTIONS, *_CRASHES, *_COMMAND_ERRORS, _TRACEBACK, *_LOGGED, *_COMPLAINTS]

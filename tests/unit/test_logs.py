@@ -164,6 +164,7 @@ def test_a_failure_has_one_cause(kind, log):
         "2024-04-03 09:22:29.38: E tensorflow/core/grappler/optimizers/a.cc:961] layout failed: INVALID_ARGUMENT: Size",
         "I0511 18:18:50.79 9 coordination_service_agent.cc:1] Polling for error from coordination service.",
         "LIBTPU_INIT_ARGS=--xla_tpu_scoped_vmem_limit_kib=98304 TPU_PROCESS_BOUNDS=2,2,1",
+        "TPU chips in use: 4\nKV cache: more than enough memory available\nno expert capacity is set",
         "Epoch 3 | Error: 12.5% | RelError: 0.3 | error: nan\ntrain error\nexit code 0",
     ],
 )
@@ -201,6 +202,9 @@ REWORDED = [
     ("permission-missing", "Error: the service account lacks roles/tpu.admin"),
     ("quota-exceeded", "Error: the project does not have enough TPU quota"),
     ("no-capacity", "Error: v6e-8 is out of stock"),
+    ("slice-failure", "E0511 18:18:50.79 9 ici_link_config.cc:5] Something broke"),
+    ("kernel-unsupported", "XlaRuntimeError: INVALID_ARGUMENT: Mosaic found an odd operand"),
+    ("hung-job", "RuntimeError: waiting for the all-reduce, which may be stuck"),
     ("ssh-key-rejected", "Server refused our key"),
     ("ssh-unreachable", "Error: dial tcp 203.0.113.7:22: i/o timeout"),
 ]
@@ -270,6 +274,9 @@ def test_a_retried_failure_is_an_error_once_it_ends_the_program():
         "*** SIGSEGV received by PID 11743",
         "bash: line 1: pyton: command not found",
         "E: Unable to locate package ffmpg",
+        "make: *** [Makefile:3: all] Error 1",
+        "FAILED tests/test_model.py::test_shape",
+        "Illegal instruction",
     ],
 )
 def test_an_unknown_failure_is_quoted(line):
