@@ -31,7 +31,7 @@ _STATUSES = (
 def _level_pattern(level: str) -> str:
     """A logger's level, as the line's first word or between dashes, bars or brackets."""
     first_word = rf"(?:\w+: |[^()]{{0,60}}\) +)?{level}(?::\w|\]| +[-|:\[(]| +[a-z]+ [a-z])"
-    between_marks = rf".{{0,80}}[-|\[] *{level} *[-|\]] *\S*[a-z]"
+    between_marks = rf".{{0,80}}[-|\[] *(?<![a-z]-){level} *[-|\]] *\S*[a-z]"
     return rf"^(?:[^a-z]*+{first_word}|{between_marks})"
 
 

@@ -49,6 +49,7 @@ E0000 cuda_dnn.cc:8310] Unable to register cuDNN factory: Attempting to register
 Waiting for cache lock: Could not get lock /var/lib/dpkg/lock-frontend. It is held by process 9
 step 10 loss 0.31 validation error: 0.12 mean_squared_error: 0.4
 0 workers were killed
+Setting up libgpg-error-dev:amd64 (1.46-1) ...
 Quota is fine; preemptible: true
 """
 
