@@ -83,11 +83,11 @@ def test_a_planted_token_reaches_the_job_and_nothing_else(lab, laptop, private, 
     )  # fmt: skip
     lab.write(".env", "\ufeffexport FROM_FILE='planted $HOME'\r\nUNLISTED=planted\r\n")
     lab.variables["TOKEN"] = TOKEN
-    commands = [
-        "up --local --yes", "up --dry-run", "lock", "sync", "status", "check", "doctor", "ls", "run --detach -- true",
-        "jobs", "logs", "top --once", "inventory", "ssh-config", "pull tpuvm.yaml ../pulled", "image save kept",
-        "ssh -- true",
-    ]  # fmt: skip
+    commands = ["up --local --yes"]
+    if ansible_from == "laptop":  # The other commands run no Ansible, so once is enough for them.
+        commands += ["up --dry-run", "lock", "sync", "status", "check", "doctor", "ls", "run --detach -- true", "jobs"]
+        commands += ["logs", "top --once", "inventory", "ssh-config", "pull tpuvm.yaml ../pulled", "ssh -- true"]
+    commands.append("image save kept")
     with watching_arguments(arguments := set()):
         results = [
             lab(*line.replace(" --", " -vvv --", 1).split(), *["-vvv"] * ("--" not in line)) for line in commands
@@ -107,6 +107,8 @@ def test_a_planted_token_reaches_the_job_and_nothing_else(lab, laptop, private, 
     with open(max((lab.home / "images/blobs").iterdir(), key=os.path.getsize), "rb") as archive:
         image = Decompressor(lambda: archive.read(1 << 20)).readall()
     assert b"tools/ansible-" in image and not any(f"planted-{n}".encode() in image for n in ("git", "hf", "second"))
+    if ansible_from == "worker":
+        return
 
     git(lab.origin, "commit", "-q", "--allow-empty", "-m", "two")
     line = "cd ~/lib && git pull -q && git log -1 --format=%s && git config user.name"

@@ -100,25 +100,25 @@ SCOPE = "https://www.googleapis.com/auth/devstorage.read_only"
 DISK = f"--data-disk=source=projects/{PROJECT}/zones/{ZONE}/disks/data,mode=read-only"
 
 
-@pytest.mark.parametrize(
-    "line",
-    [
-        f"tpu-vm create lab --accelerator-type=v3-8 --version={RUNTIME} --preemptible",
-        f"tpu-vm create lab --type=v4 --topology=2x2x2 --version={RUNTIME} --spot --internal-ips {COMMON} "
-        f"--scopes={SCOPE} --metadata=a=b {DISK}",
-        f"queued-resources create lab --node-id=lab --accelerator-type=v4-8 --runtime-version={RUNTIME} {COMMON} "
-        "--spot",
-        f"queued-resources create lab --node-count=2 --accelerator-type=v4-8 --runtime-version={RUNTIME} --reserved",
-    ],
-)
-def test_our_create_request_means_the_same_as_gclouds(lab, gcloud, line):
+CREATE_LINES = [
+    f"tpu-vm create lab --accelerator-type=v3-8 --version={RUNTIME} --preemptible",
+    f"tpu-vm create lab --type=v4 --topology=2x2x2 --version={RUNTIME} --spot --internal-ips {COMMON} "
+    f"--scopes={SCOPE} --metadata=a=b {DISK}",
+    f"queued-resources create lab --node-id=lab --accelerator-type=v4-8 --runtime-version={RUNTIME} {COMMON} --spot",
+    f"queued-resources create lab --node-count=2 --accelerator-type=v4-8 --runtime-version={RUNTIME} --reserved",
+]
+
+
+def test_our_create_request_means_the_same_as_gclouds(lab, gcloud):
     """The config comes from gcloud's own line, so this holds `init --from-gcloud` to account too."""
     lab.network()
     lab.cloud.steer("disk", project=PROJECT, zone=ZONE, name="data", type="pd-balanced")
     lab("local", "capacity", ZONE, "no-tier")
-    gcloud(line, ok=False)
-    lab("init", "--from-gcloud", f"gcloud compute tpus {line} --zone={ZONE}")
-    lab.up(code=3)
-    theirs, ours = lab.mutations()
-    assert (ours["path"], meaning(ours["body"])) == (theirs["path"], meaning(theirs["body"]))
-    assert all(ours["query"].get(key) == theirs["query"].get(key) for key in ("nodeId", "queuedResourceId"))
+    for number, line in enumerate(CREATE_LINES):
+        user, before = lab.colleague(f"user{number}"), len(lab.mutations())
+        gcloud(line, ok=False)
+        user("init", "--from-gcloud", f"gcloud compute tpus {line} --zone={ZONE}")
+        user("up", code=3)
+        theirs, ours = lab.mutations()[before:]
+        assert (ours["path"], meaning(ours["body"])) == (theirs["path"], meaning(theirs["body"])), line
+        assert all(ours["query"].get(key) == theirs["query"].get(key) for key in ("nodeId", "queuedResourceId")), line

@@ -51,10 +51,23 @@ def test_dry_run_plans_everything_and_changes_nothing(lab):
     assert lab.mutations() == [] and not (lab.project / "tpuvm.lock").exists()
 
 
+AWKWARD_TEXT = {
+    "A": "{{ 7 * 7 }} $(echo no) `no` 'x' \"y\" \\n\nsecond é",
+    "B": "3.10",
+    "C": "no",
+    "D": "",
+    "E": "[1, 2]",
+}
+SETUP = """echo ran >> "$HOME/count"
+echo '{{ 7 * 7 }} {% raw %}' > ~/made
+echo "token $TOKEN"
+if [ "$TPUVM_WORKER" = 1 ]; then cat ready; fi"""
+
+
 @pytest.mark.parametrize("ansible_from", ["laptop", "worker"])
-def test_a_failed_setup_keeps_the_slice_and_the_next_up_resumes(lab, ansible_from):
-    setup = 'echo ran >> "$HOME/count"\necho "token $TOKEN"\nif [ "$TPUVM_WORKER" = 1 ]; then cat ready; fi'
-    lab.configure(type="v4-16", setup=setup, secrets=["TOKEN"], ansible_from=ansible_from)
+def test_a_failed_setup_is_resumed_and_text_stays_text_through_ansible(lab, ansible_from):
+    variables = {**AWKWARD_TEXT, "PJRT_DEVICE": "TPU"}
+    lab.configure(type="v4-16", setup=SETUP, secrets=["TOKEN"], variables=variables, ansible_from=ansible_from)
     lab.variables["TOKEN"] = "hush-hush-hush"
     failure = lab.up("-v", "--yes", code=1).err
     summary = failure[failure.index("Error:") :]
@@ -66,20 +79,8 @@ def test_a_failed_setup_keeps_the_slice_and_the_next_up_resumes(lab, ansible_fro
     assert lab("up", "--json").json["changes"] == ["sync code to workers 0-1", "run setup on worker 1"]
     assert lab.sh("wc -l < ~/count") == ["1", "2"]
 
-
-@pytest.mark.parametrize("settings", [{}, {"type": "v4-16", "ansible_from": "worker"}])
-def test_text_stays_text_through_ansible_and_the_shell(lab, settings):
-    values = {
-        "A": "{{ 7 * 7 }} $(echo no) `no` 'x' \"y\" \\n\nsecond é",
-        "B": "3.10",
-        "C": "no",
-        "D": "",
-        "E": "[1, 2]",
-    }
-    lab.configure(variables={**values, "PJRT_DEVICE": "TPU"}, setup="echo '{{ 7 * 7 }} {% raw %}' > ~/made", **settings)
-    lab.up()
-    printed = lab("run", "--json", "--", "printenv", "--null", *values, "PJRT_DEVICE").json[0]["stdout"]
-    assert printed.split("\0")[:-1] == [*values.values(), "CPU"]
+    printed = lab("run", "--json", "--", "printenv", "--null", *variables).json[0]["stdout"]
+    assert printed.split("\0")[:-1] == [*AWKWARD_TEXT.values(), "CPU"]
     assert set(lab.sh("cat ~/made")) == {"{{ 7 * 7 }} {% raw %}"}
 
 
@@ -166,7 +167,7 @@ def test_a_guessed_zone_is_shown_with_its_price_and_confirmed(bare):
 
 
 @pytest.mark.parametrize(
-    ("variables", "mend"),
+    ("variables", "fix"),
     [
         ({"CLOUDSDK_AUTH_ACCESS_TOKEN": "", "PATH": "tools"}, "gcloud auth application-default login"),
         ({"CLOUDSDK_CORE_PROJECT": ""}, "gcloud config set project"),
@@ -174,12 +175,12 @@ def test_a_guessed_zone_is_shown_with_its_price_and_confirmed(bare):
         ({"CLOUDSDK_AUTH_ACCESS_TOKEN": "stale"}, "gcloud auth application-default login"),
     ],
 )
-def test_what_is_missing_comes_with_the_command_that_mends_it(lab, variables, mend):
-    person = lab.colleague("bo")
+def test_what_is_missing_comes_with_the_command_that_fixes_it(shared_lab, tmp_path, variables, fix):
+    person = shared_lab.colleague(tmp_path.name)
     for tool in ("ssh", "ssh-keygen", "git"):
         person.write(f"tools/{tool}", f'#!/bin/sh\nexec /usr/bin/{tool} "$@"\n').chmod(0o755)
     result = person("up", "lab", "--type", "v3-8", "--yes", env=variables, code=None)
-    assert result.code in (1, 2) and mend in result.err
+    assert result.code in (1, 2) and fix in result.err
 
 
 def test_a_disabled_api_comes_with_the_command_that_enables_it(lab):
