@@ -22,11 +22,11 @@ from .logins import Process
 IDLE_SHELL = "shell"
 
 _SHORTEST_WINDOW_SECONDS = 1  # CPU time is counted in hundredths of a second, so less would be noise
-_CPU_SHARE = 0.05  # of one core
-_READ_BYTES_PER_SECOND = 256 << 10  # a shell loop that only polls reads libraries at a fraction of this
+_CPU_SHARE = 0.05  # This is a share of one core.
+_READ_BYTES_PER_SECOND = 256 << 10  # A shell loop that only polls reads libraries at a fraction of this.
 _WRITTEN_BYTES_PER_SECOND = 16 << 10
-_WAKE_UP_BYTES = 8  # what an idle event loop writes to wake itself
-_TYPING_SECONDS = 15  # the kernel updates a terminal's access time only every 8 s
+_WAKE_UP_BYTES = 8  # An idle event loop writes this much to wake itself.
+_TYPING_SECONDS = 15  # The kernel updates a terminal's access time only every 8 s.
 
 
 def is_working(before: logins.Usage, process: Process, seconds: float) -> bool:
@@ -37,7 +37,7 @@ def is_working(before: logins.Usage, process: Process, seconds: float) -> bool:
         return True
     if now.read - before.read >= _READ_BYTES_PER_SECOND * seconds or written >= _WRITTEN_BYTES_PER_SECOND * seconds:
         return True
-    if process.interactive:  # a status bar or an editor's heartbeat writes a little for ever
+    if process.interactive:  # A status bar or an editor's heartbeat writes a little for ever.
         return False
     return now.written_to_disk > before.written_to_disk or written > _WAKE_UP_BYTES * (now.writes - before.writes)
 
@@ -46,7 +46,7 @@ class Monitor:
     """Tells what is using this worker. Processes are judged by what they did since the look before."""
 
     def __init__(self, roots_count: bool) -> None:
-        self._roots_count = roots_count  # on a TensorFlow pod, root's server always holds the chips
+        self._roots_count = roots_count  # On a TensorFlow pod, root's server always holds the chips.
         self._lock = threading.Lock()
         self._working: list[int] = []
         self._remember(logins.user_processes())

@@ -23,7 +23,7 @@ _CHUNK = 1 << 20
 
 def survey(folder: str) -> CodeFacts:
     record = Record.load(folder)
-    os.chdir(home())  # short paths are looked up sooner, and there may be 200,000
+    os.chdir(home())  # Short paths are looked up sooner, and there may be 200,000.
     root = os.path.join(folder, "")
     altered = []
     for name, entry in record.files.items():
@@ -103,7 +103,7 @@ def _receive(channel: Channel, staging: str) -> tuple[dict[str, str], list[str]]
                 size, mode = map(int, stream.readline().split())
                 _stage(stream, os.path.join(staging, str(number)), size, None if is_link else mode)
                 sent[name] = ("l" if is_link else f"{mode:o}") + stream.read(32).hex()
-            stream.read()  # to gzip's own checksum
+            stream.read()  # Reading to the end makes gzip verify its checksum.
     except (EOFError, ValueError, zlib.error, gzip.BadGzipFile) as error:
         raise Failure("the transfer was cut short, and nothing was changed", ErrorCode.TRUNCATED) from error
     return sent, gone

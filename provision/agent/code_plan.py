@@ -32,10 +32,10 @@ class Plan:
         self.clashes: dict[str, str] = {}
         self.write: list[str] = []
         self.remove: set[str] = set()
-        self.identical: dict[str, str] = {}  # files that need no writing, each with its origin
-        self.kept: list[str] = []  # the worker's own versions, which go to backups
-        self.doubtful: list[str] = []  # files that may not be sync's own copy, which go to backups as well
-        self.left: list[str] = []  # no longer synced, and not sync's to delete
+        self.identical: dict[str, str] = {}  # These files need no writing. The values are their origins.
+        self.kept: list[str] = []  # These are the worker's own versions, which go to backups.
+        self.doubtful: list[str] = []  # These may not be sync's own copies, so they go to backups as well.
+        self.left: list[str] = []  # These are no longer synced, but are not sync's to delete.
         self._record = record
         self._overwrite = overwrite
         self._real_folders = {"": True}

@@ -14,11 +14,11 @@ from typing import Any, NamedTuple
 
 from .files import ours, read_json, sha256, write_json
 
-PARTIAL = "partial"  # in place of a digest, where only the listing can tell what is here
+PARTIAL = "partial"  # This stands in for a digest where only the listing can tell what is here.
 
 WRITTEN = "written"
-FOUND = "found"  # the worker had the same content before sync did
-UNKNOWN = "unknown"  # either of the two; the first release did not record which
+FOUND = "found"  # The worker had the same content before sync did.
+UNKNOWN = "unknown"  # It is one of the two above, but the first release did not record which.
 
 
 class Entry(NamedTuple):
@@ -84,9 +84,9 @@ class Record:
     digest: str | None
     revision: dict[str, str] | None
     files: dict[str, Entry]
-    folders: set[str]  # those that sync made
-    mounts: list[str]  # the mount points inside the folder at the last sync
-    drafts: list[str]  # temporary files that an interrupted sync may have left
+    folders: set[str]  # Sync made these.
+    mounts: list[str]  # These were the mount points inside the folder at the last sync.
+    drafts: list[str]  # An interrupted sync may have left these temporary files.
 
     @classmethod
     def load(cls, folder: str) -> Record:

@@ -14,7 +14,7 @@ from .files import backup_folder
 
 def remove_drafts(record: Record, root: str) -> None:
     for name in record.drafts:
-        with contextlib.suppress(OSError):  # most were renamed into place, or never made
+        with contextlib.suppress(OSError):  # Most were renamed into place, or never made.
             os.remove(os.path.join(root, name))
     record.drafts = []
 
@@ -25,7 +25,7 @@ class Update:
         self._plan = plan
         self._sent = sent
         self._staged = staged
-        self._token = os.urandom(4).hex()  # workers may share a mounted folder
+        self._token = os.urandom(4).hex()  # Workers may share a mounted folder.
         self.backup = f"{backup_folder(record.folder)}-{self._token}"
 
     def run(self, gone: list[str]) -> None:
@@ -88,7 +88,7 @@ class Update:
             for name in (*self._plan.kept, *self._plan.doubtful):
                 self._back_up(name)
         except OSError:
-            shutil.rmtree(self.backup, ignore_errors=True)  # every original is still in its place
+            shutil.rmtree(self.backup, ignore_errors=True)  # Every original is still in its place.
             raise
 
     def _back_up(self, name: str) -> None:
@@ -96,7 +96,7 @@ class Update:
         os.makedirs(os.path.dirname(copy), exist_ok=True)
         try:
             os.link(self._plan.path(name), copy)
-        except OSError:  # the file is on another disk
+        except OSError:  # The file is on another disk.
             shutil.copy2(self._plan.path(name), copy)
 
     def _remove_empty_folders(self) -> None:
@@ -105,7 +105,7 @@ class Update:
         inside = {folder for folder in record.folders if replaced & folders_of([folder])} if replaced else set()
         emptied = folders_of(plan.remove) - folders_of(plan.write)
         for folder in sorted((emptied | replaced | inside) & record.folders, reverse=True):
-            with contextlib.suppress(OSError):  # it still holds something
+            with contextlib.suppress(OSError):  # It still holds something.
                 os.rmdir(plan.path(folder))
                 record.folders.remove(folder)
 

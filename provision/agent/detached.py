@@ -42,10 +42,10 @@ def start(channel: Channel, request: StartJob) -> None:
     os.mkfifo(records.path(job, "control"))
     control = os.open(records.path(job, "control"), os.O_RDWR)
     locks = [hold(records.path(job, stage)) for stage in records.STAGES]
-    running, ending, settling = (lock.fileno() for lock in locks)
+    running, ending, log_copy_lock = (lock.fileno() for lock in locks)
     plan = {**request.plan, "worker": record["worker"]}
     write_json(records.path(job, "plan.json"), plan)
-    sidecar_locks = [settling]
+    sidecar_locks = [log_copy_lock]
     if plan["then"] and record["worker"] == record["workers"][0]:
         locks.append(hold(records.path(job, "then")))
         sidecar_locks.append(locks[-1].fileno())
@@ -57,7 +57,7 @@ def start(channel: Channel, request: StartJob) -> None:
     processes.detach(
         lambda: supervisor.supervise(record, request.variables, control, running), [control, running, ending]
     )
-    processes.detach(lambda: sidecar.run(record, plan, settling), sidecar_locks)
+    processes.detach(lambda: sidecar.run(record, plan, log_copy_lock), sidecar_locks)
 
 
 @ListJobs.handler
@@ -103,7 +103,7 @@ def log(channel: Channel, request: ReadLog) -> PartStatus | None:
         if start != offset:
             channel.send_json(ENTRY, start)
         offset = start + len(chunk)
-        if chunk or time.monotonic() > last_sent + 2:  # an empty one lets the laptop's reader look up
+        if chunk or time.monotonic() > last_sent + 2:  # An empty frame shows the laptop that the worker is alive.
             channel.send(DATA, chunk)
             last_sent = time.monotonic()
         elif not live or channel.hung_up(0.2):
@@ -121,7 +121,7 @@ def wait(channel: Channel, request: WaitForJob) -> ExitDetails | None:
     threading.Thread(target=leave_with_the_caller, daemon=True).start()
     records.await_end(request.job, request.stage)
     record = records.read(request.job)
-    if record and record["ended"] is None:  # its supervisor is dying, and has yet to let go of the rest
+    if record and record["ended"] is None:  # Its supervisor is dying, and has yet to let go of the rest.
         record = None
     return record["blame"] if record else records.exit_details(ExitReason.LOST, request.worker)
 

@@ -11,7 +11,7 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-AGENT = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))  # this release's folder
+AGENT = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))  # This is the folder of this release.
 
 
 def home(*parts: str) -> str:
@@ -52,7 +52,7 @@ def write_private(path: str, content: str | bytes, mode: int = 0o600) -> None:
             file.write(content if isinstance(content, bytes) else content.encode(errors="surrogateescape"))
         os.replace(draft, path)
     except OSError:
-        with contextlib.suppress(OSError):  # a full disk must not be left fuller
+        with contextlib.suppress(OSError):  # A full disk must not be left fuller.
             os.remove(draft)
         raise
 

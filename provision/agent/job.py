@@ -1,4 +1,4 @@
-"""Run one command for as long as the laptop stays on the line.
+"""Run one command for as long as the laptop stays connected.
 
 The laptop says `go` once every worker is ready, and `keep` to let background processes outlive a command that has
 ended. If it says `end` or hangs up, the whole process tree is ended. It says `save` when another worker is lost:
@@ -36,7 +36,7 @@ def run(channel: Channel, request: RunCommand) -> None:
     try:
         with contextlib.ExitStack() as busy, open(os.path.join(folder, "pid")) as held:
             busy.enter_context(presence.busy())
-            fcntl.flock(held, fcntl.LOCK_EX)  # tells `cancel` that the recorded id is still ours
+            fcntl.flock(held, fcntl.LOCK_EX)  # The lock tells `_cancel` that the recorded id is still ours.
             if request.script is not None:
                 write_private(os.path.join(folder, "script.py"), request.script)
                 argv = [argv[0], os.path.join(folder, "script.py"), *argv[1:]]
@@ -116,8 +116,9 @@ def _supervise(
 
     def listen() -> None:
         # A thread of its own, since the relay blocks whenever the laptop is slow to read.
-        line = channel.incoming.fileno()
-        verdict = b"" if dismissed in select.select([line, dismissed], [], [])[0] else _read_verdict(line)
+        connection = channel.incoming.fileno()
+        ready = select.select([connection, dismissed], [], [])[0]
+        verdict = b"" if dismissed in ready else _read_verdict(connection)
         if verdict != b"keep\n":
             _end(verdict, signals, preempted)
 
@@ -155,9 +156,9 @@ def _end(verdict: bytes, signals: shutdown.Signals, preempted: threading.Event) 
     chips.remove_own_stale_locks()
 
 
-def _read_verdict(line: int) -> bytes:
+def _read_verdict(connection: int) -> bytes:
     try:
-        return os.read(line, 5)
+        return os.read(connection, 5)
     except ConnectionError:  # The other end closed with output still unread.
         return b""
 

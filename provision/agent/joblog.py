@@ -26,7 +26,7 @@ class Writer:
             os.remove(path)
 
     def write(self, chunk: bytes) -> None:
-        with contextlib.suppress(OSError):  # a full disk costs the log, and not the job
+        with contextlib.suppress(OSError):  # A full disk costs the log, and not the job.
             if self._written - self._start >= PIECE_BYTES:
                 full = self._file
                 self._begin_piece()

@@ -9,7 +9,7 @@ from .files import read_bytes
 from .processes import all_ids
 
 _FIRST_USER_ID = 1000
-_NO_LOGIN = 0xFFFFFFFF  # the login id of a process that the system started
+_NO_LOGIN = 0xFFFFFFFF  # A process that the system started has this login id.
 _PSEUDO_TERMINAL_MAJOR = 136
 _MULTIPLEXERS = (b"tmux", b"screen", b"mosh-server")
 
@@ -26,10 +26,10 @@ class Usage(NamedTuple):
 
 class Process(NamedTuple):
     pid: int
-    started: int  # tells it from a later process with the same id
+    started: int  # This tells it from a later process with the same id.
     terminal: int
-    is_shell: bool  # it has a terminal, or is the command of an SSH session that is still connected
-    interactive: bool  # it is a shell, belongs to one, or draws one
+    is_shell: bool  # It has a terminal, or is the command of an SSH session that is still connected.
+    interactive: bool  # It is a shell, belongs to one, or draws one.
     usage: Usage
 
 

@@ -54,7 +54,7 @@ class Reader:
         assert process.stdin and process.stdout
         process.stdin.write(b"\n")
         if not select.select([process.stdout], [], [], 30)[0]:
-            self.close()  # the service hangs, as its job may
+            self.close()  # The service hangs, as its job may.
             return None
         if not (line := process.stdout.readline()):
             self._unable = "tpu-info cannot read the metrics service"

@@ -28,7 +28,10 @@ def _read_chips(reader: metrics.Reader) -> tuple[list[dict[str, Any]] | None, st
 
 @WatchMetrics.handler
 def watch(channel: Channel, request: WatchMetrics) -> None:
-    before, pause, asked, devices = _cpu_times(), 0.3, None, None
+    before = _cpu_times()
+    pause = 0.3
+    asked = None
+    devices = None
     # The first reading may have to install tpu-info, and the host's figures do not wait for that.
     with contextlib.closing(metrics.Reader()) as reader, futures.ThreadPoolExecutor(1) as aside:
         while not channel.hung_up(pause):

@@ -25,7 +25,7 @@ def put(place: dict[str, str], name: str, content: bytes) -> None:
     else:
         path = os.path.join(place["location"], name)
         os.makedirs(os.path.dirname(path), exist_ok=True)
-        draft = f"{path}.part"  # the power may go in mid-write, and an earlier copy is better than none
+        draft = f"{path}.part"  # The power may go in mid-write, and an earlier copy is better than none.
         with open(draft, "wb") as file:
             file.write(content)
         os.replace(draft, path)
@@ -47,6 +47,7 @@ def probe(channel: Channel, request: ProbeOutputs) -> OutputsFacts:
         # Unlike the bucket itself, its layout may be read with roles/storage.objectUser.
         layout = google.call("GET", f"{request.place['endpoint']}/storage/v1/b/{bucket}/storageLayout")
         return {"region": layout.get("location")}
-    with contextlib.suppress(google.Refused):  # for an account that may get the bucket, but not list its objects
+    # This is for an account that may get the bucket, but not list its objects.
+    with contextlib.suppress(google.Refused):
         return {"region": google.call("GET", f"{request.place['endpoint']}/storage/v1/b/{bucket}").get("location")}
     return {}

@@ -20,7 +20,7 @@ from .protocol_images import Archive, DiscardImage, DownloadImage, PackedImage, 
 from .wire import DATA, Channel, Failure
 from .zstd import Compressor
 
-_SHORTEST_SECRET = 8  # anything shorter turns up by chance in gigabytes of libraries
+_SHORTEST_SECRET = 8  # Anything shorter turns up by chance in gigabytes of libraries.
 _HOLDS_ADDRESSES = re.compile(r".*/(direct_url\.json|pip\.conf|uv\.toml|\.git/config|\.git-credentials|\.pypirc)")
 _CREDENTIAL = re.compile(rb"https?://(?![^/@\s\"]*\$\{)[^/@\s\"]+@")
 _GLIBC_SYMBOL = re.compile(rb"GLIBC_2\.(\d+)")
@@ -75,7 +75,7 @@ def _walk(path: str, name: str) -> Iterator[tuple[str, str]]:
 def _add(archive: tarfile.TarFile, path: str, name: str, inspector: _Inspector) -> None:
     status = os.lstat(path)
     member = tarfile.TarInfo(name)
-    member.mode, member.mtime = status.st_mode & 0o777, int(status.st_mtime)  # bytecode is tied to the second
+    member.mode, member.mtime = status.st_mode & 0o777, int(status.st_mtime)  # Bytecode is tied to the second.
     if os.path.islink(path):
         member.type, member.linkname = tarfile.SYMTYPE, os.readlink(path)
         archive.addfile(member)

@@ -14,16 +14,21 @@ from .files import ours
 from .protocol_sync import DiscardPayload, FetchPayload, StorePayload
 from .wire import Channel
 
+_FOLDER = "parcels"
 _FORGOTTEN_SECONDS = 86400
 
 
+def path(name: str) -> str:
+    return ours(_FOLDER, name)
+
+
 def _create(name: str) -> BinaryIO:
-    os.makedirs(ours("parcels"), mode=0o700, exist_ok=True)
-    for entry in os.scandir(ours("parcels")):  # an interrupted command leaves its own behind
+    os.makedirs(ours(_FOLDER), mode=0o700, exist_ok=True)
+    for entry in os.scandir(ours(_FOLDER)):  # An interrupted command leaves its own behind.
         with contextlib.suppress(FileNotFoundError):
             if entry.stat().st_mtime < time.time() - _FORGOTTEN_SECONDS:
                 os.remove(entry.path)
-    return open(os.open(ours("parcels", name), os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb")
+    return open(os.open(path(name), os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb")
 
 
 @StorePayload.handler
@@ -36,7 +41,7 @@ def store(channel: Channel, request: StorePayload) -> None:
 def fetch(channel: Channel, request: FetchPayload) -> str:
     # The name first, since a login script may print before the command does.
     command = peers.ssh(
-        request.source, f"sh -c 'echo {request.name}; exec cat \"$HOME/.tpuvm/parcels/{request.name}\"'"
+        request.source, f"sh -c 'echo {request.name}; exec cat \"$HOME/.tpuvm/{_FOLDER}/{request.name}\"'"
     )
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with presence.busy(), _create(request.name) as file, subprocess.Popen(command, **pipes) as process:  # type: ignore[call-overload]
@@ -50,4 +55,4 @@ def fetch(channel: Channel, request: FetchPayload) -> str:
 @DiscardPayload.handler
 def discard(channel: Channel, request: DiscardPayload) -> None:
     with contextlib.suppress(FileNotFoundError):
-        os.remove(ours("parcels", request.name))
+        os.remove(path(request.name))

@@ -36,13 +36,13 @@ def busy() -> Iterator[None]:
 @StayBusy.handler
 def hold(channel: Channel, request: StayBusy) -> None:
     """Be busy until the laptop hangs up, but only while its heartbeats come: it may have been suspended."""
-    line = channel.incoming.fileno()
+    connection = channel.incoming.fileno()
     is_first = True
-    while is_first or os.read(line, 4096):
+    while is_first or os.read(connection, 4096):
         with busy():
             if is_first:
                 channel.send(READY)
                 is_first = False
-            while select.select([line], [], [], _SILENT_SECONDS)[0]:
-                if not os.read(line, 4096):
+            while select.select([connection], [], [], _SILENT_SECONDS)[0]:
+                if not os.read(connection, 4096):
                     return

@@ -7,7 +7,7 @@ import json
 import os
 import re
 
-MAX_KEY_BYTES = 100_000  # enough for a key that comes with a chain of certificates
+MAX_KEY_BYTES = 100_000  # This is enough for a key that comes with a chain of certificates.
 
 _ARMOR = rb"-{4,5} ?BEGIN [A-Z0-9 ]*PRIVATE KEY[A-Z ]*-{4,5}"
 _KEY_START = re.compile(_ARMOR + rb"|PuTTY-User-Key-File-\d")

@@ -7,6 +7,7 @@ import json
 import os
 import shutil
 import socket
+import stat
 import subprocess
 from typing import Any
 
@@ -15,7 +16,7 @@ from .files import home, ours, read_bytes, system
 from .protocol_worker import FullDisk, GetHealthFacts, HealthFacts
 from .wire import Channel
 
-_FULL = 0.95  # of a disk's blocks or inodes
+_FULL = 0.95  # This is a share of a disk's blocks or inodes.
 _LITTLE_BYTES = 5 << 30
 _REAL_FILE_SYSTEMS = (b"ext4", b"ext3", b"xfs", b"btrfs")
 # As a job finds things if we set the worker up, and else as a login does.
@@ -58,8 +59,13 @@ def lock_file() -> str | None:
 def _writable(folder: str) -> bool:
     with contextlib.suppress(FileNotFoundError):
         status = os.stat(folder)
-        shift = 6 if status.st_uid == os.getuid() else 3 if status.st_gid in os.getgroups() else 0
-        return status.st_mode >> shift & 3 == 3
+        if status.st_uid == os.getuid():
+            needed = stat.S_IWUSR | stat.S_IXUSR
+        elif status.st_gid in os.getgroups():
+            needed = stat.S_IWGRP | stat.S_IXGRP
+        else:
+            needed = stat.S_IWOTH | stat.S_IXOTH
+        return status.st_mode & needed == needed
     return True
 
 

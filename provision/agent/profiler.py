@@ -21,7 +21,8 @@ def trace(channel: Channel, request: CaptureTrace) -> str:
         raise Failure(f"nothing listens on port {request.port}", ErrorCode.NOT_FOUND)
     command, variables = metrics.script("capture_trace.py")
     folder = ours("traces")
-    for old in sorted(os.listdir(folder))[:-5] if os.path.isdir(folder) else ():
+    earlier = sorted(os.listdir(folder)) if os.path.isdir(folder) else []
+    for old in earlier[:-5]:
         shutil.rmtree(os.path.join(folder, old), ignore_errors=True)
     arguments = [str(request.port), str(request.seconds), folder, request.session, socket.gethostname()]
     started = time.monotonic()

@@ -15,7 +15,7 @@ from .wire import Channel
 def describe(channel: Channel, request: GetRayFacts) -> RayFacts:
     site = os.path.join(glob.escape(ours("env")), "lib/python*/site-packages")
     found = [path.split("/") for path in glob.glob(f"{site}/ray-*.dist-info")]
-    has_dashboard = bool(glob.glob(f"{site}/aiohttp_cors"))  # it comes with ray[default]
+    has_dashboard = bool(glob.glob(f"{site}/aiohttp_cors"))  # It comes with ray[default].
     return {
         "ray": found[0][-1][len("ray-") : -len(".dist-info")] if found else None,
         "python": found[0][-3][len("python") :] if found else None,

@@ -51,7 +51,7 @@ def read(job: str) -> PartRecord | None:
         return None
     running = is_held(path(job, "ending"))
     outcome = read_json(path(job, "outcome.json"))
-    if outcome is None:  # with nobody in charge, the worker was restarted
+    if outcome is None:  # If no supervisor is running either, the worker was restarted.
         outcome = {"blame": None if running else exit_details(ExitReason.LOST, record["worker"])}
     return cast(PartRecord, {"exit_code": None, "ended": None, **record, **outcome, "running": running})
 
@@ -63,7 +63,7 @@ def await_end(job: str, stage: str) -> None:
 
 
 def ask_to_end(job: str, why: ExitDetails) -> None:
-    with contextlib.suppress(OSError):  # nobody reads it once the job is over
+    with contextlib.suppress(OSError):  # Nobody reads it once the job is over.
         control = os.open(path(job, "control"), os.O_WRONLY | os.O_NONBLOCK)
         os.write(control, json.dumps(why).encode() + b"\n")
         os.close(control)

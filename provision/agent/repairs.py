@@ -35,7 +35,7 @@ def remove_lock_file(channel: Channel, request: RemoveLockFile) -> None:
 @OpenLogFolder.handler
 def open_log_folder(channel: Channel, request: OpenLogFolder) -> None:
     folder = system("tmp/tpu_logs")
-    if not _succeeds("test", "-L", folder):  # anyone can plant a link in /tmp
+    if not _succeeds("test", "-L", folder):  # Anyone can plant a link in /tmp.
         _run("chmod", "1777", folder)
 
 

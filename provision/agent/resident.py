@@ -21,7 +21,7 @@ from .protocol_worker import ResidentInfo, StartResident
 from .server import answer
 from .wire import Channel
 
-_LINGER_SECONDS = 900  # longer than the laptop keeps an unused connection
+_LINGER_SECONDS = 900  # This is longer than the laptop keeps an unused connection.
 _GREETING_SECONDS = 2
 _PRELOADED = ("job", "state")
 
@@ -78,7 +78,7 @@ def _reap(*_: object) -> None:
 def _serve(listener: socket.socket, alive: int) -> None:
     for module in _PRELOADED:
         importlib.import_module(f".{module}", __package__)
-    gc.freeze()  # a collection in a fork would copy every page that it looks at
+    gc.freeze()  # A collection in a fork would copy every page that it looks at.
     gc.set_threshold(100_000)
     signal.signal(signal.SIGCHLD, _reap)
     started_with = _login_script()

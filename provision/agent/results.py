@@ -44,4 +44,4 @@ def _send(channel: Channel, path: str, name: str) -> None:
                 for chunk in iter(lambda: file.read(1 << 18), b""):
                     channel.send(DATA, chunk)
     except FileNotFoundError:
-        pass  # a running job has just removed it
+        pass  # A running job has just removed it.

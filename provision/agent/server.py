@@ -41,7 +41,7 @@ class _TimedReader(io.RawIOBase):
 
 def answer(descriptor: int, outgoing: BinaryIO) -> None:
     """What follows the request's line is its payload, unless it names a payload that is stored here already."""
-    with contextlib.suppress(ConnectionError):  # the laptop has gone
+    with contextlib.suppress(ConnectionError):  # The laptop has gone.
         reader = _TimedReader(descriptor)
         incoming = io.BufferedReader(reader)
         channel = Channel(incoming, outgoing)

@@ -15,9 +15,9 @@ import time
 from . import google, processes
 from .files import system
 
-GRACE_SECONDS = 25  # for a job to save, which leaves a few for its log to be copied
-_SHUTDOWN_FOLLOWS_SECONDS = 3  # how long after the notice of a preemption the system's own SIGTERM is expected
-SIGNAL_GAP_SECONDS = 0.5  # the system signals one process after another
+GRACE_SECONDS = 25  # A job has this long to save, which leaves a few seconds for its log to be copied.
+_SHUTDOWN_FOLLOWS_SECONDS = 3  # The system's own SIGTERM is expected this soon after the notice of a preemption.
+SIGNAL_GAP_SECONDS = 0.5  # The system signals one process after another.
 _TOGETHER_SECONDS = 2
 
 

@@ -20,11 +20,11 @@ from .protocol import ErrorCode, ExitReason, Reply, Request
 from .protocol_jobs import EndJob, ExitDetails, GetQuietTime, JobPart, WaitForJob
 from .wire import Failure
 
-_LOST_AFTER_SECONDS = 120  # a worker that is short of memory can be slow to answer for a long while
+_LOST_AFTER_SECONDS = 120  # A worker that is short of memory can be slow to answer for a long while.
 _EARLY_COPY_SECONDS = 5
 
 
-def run(record: JobPart, plan: dict[str, Any], settling: int) -> None:
+def run(record: JobPart, plan: dict[str, Any], log_copy_lock: int) -> None:
     """A stray signal does not end it. At a shutdown it ends once the log is copied."""
     signals = shutdown.Signals()
     job, workers, me = record["id"], record["workers"], record["worker"]
@@ -47,14 +47,14 @@ def run(record: JobPart, plan: dict[str, Any], settling: int) -> None:
             _copy_log_while_it_ends(job)
         records.await_end(job, "ending")
         log_copy.copy_with_retries(job, pauses=(1,) if plan["then"] else (1, 2, 5, 30))  # --then goes on retrying
-    os.close(settling)
+    os.close(log_copy_lock)
     if warning:
         warning.join(10)
 
     def shutting_down() -> bool:
         return signals.await_shutdown(0)
 
-    while hang_watch and hang_watch.is_alive() and not shutting_down():  # the others' parts may still hang
+    while hang_watch and hang_watch.is_alive() and not shutting_down():  # The others' parts may still hang.
         hang_watch.join(1)
     if decides_then and not shutting_down():
         _after_job(job, others, plan, shutting_down)
@@ -136,7 +136,7 @@ def _watch_chips(job: str, timeout: float) -> None:
             try:
                 working = any(device["duty_cycle"] > 0 for device in reader.read() or [])
             except Failure:
-                working = True  # there is a service and we cannot read it, so there is no telling
+                working = True  # There is a service and we cannot read it, so there is no telling.
             if working:
                 os.utime(records.path(job, "job.json"))
         time.sleep(min(30, timeout / 8))

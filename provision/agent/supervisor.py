@@ -62,7 +62,7 @@ def _watch_for_preemption(job: str, worker: int) -> None:
 
 def _conclude(job: str, code: int | None, bad_exit: ExitDetails | None) -> None:
     with contextlib.suppress(FileNotFoundError):
-        os.remove(records.path(job, "reserve"))  # room for the outcome, should the job have filled the disk
+        os.remove(records.path(job, "reserve"))  # This makes room for the outcome, should the job have filled the disk.
     write_json(records.path(job, "outcome.json"), {"exit_code": code, "blame": bad_exit, "ended": time.time()})
 
 
@@ -83,7 +83,7 @@ def _await_end(
         if signal.SIGTERM in os.read(woken, 4096):
             return None, records.exit_details(ExitReason.LOST, worker)
         code = _reap(pid)
-        if code == 128 + signal.SIGTERM:  # a shutdown may have reached the job before us
+        if code == 128 + signal.SIGTERM:  # A shutdown may have reached the job before us.
             signals.await_shutdown(shutdown.SIGNAL_GAP_SECONDS)
         if code is not None:
             return code, records.exit_details(ExitReason.LOST, worker) if signals.terminated else None

@@ -111,7 +111,7 @@ def _write_members(stream: io.BufferedReader, staging: str, manifest: dict[str, 
             elif member.isfile():
                 _write_file(stream, os.path.join(staging, member.name), member)
             elif not member.isdir():
-                raise FileExistsError  # a hard link or a device
+                raise FileExistsError  # It is a hard link or a device.
         except FileExistsError:
             raise _escapes(member.name) from None
     for path in manifest["paths"]:
@@ -131,5 +131,5 @@ def _write_file(stream: io.BufferedReader, path: str, member: tarfile.TarInfo) -
             if not chunk:
                 raise EOFError
             remaining -= file.write(chunk)
-    stream.read(-member.size % tarfile.BLOCKSIZE)  # the padding, so that tarfile has no need to seek
+    stream.read(-member.size % tarfile.BLOCKSIZE)  # Reading the padding saves tarfile from seeking.
     os.utime(path, (member.mtime, member.mtime))

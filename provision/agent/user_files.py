@@ -19,12 +19,14 @@ from .protocol_sync import PlaceUserFiles, PreflightUserFiles, SyncResult
 from .wire import Channel
 
 GIT_CONFIG = ".tpuvm/git/config"
-_FOUND = "belongings-found.json"  # those of the record that the worker had already, and that are never removed
+_RECORD = "belongings.json"
+_FOUND = "belongings-found.json"  # This lists the files that the worker had already, which are never removed.
 
 
 def fingerprint(content: bytes, executable: bool) -> str:
     """Lines that tpuvm keeps in a file, such as its hook in .bashrc, are no part of it."""
-    return "fx"[executable] + hashlib.sha256(split_marked(content)[1]).hexdigest()
+    kind = "x" if executable else "f"
+    return kind + hashlib.sha256(split_marked(content)[1]).hexdigest()
 
 
 def combine(fingerprints: Mapping[str, str | None]) -> str | None:
@@ -32,7 +34,7 @@ def combine(fingerprints: Mapping[str, str | None]) -> str | None:
 
 
 def placed() -> dict[str, str]:
-    return dict(read_json(ours("belongings.json"), {}))
+    return dict(read_json(ours(_RECORD), {}))
 
 
 def _read(name: str) -> bytes | None:
@@ -56,14 +58,14 @@ def _kind(name: str) -> str | None:
     return None if status is None else clashes.kind_of(status)
 
 
-def _clashes(prints: Mapping[str, str]) -> dict[str, str]:
+def _clashes(fingerprints: Mapping[str, str]) -> dict[str, str]:
     """A link above a file is followed, since people move ~/.cache to a data disk. It is never replaced."""
     found, mounts = {}, clashes.mount_points()
-    for folder in folders_of(prints):
+    for folder in folders_of(fingerprints):
         kind = _kind(folder)
         if kind and not os.path.isdir(home(folder)) and not (kind == clashes.FILE and folder in placed()):
             found[folder] = kind
-    for name, wanted in prints.items():
+    for name, wanted in fingerprints.items():
         kind = _kind(name)
         if kind and kind != clashes.LINK and os.path.realpath(home(name)) in mounts:
             kind = clashes.MOUNT
@@ -82,21 +84,23 @@ def place(channel: Channel, request: PlaceUserFiles) -> SyncResult:
     """Make them what the channel holds. A file that was not ours, or was edited here, is kept unless we `revoke`."""
     given = json.loads(gzip.decompress(channel.incoming.read()))
     wanted = {name: (base64.b64decode(text), executable) for name, (text, executable) in given.items()}
-    prints = {name: fingerprint(*file) for name, file in wanted.items()}
+    fingerprints = {name: fingerprint(*file) for name, file in wanted.items()}
     with exclusive("belongings"):
-        if in_the_way := _clashes(prints):
+        if in_the_way := _clashes(fingerprints):
             return {"clashes": in_the_way}
         record = placed()
         written = set(record) - set(read_json(ours(_FOUND), []))
         # What lies in ~/.tpuvm is ours, whatever the record says.
-        written |= {name for name in prints if name.startswith(".tpuvm/")}
-        to_write = [name for name in sorted(prints) if _present(name) != prints[name]]
-        to_remove = [name for name in sorted(written - set(prints)) if _kind(name) == clashes.FILE]
-        left = [name for name in sorted(record) if name not in prints and name not in to_remove and _kind(name)]
-        found = sorted(set(prints) - written - set(to_write))
+        written |= {name for name in fingerprints if name.startswith(".tpuvm/")}
+        to_write = [name for name in sorted(fingerprints) if _present(name) != fingerprints[name]]
+        to_remove = [name for name in sorted(written - set(fingerprints)) if _kind(name) == clashes.FILE]
+        left = [name for name in sorted(record) if name not in fingerprints and name not in to_remove and _kind(name)]
+        found = sorted(set(fingerprints) - written - set(to_write))
 
-        backup, kept = backup_folder("files"), []
-        for name in [] if request.revoke else [*to_remove, *to_write]:
+        backup = backup_folder("files")
+        kept = []
+        to_back_up = [] if request.revoke else [*to_remove, *to_write]
+        for name in to_back_up:
             is_our_copy = name.startswith(".tpuvm/") or (name in written and _present(name) == record.get(name))
             if split_marked(_read(name) or b"")[1] and not is_our_copy:
                 os.makedirs(os.path.dirname(os.path.join(backup, name)), exist_ok=True)
@@ -105,14 +109,14 @@ def place(channel: Channel, request: PlaceUserFiles) -> SyncResult:
 
         # The record comes first, so that even an interrupted run leaves nothing that `--revoke` would miss.
         write_json(ours(_FOUND), [*found, *left])
-        write_json(ours("belongings.json"), {**prints, **record})
+        write_json(ours(_RECORD), {**fingerprints, **record})
         for name in to_remove:
             _remove(name)
         for name in to_write:
             _write(name, *wanted[name])
         if GIT_CONFIG in wanted:
             keep_line(home(".gitconfig"), f"[include] path = {GIT_CONFIG}")
-        write_json(ours("belongings.json"), prints)
+        write_json(ours(_RECORD), fingerprints)
         write_json(ours(_FOUND), found)
     return {"kept": kept, "left": left, "backup": backup}
 

@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 
 from .protocol import ErrorCode, ErrorReply, Request
 
-GREETING = b"\0tpuvm-agent\n"  # what a login script printed before this is not ours
+GREETING = b"\0tpuvm-agent\n"  # What a login script printed before this is not ours.
 HEADER = struct.Struct(">cI")
 RESULT, ERROR, READY, STDOUT, STDERR, EXIT, DATA, ENTRY = b"R", b"E", b"Y", b"1", b"2", b"X", b"D", b"N"
 WAITING = b"W"  # Its content names the process that the request waits for, and is null once that wait is over.

@@ -38,7 +38,8 @@ class Compressor:
         self._library, self._sink = _library(), sink
         self._context = c_void_p(self._library.ZSTD_createCCtx())
         self._library.ZSTD_CCtx_setParameter(self._context, c_int(_LEVEL), c_int(3))
-        self._library.ZSTD_CCtx_setParameter(self._context, c_int(_THREADS), c_int(threads))  # ignored if not built in
+        # A libzstd that was built without threads ignores this.
+        self._library.ZSTD_CCtx_setParameter(self._context, c_int(_THREADS), c_int(threads))
         self._space = ctypes.create_string_buffer(_CHUNK)
         self._taken = 0
 
@@ -63,7 +64,7 @@ class Decompressor(io.RawIOBase):
     def __init__(self, source: Callable[[], bytes]) -> None:
         self._library, self._source = _library(), source
         self._context = c_void_p(self._library.ZSTD_createDCtx())
-        self._chunk = b""  # kept alive for as long as libzstd points into it
+        self._chunk = b""  # This is kept alive for as long as libzstd points into it.
         self._incoming = _over(self._chunk)
         self._given = 0
 

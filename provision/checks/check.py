@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from provision.agent.protocol_worker import WorkerFacts
 from provision.catalog.accelerators import AcceleratorType
 from provision.checks import knowledge, logs
 from provision.checks.findings import Finding, Report
@@ -40,7 +41,7 @@ def client_variables_on(fleet: Fleet, definition: Mapping[str, Any]) -> dict[str
     return client_variables(definition, hosts[0].node, [host.internal for host in hosts])
 
 
-def _obstacles(name: str, seen: Mapping[int, Mapping[str, Any]], client: bool) -> list[Finding]:
+def _obstacles(name: str, seen: Mapping[int, WorkerFacts], client: bool) -> list[Finding]:
     findings = []
     for index, worker in seen.items():
         if worker["environment"] is None:
@@ -53,13 +54,18 @@ def _obstacles(name: str, seen: Mapping[int, Mapping[str, Any]], client: bool) -
 
 
 def check(
-    fleet: Fleet, accelerator: AcceleratorType, seen: Mapping[int, Mapping[str, Any]], secrets: list[Secret],
+    fleet: Fleet,
+    accelerator: AcceleratorType,
+    seen: Mapping[int, WorkerFacts],
+    secrets: list[Secret],
     deadline: float = DEADLINE_SECONDS,
-) -> Report:  # fmt: skip
-    definition = (seen[0]["environment"] or {}).get("definition", {})
+) -> Report:
+    installed = seen[0]["environment"]
+    definition = installed["definition"] if installed else {}
+    left_out = installed["left_out"] if installed else []
     client = client_variables_on(fleet, definition)
-    if obstacles := _obstacles(fleet.name, seen, bool(client)):
-        return Report(obstacles, left_out=(seen[0]["environment"] or {}).get("left_out", []))
+    if obstacles := _obstacles(fleet.name, seen, client=bool(client)):
+        return Report(obstacles, left_out=left_out)
     local_devices = accelerator.devices // accelerator.workers
     wanted = {
         "framework": definition["framework"],
@@ -85,7 +91,7 @@ def check(
         ]
     summary = "" if findings else _reported(capture, 0)["summary"]
     first = next((index for index in outcome.exit_codes if _reported(capture, index).get("process_index") == 0), None)
-    return Report(findings, summary, seen[0]["environment"]["left_out"], process_0_worker=first)
+    return Report(findings, summary, left_out, process_0_worker=first)
 
 
 def _reported(capture: Capture, index: int) -> dict[str, Any]:
@@ -102,7 +108,9 @@ def _judge(name: str, index: int, outcome: Outcome, capture: Capture, secrets: l
         return None
     lines = redact(capture.text(index, "stderr"), secrets).strip().splitlines()
     cause = next((line for line in reversed(lines) if re.match(r"[\w.]*(Error|Exception)\b|F\d", line)), None)
-    message = f"the check exited with {code}: {(cause or (lines or ['it printed nothing'])[-1])[:500]}"
+    if cause is None:
+        cause = lines[-1] if lines else "it printed nothing"
+    message = f"the check exited with {code}: {cause[:500]}"
     for likely in logs.explain(["\n".join(lines).encode()], name).findings:
         if likely.id != "unknown" and likely.severity == "error":
             cause = knowledge.kinds()[likely.id].cause

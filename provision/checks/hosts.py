@@ -12,6 +12,19 @@ from provision.checks.findings import Finding
 from provision.text import count, format_duration, format_process
 
 _QUIET_SECONDS = 1800
+_FIXED_BY_REBUILD = (
+    "libtpu-missing",
+    "libtpu-mismatch",
+    "torch-abi-mismatch",
+    "libpython-missing",
+    "workers-differ",
+    "broken-python",
+)
+
+
+@dataclass(frozen=True)
+class RebuildableFinding(Finding):
+    """Building the environment again fixes it."""
 
 
 @dataclass(frozen=True)
@@ -27,7 +40,11 @@ class Subject:
 
     def finding(self, kind: str, message: str, severity: str = "", fix: str = "") -> Finding:
         message = message.replace(self.facts["home"], "~")
-        return knowledge.finding(kind, self.name, self.index, message, severity, fix)
+        found = knowledge.finding(kind, self.name, self.index, message, severity, fix)
+        # A fix of its own means that the cause lies outside the environment, such as in a variable.
+        if kind in _FIXED_BY_REBUILD and not fix:
+            return RebuildableFinding(**vars(found))
+        return found
 
     @property
     def is_tensorflow_pod(self) -> bool:
@@ -76,8 +93,8 @@ def judge_host(worker: Subject) -> Iterator[Finding]:
 def judge_pod(workers: list[Subject]) -> Iterator[Finding]:
     """What shows only when all are seen together."""
     holding = [worker for worker in workers if worker.holders]
-    for worker in workers if holding else ():
-        if not worker.holders:
+    for worker in workers:
+        if holding and not worker.holders:
             message = "nothing holds its chips while other workers' are held; a program that needs the whole pod waits"
             yield worker.finding("pod-partial-launch", message, "warning")
     for job in sorted({job for worker in workers for job in worker.facts["quiet_jobs"]}):

@@ -32,7 +32,7 @@ def _leading(matches: list[Match]) -> list[Match]:
     return sorted(leading, key=lambda one: not _is_error(one))
 
 
-def _ranked(match: Match, name: str) -> Iterator[Finding]:
+def _ranked(match: Match, name: str, *, quote_log: bool) -> Iterator[Finding]:
     causes = match.signature.causes
     for rank, cause in enumerate(causes, start=1):
         kind = knowledge.kinds()[cause]
@@ -43,16 +43,18 @@ def _ranked(match: Match, name: str) -> Iterator[Finding]:
             yield knowledge.finding(cause, name, None, message, "info")
         else:
             severity = "warning" if match.handled else kind.severity
-            yield knowledge.finding(cause, name, None, f'{message}. The log says "{match.excerpt}"', severity)
+            if quote_log:
+                message += f'. The log says "{match.excerpt}"'
+            yield knowledge.finding(cause, name, None, message, severity)
 
 
-def explain(chunks: Iterable[bytes], name: str = "NAME") -> Report:
+def explain(chunks: Iterable[bytes], name: str = "NAME", *, quote_log: bool = True) -> Report:
     scanned = outcome.weighed(scan(chunks, [*knowledge.signatures(), *unknown.SIGNATURES]))
     leading = _leading([match for match in scanned.matches if match.signature.causes])
     named = {match.signature.causes[0] for match in leading}
     findings: list[Finding] = []
     for match in leading:
-        first, *others = _ranked(match, name)
+        first, *others = _ranked(match, name, quote_log=quote_log)
         findings += [first, *(other for other in others if other.id not in named)]
         named.update(match.signature.causes)
 
@@ -66,5 +68,5 @@ def explain(chunks: Iterable[bytes], name: str = "NAME") -> Report:
 
 def likely_causes(output: Iterable[bytes], name: str) -> list[str]:
     """To print under a failure whose output the user has just seen."""
-    known = [one for one in explain(output, name).findings if one.id != "unknown"]
-    return [f"{one.message.partition('. The log says')[0]} [{one.id}]\nFix: {one.fix}" for one in known]
+    known = [one for one in explain(output, name, quote_log=False).findings if one.id != "unknown"]
+    return [f"{one.message} [{one.id}]\nFix: {one.fix}" for one in known]

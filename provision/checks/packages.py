@@ -12,7 +12,7 @@ from provision.checks.findings import Finding
 from provision.checks.hosts import Subject
 from provision.text import format_list
 
-_FRAMEWORKS = ("torch-xla", "jax", "tensorflow-tpu")  # torch_xla may bring jax along, so it comes first
+_FRAMEWORKS = ("torch-xla", "jax", "tensorflow-tpu")  # torch_xla may bring jax along, so it comes first.
 REBUILT = (
     "libtpu-missing",
     "libtpu-mismatch",
@@ -61,14 +61,14 @@ def _judge_libtpu(worker: Subject, framework: str) -> Iterator[Finding]:
 def _judge_imports(worker: Subject) -> Iterator[Finding]:
     packages, errors = worker.facts["python"]["packages"], worker.facts["python"]["import_errors"]
     torch, xla = packages.get("torch"), packages.get("torch-xla")
-    parted = xla and version_key(torch or "")[:2] != version_key(xla)[:2]
+    versions_differ = xla and version_key(torch or "")[:2] != version_key(xla)[:2]
     for framework, said in errors.items():
         cause = next((one.id for one in logs.explain([said.encode()]).findings if one.id != "unknown"), "broken-python")
         message = f"importing {framework} fails: {said.strip().splitlines()[-1][-200:]}"
-        if framework == "torch-xla" and parted and cause != "libpython-missing":
+        if framework == "torch-xla" and versions_differ and cause != "libpython-missing":
             cause, message = "torch-abi-mismatch", f"torch is {torch or 'missing'} and torch_xla {xla}; {message}"
         yield worker.finding(cause, message)
-    if parted and "torch-xla" not in errors:
+    if versions_differ and "torch-xla" not in errors:
         yield worker.finding(
             "torch-abi-mismatch", f"torch is {torch} and torch_xla {xla}, though they import", "warning"
         )

@@ -70,7 +70,7 @@ class Play:
             shared = {"ansible_ssh_args": shlex.join(["-F", str(self.fleet.config)]), **self.shared}
             Path(folder, "inventory.yml").write_text(inventory.render(hosts, shared))
             chosen = playbook or collection / "playbooks/apply.yml"
-            listener.end(runner.run(listener.hear, folder, str(chosen), self._forks, self._cloud_variables))
+            listener.end(runner.run(listener.handle, folder, str(chosen), self._forks, self._cloud_variables))
         return listener.run
 
     def from_first_worker(self) -> Run:
@@ -93,5 +93,5 @@ class Play:
             session.send([bundle.getvalue()])
             for kind, content in session.frames():
                 if kind == wire.DATA:
-                    listener.hear(json.loads(content))
+                    listener.handle(json.loads(content))
         return listener.run

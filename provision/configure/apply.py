@@ -16,8 +16,8 @@ from provision.ssh.failures import Unreachable, WorkerError
 from provision.ssh.fleet import Fleet
 from provision.text import format_workers
 
-_MANY = 8  # workers; with fewer, setting Ansible up on one costs more than it saves
-_ANSIBLE_PYTHONS = ((3, 11), (3, 14))  # from, and up to
+_MANY = 8  # With fewer workers, setting Ansible up on one of them costs more than it saves.
+_ANSIBLE_PYTHONS = ((3, 11), (3, 14))  # The first is included, and the second is not.
 # The layers that take a lock of their own name on a worker, and what happens if it is held.
 _WHAT_FOLLOWS = {
     "environment": "Waiting for it, for up to 30 min.",
@@ -27,8 +27,17 @@ Stale = Mapping[int, list[str]]
 
 
 def only(stale: Stale, *layers: str) -> Stale:
-    chosen = {index: [layer for layer in lacking if layer in layers] for index, lacking in stale.items()}
-    return {index: lacking for index, lacking in chosen.items() if lacking}
+    chosen = {index: [layer for layer in outdated if layer in layers] for index, outdated in stale.items()}
+    return {index: outdated for index, outdated in chosen.items() if outdated}
+
+
+def _roles_for(layers: list[str]) -> list[str]:
+    roles = []
+    for layer in layers:
+        if layer == "environment":
+            roles.append("python")
+        roles.append(layer)
+    return roles
 
 
 @dataclass
@@ -38,31 +47,21 @@ class Applier:
     homes: Mapping[int, str]
     secrets: list[Secret]
     events: Events
-    controller: str = "auto"  # or "laptop", or "worker"
-    images: Mapping[int, str] = field(default_factory=dict)  # each worker's folder with an unpacked image
+    controller: str = "auto"  # It may also be "laptop" or "worker".
+    images: Mapping[int, str] = field(default_factory=dict)  # These are the workers' folders with an unpacked image.
 
     def forget(self, stale: Stale) -> None:
         """First of all, so that a layer left half applied is never taken for whole."""
-        self._stamp({index: dict.fromkeys([*lacking, "check"]) for index, lacking in stale.items()})
+        self._stamp({index: dict.fromkeys([*outdated, "check"]) for index, outdated in stale.items()})
 
     def apply_roles(self, stale: Stale) -> None:
-        roles = {
-            index: [role for layer in lacking for role in (["python", layer] if layer == "environment" else [layer])]
-            for index, lacking in stale.items()
-        }
+        roles = {index: _roles_for(layers) for index, layers in stale.items()}
         own = {
             index: {"tpuvm_layers": roles[index], "environment_image": self.images.get(index, "")} for index in stale
         }
         self._name_earlier_runs(stale)
         run = self._run_roles(self._play(self.blueprint.role_variables(), own))
-        done = {}
-        for index in () if run.broke else stale:
-            failure = run.failures.get(index)
-            if failure is None:
-                done[index] = roles[index]
-            elif not failure.unreachable and failure.role in roles[index]:
-                done[index] = roles[index][: roles[index].index(failure.role)]
-        self._record(done)
+        self._record(_finished_roles(roles, run))
         _raise_failures(run)
 
     def _name_earlier_runs(self, stale: Stale) -> None:
@@ -128,11 +127,25 @@ class Applier:
         self.fleet.each(lambda index: self.fleet.call(index, StampLayers(layers=dict(stamps[index]))), stamps)
 
 
+def _finished_roles(roles: Stale, run: Run) -> Stale:
+    """A worker that failed has finished the roles before the one that it failed in."""
+    if run.error:
+        return {}
+    finished = {}
+    for index, planned in roles.items():
+        failure = run.failures.get(index)
+        if failure is None:
+            finished[index] = planned
+        elif not failure.unreachable and failure.role in planned:
+            finished[index] = planned[: planned.index(failure.role)]
+    return finished
+
+
 def _raise_failures(run: Run) -> None:
     if lost := {index: failure.cause for index, failure in run.failures.items() if failure.unreachable}:
         raise Unreachable(lost)
     if run.failures:
         reasons = {index: f'"{failure.task}" failed: {failure.cause}' for index, failure in run.failures.items()}
         raise TpuvmError(f"{WorkerError(reasons).message}\nThe log is {run.log}")
-    if run.broke:
-        raise TpuvmError(f"Ansible could not run: {run.broke}\nThe log is {run.log}")
+    if run.error:
+        raise TpuvmError(f"Ansible could not run: {run.error}\nThe log is {run.log}")

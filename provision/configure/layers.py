@@ -36,10 +36,10 @@ def _playbook_digest(playbook: Path) -> str:
 @dataclass(frozen=True)
 class Blueprint:
     lock: Lock
-    identity: str  # of the environment: the lock's digest, or a named image's
+    identity: str  # This is the lock's digest, or a named image's.
     addresses: list[str] = field(default_factory=list)
     slice_count: int = 1
-    folder: str = ""  # the synced folder, inside the home
+    folder: str = ""  # This is the synced folder, relative to the home.
     apt: list[str] = field(default_factory=list)
     disks: list[dict[str, Any]] = field(default_factory=list)
     variables: dict[str, str] = field(default_factory=dict)
@@ -48,7 +48,8 @@ class Blueprint:
     setup: str = ""
     playbooks: list[Path] = field(default_factory=list)
     rebuild: bool = False
-    versions: dict[str, str] = field(default_factory=dict)  # of local packages that take theirs from git, by path
+    # These are the versions of local packages that take theirs from git, by path.
+    versions: dict[str, str] = field(default_factory=dict)
 
     def role_variables(self) -> dict[str, Any]:
         return {
@@ -87,7 +88,7 @@ class Blueprint:
 
     def stale_layers(self, seen: WorkerFacts) -> list[str]:
         stale = {layer for layer, digest in self.digests.items() if seen["layers"].get(layer) != digest}
-        stale.discard("environment")  # it carries its own record, which cannot outlive it as a stamp could
+        stale.discard("environment")  # It carries its own record, which cannot outlive it as a stamp could.
         installed = seen["environment"]
         is_current = installed is not None and installed["identity"] == self.identity
         lacks_libtpu = installed is not None and installed["left_out"] and seen["platform"] != "cpu"

@@ -1,4 +1,4 @@
-"""Settle each repository's commit once, on the laptop, so that all workers get the same one."""
+"""Resolve each repository's commit once, on the laptop, so that all workers get the same one."""
 
 import os
 import re
@@ -24,7 +24,7 @@ def pin(repo: Repo, logins: Mapping[str, tuple[str, Secret]]) -> dict[str, str]:
     for ref in (f"refs/tags/{repo.ref}^{{}}", f"refs/tags/{repo.ref}"):
         if ref in refs:
             return {**pinned, "commit": refs[ref]}
-    if repo.ref in refs:  # such as refs/pull/1/head, which a clone leaves out
+    if repo.ref in refs:  # A clone leaves out refs such as refs/pull/1/head.
         return {**pinned, "commit": refs[repo.ref], "refspec": f"+{repo.ref}:refs/tpuvm/wanted"}
     guess = nearest(repo.ref, [ref.split("/", 2)[-1] for ref in refs])
     hint = f"try {guess}" if guess else "give a branch, a tag, or all 40 digits of a commit"

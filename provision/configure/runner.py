@@ -37,11 +37,12 @@ def _settings(scratch: Path, own_playbook: bool) -> dict[str, str]:
     if own_playbook:
         return {**settings, "ANSIBLE_CONFIG": str(scratch / "ours.cfg")}
     paths = {name: os.environ[name] for name in ("ANSIBLE_CONFIG", "ANSIBLE_ROLES_PATH") if name in os.environ}
-    (scratch / "roles").symlink_to(Path.home() / ".ansible/roles")  # still found, though ANSIBLE_HOME has moved
+    # The user's roles are still found, though ANSIBLE_HOME has moved.
+    (scratch / "roles").symlink_to(Path.home() / ".ansible/roles")
     return {**settings, **paths}
 
 
-def _essence(event: dict[str, Any]) -> dict[str, Any]:
+def _summarize(event: dict[str, Any]) -> dict[str, Any]:
     facts = event.get("event_data", {})
     result = facts.get("res") or {}
     result = next((item for item in result.get("results", []) if isinstance(item, dict) and item.get("failed")), result)
@@ -54,9 +55,13 @@ def _essence(event: dict[str, Any]) -> dict[str, Any]:
 
 
 def run(
-    hear: Callable[[dict[str, Any]], None], folder: str, playbook: str, forks: int, settings: dict[str, str],
+    on_event: Callable[[dict[str, Any]], None],
+    folder: str,
+    playbook: str,
+    forks: int,
+    settings: dict[str, str],
     cancelled: Callable[[], bool] | None = None,
-) -> str:  # fmt: skip
+) -> str:
     """Ansible's status. `folder` holds the inventory and our collection. No event is stored: it may hold secrets."""
     from ansible_runner import Runner, RunnerConfig
 
@@ -82,7 +87,7 @@ def run(
     config.command[:1] = [sys.executable, "-P", "-m", "ansible.cli.playbook"]
 
     def handle(event: dict[str, Any]) -> bool:
-        hear(_essence(event))
+        on_event(_summarize(event))
         return False
 
     return str(Runner(config, event_handler=handle, cancel_callback=cancelled).run()[0])
@@ -91,7 +96,8 @@ def run(
 if __name__ == "__main__":
     from ansible_runner.utils import signal_handler
 
-    def tell(event: dict[str, Any]) -> None:
+    def print_event(event: dict[str, Any]) -> None:
         print(json.dumps(event), flush=True)
 
-    tell({"kind": "status", "text": "", "status": run(tell, **json.loads(sys.argv[1]), cancelled=signal_handler())})
+    status = run(print_event, **json.loads(sys.argv[1]), cancelled=signal_handler())
+    print_event({"kind": "status", "text": "", "status": status})

@@ -217,8 +217,10 @@ def _with_pypi_torch(environment: Environment) -> Environment:
 def differences(old: Lock | None, new: Lock) -> list[str]:
     before = {package.name: package.describe() for package in old.packages} if old else {}
     after = {package.name: package.describe() for package in new.packages}
-    return [
-        f"{name} {before.get(name, 'added')} -> {after.get(name, 'removed')}".replace("added -> ", "")
-        for name in sorted({*before, *after})
-        if before.get(name) != after.get(name)
-    ]
+    lines = []
+    for name in sorted({*before, *after}):
+        if name not in before:
+            lines.append(f"{name} {after[name]}")
+        elif before[name] != after.get(name):
+            lines.append(f"{name} {before[name]} -> {after.get(name, 'removed')}")
+    return lines

@@ -1,4 +1,4 @@
-"""A change to the tree, as the stream that the agent's `code.apply` takes."""
+"""A change to the tree, as the stream that an ApplyCode request takes as its payload."""
 
 import gzip
 import hashlib
@@ -7,7 +7,7 @@ import json
 import os
 from typing import IO
 
-from provision.agent.code_record import mode_of
+from provision.agent.code_record import is_link, mode_of
 from provision.errors import TpuvmError
 from provision.filesync.tree import Tree
 
@@ -18,12 +18,15 @@ def write_change(file: IO[bytes], tree: Tree, sent: dict[str, str], gone: list[s
     """False if a file was written to since the scan, so that the workers will not have just the tree."""
     exact = True
     with gzip.GzipFile("", "wb", 6, file, mtime=0) as packed, io.BufferedWriter(packed, _CHUNK) as stream:  # type: ignore[type-var,unused-ignore]
-        stream.write(json.dumps([{name: text[0] == "l" for name, text in sent.items()}, gone]).encode() + b"\n")
+        stream.write(json.dumps([{name: is_link(text) for name, text in sent.items()}, gone]).encode() + b"\n")
         for name, expected in sent.items():
+            add = _add_link if is_link(expected) else _add_file
             try:
-                exact &= (_add_link if expected[0] == "l" else _add_file)(stream, f"{tree.root}/{name}") == expected
+                written = add(stream, f"{tree.root}/{name}")
             except OSError as error:
                 raise TpuvmError(f"{name} changed while it was being packed: {error}", hint="sync again") from error
+            if written != expected:
+                exact = False
     return exact
 
 

@@ -43,7 +43,7 @@ def enclosing(folder: Path, last_synced: Path | None) -> Path | None:
     if outer not in root.resolve().parents:
         return root
     if git.answer(root, "rev-parse", "--git-dir") != git.answer(root, "rev-parse", "--git-common-dir"):
-        return root  # a second worktree is a checkout of its own, wherever it lies
+        return root  # A second worktree is a checkout of its own, wherever it lies.
     is_ignored = git.run(root.parent, "check-ignore", "-q", "--", f"./{root.name}").returncode == 0
     return root if is_ignored else last_synced
 

@@ -1,4 +1,4 @@
-"""Put into words what stands in sync's way on workers."""
+"""Describe what stands in sync's way on workers."""
 
 from collections.abc import Mapping
 
@@ -6,9 +6,9 @@ from provision.agent import clashes
 from provision.errors import BadInput, TpuvmError
 from provision.text import format_list, format_workers
 
-Clashes = Mapping[int, Mapping[str, str]]  # by worker: each path in its home, and what is there
+Clashes = Mapping[int, Mapping[str, str]]  # For each worker, this maps a path in its home to what is there.
 
-_WORDS = {
+_DESCRIPTIONS = {
     clashes.FILE: "is a file that sync did not write",
     clashes.LINK: "is a link that sync did not make",
     clashes.FOLDER: "is a folder of the worker's own",
@@ -31,7 +31,7 @@ def refuse_clashes(found: Clashes, slice_name: str, *, code: bool, others_change
             workers.setdefault(clash, []).append(index)
     if not workers:
         return
-    lines = [f"~/{name} on {format_workers(on)} {_WORDS[kind]}" for (name, kind), on in sorted(workers.items())]
+    lines = [f"~/{name} on {format_workers(on)} {_DESCRIPTIONS[kind]}" for (name, kind), on in sorted(workers.items())]
     outcome = "so those workers are not up to date" if others_changed else "so nothing was synced"
     listed = format_list(lines, 10, "\n  - ")
     message = f"sync would have to replace or write into what is not its own, {outcome}:\n  - {listed}"
@@ -40,4 +40,6 @@ def refuse_clashes(found: Clashes, slice_name: str, *, code: bool, others_change
         hint = "list that path in .tpuvmignore to leave it as it is, or move it aside on the workers"
         if any(kind == clashes.FILE for _, kind in workers):
             hint += f"\n`tpuvm sync {slice_name} --overwrite` moves such files to ~/.tpuvm/backups"
-    raise (TpuvmError if others_changed else BadInput)(message, hint=hint)
+    if others_changed:
+        raise TpuvmError(message, hint=hint)
+    raise BadInput(message, hint=hint)

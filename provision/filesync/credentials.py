@@ -24,7 +24,7 @@ _HOST = r"([A-Za-z0-9][A-Za-z0-9.-]*)"
 class Credential:
     files: dict[str, str] = field(default_factory=dict, repr=False)
     variables: dict[str, Secret] = field(default_factory=dict)
-    tokens: dict[str, Secret] = field(default_factory=dict)  # by what each is for
+    tokens: dict[str, Secret] = field(default_factory=dict)  # The keys say what each is for.
 
 
 def git_site(url: str) -> str | None:

@@ -14,7 +14,8 @@ from provision.state import home
 
 @dataclass
 class Listing:
-    statuses: dict[str, os.stat_result] = field(default_factory=dict)  # files and links, by their relative paths
+    # These are files and links, by their relative paths.
+    statuses: dict[str, os.stat_result] = field(default_factory=dict)
     untracked: set[str] = field(default_factory=set)
     empty_submodules: list[str] = field(default_factory=list)
 
@@ -39,7 +40,7 @@ def _add_repository(listing: Listing, folder: Path, prefix: str) -> None:
         try:
             status = os.lstat(top + name)
         except (FileNotFoundError, NotADirectoryError):
-            continue  # deleted, and not yet committed
+            continue  # It was deleted, and that is not yet committed.
         if stat.S_ISREG(status.st_mode) or stat.S_ISLNK(status.st_mode):
             listing.statuses[prefix + name] = status
             if tag == "?":

@@ -24,7 +24,7 @@ class Pulled:
     folder: str
     files: int = 0
     bytes: int = 0
-    skipped: list[str] = field(default_factory=list)  # links that lead out of the folder
+    skipped: list[str] = field(default_factory=list)  # These links lead out of the folder.
 
 
 class Receiver:
@@ -85,7 +85,7 @@ class Receiver:
     def drop(self) -> None:
         if self._file:
             Path(self._file.name).unlink(missing_ok=True)
-            with contextlib.suppress(OSError):  # on a full disk, closing fails as the last write did
+            with contextlib.suppress(OSError):  # On a full disk, closing fails as the last write did.
                 self._file.close()
 
 
@@ -93,6 +93,7 @@ def pull(fleet: Fleet, indexes: list[int], remote: str, target: Path, events: Ev
     def receive(index: int) -> Pulled | None:
         receiver = Receiver(index, target / f"worker-{index}")
         events.worker(index, "sending")
+        matches = 0
         try:
             with fleet.session(index, SendResults(path=remote), timeout=TRANSFER_SECONDS) as session:
                 for kind, content in session.frames():
@@ -100,11 +101,13 @@ def pull(fleet: Fleet, indexes: list[int], remote: str, target: Path, events: Ev
                         receiver.begin(json.loads(content))
                     elif kind == wire.DATA:
                         receiver.write(content)
+                    elif kind == wire.RESULT:
+                        matches = json.loads(content)
             receiver.finish()
         finally:
             receiver.drop()
         events.worker(index, "done")
-        return receiver.pulled if json.loads(content) else None
+        return receiver.pulled if matches else None
 
     results = fleet.each(receive, indexes, _AT_ONCE)
     if not any(results.values()):
@@ -112,8 +115,8 @@ def pull(fleet: Fleet, indexes: list[int], remote: str, target: Path, events: Ev
             f"there is no {shown(remote)} on {format_workers(indexes)}",
             hint="a relative path starts in the synced folder; put quotes around `~` and patterns",
         )
-    if lacking := [index for index, pulled in results.items() if not pulled]:
-        events.notice(f"There is no {shown(remote)} on {format_workers(lacking)}.")
+    if missing := [index for index, pulled in results.items() if not pulled]:
+        events.notice(f"There is no {shown(remote)} on {format_workers(missing)}.")
     if skipped := sorted({name for pulled in results.values() if pulled for name in pulled.skipped}):
         events.warning(f"Links that lead out of the folder were left out: {format_list(skipped)}")
     return [pulled for pulled in results.values() if pulled]

@@ -39,11 +39,11 @@ _Results = Mapping[int, SyncResult]
 @dataclass
 class Synced:
     folder: str | None = None
-    code: list[int] = field(default_factory=list)  # the workers that needed it
+    code: list[int] = field(default_factory=list)  # These workers needed the code.
     secrets: list[int] = field(default_factory=list)
-    sent: int = 0  # files, to the worker that lagged most
+    sent: int = 0  # This many files went to the worker that lagged most.
     deleted: int = 0
-    edited: set[str] = field(default_factory=set)  # those sent that a worker had another version of
+    edited: set[str] = field(default_factory=set)  # A worker had another version of these files.
 
     def changes(self) -> list[str]:
         code = [f"sync code to {format_workers(self.code)}"] if self.code else []
@@ -158,7 +158,7 @@ def _warn_of_replacing(name: str, tree: Tree, surveys: Iterable[CodeFacts], even
     for code in surveys:
         if code["checkout"]:
             earlier.append(code["checkout"])
-        elif code["workdir"]:  # synced by the first release, which told workers nothing of the checkout
+        elif code["workdir"]:  # The first release synced it, and told workers nothing of the checkout.
             earlier += map(checkouts.identity, checkouts.synced(name))
     others = {checkouts.describe(checkout) for checkout in earlier if checkout != checkouts.identity(tree.checkout)}
     if others:

@@ -23,7 +23,7 @@ from provision.text import format_list
 MAX_FILES = 200_000
 MAX_BYTES = 2_000_000_000
 
-_CACHE_FORMAT = 2  # raise it when `_inspect` learns something, or files that are cached would escape it
+_CACHE_FORMAT = 2  # Raise it when `_inspect` learns something, or files that are cached would escape it.
 _KEY, _HOLDS_KEY, _LFS_POINTER = "key", "holds-key", "lfs-pointer"
 _LFS_START = re.compile(rb"version https://git-lfs\.github\.com/spec/v\d+\r?\n(?:ext-|oid )")
 _DOTENV = re.compile(r"\.env(\..+)?|.+\.env|\.envrc")
@@ -33,10 +33,10 @@ _EXAMPLE = re.compile(r"example|sample|template|\.dist$")
 @dataclass(frozen=True)
 class Tree:
     root: Path
-    files: dict[str, str]  # path: fingerprint
+    files: dict[str, str]  # This maps each path to its fingerprint.
     digest: str
-    revision: dict[str, str]  # as variables
-    checkout: str = ""  # the folder that was scanned, which stays the same when `root` is a snapshot of it
+    revision: dict[str, str]  # These are variables that tell jobs the commit.
+    checkout: str = ""  # This is the folder that was scanned, even when `root` is a snapshot of it.
 
     @property
     def folder(self) -> str:
@@ -52,12 +52,12 @@ def _inspect(path: str, status: os.stat_result) -> tuple[str, str]:
             content = file.read()
     except OSError as error:
         raise BadInput(f"cannot read {path}: {error.strerror}", hint="fix its permissions, or ignore it") from error
-    printed = f"{mode_of(status):o}{hashlib.sha256(content).hexdigest()}"
+    file_fingerprint = f"{mode_of(status):o}{hashlib.sha256(content).hexdigest()}"
     if private_keys.is_key(content):
-        return printed, _KEY
+        return file_fingerprint, _KEY
     if private_keys.contains_key(content):
-        return printed, _HOLDS_KEY
-    return printed, _LFS_POINTER if _LFS_START.match(content) else ""
+        return file_fingerprint, _HOLDS_KEY
+    return file_fingerprint, _LFS_POINTER if _LFS_START.match(content) else ""
 
 
 def _check_size(root: Path, statuses: dict[str, os.stat_result]) -> None:
@@ -66,9 +66,10 @@ def _check_size(root: Path, statuses: dict[str, os.stat_result]) -> None:
         weights: Counter[str] = Counter()
         for name, status in statuses.items():
             weights[name.partition("/")[0]] += 1 if too_many else status.st_size
-        largest = [
-            f"{name} ({f'{n:,} files' if too_many else f'{n / 1e6:,.0f} MB'})" for name, n in weights.most_common(3)
-        ]
+        largest = []
+        for name, weight in weights.most_common(3):
+            amount = f"{weight:,} files" if too_many else f"{weight / 1e6:,.0f} MB"
+            largest.append(f"{name} ({amount})")
         raise BadInput(
             f"{root} is past sync's limit of {MAX_FILES:,} files or {MAX_BYTES // 10**9} GB: {', '.join(largest)}",
             hint="list what workers do not need in .gitignore or .tpuvmignore",
@@ -116,20 +117,22 @@ def scan(workdir: Path, env_file: Path | None, events: Events) -> Tree:
     cache_name = f"{hashlib.sha256(bytes(root)).hexdigest()[:20]}-{_CACHE_FORMAT}.json"
     cache_path = home.folder("cache", "trees") / cache_name
     cached = read_json(str(cache_path), {})
-    files, settled, recent = {}, {}, time.time_ns() - 2 * 10**9
+    files = {}
+    cacheable = {}
+    recent = time.time_ns() - 2 * 10**9
     remarks: dict[str, list[str]] = {}
     for name, status in sorted(listing.statuses.items()):
         entry = cached.get(name)
         if entry is None or entry[2] != signature(status):
             entry = [*_inspect(f"{root}/{name}", status), signature(status)]
-        printed, remark, _ = entry
+        file_fingerprint, remark, _ = entry
         if remark:
             remarks.setdefault(remark, []).append(name)
         if remark != _KEY:
-            files[name] = printed
-        if status.st_ctime_ns < recent:  # a file written just now could change again within the clock's tick
-            settled[name] = entry
-    if settled != cached:
-        home.write_atomically(cache_path, json.dumps(settled))
+            files[name] = file_fingerprint
+        if status.st_ctime_ns < recent:  # A file written just now could change again within the clock's tick.
+            cacheable[name] = entry
+    if cacheable != cached:
+        home.write_atomically(cache_path, json.dumps(cacheable))
     _warn(listing, files, remarks, events)
     return Tree(root, files, hashlib.sha256(json.dumps(files).encode()).hexdigest(), git.revision(root), str(root))

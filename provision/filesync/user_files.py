@@ -21,15 +21,16 @@ from provision.spec.sync_settings import SyncSettings
 
 MAX_FILES = 5_000
 MAX_BYTES = 20_000_000
-_SSH_OWN = (".ssh/authorized_keys", ".ssh/authorized_keys2")  # replacing these would lock us out
+_SSH_OWN = (".ssh/authorized_keys", ".ssh/authorized_keys2")  # Replacing these would lock us out.
 
 
 @dataclass
 class UserFiles:
-    files: dict[str, tuple[bytes, bool]] = field(default_factory=dict, repr=False)  # content; whether executable
+    # Each value is the content, and whether it is executable.
+    files: dict[str, tuple[bytes, bool]] = field(default_factory=dict, repr=False)
     variables: dict[str, Secret] = field(default_factory=dict)
-    secrets: dict[str, Secret] = field(default_factory=dict)  # all that must never be shown, by what it is
-    git_logins: dict[str, tuple[str, Secret]] = field(default_factory=dict)  # by site
+    secrets: dict[str, Secret] = field(default_factory=dict)  # These must never be shown. The keys say what each is.
+    git_logins: dict[str, tuple[str, Secret]] = field(default_factory=dict)  # The keys are sites.
 
     @functools.cached_property
     def fingerprints(self) -> dict[str, str]:
@@ -44,18 +45,18 @@ class UserFiles:
         return gzip.compress(json.dumps(files).encode(), 3)
 
 
-def requests(supplies: SyncSettings, project: Path, git_sites: Iterable[str]) -> list[str]:
+def requests(settings: SyncSettings, project: Path, git_sites: Iterable[str]) -> list[str]:
     """What the project's config asks of the user, in words that stay the same from run to run."""
     asked = {
-        "secrets": [f"the secret {name}" for name in supplies.secrets],
-        "credentials": [f"your {name} credentials" for name in supplies.credentials],
-        "files": [f"the file {p.resolve()}" for p in supplies.files.values() if not _inside(p, project)],
-        "env_file": [f"the file {p.resolve()}" for p in [supplies.env_file] if p and not _inside(p, project)],
-        "workdir": [f"the folder {p.resolve()}" for p in [supplies.workdir] if p and not _inside(p, project)],
+        "secrets": [f"the secret {name}" for name in settings.secrets],
+        "credentials": [f"your {name} credentials" for name in settings.credentials],
+        "files": [f"the file {p.resolve()}" for p in settings.files.values() if not _inside(p, project)],
+        "env_file": [f"the file {p.resolve()}" for p in [settings.env_file] if p and not _inside(p, project)],
+        "workdir": [f"the folder {p.resolve()}" for p in [settings.workdir] if p and not _inside(p, project)],
     }
-    if "credentials" in supplies.from_project or "repos" in supplies.from_project:
+    if "credentials" in settings.from_project or "repos" in settings.from_project:
         asked["credentials"] += [f"your git token for {site}" for site in git_sites]
-    chosen = {*supplies.from_project, *(["credentials"] if git_sites and "repos" in supplies.from_project else [])}
+    chosen = {*settings.from_project, *(["credentials"] if git_sites and "repos" in settings.from_project else [])}
     return [item for key, items in asked.items() if key in chosen for item in items]
 
 
@@ -63,35 +64,35 @@ def _inside(path: Path, project: Path) -> bool:
     return path.resolve().is_relative_to(project.resolve()) and project.resolve() != Path.home().resolve()
 
 
-def gather(supplies: SyncSettings, git_sites: dict[str, str], events: Events) -> UserFiles:
+def gather(settings: SyncSettings, git_sites: dict[str, str], events: Events) -> UserFiles:
     """Everything that is missing is named at once."""
-    found, faults = UserFiles(), []
+    found, problems = UserFiles(), []
     for site, url in git_sites.items():
-        if login := credentials.git_login(supplies.workdir, site, url):
+        if login := credentials.git_login(settings.workdir, site, url):
             found.git_logins[site] = login
         else:
             events.notice(f"Neither git nor gh holds a token for {site}, so workers get none for it.")
     readers = {
-        "git": lambda: credentials.for_git(supplies.workdir, found.git_logins),
+        "git": lambda: credentials.for_git(settings.workdir, found.git_logins),
         "huggingface": credentials.for_huggingface,
         "wandb": credentials.for_wandb,
     }
-    for name in supplies.credentials:
+    for name in settings.credentials:
         try:
             credential = readers[name]()
-        except BadInput as fault:
-            faults.append(fault.message)
+        except BadInput as error:
+            problems.append(error.message)
             continue
         found.files.update(
             {path: (text.encode(errors="surrogateescape"), False) for path, text in credential.files.items()}
         )
         found.variables.update(credential.variables)
         found.secrets.update(credential.tokens)
-    refuse(faults)
-    named = available_secrets(supplies)
+    refuse(problems)
+    named = available_secrets(settings)
     found.variables.update(named)
     found.secrets.update(named)
-    found.files.update(_read_files(supplies.files, events))
+    found.files.update(_read_files(settings.files, events))
     if found.variables:
         script = as_script({name: secret.reveal() for name, secret in found.variables.items()})
         found.files[".tpuvm/secrets.sh"] = script.encode(errors="surrogateescape"), False

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 
 from provision.resources import AGENT_FILES, PACKAGE
 
-MISSING = b"\0tpuvm-missing\n"  # the worker lacks this release's agent, and waits for it
+MISSING = b"\0tpuvm-missing\n"  # The worker lacks this release's agent, and waits for it.
 _MAIN = "from tpuvm_agent.server import main\n\nmain()\n"
 _START = f"""\
 import os, sys

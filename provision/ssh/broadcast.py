@@ -8,8 +8,8 @@ from provision.events import Events
 from provision.ssh.fleet import TRANSFER_SECONDS, Fleet, Payload
 from provision.text import format_workers
 
-_CHEAP_BYTES = 256_000  # all copies together; so little arrives sooner than a second hop would
-_FAN_OUT = 8  # sshd starts to refuse at ten logins at once
+_CHEAP_BYTES = 256_000  # When all copies together are this small, they arrive sooner than by a second hop.
+_FAN_OUT = 8  # sshd starts to refuse at ten logins at once.
 _SHARING_THE_UPLINK = 4
 
 

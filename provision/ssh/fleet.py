@@ -18,7 +18,7 @@ from provision.ssh import bootstrap, routes
 from provision.ssh.failures import Unreachable, WorkerError
 from provision.ssh.routes import Route
 from provision.ssh.session import Session
-from provision.ssh.transport import CommandLine, SocketLine
+from provision.ssh.transport import CommandConnection, SocketConnection
 from provision.state.keys import require_openssh
 
 T = TypeVar("T")
@@ -56,7 +56,7 @@ class Fleet:
         self._stuck: set[int] = set()
         self._sockets = routes.prepare_sockets()
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        wanted = 256 + 8 * len(route.hosts)  # a Mac starts at 256
+        wanted = 256 + 8 * len(route.hosts)  # A Mac starts at 256.
         if 0 <= soft < wanted:
             resource.setrlimit(resource.RLIMIT_NOFILE, (wanted if hard < 0 else min(wanted, hard), hard))
 
@@ -93,12 +93,12 @@ class Fleet:
         return session
 
     def _by_command(self, index: int, since: float) -> Session:
-        line = CommandLine(self.ssh(index, ["-T"], bootstrap.command()), self.env)
-        return self._await_greeting(Session(index, line, _LOGIN_SECONDS, since))
+        connection = CommandConnection(self.ssh(index, ["-T"], bootstrap.command()), self.env)
+        return self._await_greeting(Session(index, connection, _LOGIN_SECONDS, since))
 
     def _by_resident(self, index: int, since: float) -> Session | None:
         try:
-            session = Session(index, SocketLine(self._resident_socket(index)), _RESIDENT_SECONDS, since)
+            session = Session(index, SocketConnection(self._resident_socket(index)), _RESIDENT_SECONDS, since)
         except OSError:
             return None
         try:
@@ -127,7 +127,7 @@ class Fleet:
                 return session
             if self._start_resident(index, since) and (session := self._by_resident(index, since)):
                 return session
-            self._unforwarded.add(index)  # its sshd forbids forwarding
+            self._unforwarded.add(index)  # Its sshd forbids forwarding.
         return self._by_command(index, since)
 
     def begin(
@@ -222,12 +222,12 @@ class Fleet:
         """Do the work for every worker at once: what those that succeeded gave, and the others' failures."""
         chosen = self.indexes if indexes is None else list(indexes)
         if self.route.tunnel and len(chosen) > 1 and not routes.socket_path(self.route, 0).exists():
-            self.call(0, Ping())  # or each would open a tunnel of its own
+            self.call(0, Ping())  # Otherwise each worker would open a tunnel of its own.
         waiting = collections.deque(chosen)
         results: dict[int, T] = {}
         errors: list[Exception] = []
 
-        def take_turns() -> None:
+        def work_through_queue() -> None:
             with contextlib.suppress(IndexError):
                 while True:
                     index = waiting.popleft()
@@ -237,7 +237,7 @@ class Fleet:
                         errors.append(error)
 
         threads = [
-            threading.Thread(target=contextvars.copy_context().run, args=(take_turns,), daemon=True)
+            threading.Thread(target=contextvars.copy_context().run, args=(work_through_queue,), daemon=True)
             for _ in chosen[:at_once]
         ]
         try:

@@ -16,29 +16,30 @@ from provision.resources import render
 from provision.state import home, keys
 from provision.state.bindings import slice_folder
 
-_LONGEST_SOCKET_FOLDER = 70  # a socket's path ends near 104 bytes, and ssh adds 17 to our 13
+_LONGEST_SOCKET_FOLDER = 70  # A socket's path ends near 104 bytes, and ssh adds 17 to our 13.
 
 
 @dataclass(frozen=True)
 class Host:
     address: str
-    machine: str  # names this worker of this node; a recreated slice gets new ones
-    key: str | None = None  # as the cloud vouches for it; without one the first key seen is trusted
+    machine: str  # This names one worker of one node, so a recreated slice gets new ones.
+    key: str | None = None  # The cloud vouches for this key. Without one, the first key seen is trusted.
     node: str = ""
-    internal: str = ""  # where other workers find it
+    internal: str = ""  # Other workers find it at this address.
 
 
 @dataclass(frozen=True)
 class Route:
-    place: str  # the cloud, project and zone that it leads to
+    place: str  # This is the cloud, project and zone that it leads to.
     login: str
     port: int
     hosts: list[Host]
-    tunnel: list[str] = field(default_factory=list)  # a command that reaches worker 0, and the rest go through that
+    # This command reaches worker 0, and the other workers are reached through that one.
+    tunnel: list[str] = field(default_factory=list)
 
 
 def alias(name: str, index: int) -> str:
-    return f"{name}.{index}"  # a slice's name has no dot, so no two aliases collide
+    return f"{name}.{index}"  # A slice's name has no dot, so no two aliases collide.
 
 
 def config_path(name: str) -> Path:
@@ -100,7 +101,7 @@ def load(name: str) -> Route | None:
     try:
         return _from_stored(json.loads(home.path("slices", name, "route.json").read_text()))
     except (FileNotFoundError, ValueError, TypeError, KeyError):
-        return None  # only a cache: the cloud is asked again
+        return None  # It is only a cache, so the cloud is asked again.
 
 
 def _quoted(path: Path) -> str:

@@ -13,7 +13,7 @@ from provision.agent.protocol import ErrorCode, Reply, Request
 from provision.polling import Wait
 from provision.ssh import bootstrap
 from provision.ssh.failures import Unreachable, WorkerError
-from provision.ssh.transport import Line
+from provision.ssh.transport import Connection
 
 _LARGEST_FRAME = 256 << 20
 _HEARTBEAT_SECONDS = 5
@@ -23,9 +23,9 @@ class Session:
     _deadlines: ClassVar[dict["Session", float]] = {}
     _watch_started = threading.Lock()
 
-    def __init__(self, index: int, line: Line, timeout: float | None, since: float | None = None) -> None:
+    def __init__(self, index: int, connection: Connection, timeout: float | None, since: float | None = None) -> None:
         self.index = index
-        self._line = line
+        self._connection = connection
         self._expired = False
         self._closed = threading.Event()
         self._heartbeat_seconds: float | None = None
@@ -48,7 +48,7 @@ class Session:
     def close(self) -> None:
         self._closed.set()
         self.limit(None)
-        self._line.close()
+        self._connection.close()
 
     def limit(self, seconds: float | None) -> None:
         """Give up after this long from now, or with None never."""
@@ -104,10 +104,10 @@ class Session:
 
     def abandon(self) -> None:
         self._expired = True
-        self._line.cut()
+        self._connection.cut()
 
     def await_greeting(self) -> None:
-        """Until it comes nothing is asked, so a line that fails before then can safely be tried again."""
+        """Until it comes nothing is asked, so a connection that fails before then can safely be tried again."""
         while not (line := self._read(None)).endswith(wire.GREETING):
             if line.endswith(bootstrap.MISSING):
                 self.send([bootstrap.delivery()])
@@ -117,12 +117,12 @@ class Session:
         for chunk in chunks:
             try:
                 with self._blocking():
-                    self._line.write(chunk)
+                    self._connection.write(chunk)
             except (OSError, ValueError):
                 return
 
     def hang_up(self) -> None:
-        self._line.hang_up()
+        self._connection.hang_up()
 
     def frames(self) -> Iterator[tuple[bytes, bytes]]:
         """Each frame's kind and content, the result last."""
@@ -154,7 +154,9 @@ class Session:
         """That many bytes, or with None a line."""
         try:
             with self._blocking():
-                content = self._line.reader.readline(1 << 16) if size is None else self._line.reader.read(size)
+                content = (
+                    self._connection.reader.readline(1 << 16) if size is None else self._connection.reader.read(size)
+                )
         except (ConnectionError, ValueError):
             content = b""
         if len(content) < (1 if size is None else size):
@@ -163,5 +165,5 @@ class Session:
                 raise WorkerError({self.index: message}, {self.index: ErrorCode.LOCK_TIMEOUT})
             if self._expired:
                 raise Unreachable({self.index: "the request timed out"})
-            raise self._line.why_ended(self.index)
+            raise self._connection.why_ended(self.index)
         return content

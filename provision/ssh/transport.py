@@ -1,4 +1,4 @@
-"""The two kinds of line to the agent: an ssh command, and a socket that ssh forwards to the resident."""
+"""The two kinds of connection to the agent: an ssh command, and a socket that ssh forwards to the resident."""
 
 import contextlib
 import socket
@@ -12,7 +12,7 @@ from provision.state import home
 _EXIT_SECONDS = 10
 
 
-class Line(Protocol):
+class Connection(Protocol):
     reader: IO[bytes]
 
     def write(self, chunk: bytes) -> None: ...
@@ -28,11 +28,11 @@ class Line(Protocol):
     def why_ended(self, index: int) -> WorkerError: ...
 
 
-class CommandLine:
+class CommandConnection:
     def __init__(self, argv: list[str], env: Mapping[str, str] | None = None) -> None:
         import tempfile
 
-        self._complaints = tempfile.TemporaryFile(dir=home.folder())  # noqa: SIM115 (closed with the line)
+        self._complaints = tempfile.TemporaryFile(dir=home.folder())  # noqa: SIM115 (closed with the connection)
         # In a session of its own, Ctrl-C does not reach ssh, and we can still end the job in good order.
         self._process = subprocess.Popen(
             argv,
@@ -76,7 +76,7 @@ class CommandLine:
         return WorkerError({index: (complaint.splitlines() or [f"its shell exited with {status}"])[-1]})
 
 
-class SocketLine:
+class SocketConnection:
     def __init__(self, path: str) -> None:
         self._socket = socket.socket(socket.AF_UNIX)
         self.reader = cast(IO[bytes], self._socket.makefile("rb", buffering=1 << 16))

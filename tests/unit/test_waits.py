@@ -20,7 +20,7 @@ from provision.context.open import describe_waits
 from provision.polling import Wait, WaitReporter
 from provision.ssh.failures import Unreachable, WorkerError
 from provision.ssh.session import Session
-from provision.ssh.transport import SocketLine
+from provision.ssh.transport import SocketConnection
 from tests.support.lab import wait_until
 
 
@@ -40,7 +40,7 @@ def connection(reports, tmp_path, monkeypatch):
     with socket.socket(socket.AF_UNIX) as listener:
         listener.bind("agent")
         listener.listen()
-        with Session(3, SocketLine("agent"), 600) as session, listener.accept()[0] as agent:
+        with Session(3, SocketConnection("agent"), 600) as session, listener.accept()[0] as agent:
             yield session, agent
 
 
