@@ -5,22 +5,16 @@ import contextlib
 import pytest
 
 from provision.agent import joblog
+from tests.support.jobs import STUBBORN, recorded_processes, remove_from_homes
 from tests.support.lab import is_running, wait_until
 from tests.support.metrics import serving_metrics
 
 pytestmark = pytest.mark.xdist_group("jobs")
-STUBBORN = "(setsid sleep 600 & echo $! > ~/child); trap '' TERM; echo $$ > ~/parent; "
 
 
 def detach(pod, line, *options):
-    pod.sh("rm -f ~/child ~/parent ~/go")
+    remove_from_homes(pod, "child", "parent", "go")
     return pod("run", "--detach", *options, "--", line).out.strip()
-
-
-def processes(pod):
-    files = [pod.worker_home(index) / name for index in range(4) for name in ("child", "parent")]
-    wait_until(lambda: all(file.exists() and file.read_text() for file in files))
-    return [int(file.read_text()) for file in files]
 
 
 def ended(pod):
@@ -38,7 +32,7 @@ def test_a_job_outlives_every_connection(pod):
         (job, "running", None)
     ]
     pod.sh("touch ~/go")
-    assert (ended(pod)["state"], ended(pod)["exit_code"]) == ("succeeded", 0)
+    assert ended(pod).items() >= {"state": "succeeded", "exit_code": 0}.items()
     assert pod("logs", "lab", job[-9:], "--worker", "2").out == "[2] start 2\n[2] end 1\n"
     assert job in pod("jobs").out and "nothing to cancel" in pod("cancel").out
 
@@ -61,7 +55,7 @@ def test_following_resumes_with_no_line_lost_or_doubled(pod):
 
 def test_one_failure_ends_the_others_with_no_laptop(pod):
     detach(pod, STUBBORN + "until [ -e ~/go ]; do sleep 0.1; done; echo 'No space left on device'; exit 7")
-    everyone = processes(pod)
+    everyone = recorded_processes(pod)
     (pod.worker_home(2) / "go").touch()
     wait_until(lambda: not any(map(is_running, everyone)))
     job = ended(pod)
@@ -71,7 +65,7 @@ def test_one_failure_ends_the_others_with_no_laptop(pod):
 
 def test_cancel_ends_the_whole_tree(pod):
     detach(pod, STUBBORN + "sleep 600")
-    everyone = processes(pod)
+    everyone = recorded_processes(pod)
     assert len(pod("cancel", "--json").json["cancelled"]) == 1
     assert not any(map(is_running, everyone)) and ended(pod)["state"] == "cancelled"
 
@@ -89,7 +83,7 @@ def test_a_killed_job_says_whether_memory_ran_out(pod):
     detach(pod, kill.format("echo oom_kill 1 > proc/vmstat"))
     assert "the host ran out of memory on worker 1" in ended(pod)["reason"]
     detach(pod, kill.format("true"))
-    assert (ended(pod)["cause"], ended(pod)["exit_code"]) == ("failed", 137)
+    assert ended(pod).items() >= {"cause": "failed", "exit_code": 137}.items()
     assert "out of memory on worker 1" in pod("run", "--", kill.format("echo oom_kill 2 > proc/vmstat"), code=137).err
 
 
@@ -107,7 +101,7 @@ def test_top_shows_readings_stragglers_and_the_holder(pod):
     assert all(0 < one["memory_used"] < one["memory_total"] for one in idle) and "no reading" in pod("top").out
 
     detach(pod, 'exec 3< "$TPUVM_SYSTEM_ROOT/dev/accel0"; echo $$ | tee ~/parent > ~/child; exec sleep 600')
-    holder = processes(pod)[0]
+    holder = recorded_processes(pod)[0]
     assert f"worker 0 are held by process {holder} (sleep" in pod("run", "--detach", "--", "true").err
     assert f"process {holder}" in pod("run", "--", "true").err
     with contextlib.ExitStack() as stack:
@@ -130,19 +124,19 @@ def test_a_hung_job_is_ended_and_a_working_one_is_not(pod):
     with serving_metrics(pod, 2, lambda: duty[0]):
         ticking = "[ $TPUVM_WORKER != 3 ] || for n in $(seq 16); do echo; sleep 0.5; done; "
         detach(pod, STUBBORN + ticking + "sleep 8; touch ~/go; sleep 600", "--hang-timeout", "6s")
-        everyone = processes(pod)
+        everyone = recorded_processes(pod)
         wait_until(lambda: (pod.worker_home(3) / "go").exists() or not is_running(everyone[1]))
         assert all(map(is_running, everyone))
         assert "it has printed nothing for" in pod("jobs").out
         duty[0] = 0
         wait_until(lambda: not any(map(is_running, everyone)))
-    assert (ended(pod)["cause"], ended(pod)["exit_code"]) == ("hung", 124)
+    assert ended(pod).items() >= {"cause": "hung", "exit_code": 124}.items()
     assert "it hung" in pod("run", "--hang-timeout", "1s", "--", "sleep 600", code=124).err
 
 
 def test_a_restarted_worker_ends_the_job(pod):
     detach(pod, "echo $$ | tee ~/parent > ~/child; exec sleep 600")
-    everyone = processes(pod)
+    everyone = recorded_processes(pod)
     pod.cloud.steer("reboot", name="lab", worker=3)
     wait_until(lambda: not any(map(is_running, everyone)))
     assert "worker 3 was lost" in ended(pod)["reason"]

@@ -1,24 +1,17 @@
-"""`run --recover`."""
+"""`run --recover`, end to end. Its decisions are in tests/unit/test_reconcile.py."""
 
-import re
 import shutil
-import time
 
 import pytest
 
+from provision.jobs.service import JobStore
 from tests.support.buckets import gcs_bucket
+from tests.support.jobs import read_until
 from tests.support.lab import PROJECT, REPOSITORY, wait_until
 
 pytestmark = pytest.mark.usefixtures("quick")
 
 ZONES = ["us-central2-b", "europe-west4-a"]
-
-
-def read_until(process, pattern):
-    for line in process.stdout:
-        if match := re.search(pattern, line):
-            return match
-    raise AssertionError(process.stderr.read())
 
 
 @pytest.mark.timeout(1200)
@@ -58,34 +51,18 @@ def test_training_preempted_twice_ends_with_the_same_weights(lab):
     assert lab.creates() == [ZONES[0]] * 3 + [ZONES[1]] and len(lab.nodes()) == 1
 
 
-def test_budgets_and_a_watcher_that_is_killed(lab):
+def test_a_watcher_that_is_killed_while_it_restores_the_slice(lab):
     lab.configure(spot=True, secrets=["TOKEN"], max_lifetime="1h")
     lab.variables["TOKEN"] = "kept"
     deadline = lab.up("--yes", "--json").json["deleted_at"]
     runs = lab.folder / "runs"
-    failed = lab("run", "--recover", "--", f"echo $TPUVM_ATTEMPT >> {runs}; exit 3", code=3)
-    assert runs.read_text() == "0\n" and "no `outputs`" in failed.err
-    lab("run", "--recover", "--max-crashes", "1", "--", f"echo $TPUVM_ATTEMPT >> {runs}; exit 3", code=3)
-    assert runs.read_text() == "0\n0\n1\n"
-
-    runs.unlink()
-    command = [
-        "run",
-        "--recover",
-        "--max-preemptions",
-        "1",
-        "--",
-        f"echo $TPUVM_ATTEMPT $TOKEN | tee -a {runs}; sleep 600",
-    ]
-    watcher = lab.start(*command)
-    read_until(watcher, "0 kept")
-    assert "another `run --recover` is watching" in lab(*command, code=2).err
-    watcher.kill()
-    assert "whose recovery is not over" in lab("run", "--recover", "--", "other", code=2).err
-    read_until(watcher := lab.start(*command), "0 kept")
+    line = f"echo $TPUVM_ATTEMPT $TOKEN | tee -a {runs}; sleep 600"
+    read_until(watcher := lab.start("run", "--recover", "--max-preemptions", "1", "--", line), "0 kept")
     lab("local", "preempt", "lab")
     wait_until(lambda: len(lab.creates()) == 2)
     watcher.kill()
+    assert "no `outputs`" in watcher.communicate()[1]
+
     read_until(watcher := lab.start("run", "--recover"), "1 kept")
     assert lab("status", "--json").json["deleted_at"] == pytest.approx(deadline, abs=1)
     lab.cloud.steer("wipe", name="lab", worker=0)
@@ -93,10 +70,10 @@ def test_budgets_and_a_watcher_that_is_killed(lab):
     assert runs.read_text() == "0 kept\n1 kept\n" and len(lab.creates()) == 2
 
 
-@pytest.mark.parametrize("queued", [False, True])
-def test_it_undoes_no_deletion_from_elsewhere(lab, queued):
-    lab.configure(spot=True, queued=queued)
+def test_it_undoes_no_deletion_from_elsewhere(lab):
+    lab.configure(spot=True)
     lab.up()
+    lab("run", "--recover", "--", "exit 3", code=3)
     read_until(watcher := lab.start("run", "--recover", "--", "echo running; sleep 600"), "running")
     read_until(follower := lab.start("logs", "-f"), "running")
     lab.conditions(pace=0)
@@ -105,30 +82,18 @@ def test_it_undoes_no_deletion_from_elsewhere(lab, queued):
     assert follower.wait(timeout=60) == 1
 
 
-def test_down_calls_off_a_watcher_that_is_hunting(lab):
-    lab.configure(spot=True, queued=True, zone=ZONES[1])
+def test_down_cancels_a_watcher_that_waits_for_capacity_in_the_zone_of_its_disks(lab):
+    """The other zone has a disk of the same name, and capacity."""
+    for zone in ZONES:
+        lab.cloud.steer("disk", project=PROJECT, zone=zone, name="data", type="pd-balanced")
+    lab.configure(spot=True, queued=True, zones=ZONES)
     lab.up()
+    lab.configure(spot=True, queued=True, zones=ZONES, disks=[{"name": "data", "mount": "/data"}])
     assert "watches it from this machine" in lab("run", "--recover", "--detach", "--", "sleep 600").err
-    lab("local", "capacity", ZONES[1], "none")
+    assert JobStore(lab.home / "slices/lab/recovery").load().pinned.spec.zones == [ZONES[0]]
+    lab("local", "capacity", ZONES[0], "none")
     lab("local", "preempt", "lab")
     wait_until(lambda: len(lab.creates()) == 2)
     lab("down", "--yes")
     wait_until(lambda: "it was cancelled by" in (lab.home / "slices/lab/watcher.log").read_text())
-    lab("local", "capacity", ZONES[1], "normal")
-    time.sleep(1)
-    assert lab.leftovers() == []
-
-
-def test_it_stays_in_the_zone_of_its_disks(lab):
-    """The other zone has a disk of the same name, and capacity."""
-    for zone in ZONES:
-        lab.cloud.steer("disk", project=PROJECT, zone=zone, name="data", type="pd-balanced")
-    lab.configure(spot=True, zones=ZONES)
-    lab.up()
-    lab.configure(spot=True, zones=ZONES, disks=[{"name": "data", "mount": "/data"}])
-    lab("run", "--recover", "--detach", "--", "sleep 600")
-    lab("local", "capacity", ZONES[0], "none")
-    lab("local", "preempt", "lab")
-    wait_until(lambda: len(lab.creates()) >= 3)
-    lab("down", "--yes")
-    assert set(lab.creates()) == {ZONES[0]}
+    assert lab.leftovers() == [] and lab.creates() == [ZONES[0]] * 2

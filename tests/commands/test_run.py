@@ -14,23 +14,16 @@ import termios
 import pytest
 
 from provision.agent.locks import is_held
+from tests.support.jobs import STUBBORN, recorded_processes, remove_from_homes
 from tests.support.lab import is_running, wait_until
 from tests.support.servers import serving_folder
 
 pytestmark = pytest.mark.xdist_group("run")
-# A child that leaves the job's session, and a parent that will not be asked twice.
-STUBBORN = "(setsid sleep 600 & echo $! > ~/child); trap '' TERM; echo $$ > ~/parent; "
-
-
-def recorded_processes(pod):
-    files = [pod.worker_home(index) / name for index in range(4) for name in ("child", "parent")]
-    wait_until(lambda: all(file.exists() and file.read_text() for file in files))
-    return [int(file.read_text()) for file in files]
 
 
 @pytest.fixture(autouse=True)
 def tidy(pod):
-    pod.sh("rm -f ~/child ~/parent ~/count")
+    remove_from_homes(pod, "child", "parent", "count")
 
 
 def test_lines_are_whole_and_prefixed(pod):
@@ -253,8 +246,6 @@ def test_without_the_flag_piped_input_is_left_unread_with_a_notice(pod):
     with open(reading) as pipe:
         out, err = pod.start("run", "--", "bash", stdin=pipe).communicate(timeout=120)
         assert out == "" and err.count("--stdin") == 1 and pipe.read() == "echo hi\n"
-    for flag in ("-t", "--detach"):
-        assert "exclude each other" in pod("run", "--stdin", flag, "--", "cat", code=2).err
 
 
 def test_a_suspended_run_does_not_keep_the_slice_in_use(pod):

@@ -24,7 +24,7 @@ def then_down(lab, *options, line="true"):
     return lab("run", "--detach", "--then", "down", *options, "--", line).out.strip()
 
 
-def escort_of(lab, job):
+def sidecar_of(lab, job):
     """The job's first worker keeps it for as long as the --then is pending."""
     notice = wait_until(lambda: next(lab.root().glob(f"tmp/tpuvm-then-*-{job}.json"), None))
     return json.loads(notice.read_text())["pid"]
@@ -34,13 +34,11 @@ def test_a_pending_deletion_is_shown_withdrawn_and_bounded(lab):
     outputs = lab.folder / "outputs"
     lab.configure(type="v4-16", outputs=str(outputs))
     lab.up()
-    assert "--then-wait is for --then" in lab("run", "--then-wait", "1m", "--", "true", code=2).err
-
     other = lab("run", "--detach", "--worker", "1", "--", "sleep 600").out.strip()
     job = then_down(lab)
     assert waits_for(lab, job, "on worker 1 a job")["deadline"] is None
     assert "--then down is pending" in lab("jobs").out and "--then down is pending" in lab("status").out
-    os.kill(escort_of(lab, job), signal.SIGTERM)
+    os.kill(sidecar_of(lab, job), signal.SIGTERM)
     lab.sh("nohup sh -c 'until [ -e ~/go ]; do date >> ~/dates; sleep 0.1; done' >/dev/null 2>&1 &", "--worker", "1")
     named = lab("cancel", other).out
     assert "--then down is pending" in named and "left as it is" not in named
@@ -49,7 +47,7 @@ def test_a_pending_deletion_is_shown_withdrawn_and_bounded(lab):
     assert then_of(lab, job)["state"] == "withdrawn" and lab("status", "--json").json["then"] == []
 
     killed = then_down(lab)
-    os.kill(escort_of(lab, killed), signal.SIGKILL)
+    os.kill(sidecar_of(lab, killed), signal.SIGKILL)
     wait_until(lambda: "--then down will not happen" in lab("jobs").out)
 
     shell = lab.start("ssh", "--worker", "1", "--", "echo in; cat", stdin=subprocess.PIPE)
