@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from provision.cloud.group import Group
 from provision.context.context import Context
 from provision.context.open import open_context
 from provision.errors import BadInput, Interrupted, TpuvmError
@@ -90,7 +91,7 @@ def _open(
     return open_context(name, path, flags, local, yes, events or Events(), despite_config=despite_config)
 
 
-def _slice(group: lookup.Group, local: bool, changes: Sequence[str] = ()) -> Slice:
+def _slice(group: Group, local: bool, changes: Sequence[str] = ()) -> Slice:
     data = status.detail(group, local, None)
     data.update(workers=tuple(Worker(**worker) for worker in data["workers"]), changes=tuple(changes))
     return Slice(**{field.name: data[field.name] for field in dataclasses.fields(Slice)})
@@ -185,7 +186,7 @@ def down(
 ) -> bool:
     """Delete the slice and all that came with it, without asking. False if there was nothing."""
     ctx = _open(name, config, local, True, events, {"project": project}, despite_config=True)
-    return bool(down_operation.down(ctx, shared, lambda plan: None).words())
+    return bool(down_operation.down(ctx, shared, lambda plan: None).describe())
 
 
 @_call()
@@ -210,7 +211,7 @@ def temporary(
     """A new slice that is deleted on leaving, whatever failed. A name that is in use is refused."""
     with _call():
         ctx = _open(name, config, local, yes, events, settings)
-        if lookup.find(ctx):
+        if lookup.find(ctx.cloud, ctx.ref):
             raise BadInput(f"{ctx.title} exists, and would be deleted afterwards", hint="use another name, or `up`")
     try:
         yield up(ctx.name, config=config, local=local, yes=yes, events=events, **settings)

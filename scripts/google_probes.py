@@ -10,6 +10,7 @@ from typing import Any
 
 from provision.cloud import transport
 from provision.cloud.client import Cloud
+from provision.cloud.tpu_api.client import TpuClient
 from provision.errors import TpuvmError
 from provision.polling import polls
 
@@ -22,7 +23,8 @@ class Probe:
     """Plain calls about one node, so that the replies are seen as Google sends them."""
 
     def __init__(self, cloud: Cloud, zone: str, name: str) -> None:
-        self._cloud, self._zone, self._name = cloud, zone, name
+        self._zone, self._name = zone, name
+        self._client = TpuClient(cloud.project, cloud.caller.credentials, cloud.config)
         self._session = transport.authorized_session(cloud.caller.credentials, cloud.config)
         self._root = (cloud.config.endpoint("tpu") or "https://tpu.googleapis.com").rstrip("/")
         self._parent = f"projects/{cloud.project}/locations/{zone}"
@@ -115,7 +117,7 @@ class Probe:
 
     def _operations(self) -> str:
         try:
-            return ", ".join(self._cloud.tpu.operation_verbs(self._zone, self._name)) or "none listed"
+            return ", ".join(self._client.operation_verbs(self._zone, self._name)) or "none listed"
         except TpuvmError as error:
             return error.message
 

@@ -104,3 +104,14 @@ def pod(uv_cache):
             yield lab
         finally:
             lab.close()
+
+
+@pytest.fixture
+def fake(tmp_path, monkeypatch):
+    """A user of a cloud in memory, for testing in-process what is decided about slices."""
+    from tests.support.fake_lab import FakeLab
+
+    monkeypatch.setenv("TPUVM_HOME", str(tmp_path))
+    monkeypatch.setattr("provision.state.keys.public_key", lambda: "ssh-ed25519 AAAA")
+    monkeypatch.setattr("provision.workers.occupancy.running_work", lambda access: [])
+    return FakeLab()

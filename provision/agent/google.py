@@ -47,8 +47,3 @@ def authorization() -> dict[str, str]:
 def call(method: str, url: str, body: bytes | None = None, kind: str = "application/json") -> Any:
     request = urllib.request.Request(url, body, {**authorization(), "Content-Type": kind}, method=method)
     return json.loads(_open(request) or b"{}")
-
-
-def tpu(method: str, resource: str, body: object = None) -> Any:
-    endpoint = os.environ.get("CLOUDSDK_API_ENDPOINT_OVERRIDES_TPU", "https://tpu.googleapis.com").rstrip("/")
-    return call(method, f"{endpoint}/v2/{resource}", None if body is None else json.dumps(body).encode())

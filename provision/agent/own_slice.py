@@ -1,38 +1,40 @@
-"""What a worker can do to its own slice. A node is named in full: `projects/P/locations/Z/nodes/N`."""
+"""What a worker can do to its own slice, given the self-delete plan that the laptop's back end made for it."""
 
 from __future__ import annotations
 
 import time
+from collections.abc import Callable, Mapping
+from typing import Any
 
 from . import google
-from .wire import Channel
+from .own_slice_tpu_api import TpuApiSlice
+from .own_slice_types import OwnSlice
+from .protocol_worker import TryRights
+from .wire import Channel, Failure
+
+_DEFAULT_BACKEND = "tpu-api"  # The first release's plans name no back end.
+_BACKENDS: dict[str, Callable[[list[str]], OwnSlice]] = {"tpu-api": TpuApiSlice}
+_RETRYABLE_STATUSES = (0, 409, 429, 503)
 
 
-def end(node: str, how: str) -> None:
-    """`stop` it or take it `down`, and with it the queued request that would otherwise hold quota."""
-    request = google.tpu("GET", node).get("queuedResource")
-    if how == "stop":
-        google.tpu("POST", f"{node}:stop", {})
-    else:
-        google.tpu("DELETE", f"{request}?force=true" if request else node)
+def from_plan(plan: Mapping[str, Any]) -> OwnSlice:
+    """The plan's keys, `nodes` and `backend`, may stand among others, as they do in the watchdog's settings."""
+    backend = plan.get("backend", _DEFAULT_BACKEND)
+    if backend not in _BACKENDS:
+        raise Failure(f"this version of tpuvm cannot end a slice of the back end {backend!r}")
+    return _BACKENDS[backend](plan["nodes"])
 
 
-def try_rights(channel: Channel, node: str) -> str:
-    """Set its labels, or else its description, to what they are. Why that failed; nothing if it worked."""
+@TryRights.handler
+def try_rights(channel: Channel, request: TryRights) -> str:
+    """Why this worker's account may not change its slice. Empty if it may."""
+    this_slice = from_plan(request.plan)
     for pause in (1, 2, 4, 8, 0):
         try:
-            found = google.tpu("GET", node)
-            # Google may show a queued slice without the labels that it has, and writing none back would erase them.
-            key = "labels" if found.get("labels") else "description"
-            operation = google.tpu("PATCH", f"{node}?updateMask={key}", {key: found.get(key, "")})
-            deadline = time.monotonic() + 90
-            while not operation.get("done") and time.monotonic() < deadline:
-                time.sleep(0.3)
-                operation = google.tpu("GET", operation["name"])
-            return str(operation.get("error", {}).get("message", ""))
+            return this_slice.rewrite_unchanged()
         except google.Refused as error:
             refusal = str(error)
-            if error.status not in (0, 409, 429, 503):
+            if error.status not in _RETRYABLE_STATUSES:
                 break
             time.sleep(pause)
     return refusal

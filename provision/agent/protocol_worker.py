@@ -127,7 +127,7 @@ class WatchdogReport(TypedDict):
     settings: dict[str, Any] | None
     problem: str | None
     supervised: bool
-    refusal: GoogleError | None  # This is why the node could not be read, if one was given.
+    refusal: GoogleError | None  # This is why the slice could not be read, if a plan was given.
 
 
 class CheckWatchdog(Request[WatchdogReport]):
@@ -137,7 +137,7 @@ class CheckWatchdog(Request[WatchdogReport]):
 
     expected: dict[str, Any] | None
     patience: float
-    node: str | None
+    plan: dict[str, Any] | None  # This is the self-delete plan of the slice to try reading.
 
 
 class TryRights(Request[str]):
@@ -145,7 +145,7 @@ class TryRights(Request[str]):
 
     handled_in = "own_slice"
 
-    node: str
+    plan: dict[str, Any]  # This is the slice's self-delete plan.
 
 
 class OutputsFacts(TypedDict, total=False):

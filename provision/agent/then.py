@@ -24,7 +24,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from . import activity, google, log_copy, logins, own_slice, peers, records
+from . import activity, log_copy, logins, own_slice, peers, records
 from .files import read_json, system, write_json
 from .locks import hold, is_held
 from .wire import Channel, Failure
@@ -124,11 +124,14 @@ def carry_out(job: str, plan: dict[str, Any], shutting_down: Callable[[], bool])
 
 
 def _act(job: str, plan: dict[str, Any], shutting_down: Callable[[], bool]) -> None:
-    node = plan["nodes"][0]
-    if google.tpu("GET", node)["state"] in ("STOPPING", "STOPPED", "DELETING"):
-        set_state(job, "skipped")  # whoever stopped it means to keep its disks
+    this_slice = own_slice.from_plan(plan)
+    if this_slice.is_ending():
+        set_state(job, "skipped")  # Whoever stopped it means to keep its disks.
     elif set_state(job, "acting"):
-        own_slice.end(node, plan["then"])
+        if plan["then"] == "stop":
+            this_slice.stop()
+        else:
+            this_slice.delete()
         # Staying alive keeps it shown as under way, for as long as the worker answers.
         deadline = time.monotonic() + _ENDING_SECONDS
         while not shutting_down() and time.monotonic() < deadline:

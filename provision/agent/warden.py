@@ -6,7 +6,6 @@ idle for long enough itself. Any of them ends a lifetime, the first one first. w
 
 from __future__ import annotations
 
-import calendar
 import contextlib
 import json
 import os
@@ -72,6 +71,7 @@ class CannotLook(Failure):
 class Watchdog:
     def __init__(self, settings: dict[str, Any]) -> None:
         self._settings = settings
+        self._slice = own_slice.from_plan(settings)
         self._port = int(os.environ.get("TPUVM_WARDEN_PORT", "8499"))
         self._grace = float(os.environ.get("TPUVM_WARDEN_GRACE", _GRACE_SECONDS))
         self._monitor = activity.Monitor(settings["roots_count"])
@@ -90,7 +90,7 @@ class Watchdog:
             raise CannotLook(str(error)) from error
         if reason:
             _log(f"deleting the slice: {reason}")
-            own_slice.end(self._settings["nodes"][0], "down")
+            self._slice.delete()
 
     def overdue(self) -> str | None:
         if not self._addresses and not self._start_clocks():
@@ -105,7 +105,7 @@ class Watchdog:
         return "it is idle" if everywhere and self._idle_for() >= idle else None
 
     def _follow_changes(self) -> None:
-        """The metadata server has no quota but may lag, so it only tells when the TPU API is worth asking."""
+        """The metadata server has no quota but may lag, so it only tells when the slice's API is worth asking."""
         try:
             announced = _settings_on_metadata_server()
         except google.Refused:
@@ -115,36 +115,28 @@ class Watchdog:
             self._announced = announced
 
     def _confirm_settings(self) -> None:
-        node = google.tpu("GET", self._settings["nodes"][0])
-        if node.get("metadata"):
-            current = _settings_in(node["metadata"].get("startup-script", ""))
-        else:  # Google may show a queued slice with no metadata at all, which does not mean that it has none.
-            current = _settings_on_metadata_server()
+        metadata = self._slice.metadata()
+        # Google may show a queued slice with no metadata at all, which does not mean that it has none.
+        current = _settings_in(metadata.get("startup-script", "")) if metadata else _settings_on_metadata_server()
         if current != self._settings:
             raise Superseded(current)
 
     def _start_clocks(self) -> bool:
         """False until the slice is READY, which can be an hour after this worker booted."""
         self._address = google.metadata("network-interfaces/0/ip")
-        nodes = [google.tpu("GET", name) for name in self._settings["nodes"]]
-        if any(node["state"] != "READY" for node in nodes):
+        ready = self._slice.once_ready()
+        if ready is None:
             return False
         now = time.time()
         self._busy_at = now + max(0, self._grace - self._settings["idle_timeout"])
-        created = calendar.timegm(time.strptime(nodes[0]["createTime"][:19], "%Y-%m-%dT%X"))
-        self._end = (self._settings["since"] or created) + self._settings["max_lifetime"]
+        self._end = (self._settings["since"] or ready.created) + self._settings["max_lifetime"]
         if read_json(path("was-ready.json")) == self._settings:
             # It may have been stopped, and `start` may be able to give it a new lifetime only now that it is READY.
             self._end = max(self._end, now + self._grace)
-        addresses = [
-            endpoint["ipAddress"]
-            for node in nodes
-            for endpoint in node["networkEndpoints"][:: len(node.get("networkConfigs", [])) or 1]
-        ]
-        if len(addresses) > 1 and self._settings["idle_timeout"]:
+        if len(ready.addresses) > 1 and self._settings["idle_timeout"]:
             listener = socket.create_server((self._address, self._port))
             threading.Thread(target=self._answer, args=(listener,), daemon=True).start()
-        self._addresses = addresses
+        self._addresses = ready.addresses
         with contextlib.suppress(OSError):
             store("was-ready.json", self._settings)
         return True

@@ -12,7 +12,7 @@ import sys
 import time
 from typing import Any
 
-from . import chips, google, logins, warden
+from . import chips, google, logins, own_slice, warden
 from .files import read_bytes, read_json, system, write_private
 from .locks import hold, is_held
 from .warden import path
@@ -177,8 +177,10 @@ def _state() -> dict[str, Any]:
     }
 
 
-def report(channel: Channel, expected: dict[str, Any] | None, patience: float, node: str | None) -> dict[str, Any]:
-    """The watchdog's `state` and `settings`. With a `node`, also the `refusal` that reading it meets, if any.
+def report(
+    channel: Channel, expected: dict[str, Any] | None, patience: float, plan: dict[str, Any] | None
+) -> dict[str, Any]:
+    """The watchdog's `state` and `settings`. With a self-delete `plan`, also the `refusal` to read the slice, if any.
 
     One that is booting or restarting gets `patience` seconds to have the `expected` settings.
     """
@@ -186,9 +188,9 @@ def report(channel: Channel, expected: dict[str, Any] | None, patience: float, n
     while (state := _state())["settings"] != expected and time.monotonic() < deadline:
         time.sleep(0.1)
     state["refusal"] = None
-    if node:
+    if plan:
         try:
-            google.tpu("GET", node)
+            own_slice.from_plan(plan).metadata()
         except google.Refused as error:
             state["refusal"] = {"message": str(error), "status": error.status}
     return state

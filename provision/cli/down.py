@@ -18,7 +18,7 @@ def command(target: Target, shared: bool, as_json: bool) -> None:
     """Delete the slice with its disk, its queued request and our firewall rules."""
 
     def approve(doomed: DeletionPlan) -> None:
-        actions = [f"delete {', '.join(doomed.words())}"] if doomed.words() else []
+        actions = [f"delete {', '.join(doomed.describe())}"] if doomed.describe() else []
         if doomed.running:
             actions.append(f"end {', '.join(doomed.running)}")
         if doomed.holder:
@@ -28,7 +28,7 @@ def command(target: Target, shared: bool, as_json: bool) -> None:
             raise BadInput(f"nothing was deleted; `down` would {listed}", hint="add --yes")
 
     doomed = down(target, shared, approve)
-    deleted = doomed.words()
+    deleted = doomed.describe()
     if as_json:
         show_json({"name": target.name, "local": target.local, "deleted": deleted, "ended": doomed.running})
     elif deleted:

@@ -14,7 +14,7 @@ from provision.operations.gc import collect, garbage
 def command(target: Target, shared: bool, as_json: bool) -> None:
     """List our dead slices, our dead requests, and our rules that have had no slice for an hour."""
     doomed = garbage(target, shared)
-    found = doomed.words()
+    found = doomed.describe()
     if found and target.yes:
         collect(target, doomed)
     if as_json:

@@ -48,12 +48,14 @@ def command(target: Target, as_json: bool) -> None:
 
 
 def _deadline_rows(one: dict[str, Any]) -> list[tuple[str, str]]:
+    from provision.operations.status import shows_ready
+
     asked = one["deadlines"]
     if asked is None:
         return []
     rows = []
     if asked["enforced"] is None:
-        note = "no worker could confirm it" if one["state"] == "READY" else f"not enforced while {one['state']}"
+        note = "no worker could confirm it" if shows_ready(one) else f"not enforced while {one['state']}"
         for key in ("idle_timeout", "max_lifetime"):
             if asked[key]:
                 rows.append((key.replace("_", " "), f"{format_duration(asked[key])} asked for; {note}"))

@@ -113,7 +113,6 @@ def _show_plan(target: Target, outcome: "Outcome") -> None:
 def _show_result(target: Target, outcome: "Outcome") -> None:
     from provision.slices.cost import format_price
     from provision.slices.deadlines import Deadlines
-    from provision.slices.labels import owner_of
 
     group, intent = outcome.group, outcome.intent
     assert group
@@ -139,7 +138,7 @@ def _show_result(target: Target, outcome: "Outcome") -> None:
     if outcome.enforcement:
         asked = Deadlines.anchored(group.first)
         if enforced := outcome.enforcement.applied_to(asked):
-            rows.append(("deletes itself", enforced.words()))
+            rows.append(("deletes itself", enforced.describe(target.clock.now())))
         if unenforced := outcome.enforcement.unenforced(asked):
             rows.append(("not enforced", f"{' and '.join(unenforced)}: see the warning above"))
     show(f"\n{target.title} is ready." + ("" if outcome.changes else " No changes."))
@@ -150,7 +149,7 @@ def _show_result(target: Target, outcome: "Outcome") -> None:
         (next_command(target, "sync"), "send your edits"),
         (next_command(target, "ssh"), "open a shell"),
         (next_command(target, "down"), "delete it" if target.local else "delete it, and end the bill")
-        if group.owner == owner_of(target)
+        if group.owner == target.owner
         else (f"{next_command(target, 'sync')} --revoke", f"take your secrets off {group.owner}'s slice"),
     ]
     show_table(steps, indent="  ")

@@ -3,14 +3,19 @@
 import functools
 from typing import TYPE_CHECKING
 
+from provision.catalog.accelerators import AcceleratorType
+from provision.cloud.backend import SliceBackend
 from provision.cloud.config import CloudConfig
+from provision.cloud.group import Group
+from provision.cloud.model import TPU_API, Inventory, Order, Slice
+from provision.cloud.states import EndReason
+from provision.cloud.tpu_api.backend import TpuApiBackend
 from provision.errors import BadInput
 
 if TYPE_CHECKING:
     from provision.cloud.access import AccessApi
     from provision.cloud.compute import ComputeApi
     from provision.cloud.credentials import Caller
-    from provision.cloud.tpu import TpuApi
 
 
 class Cloud:
@@ -32,10 +37,32 @@ class Cloud:
         return find_caller(self.config)
 
     @functools.cached_property
-    def tpu(self) -> "TpuApi":
-        from provision.cloud.tpu import TpuApi
+    def backends(self) -> dict[str, SliceBackend]:
+        """Every API that may hold slices, by its name."""
+        return {TPU_API: TpuApiBackend(self.project, lambda: self.caller.credentials, self.config)}
 
-        return TpuApi(self.project, self.caller.credentials, self.config)
+    def backend_for(self, accelerator: AcceleratorType) -> SliceBackend:
+        """The back end that makes new slices of this type."""
+        return self.backends[TPU_API]
+
+    def backend_of(self, subject: Group | Slice | Order) -> SliceBackend:
+        return self.backends[subject.backend]
+
+    def inventory(self, zone: str | None = None) -> Inventory:
+        """What all the back ends hold, since none of them lists another's slices."""
+        parts = [backend.inventory(zone) for backend in self.backends.values()]
+        return Inventory(
+            slices=[one for part in parts for one in part.slices],
+            requests=[request for part in parts for request in part.requests],
+            unreachable=sorted({silent for part in parts for silent in part.unreachable}),
+        )
+
+    def end_reason_from_history(self, zone: str, name: str) -> EndReason | None:
+        """A slice that has vanished no longer says which back end made it, so each is asked."""
+        for backend in self.backends.values():
+            if reason := backend.end_reason_from_history(zone, name):
+                return reason
+        return None
 
     @functools.cached_property
     def compute(self) -> "ComputeApi":

@@ -64,9 +64,16 @@ _BY_HTTP_STATUS = {
     429: Kind.RATE_LIMIT,
 }
 _BY_OPERATION_CODE = {
-    4: Kind.STOCKOUT, 5: Kind.NOT_FOUND, 6: Kind.EXISTS, 7: Kind.FORBIDDEN, 8: Kind.STOCKOUT, 10: Kind.BUSY,
-    13: Kind.INTERNAL, 14: Kind.INTERNAL,
-}  # fmt: skip
+    4: Kind.STOCKOUT,
+    5: Kind.NOT_FOUND,
+    6: Kind.EXISTS,
+    7: Kind.FORBIDDEN,
+    8: Kind.STOCKOUT,
+    10: Kind.BUSY,
+    13: Kind.INTERNAL,
+    14: Kind.INTERNAL,
+}
+NO_CAPACITY = (Kind.STOCKOUT, Kind.QUOTA, Kind.RESERVATION)
 PASSING = (Kind.UNCERTAIN, Kind.RATE_LIMIT, Kind.BUSY)
 # What a long wait outlasts: these say nothing about the slice, and end with time or with a new login.
 OUTAGES = (*PASSING, Kind.ZONE_UNLISTED, Kind.SIGNED_OUT)

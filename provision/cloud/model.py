@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass, field
 from datetime import datetime
+from typing import Any
 
 from provision.catalog.accelerators import AcceleratorType
+from provision.cloud.failures import CloudError
+from provision.cloud.states import EndReason, State
 
-# States in which a slice will never run again. UNKNOWN is where a failed repair ends.
-DEAD_STATES = ("PREEMPTED", "TERMINATED", "UNKNOWN")
-DEAD_REQUEST_STATES = ("SUSPENDED", "FAILED")
-UNRECOGNISED = "UNRECOGNISED"  # a state newer than our client library
+# The name of the first back end. Stored data that names no back end means this one.
+TPU_API = "tpu-api"
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,10 @@ class Slice:
     name: str
     zone: str
     type: str
-    state: str
+    state: State
+    backend_state: str = ""  # The state as JSON and messages show it, in the TPU API's words. It is never compared.
+    end_reason: EndReason | None = None
+    backend: str = TPU_API
     runtime_version: str = ""
     id: str = ""
     topology: str = ""
@@ -48,14 +52,17 @@ class Slice:
 
 @dataclass(frozen=True)
 class QueuedRequest:
+    """A standing request for slices. It is READY once it has been given them, whatever their own states are."""
+
     name: str
     zone: str
-    state: str
-    slices: list[Slice]  # as asked for; a request has no labels but theirs
-    failure: str = ""
-    failure_code: int = 0
+    state: State
+    slices: list[Slice]  # These are the slices as they were asked for. A request has no labels but theirs.
+    backend_state: str = ""
+    end_reason: EndReason | None = None
+    backend: str = TPU_API
+    failure: CloudError | None = field(default=None, compare=False)
     created: datetime | None = None
-    ended_by_user: bool = False  # somebody deleted its slice, where Google might have taken it
 
 
 @dataclass(frozen=True)
@@ -78,6 +85,43 @@ class Order:
     scopes: list[str] = field(default_factory=list)
     disks: list[Attachment] = field(default_factory=list)
     count: int = 1
+    queued: bool = False
+    queue_seconds: float | None = None  # How long a queued order may wait for capacity. None means no limit.
+    backend: str = TPU_API
+
+    @property
+    def slice_names(self) -> list[str]:
+        if self.count == 1:
+            return [self.name]
+        return [f"{self.name}-{number}" for number in range(self.count)]
+
+
+@dataclass(frozen=True)
+class SliceUpdate:
+    """Each field that is given replaces the slice's own whole."""
+
+    labels: dict[str, str] | None = None
+    tags: list[str] | None = None
+    metadata: dict[str, str] | None = None
+    disks: list[Attachment] | None = None
+
+
+@dataclass(frozen=True)
+class SelfDeletePlan:
+    """How workers find and end their own slice. agent/own_slice.py carries it out."""
+
+    backend: str
+    nodes: list[str]  # A resource path for each slice, from `projects/P/` on. Only its back end reads the rest.
+
+    @property
+    def project(self) -> str:
+        return self.nodes[0].split("/")[1]
+
+    def to_stored(self) -> dict[str, Any]:
+        """The first release compares these keys whole and knows no `backend`, so its own back end is left unsaid."""
+        if self.backend == TPU_API:
+            return {"nodes": self.nodes}
+        return {"nodes": self.nodes, "backend": self.backend}
 
 
 @dataclass(frozen=True)

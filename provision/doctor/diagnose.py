@@ -9,13 +9,14 @@ from provision.catalog.runtimes import choose_runtime, runtime_misfit
 from provision.checks import hosts, knowledge, packages
 from provision.checks.findings import Finding, Report
 from provision.checks.hosts import Subject
+from provision.cloud.group import Group
+from provision.cloud.model import SliceUpdate
 from provision.context.target import Target
 from provision.doctor import placement, project
 from provision.errors import TpuvmError
 from provision.slices import lookup
 from provision.slices.deadlines import Deadlines
 from provision.slices.firewall import needs_of
-from provision.slices.lookup import Group
 from provision.slices.orders import with_key
 from provision.ssh.failures import Cause, Unreachable
 from provision.ssh.fleet import Fleet
@@ -41,13 +42,13 @@ class Diagnosis:
             self.findings = [*project.local_tools(target), *project.unused_file(target), *project.access(target)]
             if not Report(self.findings).ok:
                 return Report(self.findings)
-            self.group = group = lookup.find(target)
+            self.group = group = lookup.find(target.cloud, target.ref)
             self._add(lambda: project.permissions(target))
             self._add(lambda: project.os_login(target, group.first.metadata if group else target.spec.metadata))
             self._add(lambda: project.leftovers(target))
             self._add(lambda: self._of_slice(group) if group else placement.placement(target))
-        if group is None or group.state != "READY":
-            state = f"{target.title} is {group.state}" if group else f"there is no slice {target.title}"
+        if group is None or not group.ready:
+            state = f"{target.title} is {group.backend_state}" if group else f"there is no slice {target.title}"
             return Report(self.findings, f"{state}, so only the project was looked at")
         with target.events.phase("Workers"):
             self._add(lambda: self._of_workers(group))
@@ -67,10 +68,12 @@ class Diagnosis:
     def _of_slice(self, group: Group) -> Iterator[Finding]:
         target = self.target
         if group.dead:
-            yield knowledge.finding("preempted-leftover", target.name, None, f"{target.title} is {group.state}")
-        if group.state != "READY":
+            yield knowledge.finding("preempted-leftover", target.name, None, f"{target.title} is {group.backend_state}")
+        if not group.ready:
             return
-        yield from placement.firewall(target, needs_of(target, group), exists=True)
+        yield from placement.firewall(
+            target, needs_of(target.cloud.project, target.spec, target.owner, group), exists=True
+        )
         if not group.first.external_ips:
             yield from placement.packages_route(target, group.first.network, group.zone, target.spec.subnetwork)
 
@@ -82,11 +85,11 @@ class Diagnosis:
         for one in () if login.through_os_login or not target.named else group.slices:
             if (metadata := with_key(one.metadata, login.name)) != one.metadata:
                 if group.managed:
-                    lookup.claim(target, group, "doctor", self.shared)
+                    lookup.claim(target.ref, target.owner, group, "doctor", shared=self.shared)
                 target.events.notice(f"Adding your SSH key to {one.name}, to look at its workers.")
-                target.cloud.tpu.update(one, metadata=metadata)
+                target.cloud.backend_of(one).update(one, SliceUpdate(metadata=metadata))
                 added = True
-        return reconnect.require_ready(target, lookup.refresh(target, group)) if added else group, login
+        return reconnect.require_ready(target, lookup.refresh(target.cloud, group)) if added else group, login
 
     def _of_workers(self, group: Group) -> Iterator[Finding]:
         target = self.target

@@ -20,7 +20,7 @@ def mend(examination: Diagnosis) -> tuple[Report, list[str]]:
     if not (group and fleet and report.findings):
         return report, []
     if group.managed:
-        lookup.claim(target, group, "doctor --fix", examination.shared)
+        lookup.claim(target.ref, target.owner, group, "doctor --fix", shared=examination.shared)
     mender = _Fixer(examination, fleet)
     ended = mender.end_holders()
     mender.repair(RemoveLockFile(), sorted({*mender.having("stale-lockfile"), *ended}), "removed libtpu's lock file")

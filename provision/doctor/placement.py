@@ -49,7 +49,7 @@ def packages_route(target: Target, network: str, zone: str, subnetwork: str | No
 
 def _offered(target: Target, accelerator: AcceleratorType, zone: str) -> bool:
     try:
-        return target.cloud.tpu.offers(zone, accelerator.name)
+        return target.cloud.backend_for(accelerator).offers(zone, accelerator.name)
     except CloudError as error:
         return error.kind not in (Kind.CLOSED_ZONE, Kind.NO_TYPE)
 
@@ -93,13 +93,13 @@ def placement(target: Target) -> Iterator[Finding]:
 
 def _in_zone(target: Target, wanted: Wanted, network: str, zone: str, is_first: bool) -> Iterator[Finding]:
     try:
-        if lacking := orders.check_disks(target, wanted, zone):
+        if lacking := orders.check_disks(target.cloud, wanted, zone):
             raise TpuvmError(f"{zone} has no disk {lacking}", hint=f"gcloud compute disks list --filter name={lacking}")
     except TpuvmError as error:
         yield knowledge.finding("data-disk-attach", target.name, None, error.message, fix=error.hint)
         return
     try:
-        ((order, needs),) = orders.prepare(target, wanted, [zone])
+        ((order, needs),) = orders.prepare(target.cloud, target.ref, target.owner, target.events, wanted, [zone])
     except TpuvmError as error:
         fix = f"gcloud compute networks subnets list --network {network.split('/')[-1]}; then set `subnetwork`"
         yield Finding("subnet-missing", "error", None, error.message.splitlines()[-1].lstrip(" -"), fix)

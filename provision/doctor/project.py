@@ -13,7 +13,7 @@ from provision.operations import unused_files
 from provision.operations.gc import garbage
 from provision.slices import lookup
 from provision.slices.deadlines import Deadlines
-from provision.slices.labels import Identity, owner_of
+from provision.slices.labels import Identity
 from provision.text import format_duration
 from provision.workers import routes
 
@@ -57,7 +57,7 @@ def access(target: Target) -> Iterator[Finding]:
 
     steps: list[tuple[str, Callable[[], object]]] = [("credentials", caller), ("project", lambda: target.cloud)]
     faults = [finding for finding_id, step in steps for finding in _trying(finding_id, step)]
-    yield from faults or _trying("cloud-error", target.cloud.tpu.inventory)
+    yield from faults or _trying("cloud-error", target.cloud.inventory)
 
 
 def _trying(finding_id: str, step: Callable[[], object]) -> Iterator[Finding]:
@@ -104,14 +104,13 @@ def os_login(target: Target, metadata: dict[str, str]) -> Iterator[Finding]:
 
 
 def leftovers(target: Target) -> Iterator[Finding]:
-    for group in lookup.recognised(target, target.cloud.tpu.inventory()):
-        mine, age = group.managed and group.owner == owner_of(target), datetime.now(UTC) - group.created
+    for group in lookup.recognised(target.cloud, target.cloud.inventory()):
+        mine, age = group.managed and group.owner == target.owner, datetime.now(UTC) - group.created
         if group.dead and group.name != target.name:
-            kind, name = ("queued-resources", group.request.name) if group.request else ("tpu-vm", group.name)
-            fix = "tpuvm gc --yes" if mine else f"gcloud compute tpus {kind} delete {name} --zone {group.zone}"
-            message = (
-                f"{name} in {group.zone} is {group.state}, and {'holds quota' if group.request else 'keeps its name'}"
-            )
+            name = group.request.name if group.request else group.name
+            fix = "tpuvm gc --yes" if mine else target.cloud.backend_of(group).delete_command(group)
+            harm = "holds quota" if group.request else "keeps its name"
+            message = f"{name} in {group.zone} is {group.backend_state}, and {harm}"
             yield knowledge.finding("preempted-leftover", target.name, None, message, "warning", fix)
         elif mine and group.billed and age > _FORGOTTEN and not Deadlines.of(group.first):
             message = (

@@ -10,6 +10,7 @@ from provision.agent import records
 from provision.agent.protocol import ExitReason
 from provision.agent.protocol_jobs import EndJob, JobPart, ListJobs, PartStatus, StartJob, WithdrawThen
 from provision.agent.protocol_worker import ProbePeer
+from provision.cloud.model import SelfDeletePlan
 from provision.errors import BadInput, TpuvmError
 from provision.events import Events
 from provision.execution.attached import Job, warn_of_holders
@@ -27,7 +28,7 @@ class ExitPolicy:
 
     hang_timeout: float = 0
     then: str | None = None  # This is "down" or "stop".
-    nodes: list[str] = field(default_factory=list)  # `then` is done to these.
+    self_delete: SelfDeletePlan | None = None  # It says how `then` is done.
     retryable: list[ExitReason] = field(default_factory=list)  # After these the job is retried, so `then` is not done.
     outputs: dict[str, str] | None = None
     then_wait: float = DEFAULT_WAIT_SECONDS
@@ -38,7 +39,7 @@ class ExitPolicy:
         return {
             "hang_timeout": self.hang_timeout,
             "then": self.then,
-            "nodes": self.nodes,
+            **(self.self_delete.to_stored() if self.self_delete else {"nodes": []}),
             "spared": self.retryable,
             "outputs": self.outputs,
             "then_wait": self.then_wait,

@@ -2,6 +2,7 @@
 
 import dataclasses
 
+from provision.agent.protocol_worker import GetFacts
 from provision.catalog.accelerators import AcceleratorType
 from provision.context.context import Context
 from provision.errors import SliceLost, TpuvmError
@@ -21,8 +22,8 @@ def place_job(ctx: Context, fleet: Fleet, workers: str | None) -> tuple[list[int
     if client is None or client:  # The binding can tell that there is no client, but it has no addresses.
         from provision.checks.check import client_variables_on
 
-        installed = fleet.call(0, "state.observe", holders=False)["environment"] or {"definition": {}}
-        client = client_variables_on(fleet, installed["definition"])
+        installed = fleet.call(0, GetFacts(holders=False))["environment"]
+        client = client_variables_on(fleet, installed["definition"] if installed else {})
     indexes = parse_workers(workers or ("0" if client else "all"), len(fleet.indexes))
     return indexes, client if indexes == [0] else {}
 
@@ -59,7 +60,7 @@ def _accelerator_of(ctx: Context) -> AcceleratorType:
     """From the cloud, since the config may have been edited since the slice was made."""
     from provision.slices import lookup
 
-    group = lookup.require(ctx)
+    group = lookup.require(ctx.cloud, ctx.ref)
     if group.accelerator is None:
         raise TpuvmError(f"--alone does not know the type {group.first.type}", hint="upgrade tpuvm")
     return group.accelerator
@@ -95,9 +96,9 @@ def find_slice_loss(ctx: Context) -> SliceLost | None:
     from provision.workers import reconnect
 
     try:
-        group = lookup.find(ctx)
-        if group and group.state == "READY" and group.preemptible and (route := ctx.known_route()):
-            group = preemption.settled_state(ctx, group, fleet_of(ctx, route))
+        group = lookup.find(ctx.cloud, ctx.ref)
+        if group and group.ready and group.preemptible and (route := ctx.known_route()):
+            group = preemption.look_after_failure(ctx.cloud, group, fleet_of(ctx, route), ctx.events, ctx.clock)
         reconnect.require_ready(ctx, group)
     except SliceLost as loss:
         return loss

@@ -101,7 +101,7 @@ def _is_between_slices(ctx: Context, error: TpuvmError) -> bool:
     if ctx.binding is None:
         return isinstance(error, SliceLost)
     try:
-        found = lookup.same_name_slices(ctx, ctx.cloud.tpu.inventory(), None)
+        found = lookup.same_name_slices(ctx.cloud, ctx.ref, ctx.cloud.inventory(), None)
     except TpuvmError:
         return False
-    return not any(group.state == "READY" for group in found)
+    return not any(group.ready for group in found)

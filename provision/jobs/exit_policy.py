@@ -2,15 +2,16 @@
 
 from dataclasses import replace
 
+from provision.agent.protocol_jobs import PrepareMetrics
+from provision.agent.protocol_worker import GetFacts
+from provision.cloud.group import Group
+from provision.cloud.model import SelfDeletePlan
 from provision.context.context import Context
 from provision.errors import BadInput, TpuvmError
 from provision.execution.detached import ExitPolicy
 from provision.execution.then import DEFAULT_WAIT_SECONDS
 from provision.jobs.model import JobSpec
-from provision.operations import power
 from provision.slices import lookup
-from provision.slices.deadlines import Deadlines
-from provision.slices.lookup import Group
 from provision.ssh.fleet import TRANSFER_SECONDS, Fleet
 from provision.workers import safeguards
 
@@ -24,24 +25,27 @@ def prepare(ctx: Context, fleet: Fleet, spec: JobSpec) -> ExitPolicy:
         then_wait=DEFAULT_WAIT_SECONDS if spec.then_wait is None else spec.then_wait,
     )
     if spec.then:
-        policy = replace(policy, nodes=_preflight_then(ctx, fleet, spec), roots_count=not _is_tensorflow_pod(fleet))
+        policy = replace(
+            policy, self_delete=_preflight_then(ctx, fleet, spec), roots_count=not _is_tensorflow_pod(fleet)
+        )
     if spec.hang_timeout:
         _prepare_chip_metrics(ctx, fleet)
     return policy
 
 
-def _preflight_then(ctx: Context, fleet: Fleet, spec: JobSpec) -> list[str]:
-    """Returns the nodes that --then will stop or delete."""
-    group = lookup.require(ctx)
-    lookup.claim(ctx, group, "run", spec.shared)
-    if spec.then == "stop" and (why := power.why_not(group)):
+def _preflight_then(ctx: Context, fleet: Fleet, spec: JobSpec) -> SelfDeletePlan:
+    """Returns the plan by which the workers will stop or delete their slice."""
+    group = lookup.require(ctx.cloud, ctx.ref)
+    lookup.claim(ctx.ref, ctx.owner, group, "run", shared=spec.shared)
+    backend = ctx.cloud.backend_of(group)
+    if spec.then == "stop" and (why := backend.why_cannot_stop(group)):
         raise BadInput(f"--then stop cannot work on {ctx.title}: {why}", hint="use --then down")
-    nodes = Deadlines().on(ctx.cloud.project, group.zone, [one.name for one in group.slices]).nodes
-    if problem := safeguards.missing_rights(fleet, group, nodes[0]):
+    plan = backend.self_delete_plan(group)
+    if problem := safeguards.missing_rights(fleet, group, plan):
         raise TpuvmError(f"--then {spec.then} cannot work: {problem}", left="nothing was started")
     if spec.then == "down":
         _check_logs_are_kept(ctx, fleet, group)
-    return nodes
+    return plan
 
 
 def _check_logs_are_kept(ctx: Context, fleet: Fleet, group: Group) -> None:
@@ -56,11 +60,11 @@ def _check_logs_are_kept(ctx: Context, fleet: Fleet, group: Group) -> None:
 
 
 def _is_tensorflow_pod(fleet: Fleet) -> bool:
-    installed = fleet.call(0, "state.observe", holders=False)["environment"]
+    installed = fleet.call(0, GetFacts(holders=False))["environment"]
     return bool(installed and installed["definition"].get("client_variables"))
 
 
 def _prepare_chip_metrics(ctx: Context, fleet: Fleet) -> None:
-    errors = fleet.attempt(lambda index: fleet.call(index, "metrics.prepare", timeout=TRANSFER_SECONDS))[1]
+    errors = fleet.attempt(lambda index: fleet.call(index, PrepareMetrics(), timeout=TRANSFER_SECONDS))[1]
     for error in errors:
         ctx.events.warning(f"A job that holds the chips will never count as hung, as on {error.message}")

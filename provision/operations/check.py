@@ -12,7 +12,7 @@ from provision.workers.connect import observe, on_workers
 
 
 def check(target: Target, deadline: float) -> Report:
-    group = reconnect.require_ready(target, lookup.require(target))
+    group = reconnect.require_ready(target, lookup.require(target.cloud, target.ref))
     if group.accelerator is None:
         raise TpuvmError(f"the catalog does not know the type {group.first.type}", hint="upgrade tpuvm")
     with target.events.phase("Check"):

@@ -1,19 +1,19 @@
 """`stop` and `start`, where Google allows them."""
 
-import time
 from collections.abc import Callable
 from functools import partial
 
-from provision.cloud.failures import OUTAGES, CloudError, Kind
+from provision.cloud.failures import NO_CAPACITY, OUTAGES, CloudError
+from provision.cloud.group import Group
+from provision.cloud.states import State
 from provision.context.target import Target
 from provision.errors import BadInput, Interrupted, NoCapacity, TpuvmError
 from provision.polling import polls
 from provision.slices import cost, lookup, outages
-from provision.slices.lookup import Group
 from provision.slices.restart import Restart
-from provision.ssh.fleet import Fleet
 from provision.state import locks, recoveries
 from provision.workers import safeguards
+from provision.workers.access import fleet_of
 from provision.workers.connect import observe
 from provision.workers.reconnect import reach, require_ready
 from provision.workers.routes import find_login
@@ -21,74 +21,71 @@ from provision.workers.routes import find_login
 _SECONDS = 1800
 
 
-def why_not(group: Group) -> str | None:
-    if group.request:
-        return "Google cannot stop or start a slice that came from a queued resource"
-    if group.accelerator and group.accelerator.is_pod:
-        return "Google cannot stop or start a pod, only a slice of one host"
-    if group.preemptible:
-        return f"Google cannot start a {group.first.tier} slice again once it has stopped"
-    return None
-
-
-def _drive(target: Target, verb: str, origin: str, goal: str, call: Callable[[Group], None], *, shared: bool) -> Group:
-    group = lookup.require(target)
-    lookup.claim(target, group, verb, shared)
+def _change_state(
+    target: Target, verb: str, origin: State, goal: State, call: Callable[[Group], None], *, shared: bool
+) -> Group:
+    group = lookup.require(target.cloud, target.ref)
+    lookup.claim(target.ref, target.owner, group, verb, shared=shared)
     name = target.name
-    if group.state != goal and (why := why_not(group)):
+    if group.state is not goal and (why := target.cloud.backend_of(group).why_cannot_stop(group)):
         hint = f"`tpuvm down {name}` ends the bill, and `tpuvm up {name}` makes it again (`tpuvm image save` first)"
         raise BadInput(f"cannot {verb} {target.title}: {why}", hint=hint)
-    deadline = time.monotonic() + _SECONDS
+    deadline = target.clock.monotonic() + _SECONDS
     try:
         with target.events.phase(verb.capitalize()):
-            for _ in polls(_SECONDS):
+            for _ in polls(_SECONDS, clock=target.clock):
                 locks.raise_if_cancelled(name)
                 if group.dead:
-                    raise TpuvmError(f"{target.title} is {group.state}", hint=f"tpuvm up {name}")
-                if group.state == goal:
+                    raise TpuvmError(f"{target.title} is {group.backend_state}", hint=f"tpuvm up {name}")
+                if group.state is goal:
                     return group
-                target.events.status(group.name, group.state)
-                if group.state == origin:
-                    _try(target, call, group)
-                look = partial(lookup.refresh, target, group)
-                refreshed = outages.retry(target, look, seconds=deadline - time.monotonic())
+                target.events.status(group.name, group.backend_state)
+                if group.state is origin:
+                    _send(target, call, group)
+                look = partial(lookup.refresh, target.cloud, group)
+                refreshed = outages.retry(
+                    look, target.events, target.clock, seconds=deadline - target.clock.monotonic()
+                )
                 if refreshed is None:
                     raise TpuvmError(f"{target.title} is gone", hint=f"tpuvm up {name}")
                 group = refreshed
     except KeyboardInterrupt:
-        raise Interrupted("interrupted", left=cost.what_is_left(target)[0]) from None
-    raise TpuvmError(f"{target.title} is not {goal} after {_SECONDS // 60} min", hint=f"tpuvm status {name}")
+        raise Interrupted("interrupted", left=cost.what_is_left(target.cloud, target.ref)[0]) from None
+    raise TpuvmError(f"{target.title} is not {goal.name} after {_SECONDS // 60} min", hint=f"tpuvm status {name}")
 
 
-def _try(target: Target, call: Callable[[Group], None], group: Group) -> None:
+def _send(target: Target, call: Callable[[Group], None], group: Group) -> None:
     try:
         call(group)
     except CloudError as error:
-        if error.kind in (Kind.STOCKOUT, Kind.QUOTA, Kind.RESERVATION):
+        if error.kind in NO_CAPACITY:
             raise NoCapacity(error.message, hint="try again later") from error
         if error.kind not in OUTAGES:
             raise
-        outages.warn(target, error)
+        outages.warn(target.events, error)
 
 
 def stop(target: Target, shared: bool) -> Group:
+    def send(group: Group) -> None:
+        target.cloud.backend_of(group).stop(group)
+
     with locks.holding(target.spec.name, "stop", target.events):
-        group = _drive(target, "stop", "READY", "STOPPED", lambda on: target.cloud.tpu.stop(on.first), shared=shared)
+        group = _change_state(target, "stop", State.READY, State.STOPPED, send, shared=shared)
         if not target.displaced:
             recoveries.call_off(target.name)  # Not before: a job whose slice runs on keeps its recovery.
     if route := target.known_route():
-        Fleet(target.name, route).close()
+        fleet_of(target, route).close()
     return group
 
 
 def start(target: Target, shared: bool) -> Group:
     """Returns when SSH works, as the address may have changed."""
-    restart = Restart(target)
+    restart = Restart(target.cloud, target.spec, target.events, target.clock)
     with locks.holding(target.spec.name, "start", target.events):
-        group = _drive(target, "start", "STOPPED", "READY", restart.begin, shared=shared)
+        group = _change_state(target, "start", State.STOPPED, State.READY, restart.begin, shared=shared)
         renewed_late = restart.finish(group)
     if renewed_late:
-        group = require_ready(target, lookup.refresh(target, group))
+        group = require_ready(target, lookup.refresh(target.cloud, group))
     if target.known_route() or renewed_late:
         with target.events.phase("SSH"):
             login = find_login(target, group.first.metadata, register=False)

@@ -4,15 +4,18 @@ import dataclasses
 from datetime import UTC, datetime
 from typing import Any
 
+from provision.agent.protocol_worker import GetFacts
+from provision.cloud.group import Group
+from provision.cloud.states import State
 from provision.context.target import Target
 from provision.errors import TpuvmError
 from provision.execution import then
 from provision.slices import lookup
 from provision.slices.deadlines import Deadlines
-from provision.slices.lookup import Group
 from provision.ssh.failures import Unreachable
 from provision.ssh.fleet import Fleet
 from provision.workers import enforcement
+from provision.workers.access import fleet_of
 from provision.workers.connect import Seen, observe, on_workers
 from provision.workers.enforcement import Enforcement
 
@@ -25,7 +28,7 @@ def summary(group: Group, local: bool) -> dict[str, Any]:
         "name": group.name,
         "zone": group.zone,
         "type": group.first.type,
-        "state": group.state,
+        "state": group.backend_state,
         "managed": group.managed,
         "local": local,
         "owner": group.owner,
@@ -36,6 +39,11 @@ def summary(group: Group, local: bool) -> dict[str, Any]:
         "hourly_price": price,
         "cost_so_far": round(price * max(hours, 0), 2) if price and group.billed else None,
     }
+
+
+def shows_ready(data: dict[str, Any]) -> bool:
+    """Whether this summary is of a ready slice. Every back end shows that state by its name in `State`."""
+    return bool(data["state"] == State.READY.name)
 
 
 def _deadlines_data(deadlines: Deadlines, found: Enforcement | None) -> dict[str, Any] | None:
@@ -69,13 +77,15 @@ def detail(group: Group, local: bool, env: str | None, found: Enforcement | None
 
 
 def all_groups(target: Target) -> list[Group]:
-    inventory = target.cloud.tpu.inventory()
+    inventory = target.cloud.inventory()
     if inventory.unreachable:
         target.events.warning(
             f"Google cannot list {', '.join(inventory.unreachable)} just now; slices there are missing."
         )
     return [
-        group for group in lookup.recognised(target, inventory) if group.zone in (target.given_zones or [group.zone])
+        group
+        for group in lookup.recognised(target.cloud, inventory)
+        if group.zone in (target.given_zones or [group.zone])
     ]
 
 
@@ -89,18 +99,18 @@ def _observe_those_that_answer(target: Target) -> tuple[Fleet | None, Seen]:
     route = target.known_route()
     if route is None or not isinstance(failure, Unreachable):
         return None, {}
-    fleet = Fleet(target.name, route)
+    fleet = fleet_of(target, route)
     others = [index for index in fleet.indexes if index not in failure.causes]
-    return fleet, fleet.attempt(lambda index: fleet.call(index, "state.observe"), others)[0]
+    return fleet, fleet.attempt(lambda index: fleet.call(index, GetFacts()), others)[0]
 
 
 def status(target: Target) -> dict[str, Any]:
     """What only the workers know is left out if they cannot be reached."""
-    group = lookup.require(target)
+    group = lookup.require(target.cloud, target.ref)
     seen: Seen = {}
     deadlines = Deadlines.of(group.first)
     found, pending = None, None
-    if group.state == "READY" and target.binding and target.binding.zone == group.zone:
+    if group.ready and target.binding and target.binding.zone == group.zone:
         fleet, seen = _observe_those_that_answer(target)
         if fleet and seen:
             stamps = seen[0]["layers"] if 0 in seen else {}

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from provision.agent.files import read_json
 from provision.agent.protocol_worker import GetRayFacts, ProbeRayHead, RayFacts, SetRayAddress
+from provision.cloud.group import Group
 from provision.context.target import Target
 from provision.errors import BadInput, TpuvmError
 from provision.execution import detached
@@ -21,7 +22,6 @@ from provision.polling import polls
 from provision.ray import firewall
 from provision.resources import render
 from provision.slices import lookup
-from provision.slices.lookup import Group
 from provision.ssh.fleet import Fleet
 from provision.state import home
 from provision.workers import reconnect
@@ -62,8 +62,8 @@ def last() -> Cluster | None:
 
 
 def _join(target: Target, shared: bool) -> Member:
-    group = reconnect.require_ready(target, lookup.require(target))
-    lookup.claim(target, group, "ray up", shared)
+    group = reconnect.require_ready(target, lookup.require(target.cloud, target.ref))
+    lookup.claim(target.ref, target.owner, group, "ray up", shared=shared)
     fleet = connected(target)
     facts = fleet.call(0, GetRayFacts())
     if not facts["ray"]:
@@ -181,8 +181,8 @@ def down(targets: list[Target]) -> list[str]:
     """The names on which Ray was running. A slice that has gone meanwhile is no obstacle."""
     stopped = []
     for target in targets:
-        group = lookup.find(target)
-        if group and group.state == "READY" and _stop_on(target):
+        group = lookup.find(target.cloud, target.ref)
+        if group and group.ready and _stop_on(target):
             stopped.append(target.name)
         if group:
             firewall.unlink(target, group)

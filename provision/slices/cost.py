@@ -1,10 +1,12 @@
 """What exists and what it costs, in words, for whenever a command ends early."""
 
 from provision.catalog.accelerators import hardware_data
-from provision.context.target import Target
+from provision.cloud.client import Cloud
+from provision.cloud.group import Group
+from provision.cloud.states import State
+from provision.context.ref import SliceRef
 from provision.errors import TpuvmError
 from provision.slices import lookup
-from provision.slices.lookup import Group
 
 
 def format_price(price: float | None, tier: str = "on-demand") -> str:
@@ -15,20 +17,24 @@ def format_price(price: float | None, tier: str = "on-demand") -> str:
     return f"about ${price:,.2f} an hour (estimate, {hardware_data()['prices_dated']})"
 
 
-def standing(target: Target, group: Group) -> str:
-    what = f"{target.title} in {group.zone} is {group.state}"
-    price = format_price(group.hourly_price, group.first.tier) + (" on Google; here it is free" if target.local else "")
+def describe_billing(ref: SliceRef, group: Group) -> str:
+    what = f"{ref.title} in {group.zone} is {group.backend_state}"
+    price = format_price(group.hourly_price, group.first.tier)
+    if ref.local:
+        price += " on Google; here it is free"
     if group.billed:
         return f"{what} and billed, {price}"
-    if group.dead or group.state in ("STOPPED", "DELETING"):
+    if group.state in (State.ENDED, State.STOPPED, State.DELETING):
         return f"{what} and not billed"
     return f"{what}; it is billed from when it is ready, {price}"
 
 
-def what_is_left(target: Target) -> tuple[str, bool]:
+def what_is_left(cloud: Cloud, ref: SliceRef) -> tuple[str, bool]:
     """Asks the cloud, since a call that was cut short may still have been carried out. True if anything may exist."""
     try:
-        group = lookup.find(target)
+        group = lookup.find(cloud, ref)
     except (TpuvmError, KeyboardInterrupt):
-        return f"{target.title} may exist and be billed; `tpuvm ls` will tell", True
-    return (standing(target, group), True) if group else (f"there is no slice {target.title}; nothing is billed", False)
+        return f"{ref.title} may exist and be billed; `tpuvm ls` will tell", True
+    if group is None:
+        return f"there is no slice {ref.title}; nothing is billed", False
+    return describe_billing(ref, group), True

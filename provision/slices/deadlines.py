@@ -4,50 +4,60 @@ import base64
 import dataclasses
 import json
 import re
-import time
 from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
 
-from provision.cloud.model import Slice
+from provision.cloud.model import TPU_API, SelfDeletePlan, Slice
 from provision.resources import render
 from provision.ssh import bootstrap
 from provision.text import format_duration
 
 _KEY = "startup-script"
-_MODULES = (
-    "__init__",
-    "activity",
-    "chips",
-    "files",
-    "google",
-    "locks",
-    "logins",
-    "own_slice",
-    "processes",
-    "warden",
-    "watchdog_service",
-    "wire",
-)
+_MODULES = ("__init__", "watchdog_service")  # What they import is packed with them.
 
 
 @dataclass(frozen=True)
 class Deadlines:
     idle_timeout: float = 0
     max_lifetime: float = 0
-    since: float | None = None  # when the lifetime began; none: when the slice was made
-    nodes: list[str] = field(default_factory=list)  # in full
-    roots_count: bool = True  # as holders of chips, which on a TensorFlow pod they always are
+    since: float | None = None  # When the lifetime began. None means when the slice was made.
+    nodes: list[str] = field(default_factory=list)  # This and `backend` are the self-delete plan.
+    roots_count: bool = True  # Whether root's processes count as holding chips. On a TensorFlow pod they always do.
+    backend: str = TPU_API
 
     def __bool__(self) -> bool:
         return bool(self.idle_timeout or self.max_lifetime)
+
+    def to_stored(self) -> dict[str, Any]:
+        """The form in the startup script, on the workers and in job records. Its keys must not change."""
+        return {
+            "idle_timeout": self.idle_timeout,
+            "max_lifetime": self.max_lifetime,
+            "since": self.since,
+            **self.plan.to_stored(),
+            "roots_count": self.roots_count,
+        }
+
+    @classmethod
+    def from_stored(cls, stored: dict[str, Any]) -> "Deadlines":
+        return cls(
+            idle_timeout=stored.get("idle_timeout", 0),
+            max_lifetime=stored.get("max_lifetime", 0),
+            since=stored.get("since"),
+            nodes=stored.get("nodes", []),
+            roots_count=stored.get("roots_count", True),
+            backend=stored.get("backend", TPU_API),
+        )
 
     @classmethod
     def of(cls, found: Slice) -> "Deadlines":
         match = re.search(r"(?m)^# tpuvm-deadlines (.*)", found.metadata.get(_KEY, ""))
         try:
             stored = json.loads(match[1]) if match else {}
-            return cls(**{one.name: stored[one.name] for one in dataclasses.fields(cls) if one.name in stored})
-        except (ValueError, TypeError):
+        except ValueError:
             return cls()
+        return cls.from_stored(stored) if isinstance(stored, dict) else cls()
 
     @classmethod
     def anchored(cls, found: Slice) -> "Deadlines":
@@ -59,16 +69,21 @@ class Deadlines:
     def end(self) -> float | None:
         return self.since + self.max_lifetime if self.since and self.max_lifetime else None
 
-    def on(self, project: str, zone: str, nodes: list[str]) -> "Deadlines":
-        return dataclasses.replace(self, nodes=[f"projects/{project}/locations/{zone}/nodes/{name}" for name in nodes])
+    @property
+    def plan(self) -> SelfDeletePlan:
+        return SelfDeletePlan(self.backend, self.nodes)
 
-    def replacing(self, old: "Deadlines") -> "Deadlines":
+    def with_plan(self, plan: SelfDeletePlan) -> "Deadlines":
+        return dataclasses.replace(self, backend=plan.backend, nodes=plan.nodes)
+
+    def replacing(self, old: "Deadlines", now: datetime) -> "Deadlines":
         """For a slice that is running: a new lifetime starts now, so that it never ends the slice at once."""
-        return dataclasses.replace(self, since=old.since if old.max_lifetime == self.max_lifetime else time.time())
+        since = old.since if old.max_lifetime == self.max_lifetime else now.timestamp()
+        return dataclasses.replace(self, since=since)
 
     def script(self, theirs: str = "") -> str:
         code = base64.b64encode(bootstrap.packed(f"tpuvm_agent/{name}.py" for name in _MODULES)).decode()
-        settings = json.dumps(dataclasses.asdict(self))
+        settings = json.dumps(self.to_stored())
         return render("startup.sh.j2", settings=settings, code=code, theirs=base64.b64encode(theirs.encode()).decode())
 
     def within(self, metadata: dict[str, str]) -> dict[str, str]:
@@ -77,10 +92,17 @@ class Deadlines:
         if "\n# tpuvm-deadlines " in theirs:
             packed = re.search(r"# tpuvm-yours\n.* echo (\S+) ", theirs)
             theirs = base64.b64decode(packed[1]).decode() if packed else ""
-        others = {key: value for key, value in metadata.items() if key != _KEY}
-        return {**others, _KEY: script} if (script := self.script(theirs) if self else theirs) else others
+        script = self.script(theirs) if self else theirs
+        updated = {key: value for key, value in metadata.items() if key != _KEY}
+        if script:
+            updated[_KEY] = script
+        return updated
 
-    def words(self) -> str:
-        idle = [f"after {format_duration(self.idle_timeout)} idle"] if self.idle_timeout else []
-        left = self.max_lifetime - round(time.time() - (self.since or time.time()))
-        return " or ".join([*idle, *([f"in {format_duration(max(left, 0))}"] if self.max_lifetime else [])])
+    def describe(self, now: datetime) -> str:
+        parts = []
+        if self.idle_timeout:
+            parts.append(f"after {format_duration(self.idle_timeout)} idle")
+        if self.max_lifetime:
+            age = round(now.timestamp() - self.since) if self.since else 0
+            parts.append(f"in {format_duration(max(self.max_lifetime - age, 0))}")
+        return " or ".join(parts)

@@ -1,69 +1,70 @@
 """Delete a slice or a request from any state, and know that it is gone."""
 
-import time
 from functools import partial
 
+from provision.clock import Clock
+from provision.cloud.client import Cloud
 from provision.cloud.failures import OUTAGES, CloudError, Kind
-from provision.context.target import Target
+from provision.cloud.group import Group, groups_in
+from provision.cloud.states import State
 from provision.errors import TpuvmError
+from provision.events import Events
 from provision.polling import polls
 from provision.slices import lookup, outages
-from provision.slices.lookup import Group
 
-_SECONDS = 3 * 3600  # A request can stay in PROVISIONING for two hours, and refuses deletion meanwhile.
+_SECONDS = 3 * 3600  # Google can provision a request for two hours, and refuses deletion meanwhile.
 _MOST_FAILURES = 8
-_UNDELETABLE = ("CREATING", "PROVISIONING", "SUSPENDING", "DELETING")
 
 
-def remove(target: Target, doomed: Group) -> None:
-    deadline = time.monotonic() + _SECONDS
+def remove(cloud: Cloud, original: Group, events: Events, clock: Clock) -> None:
+    backend = cloud.backend_of(original)
+    deadline = clock.monotonic() + _SECONDS
     failures = 0
-    for _ in polls(_SECONDS):
-        left = outages.retry(target, partial(_remains, target, doomed), seconds=deadline - time.monotonic())
+    for _ in polls(_SECONDS, clock=clock):
+        left = outages.retry(partial(_remains, cloud, original), events, clock, seconds=deadline - clock.monotonic())
         if not left:
             return
         group = left[0]
-        state = group.request.state if group.request else group.state
-        if group.request and state in _UNDELETABLE and state != "DELETING":
-            target.events.status(group.name, f"{state}, which Google cannot cancel")
+        # A request outlives its slices, so it needs a deletion of its own even while they are being deleted.
+        outermost = group.request or group
+        if obstacle := backend.why_cannot_delete_yet(group):
+            events.status(group.name, obstacle)
             continue
-        target.events.status(group.name, "deleting")
-        if state == "DELETING":
+        events.status(group.name, "deleting")
+        if outermost.state is State.DELETING:
             continue
         try:
-            if group.request:
-                target.cloud.tpu.withdraw(group.request)
-            else:
-                target.cloud.tpu.delete(group.first)
+            backend.delete(group)
         except CloudError as error:
             if error.kind in OUTAGES:
                 if error.kind is not Kind.BUSY:
-                    outages.warn(target, error)
+                    outages.warn(events, error)
                 continue
             failures += 1
             if failures > _MOST_FAILURES or error.kind not in (Kind.NOT_FOUND, Kind.INTERNAL, Kind.EXISTS):
                 raise
-    raise TpuvmError(f"{target.title} is still {state} after {_SECONDS // 3600} h")
+    title = lookup.ref_of(cloud, original).title
+    raise TpuvmError(f"{title} is still {outermost.backend_state} after {_SECONDS // 3600} h")
 
 
-def _remains(target: Target, doomed: Group) -> list[Group]:
-    inventory = target.cloud.tpu.inventory(doomed.zone)
-    if doomed.zone in inventory.unreachable:
-        raise lookup.unlisted(target, [doomed.zone])
-    return [group for group in lookup.groups_in(inventory) if is_part(group, doomed)]
+def _remains(cloud: Cloud, original: Group) -> list[Group]:
+    inventory = cloud.backend_of(original).inventory(original.zone)
+    if original.zone in inventory.unreachable:
+        raise lookup.unlisted(lookup.ref_of(cloud, original), [original.zone])
+    return [group for group in groups_in(inventory) if is_part(group, original)]
 
 
-def is_part(group: Group, doomed: Group) -> bool:
+def is_part(group: Group, original: Group) -> bool:
     """False for a slice of the same name that someone has made since."""
-    if group.zone != doomed.zone:
+    if (group.backend, group.zone) != (original.backend, original.zone):
         return False
     if group.request:
-        if doomed.request is None:
+        if original.request is None:
             return False
-        return (group.request.name, group.request.created) == (doomed.request.name, doomed.request.created)
+        return (group.request.name, group.request.created) == (original.request.name, original.request.created)
     # A failed multislice can leave live slices behind its request.
-    if group.name not in {one.name for one in (*doomed.slices, *doomed.asked_for)}:
+    if group.name not in {one.name for one in (*original.slices, *original.asked_for)}:
         return False
-    if doomed.request:
-        return group.first.request == doomed.request.name
-    return group.first.id == doomed.first.id
+    if original.request:
+        return group.first.request == original.request.name
+    return group.first.id == original.first.id

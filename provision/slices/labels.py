@@ -4,22 +4,13 @@ import hashlib
 import re
 from dataclasses import dataclass
 
+from provision.cloud.group import MANAGED, OWNER_LABEL
 from provision.cloud.model import Rule
-from provision.context.target import Target
-from provision.spec.names import local_user
 
-MANAGED = {"managed-by": "tpuvm"}
-OWNER_LABEL = "tpuvm-owner"
 _DESCRIPTION = (
     "Made by tpuvm for the slice {name} of {owner} in projects/{project}/zones/{zone}. `tpuvm down` removes it."
 )
 _DESCRIBED = re.compile(r"Made by tpuvm for the slice (\S+) of (\S*) in projects/([^/]+)/zones/([\w-]+)\.")
-
-
-def owner_of(target: Target) -> str:
-    """As a label's value."""
-    owner = target.spec.owner or target.cloud.caller.account or local_user()
-    return re.sub(r"[^a-z0-9_-]", "_", owner.lower())[:63]
 
 
 @dataclass(frozen=True)

@@ -1,17 +1,20 @@
 """Turn a spec into the order for one zone, checking all that can be checked before it costs."""
 
+import dataclasses
 from dataclasses import dataclass
 
 from provision.catalog.accelerators import AcceleratorType
 from provision.catalog.zones import zone_warning
+from provision.cloud.client import Cloud
 from provision.cloud.model import Attachment, Order, network_path
-from provision.context.target import Target
+from provision.context.ref import SliceRef
 from provision.errors import BadInput
+from provision.events import Events
 from provision.slices.allow import allow_problem, outside_grant
 from provision.slices.deadlines import Deadlines
 from provision.slices.firewall import if_permitted
 from provision.slices.firewall_plan import AUTO_SUBNETS, Needs
-from provision.slices.labels import Identity, owner_of
+from provision.slices.labels import Identity
 from provision.spec.model import Spec
 from provision.state import keys
 
@@ -27,8 +30,11 @@ class Wanted:
     deadlines: Deadlines
 
     def describe(self, zones: list[str]) -> str:
-        what = f"{self.spec.slices} x " * (self.spec.slices > 1) + f"{self.accelerator.name}, {self.spec.tier}"
-        return f"{'queue for' if self.spec.uses_queue else 'create'} {self.spec.name} ({what}) in {' or '.join(zones)}"
+        what = f"{self.accelerator.name}, {self.spec.tier}"
+        if self.spec.slices > 1:
+            what = f"{self.spec.slices} x {what}"
+        verb = "queue for" if self.spec.uses_queue else "create"
+        return f"{verb} {self.spec.name} ({what}) in {' or '.join(zones)}"
 
     def attachments(self, project: str, zone: str) -> list[Attachment]:
         shared = self.accelerator.is_pod or self.spec.slices > 1
@@ -57,12 +63,12 @@ def candidate_zones(wanted: Wanted) -> list[str]:
     return [zone for zone in zones if zone not in outside]
 
 
-def check_disks(target: Target, wanted: Wanted, zone: str) -> str | None:
-    """The disk that this zone lacks, if any. A disk that the chip cannot take is refused."""
+def check_disks(cloud: Cloud, wanted: Wanted, zone: str) -> str | None:
+    """The disk that is missing from this zone, if any. A disk that the chip cannot take is refused."""
     chip = wanted.accelerator.chip
-    for disk, attachment in zip(wanted.spec.disks, wanted.attachments(target.cloud.project, zone), strict=True):
+    for disk, attachment in zip(wanted.spec.disks, wanted.attachments(cloud.project, zone), strict=True):
         usable = [kind for kind in chip.disk_types if not (attachment.read_only and kind == _NEVER_READ_ONLY)]
-        kind = if_permitted(usable[0], target.cloud.compute.disk_type, zone, disk.name)
+        kind = if_permitted(usable[0], cloud.compute.disk_type, zone, disk.name)
         if kind is None:
             return disk.name
         if kind in usable:
@@ -77,16 +83,18 @@ def check_disks(target: Target, wanted: Wanted, zone: str) -> str | None:
     return None
 
 
-def prepare(target: Target, wanted: Wanted, zones: list[str] | None = None) -> list[tuple[Order, Needs]]:
+def prepare(
+    cloud: Cloud, ref: SliceRef, owner: str, events: Events, wanted: Wanted, zones: list[str] | None = None
+) -> list[tuple[Order, Needs]]:
     """For each zone that can work, in order: what to ask for, and what it will need of the firewall."""
-    spec, compute = wanted.spec, target.cloud.compute
-    network = network_path(spec.network, target.cloud.project)
+    spec, compute = wanted.spec, cloud.compute
+    network = network_path(spec.network, cloud.project)
     if not if_permitted(True, compute.network_exists, network):
         hint = f"gcloud compute networks list --project {network.split('/')[1]}"
         raise BadInput(
-            f"there is no network {network}", hint=f"tpuvm local network {spec.network}" if target.local else hint
+            f"there is no network {network}", hint=f"tpuvm local network {spec.network}" if ref.local else hint
         )
-    prepared, faults = [], []
+    prepared, problems = [], []
     for zone in zones or candidate_zones(wanted):
         subnets = if_permitted(None, compute.subnets, network, zone)
         named = {path: cidr for path, cidr in (subnets or {}).items() if spec.subnetwork in (path, path.split("/")[-1])}
@@ -94,29 +102,29 @@ def prepare(target: Target, wanted: Wanted, zones: list[str] | None = None) -> l
         fitting = named if spec.subnetwork else usual or subnets or {}
         if subnets is not None and len(fitting) != 1:
             have = ", ".join(path.split("/")[-1] for path in subnets) or "none"
-            faults.append(f"{zone}: choose the network's `subnetwork` in this region (it has: {have})")
-        elif lacking := check_disks(target, wanted, zone):
-            faults.append(f"{zone}: it has no disk {lacking}")
+            problems.append(f"{zone}: choose the network's `subnetwork` in this region (it has: {have})")
+        elif missing := check_disks(cloud, wanted, zone):
+            problems.append(f"{zone}: it has no disk {missing}")
         else:
             subnet, addresses = next(iter(fitting.items()), (spec.subnetwork, AUTO_SUBNETS))
-            prepared.append(_for_zone(target, wanted, zone, network, subnet, addresses))
+            prepared.append(_for_zone(cloud, owner, wanted, zone, network, subnet, addresses))
     if not prepared:
-        raise BadInput("\n  - ".join([f"no zone can take {target.title}:", *faults]))
-    for fault in faults if spec.zones else ():
-        target.events.warning(f"Skipping {fault}.")
+        raise BadInput("\n  - ".join([f"no zone can take {ref.title}:", *problems]))
+    for problem in problems if spec.zones else ():
+        events.warning(f"Skipping {problem}.")
     for order, _ in prepared:
-        if not target.local and (warning := zone_warning(wanted.accelerator, order.zone)):
-            target.events.warning(f"{warning}.")
+        if not ref.local and (warning := zone_warning(wanted.accelerator, order.zone)):
+            events.warning(f"{warning}.")
     return prepared
 
 
 def _for_zone(
-    target: Target, wanted: Wanted, zone: str, network: str, subnet: str | None, addresses: str
+    cloud: Cloud, owner: str, wanted: Wanted, zone: str, network: str, subnet: str | None, addresses: str
 ) -> tuple[Order, Needs]:
-    spec, project = wanted.spec, target.cloud.project
-    identity = Identity(project, zone, spec.name, owner_of(target))
-    own_network = network.startswith(f"projects/{project}/")  # then bare names do, as gcloud sends them
-    nodes = [f"{spec.name}-{number}" for number in range(spec.slices)] if spec.slices > 1 else [spec.name]
+    spec, project = wanted.spec, cloud.project
+    identity = Identity(project, zone, spec.name, owner)
+    own_network = network.startswith(f"projects/{project}/")  # Bare names do there, as gcloud sends them.
+    backend = cloud.backend_for(wanted.accelerator)
     order = Order(
         name=spec.name,
         zone=zone,
@@ -129,12 +137,15 @@ def _for_zone(
         external_ips=not spec.internal_ips,
         labels={**spec.labels, **identity.labels},
         tags=[*spec.tags, identity.tag],
-        metadata=wanted.deadlines.on(project, zone, nodes).within(with_key(spec.metadata, wanted.login)),
         service_account=spec.service_account,
         scopes=spec.scopes,
         disks=wanted.attachments(project, zone),
         count=spec.slices,
+        queued=spec.uses_queue,
+        backend=backend.name,
     )
+    deadlines = wanted.deadlines.with_plan(backend.self_delete_plan(order))
+    order = dataclasses.replace(order, metadata=deadlines.within(with_key(spec.metadata, wanted.login)))
     tags = frozenset([*order.tags, spec.service_account or ""])
     is_pod = wanted.accelerator.workers * spec.slices > 1
     return order, Needs(identity, network, tags, (addresses,), is_pod, tuple(spec.ssh_sources), spec.tunnel_through_iap)

@@ -1,11 +1,11 @@
 """Keep a long wait going through an API outage, a changed network or an expired login."""
 
-import time
 from collections.abc import Callable, Collection
 from typing import TypeVar
 
+from provision.clock import Clock
 from provision.cloud.failures import OUTAGES, CloudError, Kind
-from provision.context.target import Target
+from provision.events import Events
 
 T = TypeVar("T")
 _FIRST_PAUSE, _LONGEST_PAUSE = 1, 30
@@ -15,24 +15,26 @@ def is_outage(error: BaseException) -> bool:
     return isinstance(error, CloudError) and error.kind in OUTAGES
 
 
-def retry(target: Target, call: Callable[[], T], *, seconds: float, kinds: Collection[Kind] = OUTAGES) -> T:
+def retry(
+    call: Callable[[], T], events: Events, clock: Clock, *, seconds: float, kinds: Collection[Kind] = OUTAGES
+) -> T:
     """Repeat `call`, which must be safe to repeat, through failures of these kinds for up to `seconds`."""
-    deadline = time.monotonic() + seconds
+    deadline = clock.monotonic() + seconds
     pause = _FIRST_PAUSE
     while True:
         try:
             return call()
         except CloudError as error:
-            if error.kind not in kinds or time.monotonic() >= deadline:
+            if error.kind not in kinds or clock.monotonic() >= deadline:
                 raise
-            warn(target, error)
+            warn(events, error)
             for _ in range(pause):
                 # Whoever hears the events may cancel the wait, so there is one every second.
-                target.events.status("Google's API", f"retrying ({error.kind.value})")
-                time.sleep(max(0, min(1, deadline - time.monotonic())))
+                events.status("Google's API", f"retrying ({error.kind.value})")
+                clock.sleep(max(0, min(1, deadline - clock.monotonic())))
             pause = min(pause * 2, _LONGEST_PAUSE)
 
 
-def warn(target: Target, error: CloudError) -> None:
+def warn(events: Events, error: CloudError) -> None:
     advice = f"\nSign in again from another terminal: {error.hint}" if error.kind is Kind.SIGNED_OUT else ""
-    target.events.warning(f"Still trying: {error.message}{advice}")
+    events.warning(f"Still trying: {error.message}{advice}")

@@ -5,58 +5,54 @@ machine's receipt and our network tag then stand in. The tag says that tpuvm mad
 """
 
 import dataclasses
-import time
-from typing import TYPE_CHECKING
+from datetime import datetime
 
+from provision.cloud.client import Cloud
+from provision.cloud.group import MANAGED, Group
 from provision.cloud.model import Order, Slice
-from provision.context.target import Target
-from provision.slices.labels import MANAGED, Identity
+from provision.slices.labels import Identity
 from provision.state import receipts
 from provision.state.receipts import Receipt
-
-if TYPE_CHECKING:
-    from provision.slices.lookup import Group
 
 # How far from our create call a request's creation time may be, with the two clocks' difference.
 _CREATE_WINDOW_SECONDS = 120
 
 
-def _place(target: Target, zone: str) -> str:
-    return f"{'local' if target.local else 'google'}/{target.cloud.project}/{zone}"
+def _place(cloud: Cloud, zone: str) -> str:
+    return f"{'local' if cloud.config.local else 'google'}/{cloud.project}/{zone}"
 
 
-def _ids(group: "Group") -> list[str]:
+def _ids(group: Group) -> list[str]:
     ids = [f"node {one.id}" for one in group.slices]
     if group.request and group.request.created:
         ids.append(f"request {group.request.created.isoformat()}")
     return ids
 
 
-def record_order(target: Target, order: Order) -> None:
+def record_order(cloud: Cloud, order: Order, now: datetime) -> None:
     """Called before the create, since its reply may be lost."""
-    names = [f"{order.name}-{number}" for number in range(order.count)] if order.count > 1 else [order.name]
-    receipt = Receipt(order.labels, dict.fromkeys(names, order.metadata), asked_at=time.time())
-    receipts.save(order.name, _place(target, order.zone), receipt)
+    receipt = Receipt(order.labels, dict.fromkeys(order.slice_names, order.metadata), asked_at=now.timestamp())
+    receipts.save(order.name, _place(cloud, order.zone), receipt)
 
 
-def record_slice(target: Target, group: "Group") -> None:
+def record_slice(cloud: Cloud, group: Group) -> None:
     if group.managed and group.owner and not group.metadata_hidden:
         metadata = {one.name: one.metadata for one in group.slices or group.asked_for}
         receipt = Receipt(group.first.labels, metadata, ids=_ids(group))
-        receipts.save(group.name, _place(target, group.zone), receipt)
+        receipts.save(group.name, _place(cloud, group.zone), receipt)
 
 
-def record_metadata(target: Target, group: "Group", node: str, metadata: dict[str, str]) -> None:
-    place = _place(target, group.zone)
+def record_metadata(cloud: Cloud, group: Group, node: str, metadata: dict[str, str]) -> None:
+    place = _place(cloud, group.zone)
     if receipt := receipts.load(group.name, place):
         receipts.save(group.name, place, dataclasses.replace(receipt, metadata={**receipt.metadata, node: metadata}))
 
 
-def forget(target: Target, name: str, zone: str) -> None:
-    receipts.discard(name, _place(target, zone))
+def forget(cloud: Cloud, name: str, zone: str) -> None:
+    receipts.discard(name, _place(cloud, zone))
 
 
-def _is_receipt_for(receipt: Receipt, group: "Group", tag: str) -> bool:
+def _is_receipt_for(receipt: Receipt, group: Group, tag: str) -> bool:
     if receipt.ids:
         return bool(set(receipt.ids) & set(_ids(group)))
     # The slice was never seen with its labels, so only the moment of its creation ties it to our call.
@@ -67,13 +63,13 @@ def _is_receipt_for(receipt: Receipt, group: "Group", tag: str) -> bool:
     return abs(group.request.created.timestamp() - receipt.asked_at) < _CREATE_WINDOW_SECONDS
 
 
-def recognise(target: Target, group: "Group") -> "Group":
+def recognise(cloud: Cloud, group: Group) -> Group:
     """The group with the labels and metadata that Google leaves out, if it is one of ours."""
     # Google adds labels of its own to some resources. Any other label shows that labels are not being hidden.
     if any(not key.startswith("goog-") for key in group.first.labels):
         return group
-    tag = Identity(target.cloud.project, group.zone, group.name).tag
-    receipt = receipts.load(group.name, _place(target, group.zone))
+    tag = Identity(cloud.project, group.zone, group.name).tag
+    receipt = receipts.load(group.name, _place(cloud, group.zone))
     if receipt and not _is_receipt_for(receipt, group, tag):
         receipt = None
     labels = dict(MANAGED) if tag in group.first.tags else {}

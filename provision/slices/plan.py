@@ -2,23 +2,22 @@
 
 import enum
 from dataclasses import dataclass
-from typing import Any
+from datetime import datetime
 
 from provision.catalog.environments import Environment
 from provision.catalog.runtimes import runtime_misfit
-from provision.cloud.model import Attachment, Slice
+from provision.cloud.group import MANAGED, Group
+from provision.cloud.model import Attachment, SelfDeletePlan, Slice, SliceUpdate
+from provision.cloud.states import State
 from provision.slices.changes import Change, ChangeKind
 from provision.slices.deadlines import Deadlines
 from provision.slices.labels import Identity
-from provision.slices.lookup import Group
 from provision.slices.orders import Wanted, with_key
-
-QUEUEING = ("ACCEPTED", "WAITING_FOR_RESOURCES")
 
 
 class Step(enum.Enum):
     CREATE = enum.auto()
-    DISCARD = enum.auto()  # a dead slice stays listed and keeps its name, so it has to go first
+    DISCARD = enum.auto()  # A dead slice stays listed and keeps its name, so it has to go first.
     START = enum.auto()
     WAIT = enum.auto()
     USE = enum.auto()
@@ -29,17 +28,17 @@ def next_step(group: Group | None) -> Step:
         return Step.CREATE
     if group.dead:
         return Step.DISCARD
-    if group.state == "STOPPED":
+    if group.state is State.STOPPED:
         return Step.DISCARD if group.preemptible else Step.START  # A spot slice cannot restart.
-    return Step.USE if group.state == "READY" and all(one.workers for one in group.slices) else Step.WAIT
+    return Step.USE if group.ready and all(one.workers for one in group.slices) else Step.WAIT
 
 
 def will_last(group: Group | None) -> bool:
-    leaving = group is not None and group.state in ("DELETING", "SUSPENDING")
+    leaving = group is not None and group.state is State.DELETING
     return not leaving and next_step(group) not in (Step.CREATE, Step.DISCARD)
 
 
-def differences(wanted: Wanted, environment: Environment, group: Group, force: bool) -> list[str]:
+def differences(wanted: Wanted, environment: Environment, group: Group, *, force: bool) -> list[str]:
     """How a live slice differs in what only a new one could change."""
     spec, found = wanted.spec, group.first
     pairs = [
@@ -54,46 +53,61 @@ def differences(wanted: Wanted, environment: Environment, group: Group, force: b
 
 
 def deletion(group: Group) -> Change:
-    return Change(ChangeKind.DELETE, f"delete {group.name}, which is {group.state}")
+    return Change(ChangeKind.DELETE, f"delete {group.name}, which is {group.backend_state}")
 
 
 @dataclass(frozen=True)
 class Update:
-    """A field of a slice to replace whole. Its value holds this one change, so look again before making the next."""
+    """It replaces a field whole with a value that holds this one change, so look again before making the next."""
 
     change: Change
-    field: str
-    value: Any
+    fields: SliceUpdate
 
 
-def updates(wanted: Wanted, identity: Identity, group: Group, found: Slice, *, add_key: bool) -> list[Update]:
-    """What one slice of the group lacks. What is there is kept."""
+def updates(
+    wanted: Wanted,
+    identity: Identity,
+    group: Group,
+    found: Slice,
+    *,
+    self_delete: SelfDeletePlan,
+    now: datetime,
+    add_key: bool,
+) -> list[Update]:
+    """What is missing from one slice of the group. What is there is kept."""
     needed = []
-    if found.labels.get("managed-by") != "tpuvm":
+    if not MANAGED.items() <= found.labels.items():
         change = Change(ChangeKind.ADOPT, f"adopt {found.name}")
-        needed.append(Update(change, "labels", {**found.labels, **identity.labels}))
+        needed.append(Update(change, SliceUpdate(labels={**found.labels, **identity.labels})))
     if identity.tag not in found.tags:
-        needed.append(Update(Change(ChangeKind.TAG, f"tag {found.name}"), "tags", [*found.tags, identity.tag]))
+        change = Change(ChangeKind.TAG, f"tag {found.name}")
+        needed.append(Update(change, SliceUpdate(tags=[*found.tags, identity.tag])))
     if not group.metadata_hidden:
-        needed += _metadata_updates(wanted, identity, group, found, add_key=add_key)
+        if add_key:
+            needed += _key_update(wanted.login, found)
+        needed += _deadlines_update(wanted.deadlines.with_plan(self_delete), found, now)
     attached = [_disk_name(disk) for disk in found.disks]
     missing = [disk for disk in wanted.attachments(identity.project, found.zone) if _disk_name(disk) not in attached]
     if missing:
         change = Change(ChangeKind.DISKS, f"attach {', '.join(map(_disk_name, missing))} to {found.name}")
-        needed.append(Update(change, "disks", [*found.disks, *missing]))
+        needed.append(Update(change, SliceUpdate(disks=[*found.disks, *missing])))
     return needed
 
 
-def _metadata_updates(wanted: Wanted, identity: Identity, group: Group, found: Slice, *, add_key: bool) -> list[Update]:
-    needed = []
-    if add_key and (metadata := with_key(found.metadata, wanted.login)) != found.metadata:
-        needed.append(Update(Change(ChangeKind.SSH_KEY, f"add your SSH key to {found.name}"), "metadata", metadata))
+def _key_update(login: str, found: Slice) -> list[Update]:
+    metadata = with_key(found.metadata, login)
+    if metadata == found.metadata:
+        return []
+    return [Update(Change(ChangeKind.SSH_KEY, f"add your SSH key to {found.name}"), SliceUpdate(metadata=metadata))]
+
+
+def _deadlines_update(wanted: Deadlines, found: Slice, now: datetime) -> list[Update]:
     old = Deadlines.of(found)
-    new = wanted.deadlines.on(identity.project, found.zone, [one.name for one in group.slices]).replacing(old)
-    if (old or new) and new != old:
-        text = f"have {found.name} delete itself {new.words()}" if new else f"lift the deadlines of {found.name}"
-        needed.append(Update(Change(ChangeKind.DEADLINES, text), "metadata", new.within(found.metadata)))
-    return needed
+    new = wanted.replacing(old, now)
+    if new == old or not (old or new):
+        return []
+    text = f"have {found.name} delete itself {new.describe(now)}" if new else f"lift the deadlines of {found.name}"
+    return [Update(Change(ChangeKind.DEADLINES, text), SliceUpdate(metadata=new.within(found.metadata)))]
 
 
 def _disk_name(disk: Attachment) -> str:

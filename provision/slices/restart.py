@@ -1,25 +1,27 @@
 """Start a stopped slice: inside the user's grant, and with a new lifetime."""
 
 import dataclasses
-import time
 from dataclasses import dataclass
 
 from provision.catalog.accelerators import TIERS
+from provision.clock import Clock
+from provision.cloud.client import Cloud
 from provision.cloud.failures import OUTAGES, CloudError, Kind
-from provision.cloud.model import Slice
-from provision.context.target import Target
+from provision.cloud.group import Group
+from provision.cloud.model import Slice, SliceUpdate
 from provision.errors import BadInput
+from provision.events import Events
 from provision.slices import outages
 from provision.slices.allow import allow_problem, outside_grant
 from provision.slices.deadlines import Deadlines
-from provision.slices.lookup import Group
+from provision.spec.model import Spec
 
 _RENEW_SECONDS = 300
 
 
-def require_grant(target: Target, group: Group) -> None:
+def require_grant(spec: Spec, group: Group) -> None:
     """The slice is billed at its own tier, whichever one the config names."""
-    as_it_is = target.spec.replace(**{tier: tier == group.first.tier for tier in TIERS})
+    as_it_is = spec.replace(**{tier: tier == group.first.tier for tier in TIERS})
     if group.accelerator and outside_grant(as_it_is, group.accelerator, [group.zone]):
         raise BadInput(allow_problem(as_it_is, group.accelerator, [group.zone]))
 
@@ -32,11 +34,14 @@ class Restart:
     is READY, within the grace that the watchdog gives after a boot.
     """
 
-    target: Target
+    cloud: Cloud
+    spec: Spec
+    events: Events
+    clock: Clock
     lifetime_is_stale: bool = False
 
     def begin(self, group: Group) -> None:
-        require_grant(self.target, group)
+        require_grant(self.spec, group)
         if Deadlines.of(group.first).max_lifetime:
             try:
                 self._renew_lifetime(group.first)
@@ -44,16 +49,16 @@ class Restart:
                 if error.kind in OUTAGES or error.kind in (Kind.FORBIDDEN, Kind.NOT_FOUND):
                     raise
                 self.lifetime_is_stale = True
-        self.target.cloud.tpu.start(group.first)
+        self.cloud.backend_of(group).start(group)
 
     def finish(self, group: Group) -> bool:
         """Whether the READY slice had to be changed."""
         if not self.lifetime_is_stale:
             return False
-        outages.retry(self.target, lambda: self._renew_lifetime(group.first), seconds=_RENEW_SECONDS)
+        outages.retry(lambda: self._renew_lifetime(group.first), self.events, self.clock, seconds=_RENEW_SECONDS)
         return True
 
     def _renew_lifetime(self, node: Slice) -> None:
-        renewed = dataclasses.replace(Deadlines.of(node), since=time.time())
-        self.target.cloud.tpu.update(node, metadata=renewed.within(node.metadata))
+        renewed = dataclasses.replace(Deadlines.of(node), since=self.clock.now().timestamp())
+        self.cloud.backend_of(node).update(node, SliceUpdate(metadata=renewed.within(node.metadata)))
         self.lifetime_is_stale = False

@@ -2,10 +2,10 @@
 
 import math
 import random
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from provision.clock import Clock
 from provision.cloud.failures import CloudError, Kind
 from provision.events import Events
 from provision.text import count, format_duration
@@ -22,8 +22,8 @@ _TRIES_IN_A_ROUND = {
     Kind.UNCERTAIN: 6,
     Kind.RATE_LIMIT: 8,
 }
-_FIRST_REST, _LONGEST_REST = 2.0, 120.0
-_NAP = 5
+_FIRST_BACKOFF, _LONGEST_BACKOFF = 2.0, 120.0
+_STATUS_SECONDS = 5
 _SHORTEST_SHARE = 3.0
 
 
@@ -32,21 +32,21 @@ class ZoneSearch:
     zones: list[str]
     seconds: float
     events: Events
-    clock: Callable[[], float] = time.monotonic
-    sleep: Callable[[float], None] = time.sleep
+    clock: Clock
+    sleep: Callable[[float], None]  # It may raise, to cancel the search.
     failures: dict[str, CloudError] = field(default_factory=dict)
-    reserved: bool = False  # whether the slice is asked for from a reservation
+    reserved: bool = False  # Whether the slice is asked for from a reservation.
 
     def __post_init__(self) -> None:
-        self._deadline = self.clock() + self.seconds
+        self._deadline = self.clock.monotonic() + self.seconds
         self._round = list(self.zones)
         self._tries = 0
-        self._rest = _FIRST_REST
+        self._backoff = _FIRST_BACKOFF
         self._attempts = dict.fromkeys(self.zones, 0)
 
     @property
     def remaining(self) -> float:
-        return max(0.0, self._deadline - self.clock())
+        return max(0.0, self._deadline - self.clock.monotonic())
 
     def queue_share(self) -> float | None:
         """How long a request may wait in this zone, so that the later zones get their turn."""
@@ -58,14 +58,14 @@ class ZoneSearch:
             self._round = [zone for zone in self.zones if self.failures[zone].kind in _TRIES_IN_A_ROUND]
             if not self._round or not self.remaining:
                 return None
-            rest = min(self._rest * random.uniform(0.8, 1.2), self.remaining)
-            words = f"in {format_duration(rest)}; giving up in {format_duration(self.remaining)}"
-            for start in range(0, math.ceil(rest), _NAP):  # Whoever hears the events may cancel the search.
-                self.events.status("next round", words)
-                self.sleep(min(_NAP, rest - start))
-            self._rest = min(self._rest * 2, _LONGEST_REST)
+            pause = min(self._backoff * random.uniform(0.8, 1.2), self.remaining)
+            text = f"in {format_duration(pause)}; giving up in {format_duration(self.remaining)}"
+            for start in range(0, math.ceil(pause), _STATUS_SECONDS):  # Whoever hears the events may cancel the search.
+                self.events.status("next round", text)
+                self.sleep(min(_STATUS_SECONDS, pause - start))
+            self._backoff = min(self._backoff * 2, _LONGEST_BACKOFF)
         elif self._tries:
-            self.sleep(0.5 * 2 ** (self._tries - 1))  # eight tries outlast a limit by the minute
+            self.sleep(0.5 * 2 ** (self._tries - 1))  # Eight tries outlast a limit by the minute.
         zone = self._round[0]
         self._attempts[zone] += 1
         self.events.status(zone, f"asking (try {self._attempts[zone]})")

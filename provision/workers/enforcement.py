@@ -43,11 +43,11 @@ def ask(
     fleet: Fleet, deadlines: Deadlines, indexes: Iterable[int] | None = None, patience: float = _RESTART_SECONDS
 ) -> Reports:
     """Each watchdog's report. A worker that cannot be asked is left out. Nothing is changed."""
-    expected = dataclasses.asdict(deadlines) if deadlines else None
+    expected = deadlines.to_stored() if deadlines else None
 
     def report(index: int) -> WatchdogReport:
-        node = deadlines.nodes[0] if deadlines and index == 0 else None  # all workers have the same account
-        return fleet.call(index, CheckWatchdog(expected=expected, patience=patience, node=node))
+        plan = deadlines.plan.to_stored() if deadlines and index == 0 else None  # all workers have the same account
+        return fleet.call(index, CheckWatchdog(expected=expected, patience=patience, plan=plan))
 
     return fleet.attempt(report, indexes)[0]
 
@@ -86,7 +86,7 @@ def _problem(deadlines: Deadlines, report: WatchdogReport | None) -> str | None:
         return "the watchdog is not running"
     if report["state"] == "stalled":
         return "the watchdog is suspended or stuck"
-    if report["settings"] != dataclasses.asdict(deadlines):
+    if report["settings"] != deadlines.to_stored():
         return "the watchdog has other deadlines than the slice"
     if report["problem"]:
         return f"the watchdog fails: {report['problem']}"

@@ -4,11 +4,11 @@ import shlex
 import time
 from collections.abc import Callable
 
+from provision.cloud.group import Group
 from provision.cloud.model import GuestFacts
 from provision.context.ref import SliceRef
 from provision.errors import TpuvmError
 from provision.polling import polls
-from provision.slices.lookup import Group
 from provision.ssh import routes
 from provision.ssh.routes import Route
 from provision.state import home
@@ -38,7 +38,7 @@ class HostKeys:
         """Read the guest attributes at least once, and then until no worker is `late`."""
         started = time.monotonic()
         for _ in polls(seconds):
-            replies = [self._access.cloud.tpu.guest_facts(one) for one in self._group.slices]
+            replies = [self._access.cloud.backend_of(one).guest_facts(one) for one in self._group.slices]
             if any(reply is None for reply in replies):
                 self._blocked = True
                 return

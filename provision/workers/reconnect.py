@@ -4,13 +4,13 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
+from provision.cloud.group import Group
+from provision.cloud.states import EndReason
 from provision.context.target import Target
 from provision.errors import SliceLost, TpuvmError
 from provision.polling import polls
 from provision.slices import lookup
-from provision.slices.firewall import Firewall
-from provision.slices.labels import owner_of
-from provision.slices.lookup import Group
+from provision.slices.firewall import Firewall, needs_of
 from provision.slices.orders import with_key
 from provision.ssh import routes
 from provision.ssh.failures import Cause, Unreachable
@@ -23,8 +23,14 @@ T = TypeVar("T")
 
 
 def require_ready(target: Target, group: Group | None) -> Group:
-    if group is None or group.state != "READY":
-        state = "is gone" if group is None else "was preempted" if group.state == "PREEMPTED" else f"is {group.state}"
+    if group is None or not group.ready:
+        state = (
+            "is gone"
+            if group is None
+            else "was preempted"
+            if any(one.end_reason is EndReason.PREEMPTED for one in group.slices)
+            else f"is {group.backend_state}"
+        )
         raise SliceLost(f"{target.title} {state}", hint=f"`tpuvm up {target.name}` brings it back")
     return group
 
@@ -37,7 +43,7 @@ def reach(target: Target, group: Group, login: Login, work: Callable[[Fleet], T]
     tunnel_was_probed = False
 
     def check_slice() -> Group:
-        return require_ready(target, lookup.refresh(target, group))
+        return require_ready(target, lookup.refresh(target.cloud, group))
 
     for _ in polls(patience, first=0.3):
         remaining = max(0.0, started + patience - time.monotonic())
@@ -95,7 +101,12 @@ def _tunnel_error(target: Target, failure: tunnels.TunnelFailure) -> TpuvmError:
 
 def _raise_if_hopeless(target: Target, group: Group, route: routes.Route, failure: Unreachable, waited: float) -> None:
     stuck = {Cause.SILENT, Cause.DROPPED} & set(failure.causes.values())
-    if stuck and (error := Firewall(target).shut_out(group)):
+    if stuck and (
+        error := Firewall(target.cloud, target.ref, target.events).explain_silence(
+            needs_of(target.cloud.project, target.spec, target.owner, group),
+            through_jump_host=bool(target.spec.jump_host),
+        )
+    ):
         raise error from failure
     # From inside the network, a worker that is still booting is silent too.
     if stuck and not group.first.external_ips and not route.tunnel and waited > target.spec.boot_timeout / 5:
@@ -115,8 +126,8 @@ def _not_let_in(target: Target, group: Group, login: Login, failure: Unreachable
     message, hint = f"{failure.message} (login {login.name})", f"`tpuvm up {target.typed}` adds your key"
     if not group.managed:
         hint = f"`tpuvm up {target.typed} --adopt` takes the slice over, and adds your key"
-    elif group.owner != owner_of(target):
-        message, hint = f"{message}; the slice belongs to {group.owner}", lookup.ways_past_owner(target, "up")
+    elif group.owner != target.owner:
+        message, hint = f"{message}; the slice belongs to {group.owner}", lookup.ways_past_owner(target.ref, "up")
     return TpuvmError(message, hint=hint)
 
 
@@ -148,6 +159,6 @@ def last_fleet(target: Target) -> Fleet:
 
 def reach_again(target: Target, work: Callable[[Fleet], T]) -> tuple[Fleet, T]:
     require_tunnel_tools(target.spec)
-    group = require_ready(target, lookup.require(target))
+    group = require_ready(target, lookup.require(target.cloud, target.ref))
     login = find_login(target, group.first.metadata, register=False)
     return reach(target, group, login, work, min(10.0, target.spec.boot_timeout))

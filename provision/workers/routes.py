@@ -4,9 +4,9 @@ import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from provision.cloud.group import Group
 from provision.errors import BadInput
 from provision.slices.firewall import if_permitted
-from provision.slices.lookup import Group
 from provision.spec.model import Spec
 from provision.spec.names import default_login
 from provision.ssh.routes import Host, Route

@@ -1,7 +1,5 @@
 """Make sure, while the user is still here, of what the slice will have to do without them."""
 
-import dataclasses
-
 from provision.agent.protocol_worker import (
     InstallWatchdog,
     OutputsFacts,
@@ -11,11 +9,12 @@ from provision.agent.protocol_worker import (
     WatchdogReport,
 )
 from provision.cloud.config import CloudConfig
+from provision.cloud.group import Group
+from provision.cloud.model import SelfDeletePlan
 from provision.environments.lockfile import digest_of
 from provision.errors import TpuvmError
 from provision.events import Events
 from provision.slices.deadlines import Deadlines
-from provision.slices.lookup import Group
 from provision.ssh.failures import Unreachable, WorkerError
 from provision.ssh.fleet import Fleet
 from provision.text import format_workers
@@ -29,13 +28,13 @@ def outputs_place(location: str, name: str, config: CloudConfig | None = None) -
     return {"location": location, "endpoint": config.storage_endpoint, "logs": f"tpuvm-logs/{name}"}
 
 
-def missing_rights(fleet: Fleet, group: Group, node: str) -> str | None:
+def missing_rights(fleet: Fleet, group: Group, plan: SelfDeletePlan) -> str | None:
     """What to tell the user if the workers' account may not change their slice."""
-    if not (refusal := fleet.call(0, TryRights(node=node))):
+    if not (refusal := fleet.call(0, TryRights(plan=plan.to_stored()))):
         return None
     return (
         f"the workers' service account may not change their slice, so it cannot end itself: {refusal}. It needs the "
-        f"cloud-platform scope, and: {enforcement.grant_command(node.split('/')[1], group.first.service_account)}"
+        f"cloud-platform scope, and: {enforcement.grant_command(plan.project, group.first.service_account)}"
     )
 
 
@@ -52,7 +51,7 @@ def enforce_deadlines(fleet: Fleet, group: Group, seen: Seen, events: Events) ->
         reports.update(enforcement.ask(fleet, deadlines, lacking))
     may_read = 0 not in reports or not reports[0]["refusal"]
     if not may_read or seen[0]["layers"].get("rights") != "held":
-        problem = missing_rights(fleet, group, deadlines.nodes[0])
+        problem = missing_rights(fleet, group, deadlines.plan)
         if problem:
             fleet.call(0, StampLayers(layers={"rights": enforcement.READ_ONLY if may_read else None}))
             events.warning(f"idle_timeout and max_lifetime will not work: {problem}")
@@ -68,7 +67,7 @@ def enforce_deadlines(fleet: Fleet, group: Group, seen: Seen, events: Events) ->
 def _is_in_order(report: WatchdogReport | None, deadlines: Deadlines) -> bool:
     if report is None or report["state"] != "running" or report["problem"]:
         return False
-    return bool(report["supervised"] and report["settings"] == dataclasses.asdict(deadlines))
+    return bool(report["supervised"] and report["settings"] == deadlines.to_stored())
 
 
 def _install_watchdog(fleet: Fleet, deadlines: Deadlines, indexes: list[int], events: Events) -> None:

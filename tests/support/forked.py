@@ -21,7 +21,10 @@ from provision.resources import COLLECTION
 BARE, QUICK = ([sys.executable, __file__, shortcut] for shortcut in ("bare", "quick"))
 _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(
-    [f"provision.{name}" for name in ("cli.up", "cloud.compute", "cloud.tpu", "operations.up.apply", "spec.load")]
+    [
+        f"provision.{name}"
+        for name in ("cli.up", "cloud.compute", "cloud.tpu_api.client", "operations.up.apply", "spec.load")
+    ]
     + ["ansible_runner", "jinja2", "unittest.mock", "provision.environments.conflicts", "provision.doctor.fix"]
 )
 _ON_WORKER = """

@@ -10,7 +10,7 @@ from provision.images.gcs import GcsStore
 from provision.localcloud import front_end
 
 CALLS = {
-    "tpu": lambda cloud: cloud.tpu.offers("z", "v3-8"),
+    "tpu": lambda cloud: cloud.backends["tpu-api"].offers("z", "v3-8"),
     "compute": lambda cloud: cloud.compute.project_metadata(),
     "oslogin": lambda cloud: cloud.access.os_login("ada", "key", register=False),
     "cloudresourcemanager": lambda cloud: cloud.access.lacking(["a"]),

@@ -40,7 +40,7 @@ def test_every_imported_library_is_declared_with_a_lower_bound():
 def test_the_type_of_an_operations_metadata_can_be_parsed():
     """In a new process, since any other test may have imported the type."""
     script = (
-        "import provision.cloud.tpu; from google.protobuf import descriptor_pool; "
+        "import provision.cloud.tpu_api.client; from google.protobuf import descriptor_pool; "
         "descriptor_pool.Default().FindMessageTypeByName('google.cloud.common.OperationMetadata')"
     )
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -7,6 +7,7 @@ import pytest
 
 from provision.agent.protocol_jobs import EndJob, ListJobs
 from provision.cli import options
+from provision.cloud.states import State
 from provision.errors import BadInput, SliceLost, TpuvmError
 from provision.events import Events
 from provision.execution import detached
@@ -22,7 +23,7 @@ from provision.slices import lookup
 from provision.ssh.failures import WorkerError
 from provision.state import bindings, recoveries
 
-TARGET = SimpleNamespace(name="lab", title="'lab'", binding=object(), cloud=mock.Mock())
+TARGET = SimpleNamespace(name="lab", title="'lab'", binding=object(), ref=object(), cloud=mock.Mock())
 
 
 def job(job_id, state="running", then=None):
@@ -56,9 +57,9 @@ def test_an_ending_that_two_jobs_share_is_refused():
     ("error", "states", "cancelled"),
     [
         (SliceLost("gone"), [], True),
-        (SliceLost("preempted"), ["PREEMPTED"], True),
-        (BadInput("it is in another zone"), ["READY"], False),
-        (TpuvmError("the workers do not answer"), ["READY"], False),
+        (SliceLost("preempted"), [State.ENDED], True),
+        (BadInput("it is in another zone"), [State.READY], False),
+        (TpuvmError("the workers do not answer"), [State.READY], False),
         (TpuvmError("offline"), TpuvmError("offline"), False),
     ],
 )
@@ -67,7 +68,9 @@ def test_a_recovery_is_cancelled_unseen_only_between_two_slices(monkeypatch, tmp
     recoveries.folder("lab").path.mkdir(parents=True)
     recoveries.folder("lab").set_pending("1-aaaa-r1")
     store = JobStore.of_slice("lab")
-    found = states if isinstance(states, Exception) else [[SimpleNamespace(state=state) for state in states]]
+    found = (
+        states if isinstance(states, Exception) else [[SimpleNamespace(ready=state is State.READY) for state in states]]
+    )
     monkeypatch.setattr(cancel, "listing", mock.Mock(side_effect=error))
     monkeypatch.setattr(lookup, "same_name_slices", mock.Mock(side_effect=found))
     if cancelled:

@@ -17,6 +17,7 @@ from provision.cloud.config import CloudConfig
 from provision.cloud.credentials import find_caller
 from provision.cloud.failures import CloudError, Kind
 from provision.cloud.model import GuestFacts, Slice, Worker
+from provision.cloud.states import State
 from provision.errors import BadInput, TpuvmError
 from provision.images.s3 import S3Store
 from tests.support.buckets import AWS
@@ -113,7 +114,7 @@ def test_a_renewed_login_is_picked_up(server, call):
     assert cloud.caller.login_can_expire
     server.expired.add("ada")
     with pytest.raises(CloudError) as failure:
-        cloud.tpu.inventory()
+        cloud.inventory()
     assert failure.value.kind is Kind.SIGNED_OUT
     server.login = "ada-again"
     call(cloud)
@@ -188,7 +189,11 @@ def test_on_a_vm_gclouds_login_comes_first(monkeypatch, tmp_path, account, gclou
 )
 def test_late_guest_attributes_are_not_taken_for_a_policy(server, reply, blocked):
     server.replies = [reply]
-    facts = project().tpu.guest_facts(Slice("lab", "z", "v3-8", "READY", workers=[Worker("10.0.0.2", None)]))
+    facts = (
+        project()
+        .backends["tpu-api"]
+        .guest_facts(Slice("lab", "z", "v3-8", State.READY, workers=[Worker("10.0.0.2", None)]))
+    )
     assert facts == (None if blocked else [GuestFacts(None, None)])
 
 

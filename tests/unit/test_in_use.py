@@ -1,13 +1,13 @@
 """The decisions behind `idle_timeout` and `--then`: what is work, how long to wait, and what is enforced."""
 
-import dataclasses
 import json
 from unittest import mock
 
 import pytest
 
-from provision.agent import activity, google, outputs, own_slice, then, warden, watchdog_service
+from provision.agent import activity, google, outputs, own_slice, own_slice_tpu_api, then, warden, watchdog_service
 from provision.agent.logins import Process, Usage
+from provision.agent.protocol_worker import ProbeOutputs, TryRights
 from provision.slices.deadlines import Deadlines
 from provision.workers import enforcement
 
@@ -62,10 +62,10 @@ class World:
         monkeypatch.setenv("TPUVM_SYSTEM_ROOT", str(folder))
         monkeypatch.setattr(warden.time, "time", lambda: self.now)
         monkeypatch.setattr(google, "metadata", self._metadata)
-        monkeypatch.setattr(google, "tpu", self._tpu)
+        monkeypatch.setattr(own_slice_tpu_api, "call", self._tpu)
 
     def boot(self, **deadlines):
-        self.settings = self.announced = dataclasses.asdict(Deadlines(nodes=[NODE], **deadlines))
+        self.settings = self.announced = Deadlines(nodes=[NODE], **deadlines).to_stored()
         self.watchdog = warden.Watchdog(self.settings)
 
     def deletes_at(self, now):
@@ -125,8 +125,8 @@ def test_a_slice_that_is_shown_without_its_metadata_keeps_its_deadlines(world):
 
 def test_the_check_of_rights_erases_no_hidden_labels(monkeypatch):
     api = mock.Mock(side_effect=[{"description": "ours"}, {"done": True}])
-    monkeypatch.setattr(google, "tpu", api)
-    assert own_slice.try_rights(None, NODE) == ""
+    monkeypatch.setattr(own_slice_tpu_api, "call", api)
+    assert own_slice.try_rights(None, TryRights(plan={"nodes": [NODE]})) == ""
     api.assert_called_with("PATCH", f"{NODE}?updateMask=description", {"description": "ours"})
 
 
@@ -137,7 +137,7 @@ def test_the_buckets_region_is_found_with_an_object_role(monkeypatch):
         return {"location": "EU"} if url.endswith("/b/bucket/storageLayout") else {}
 
     monkeypatch.setattr(google, "call", as_object_user)
-    assert outputs.probe(None, {"location": "gs://bucket/run", "endpoint": ""}) == {"region": "EU"}
+    assert outputs.probe(None, ProbeOutputs(place={"location": "gs://bucket/run", "endpoint": ""})) == {"region": "EU"}
 
 
 def test_a_log_that_cannot_be_written_does_not_keep_the_slice(world, tmp_path):
@@ -154,7 +154,7 @@ def test_the_unit_restarts_the_watchdog_with_the_workers_variables(monkeypatch):
 
 
 BOTH = Deadlines(idle_timeout=60, max_lifetime=600, nodes=[NODE])
-RUNNING = {"state": "running", "settings": dataclasses.asdict(BOTH), "problem": None, "refusal": None}
+RUNNING = {"state": "running", "settings": BOTH.to_stored(), "problem": None, "refusal": None}
 DENIED = {**RUNNING, "refusal": {"status": 403, "message": "Permission denied"}}
 STALLED, OUTDATED = {**RUNNING, "state": "stalled"}, {**RUNNING, "settings": {}}
 IDLE, ALL = ["idle_timeout"], ["idle_timeout", "max_lifetime"]

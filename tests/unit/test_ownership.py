@@ -6,15 +6,16 @@ from types import SimpleNamespace
 
 import pytest
 
+from provision.cloud.group import Group
 from provision.cloud.model import QueuedRequest, Slice
+from provision.cloud.states import State
 from provision.slices import delete, ownership
 from provision.slices.labels import Identity
-from provision.slices.lookup import Group
 
 ZONE = "us-central1-a"
 ADA = Identity("p", ZONE, "lab", "ada")
 KEYS = {"ssh-keys": "ada:key"}
-TARGET = SimpleNamespace(local=False, cloud=SimpleNamespace(project="p"))
+CLOUD = SimpleNamespace(project="p", config=SimpleNamespace(local=False))
 NOW = datetime.now(UTC)
 
 
@@ -24,13 +25,13 @@ def empty_home(tmp_path, monkeypatch):
 
 
 def queued(*, node_id="1", created=NOW, asked_labels=None, **shown):
-    node = Slice("lab", ZONE, "v3-8", "READY", id=node_id, request="lab", **shown)
+    node = Slice("lab", ZONE, "v3-8", State.READY, id=node_id, request="lab", **shown)
     asked = dataclasses.replace(node, labels=node.labels if asked_labels is None else asked_labels)
-    return Group("lab", ZONE, [node], QueuedRequest("lab", ZONE, "ACTIVE", [asked], created=created))
+    return Group("lab", ZONE, [node], QueuedRequest("lab", ZONE, State.READY, [asked], created=created))
 
 
 def whose(group):
-    found = ownership.recognise(TARGET, group)
+    found = ownership.recognise(CLOUD, group)
     return found.managed, found.owner
 
 
@@ -51,18 +52,19 @@ def test_with_no_receipt(group, expected):
 
 
 def test_a_receipt_restores_the_slice_that_it_is_for_and_no_later_one():
-    ownership.record_slice(TARGET, queued(labels=ADA.labels, metadata=KEYS, tags=[ADA.tag]))
-    ours = ownership.recognise(TARGET, queued())
+    ownership.record_slice(CLOUD, queued(labels=ADA.labels, metadata=KEYS, tags=[ADA.tag]))
+    ours = ownership.recognise(CLOUD, queued())
     assert (ours.owner, ours.first.metadata, ours.first.tags, ours.metadata_hidden) == ("ada", KEYS, [ADA.tag], False)
     later = {"node_id": "2", "created": NOW + timedelta(seconds=5)}
     assert whose(queued(**later)) == (False, None)
-    colleagues = ownership.recognise(TARGET, queued(**later, tags=[ADA.tag]))
+    colleagues = ownership.recognise(CLOUD, queued(**later, tags=[ADA.tag]))
     assert (colleagues.owner, colleagues.metadata_hidden) == (None, True)
 
 
 def test_a_create_whose_reply_was_lost_is_known_by_its_time():
-    ownership.record_order(TARGET, SimpleNamespace(name="lab", zone=ZONE, count=1, labels=ADA.labels, metadata=KEYS))
     now = datetime.now(UTC)
+    order = SimpleNamespace(name="lab", zone=ZONE, slice_names=["lab"], labels=ADA.labels, metadata=KEYS)
+    ownership.record_order(CLOUD, order, now)
     assert whose(queued(created=now)) == (True, "ada")
     assert whose(queued(created=now + timedelta(hours=1))) == (False, None)
     assert whose(queued(created=now, tags=["web"])) == (False, None)

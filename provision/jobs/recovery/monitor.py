@@ -6,16 +6,17 @@ from dataclasses import replace
 from typing import TypeVar
 
 from provision.cloud.failures import CloudError
+from provision.cloud.group import Group
+from provision.cloud.states import EndReason
 from provision.context.context import Context
 from provision.events import Relay
 from provision.execution.attempt import Attempt
 from provision.jobs.recovery.decisions import Observation
-from provision.jobs.recovery.preemption import Loss, LossReason, apparent_loss, nobody_ended_it
+from provision.jobs.recovery.preemption import Loss, LossReason, apparent_loss
 from provision.jobs.recovery.record import JobRecord, Step
 from provision.jobs.store import JobStore
 from provision.slices import lookup, outages, preemption
 from provision.slices.deadlines import Deadlines
-from provision.slices.lookup import Group
 from provision.state import locks
 from provision.workers.access import fleet_of
 
@@ -65,18 +66,20 @@ class Monitor:
 
     def with_retries(self, call: Callable[[], T]) -> T:
         """This machine's network may be down, or its login expired, for hours. Only `check` ends the wait."""
-        return outages.retry(self.ctx, call, seconds=math.inf)
+        return outages.retry(call, self.ctx.events, self.ctx.clock, seconds=math.inf)
 
     def find_slice(self) -> Group | None:
         """The slice, with no judgement of its absence, which is normal between two slices."""
-        return self.with_retries(lambda: lookup.find(self.ctx))
+        return self.with_retries(lambda: lookup.find(self.ctx.cloud, self.ctx.ref))
 
     def find_loss(self, *, await_preemption: bool = False) -> Loss | None:
         """What became of the job's slice, or None if it is well. Raises RecoveryEnded if somebody ended it."""
         group = self.find_slice()
-        if await_preemption and group and group.state == "READY" and (route := self.ctx.known_route()):
+        if await_preemption and group and group.ready and (route := self.ctx.known_route()):
             ready, fleet = group, fleet_of(self.ctx, route)
-            group = self.with_retries(lambda: preemption.settled_state(self.ctx, ready, fleet))
+            group = self.with_retries(
+                lambda: preemption.look_after_failure(self.ctx.cloud, ready, fleet, self.ctx.events, self.ctx.clock)
+            )
         loss = apparent_loss(group)
         if loss and loss.on_purpose:
             if not self._taken_by_google(group):
@@ -93,10 +96,10 @@ class Monitor:
         if not self.preemptible or binding is None or (group and group.request):
             return False
         try:
-            verbs = self.with_retries(lambda: self.ctx.cloud.tpu.operation_verbs(binding.zone, self.ctx.name))
+            reason = self.with_retries(lambda: self.ctx.cloud.end_reason_from_history(binding.zone, self.ctx.name))
         except CloudError:
             return False
-        return not self.ctx.spec.uses_queue and nobody_ended_it(verbs)
+        return not self.ctx.spec.uses_queue and reason is EndReason.PREEMPTED
 
     def _let_down_finish(self) -> None:
         """`down` and `stop` cancel a recovery only once they have succeeded."""

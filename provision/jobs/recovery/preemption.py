@@ -3,9 +3,8 @@
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from provision.slices.lookup import Group
-
-_ON_PURPOSE = ("STOPPING", "STOPPED", "DELETING")
+from provision.cloud.group import Group
+from provision.cloud.states import EndReason
 
 
 class LossReason(Enum):
@@ -33,23 +32,11 @@ class Loss:
 
 
 def apparent_loss(group: Group | None) -> Loss | None:
-    """What the slice's state alone suggests. Google says that it leaves what it preempts listed as PREEMPTED."""
-    if group is None or (group.request and group.request.ended_by_user):
+    """What the slice's state alone suggests."""
+    if group is None or (group.request and group.request.end_reason is EndReason.BY_USER):
         return Loss(LossReason.ENDED_ON_PURPOSE)
-    taken = group.request is not None and group.request.state in ("SUSPENDING", "SUSPENDED", "FAILED")
-    if group.state in _ON_PURPOSE and not taken:
-        return Loss(LossReason.ENDED_ON_PURPOSE, group.state)
-    if group.state != "READY" or any(one.in_maintenance for one in group.slices):
-        return Loss(LossReason.PREEMPTED, group.state)
+    if group.end_reason is EndReason.BY_USER:
+        return Loss(LossReason.ENDED_ON_PURPOSE, group.backend_state)
+    if not group.ready or any(one.in_maintenance for one in group.slices):
+        return Loss(LossReason.PREEMPTED, group.backend_state)
     return None
-
-
-def nobody_ended_it(verbs: list[str]) -> bool:
-    """Whether a node's operations, oldest first, prove that no call stopped or deleted it.
-
-    Only a list that reaches back to the node's creation proves that. A verb that we do not know proves nothing.
-    """
-    for verb in reversed(verbs):
-        if verb != "update":
-            return verb == "create"
-    return False

@@ -109,5 +109,5 @@ def _give_up(monitor: Monitor, action: Action, seen: Observation) -> NotRecovere
     else:
         assert seen.loss
         why = seen.loss.describe(monitor.ctx.title)
-    left = cost.what_is_left(monitor.ctx)[0]
+    left = cost.what_is_left(monitor.ctx.cloud, monitor.ctx.ref)[0]
     return NotRecovered(action, f"the job {record.id} is not brought back: {why}", hint=hint, left=left)

@@ -26,7 +26,7 @@ def encode(record: JobRecord) -> Stored:
         "id": record.id,
         "request": _encode_spec(record.spec, record.retry),
         "frozen": _encode_snapshot(record.snapshot),
-        "deadlines": _encode_deadlines(record.deadlines),
+        "deadlines": record.deadlines.to_stored(),
         "step": _STEP_NAMES[record.step],
         "attempt": record.attempt,
         "preemptions": record.preemptions,
@@ -42,7 +42,7 @@ def decode(stored: Stored) -> JobRecord:
         id=JobId(stored["id"]),
         spec=_decode_spec(stored["request"]),
         snapshot=_decode_snapshot(stored["frozen"]),
-        deadlines=_decode_deadlines(stored["deadlines"]),
+        deadlines=Deadlines.from_stored(stored["deadlines"]),
         step=_STEPS[stored["step"]],
         attempt=stored["attempt"],
         preemptions=stored["preemptions"],
@@ -116,24 +116,4 @@ def _decode_tree(stored: Stored) -> Tree:
         digest=stored["digest"],
         revision=stored["revision"],
         checkout=stored.get("checkout", ""),
-    )
-
-
-def _encode_deadlines(deadlines: Deadlines) -> Stored:
-    return {
-        "idle_timeout": deadlines.idle_timeout,
-        "max_lifetime": deadlines.max_lifetime,
-        "since": deadlines.since,
-        "nodes": deadlines.nodes,
-        "roots_count": deadlines.roots_count,
-    }
-
-
-def _decode_deadlines(stored: Stored) -> Deadlines:
-    return Deadlines(
-        idle_timeout=stored["idle_timeout"],
-        max_lifetime=stored["max_lifetime"],
-        since=stored["since"],
-        nodes=stored["nodes"],
-        roots_count=stored["roots_count"],
     )

@@ -4,6 +4,8 @@ import contextlib
 from dataclasses import replace
 
 from provision.agent.protocol import ExitReason
+from provision.cloud.group import Group
+from provision.cloud.states import State
 from provision.errors import BadInput, NoCapacity, SliceLost, TpuvmError
 from provision.execution import detached
 from provision.jobs.detached import listing
@@ -11,7 +13,6 @@ from provision.jobs.recovery.monitor import Monitor, RecoveryEnded
 from provision.operations.up.apply import up
 from provision.operations.up.inputs import Options, Pinned
 from provision.slices import delete
-from provision.slices.lookup import Group
 from provision.ssh.failures import Unreachable
 from provision.state import locks
 
@@ -48,15 +49,15 @@ def restore(monitor: Monitor) -> None:
             group = monitor.find_slice()
             if group and _answers_in_part(group, error):
                 ctx.events.warning(f"Replacing {ctx.title}, as only part of it answers.")
-                delete.remove(ctx, group)
+                delete.remove(ctx.cloud, group, ctx.events, ctx.clock)
             monitor.pause(_RETRY_SECONDS * failures)
 
 
 def _bring_up(monitor: Monitor, pinned: Pinned) -> None:
     found = monitor.find_slice()
-    if found and found.state in ("STOPPING", "STOPPED") and not found.preemptible:
+    if found and found.state in (State.STOPPING, State.STOPPED) and not found.preemptible:
         monitor.find_loss()  # This ends the recovery, where `up` would start what somebody stopped.
-    if found and found.state == "READY":
+    if found and found.ready:
         _end_earlier_attempts(monitor)
     options = Options(shared=monitor.record.spec.shared)
     monitor.with_retries(lambda: up(monitor.ctx, options, pinned))

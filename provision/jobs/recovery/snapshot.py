@@ -23,8 +23,8 @@ def take(ctx: Context, store: JobStore, spec: JobSpec) -> JobRecord:
     """Also syncs, so that the first attempt runs the same code as any later one."""
     options = inputs.Options(shared=spec.shared)
     settings = inputs.load_spec(ctx, options)
-    group = reconnect.require_ready(ctx, lookup.require(ctx))
-    lookup.claim(ctx, group, "run", spec.shared)
+    group = reconnect.require_ready(ctx, lookup.require(ctx.cloud, ctx.ref))
+    lookup.claim(ctx.ref, ctx.owner, group, "run", shared=spec.shared)
     settings = inputs.inherit(settings, group)
     if settings.disks:
         # A disk of the same name in another zone holds other data.

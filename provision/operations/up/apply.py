@@ -47,8 +47,10 @@ def up(target: Target, options: Options, pinned: Pinned | None = None) -> Outcom
             caller = target.cloud.caller
             target.events.notice(f"Project {project}, as {caller.account or 'an unnamed account'} ({caller.source}).")
         zones = [*spec.zones, *([target.binding.zone] if target.binding else [])]
-        inventory = outages.retry(target, lambda: target.cloud.tpu.inventory(), seconds=spec.wait, kinds=PASSING)
-        group = lookup.choose(target, lookup.same_name_slices(target, inventory, zones or None))
+        inventory = outages.retry(
+            lambda: target.cloud.inventory(), target.events, target.clock, seconds=spec.wait, kinds=PASSING
+        )
+        group = lookup.choose(target.ref, lookup.same_name_slices(target.cloud, target.ref, inventory, zones or None))
         spec = inputs.inherit(spec, group)
         settled = dataclasses.replace(settled, spec=spec) if settled else inputs.settle(target, spec, options)
         ready = Preparation(target, options, settled, group, pinned)
@@ -69,7 +71,12 @@ def _perform(ready: Preparation) -> Outcome:
             except SliceLost as loss:
                 locks.raise_if_cancelled(ready.target.name)
                 ready.target.events.warning(f"{loss.message} while it was being set up; starting over.")
-                ready.group = outages.retry(ready.target, lambda: lookup.find(ready.target), seconds=_LOOK_SECONDS)
+                ready.group = outages.retry(
+                    lambda: lookup.find(ready.target.cloud, ready.target.ref),
+                    ready.target.events,
+                    ready.target.clock,
+                    seconds=_LOOK_SECONDS,
+                )
         return _converge(ready, changes)
     except KeyboardInterrupt:
         raise _with_what_is_left(ready.target, changes, Interrupted("interrupted")) from None
@@ -79,7 +86,7 @@ def _perform(ready: Preparation) -> Outcome:
 
 def _with_what_is_left(target: Target, changes: list[Change], error: TpuvmError) -> TpuvmError:
     """The slice is kept: capacity is scarce, and the next `up` resumes."""
-    error.left, exists = cost.what_is_left(target)
+    error.left, exists = cost.what_is_left(target.cloud, target.ref)
     if exists and not isinstance(error, locks.Cancelled):
         onward = f"`tpuvm up {target.name}` resumes; `tpuvm down {target.name}` deletes it"
         error.hint = f"{error.hint}\n{onward}".strip()
@@ -93,10 +100,15 @@ def _converge(ready: Preparation, changes: list[Change]) -> Outcome:
         target.bind(ready.group.zone)
     with events.phase("Slice"):
         acquirer = Acquirer(
-            target,
+            target.cloud,
+            target.ref,
+            target.owner,
+            events,
+            target.clock,
             ready.wanted,
+            bind=target.bind,
             orders=lambda: [order for order, _ in ready.prepared],
-            vet=ready.vetter.may_use,
+            check_usable=ready.vetter.may_use,
             add_key=not ready.login.through_os_login,
             changes=changes,
         )
@@ -106,12 +118,18 @@ def _converge(ready: Preparation, changes: list[Change]) -> Outcome:
             f"Google does not show the metadata of {target.title}, so its keys and deadlines stay as they are."
         )
     # The slice is billed from here on, so a short outage must not leave it half set up.
-    retry = functools.partial(outages.retry, target, seconds=ready.intent.spec.boot_timeout, kinds=PASSING)
+    retry = functools.partial(
+        outages.retry, events=target.events, clock=target.clock, seconds=ready.intent.spec.boot_timeout, kinds=PASSING
+    )
     target.bind(group.zone, client_variables=ready.intent.client_variables(group.first.name))
     if not ready.pinned:
         sync_cache.remember(target)
     with events.phase("Firewall"):
-        applied = retry(lambda: ready.firewall.apply(ready.firewall.plan(needs_of(target, group), tidy=True)))
+        applied = retry(
+            lambda: ready.firewall.apply(
+                ready.firewall.plan(needs_of(target.cloud.project, target.spec, target.owner, group), tidy=True)
+            )
+        )
         changes += of_kind(ChangeKind.FIREWALL, applied)
     # The lock may be new, and a wait for a slice leaves hours for edits.
     waited = changes or group != ready.group
@@ -127,7 +145,7 @@ def _converge(ready: Preparation, changes: list[Change]) -> Outcome:
             report = Installer(target, ready.intent, ready.intent.for_group(group), fleet, changes).install(seen)
     except TpuvmError as error:
         # Over SSH, a preemption looks like any other failure.
-        require_ready(target, preemption.settled_state(target, group, fleet))
+        require_ready(target, preemption.look_after_failure(target.cloud, group, fleet, target.events, target.clock))
         if isinstance(error, Unreachable):
             fleet.close(error.causes)
         raise

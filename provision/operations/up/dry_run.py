@@ -1,14 +1,14 @@
 """`up --dry-run`: the changes that `up` would make."""
 
 from provision.agent.protocol_worker import WorkerFacts
+from provision.cloud.group import Group
 from provision.errors import TpuvmError
 from provision.operations.up.install import planned_changes
 from provision.operations.up.observe import Outcome, Preparation
 from provision.slices import plan
 from provision.slices.changes import Change, ChangeKind, describe, of_kind
 from provision.slices.firewall import needs_of
-from provision.slices.labels import Identity, owner_of
-from provision.slices.lookup import Group
+from provision.slices.labels import Identity
 from provision.slices.plan import Step
 from provision.workers.connect import Seen
 
@@ -56,12 +56,24 @@ def _for_existing_slice(ready: Preparation, group: Group) -> Outcome:
     if step is Step.START:
         changes.append(Change(ChangeKind.START, f"start {group.name}"))
     elif step is Step.WAIT:
-        changes.append(Change(ChangeKind.WAIT, f"wait, as it is {group.state}"))
-    identity = Identity(target.cloud.project, group.zone, group.name, owner_of(target))
+        changes.append(Change(ChangeKind.WAIT, f"wait, as it is {group.backend_state}"))
+    identity = Identity(target.cloud.project, group.zone, group.name, target.owner)
+    self_delete = target.cloud.backend_of(group).self_delete_plan(group)
     for one in group.slices:
-        updates = plan.updates(ready.wanted, identity, group, one, add_key=not ready.login.through_os_login)
+        updates = plan.updates(
+            ready.wanted,
+            identity,
+            group,
+            one,
+            self_delete=self_delete,
+            now=target.clock.now(),
+            add_key=not ready.login.through_os_login,
+        )
         changes += [update.change for update in updates]
-    changes += of_kind(ChangeKind.FIREWALL, ready.firewall.plan(needs_of(target, group)).changes())
+    changes += of_kind(
+        ChangeKind.FIREWALL,
+        ready.firewall.plan(needs_of(target.cloud.project, target.spec, target.owner, group)).changes(),
+    )
     seen = _observe(ready, group, {change.kind for change in changes})
     if seen is None:
         on_workers = ["install whatever the workers lack, which is known only once they can be reached"]

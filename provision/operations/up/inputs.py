@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from provision.catalog.accelerators import AcceleratorType
 from provision.catalog.runtimes import choose_runtime, is_known
 from provision.checks.check import client_variables
+from provision.cloud.group import Group
 from provision.configure import repos
 from provision.configure.layers import Blueprint
 from provision.context.target import Target
@@ -21,7 +22,6 @@ from provision.operations.image import library_of
 from provision.secret import MASK
 from provision.slices.allow import allow_problem, outside_grant
 from provision.slices.deadlines import Deadlines
-from provision.slices.lookup import Group
 from provision.spec import cross_checks
 from provision.spec.model import Spec
 

@@ -4,6 +4,7 @@ import functools
 from dataclasses import dataclass, field
 
 from provision.checks.findings import Report
+from provision.cloud.group import Group
 from provision.cloud.model import Order
 from provision.context.target import Target
 from provision.operations.up.inputs import Options, Pinned, UpInputs
@@ -13,7 +14,6 @@ from provision.slices.changes import Change, ChangeKind
 from provision.slices.deadlines import Deadlines
 from provision.slices.firewall import Firewall
 from provision.slices.firewall_plan import Needs
-from provision.slices.lookup import Group
 from provision.slices.orders import Wanted
 from provision.ssh.fleet import Fleet
 from provision.workers import routes
@@ -51,7 +51,7 @@ class Preparation:
         self.pinned = pinned
         self._deadlines = pinned.deadlines if pinned else _deadlines(settled, group)
         self.target, self.options, self.intent, self.group = target, options, settled, group
-        self.firewall = Firewall(target, may_outrank=target.yes)
+        self.firewall = Firewall(target.cloud, target.ref, target.events, may_outrank=target.yes)
         self.metadata = group.first.metadata if group and plan.will_last(group) else settled.spec.metadata
         self.login = routes.find_login(target, self.metadata, register=False)
 
@@ -64,7 +64,7 @@ class Preparation:
     @functools.cached_property
     def prepared(self) -> list[tuple[Order, Needs]]:
         """Asked for only if a slice has to be created."""
-        return orders.prepare(self.target, self.wanted)
+        return orders.prepare(self.target.cloud, self.target.ref, self.target.owner, self.target.events, self.wanted)
 
     @property
     def vetter(self) -> Preflight:

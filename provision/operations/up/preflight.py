@@ -3,14 +3,13 @@
 from dataclasses import dataclass
 
 from provision.catalog.environments import Environment
+from provision.cloud.group import Group
 from provision.cloud.model import Order
 from provision.context.target import Target
 from provision.errors import BadInput
 from provision.operations.up import prerequisites
 from provision.operations.up.inputs import Options
 from provision.slices import cost, lookup, orders, plan, restart
-from provision.slices.labels import owner_of
-from provision.slices.lookup import Group
 from provision.slices.orders import Wanted
 from provision.state import keys
 
@@ -26,13 +25,13 @@ class Preflight:
         """For any slice that turns up under the name, at the start or later."""
         target, options = self.target, self.options
         if group.managed or not options.adopt:
-            lookup.claim(target, group, "up", options.shared)
+            lookup.claim(target.ref, target.owner, group, "up", shared=options.shared)
         if not plan.will_last(group):
             return
         if target.given_zones and group.zone not in target.given_zones:
             reasons = [f"it is in {group.zone}, not in {', '.join(target.given_zones)}"]
         else:
-            reasons = plan.differences(self.wanted, self.environment, group, options.force)
+            reasons = plan.differences(self.wanted, self.environment, group, force=options.force)
         if reasons:
             raise BadInput(
                 f"{target.title} exists and differs in what cannot be changed: {'; '.join(reasons)}",
@@ -41,17 +40,17 @@ class Preflight:
 
     def may_keep(self, group: Group) -> None:
         target, spec, found = self.target, self.wanted.spec, group.first
-        if lacking := orders.check_disks(target, self.wanted, group.zone):
+        if lacking := orders.check_disks(target.cloud, self.wanted, group.zone):
             raise BadInput(f"there is no disk {lacking} in {group.zone}, where {target.title} is")
         if plan.next_step(group) is plan.Step.START:
-            restart.require_grant(target, group)
+            restart.require_grant(target.spec, group)
         if spec.tier not in ("on-demand", found.tier):
             target.events.warning(f"{target.title} is {found.tier}, not {spec.tier}; only a new slice can change that.")
         if spec.network != "default" and not found.network.endswith(spec.network.rpartition("/global")[2]):
             target.events.warning(f"{target.title} is on {found.network}; only a new slice can change that.")
         lines, login = found.metadata.get("ssh-keys", "").splitlines(), self.wanted.login
         shared_login = any(line.startswith(f"{login}:") and keys.public_key() not in line for line in lines)
-        if shared_login and group.owner not in (None, owner_of(target)):
+        if shared_login and group.owner not in (None, target.owner):
             target.events.warning(f"Someone else logs in as {login} too, and shares its secrets. Set ssh_user.")
 
     def warn_of_prerequisites(self, candidates: list[Order]) -> None:

@@ -6,23 +6,20 @@ from typing import Any
 from google.cloud import tpu_v2
 
 from provision.catalog.accelerators import TIERS, chips
-from provision.cloud.model import (
-    UNRECOGNISED,
-    Attachment,
-    GuestFacts,
-    Order,
-    QueuedRequest,
-    Slice,
-    Worker,
-    network_path,
-)
+from provision.cloud import failures
+from provision.cloud.model import Attachment, GuestFacts, Order, QueuedRequest, Slice, Worker, network_path
+from provision.cloud.tpu_api import states
 
+_UNRECOGNISED = "UNRECOGNISED"  # This is shown for a state that is newer than our client library.
 _BY_USER = tpu_v2.QueuedResourceState.StateInitiator.USER
 _READ_ONLY, _READ_WRITE = tpu_v2.AttachedDisk.DiskMode.READ_ONLY, tpu_v2.AttachedDisk.DiskMode.READ_WRITE
 
 
-def _state(names: Any, number: int) -> str:
-    return next((str(state.name) for state in names if state == number != 0), UNRECOGNISED)
+def _enum_name(members: Any, number: int) -> str:
+    for member in members:
+        if number != 0 and member == number:
+            return str(member.name)
+    return _UNRECOGNISED
 
 
 def disks(attachments: list[Attachment]) -> list[tpu_v2.AttachedDisk]:
@@ -59,17 +56,17 @@ def node_for(order: Order) -> tpu_v2.Node:
     return node
 
 
-def request_for(order: Order, parent: str, valid_seconds: float | None) -> tpu_v2.QueuedResource:
+def request_for(order: Order, parent: str) -> tpu_v2.QueuedResource:
     node = node_for(order)
-    del node.scheduling_config  # the tier goes on the request
+    del node.scheduling_config  # The tier goes on the request.
     naming = {"multislice_params": {"node_count": order.count}} if order.count > 1 else {"node_id": order.name}
     request: dict[str, Any] = {"tpu": {"node_spec": [{"parent": parent, "node": node, **naming}]}}
     if order.tier == "spot":
         request["spot"] = {}
     if order.tier == "reserved":
         request["reservation_name"] = f"{parent}/reservations/-"
-    if valid_seconds:
-        request["queueing_policy"] = {"valid_until_duration": {"seconds": max(1, round(valid_seconds))}}
+    if order.queue_seconds:
+        request["queueing_policy"] = {"valid_until_duration": {"seconds": max(1, round(order.queue_seconds))}}
     return tpu_v2.QueuedResource(request)
 
 
@@ -77,13 +74,17 @@ def slice_from(node: tpu_v2.Node, full_name: str = "", tier: str = "") -> Slice:
     parts = (full_name or node.name).split("/")
     network = node.network_configs[0] if node.network_configs else node.network_config
     network_name = network.network or "default"
+    backend_state = _enum_name(tpu_v2.Node.State, tpu_v2.Node.pb(node).state)
+    state, end_reason = states.of_node(backend_state)
     return Slice(
         name=parts[5],
         zone=parts[3],
         id=str(node.id),
         type=node.accelerator_type or _type_name(node.accelerator_config),
         topology=node.accelerator_config.topology,
-        state=_state(tpu_v2.Node.State, tpu_v2.Node.pb(node).state),
+        state=state,
+        backend_state=backend_state,
+        end_reason=end_reason,
         runtime_version=node.runtime_version,
         tier=tier or next((name for name in TIERS if getattr(node.scheduling_config, name)), "on-demand"),
         # With several interfaces, each worker has that many endpoints in a row.
@@ -105,14 +106,14 @@ def slice_from(node: tpu_v2.Node, full_name: str = "", tier: str = "") -> Slice:
 
 
 def _type_name(config: tpu_v2.AcceleratorConfig) -> str:
-    name = _state(tpu_v2.AcceleratorConfig.Type, tpu_v2.AcceleratorConfig.pb(config).type_)
+    name = _enum_name(tpu_v2.AcceleratorConfig.Type, tpu_v2.AcceleratorConfig.pb(config).type_)
     for chip in chips().values():
         if chip.api_enum == name:
             return chip.type_name(config.topology)
     return "unknown"
 
 
-def request_from(request: tpu_v2.QueuedResource) -> QueuedRequest:
+def request_from(request: tpu_v2.QueuedResource, project: str) -> QueuedRequest:
     parts = request.name.split("/")
     tier = "spot" if "spot" in request else "reserved" if request.reservation_name else "on-demand"
     slices = []
@@ -121,9 +122,19 @@ def request_from(request: tpu_v2.QueuedResource) -> QueuedRequest:
         names = [f"{prefix}-{index}" for index in range(spec.multislice_params.node_count)] or [spec.node_id or prefix]
         slices += [slice_from(spec.node, "/".join([*parts[:4], "nodes", name]), tier) for name in names]
     error = request.state.failed_data.error
-    state = _state(tpu_v2.QueuedResourceState.State, tpu_v2.QueuedResourceState.pb(request.state).state)
-    by_user = tpu_v2.QueuedResourceState.pb(request.state).state_initiator == _BY_USER and state.startswith("SUSPEND")
-    return QueuedRequest(parts[5], parts[3], state, slices, error.message, error.code, request.create_time, by_user)
+    raw = tpu_v2.QueuedResourceState.pb(request.state)
+    backend_state = _enum_name(tpu_v2.QueuedResourceState.State, raw.state)
+    state, end_reason = states.of_request(backend_state, by_user=raw.state_initiator == _BY_USER, error_code=error.code)
+    return QueuedRequest(
+        name=parts[5],
+        zone=parts[3],
+        state=state,
+        slices=slices,
+        backend_state=backend_state,
+        end_reason=end_reason,
+        failure=failures.from_operation(error.code, error.message, project) if error.message else None,
+        created=request.create_time,
+    )
 
 
 def guest_facts_from(attributes: tpu_v2.GuestAttributes) -> GuestFacts:

@@ -1,4 +1,4 @@
-"""The Cloud TPU API. Reads are retried here. Changes are not: after a lost reply, look before trying again."""
+"""Calls to the Cloud TPU API. Reads are retried here. Changes are not: after a lost reply, look before trying again."""
 
 import uuid
 from collections.abc import Callable
@@ -13,10 +13,11 @@ from google.cloud import tpu_v2
 from google.cloud.tpu_v2.services.tpu.transports import TpuRestTransport
 from google.protobuf.json_format import ParseError
 
-from provision.cloud import failures, tpu_messages, transport
+from provision.cloud import failures, transport
 from provision.cloud.config import CloudConfig
 from provision.cloud.failures import CALL_SECONDS, CloudError, Kind, unless_missing, with_retries
-from provision.cloud.model import Attachment, GuestFacts, Inventory, Order, QueuedRequest, Slice
+from provision.cloud.model import GuestFacts, Inventory, Order, QueuedRequest, Slice, SliceUpdate
+from provision.cloud.tpu_api import messages, names
 from provision.errors import TpuvmError
 from provision.polling import polls
 
@@ -26,7 +27,7 @@ _MOST_PAGES = 10_000
 _GUEST_ATTRIBUTES_POLICY = "compute.disableGuestAttributesAccess"
 
 
-class TpuApi:
+class TpuClient:
     def __init__(self, project: str, credentials: Any, config: CloudConfig) -> None:
         self._project = project
         self._endpoint = (config.endpoint("tpu") or "https://tpu.googleapis.com").rstrip("/")
@@ -37,10 +38,10 @@ class TpuApi:
         self._client = tpu_v2.TpuClient(transport=rest)
 
     def _parent(self, zone: str) -> str:
-        return f"projects/{self._project}/locations/{zone}"
+        return names.location(self._project, zone)
 
     def _node(self, zone: str, name: str) -> str:
-        return f"{self._parent(zone)}/nodes/{name}"
+        return names.node(self._project, zone, name)
 
     def _call(self, method: Callable[..., T], request: object) -> T:
         try:
@@ -62,23 +63,21 @@ class TpuApi:
             request["page_token"] = page.next_page_token
         raise TpuvmError(f"Google's list of {field} did not end after {_MOST_PAGES} pages")
 
-    def inventory(self, zone: str = "-") -> Inventory:
+    def inventory(self, zone: str) -> Inventory:
         # Requests first: a request that vanishes between the two lists then still shows, with or without its nodes.
         queued, missed = self._list(self._client.list_queued_resources, "queued_resources", zone)
         nodes, unreachable = self._list(self._client.list_nodes, "nodes", zone)
         return Inventory(
-            [tpu_messages.slice_from(node) for node in nodes],
-            [tpu_messages.request_from(request) for request in queued],
+            [messages.slice_from(node) for node in nodes],
+            [messages.request_from(request, self._project) for request in queued],
             sorted({*missed, *unreachable}),
         )
 
     def offers(self, zone: str, accelerator: str) -> bool:
-        """Which says nothing of whether any are free."""
         request = {"name": f"{self._parent(zone)}/acceleratorTypes/{accelerator}"}
         return unless_missing(lambda: self._call(self._client.get_accelerator_type, request)) is not None
 
     def guest_facts(self, of: Slice) -> list[GuestFacts] | None:
-        """One for each worker, or None where a policy blocks guest attributes."""
         request = {"name": self._node(of.zone, of.name)}
         unpublished = [GuestFacts(None, None)] * len(of.workers)
         try:
@@ -89,7 +88,7 @@ class TpuApi:
             if error.kind not in (Kind.REFUSED, Kind.NOT_FOUND):
                 raise
             return unpublished  # Google may answer 400 or 404 until a worker has published something.
-        facts = [tpu_messages.guest_facts_from(attributes) for attributes in reply.guest_attributes]
+        facts = [messages.guest_facts_from(attributes) for attributes in reply.guest_attributes]
         # Entries carry no worker id, so a short list cannot be matched to workers.
         return facts if len(facts) == len(of.workers) else unpublished
 
@@ -109,41 +108,45 @@ class TpuApi:
                 return [verb for _, verb in sorted(found)]
         raise TpuvmError(f"Google's list of operations did not end after {_MOST_PAGES} pages")
 
-    def create(self, order: Order) -> None:
-        node = tpu_messages.node_for(order)
+    def create_node(self, order: Order) -> None:
+        node = messages.node_for(order)
         self._operate(
             self._client.create_node, {"parent": self._parent(order.zone), "node_id": order.name, "node": node}
         )
 
-    def enqueue(self, order: Order, valid_seconds: float | None) -> None:
+    def create_request(self, order: Order) -> None:
         """Returns once the request is queued, long before any slice exists."""
         parent = self._parent(order.zone)
         request = {
             "parent": parent,
             "queued_resource_id": order.name,
-            "queued_resource": tpu_messages.request_for(order, parent, valid_seconds),
+            "queued_resource": messages.request_for(order, parent),
             "request_id": str(uuid.uuid4()),
         }
         self._operate(self._client.create_queued_resource, request)
 
-    def delete(self, doomed: Slice) -> None:
-        self._operate(self._client.delete_node, {"name": self._node(doomed.zone, doomed.name)})
+    def delete_node(self, node: Slice) -> None:
+        self._operate(self._client.delete_node, {"name": self._node(node.zone, node.name)})
 
-    def withdraw(self, request: QueuedRequest) -> None:
+    def delete_request(self, request: QueuedRequest) -> None:
         """Delete a request, and its slices with it."""
         name = f"{self._parent(request.zone)}/queuedResources/{request.name}"
         self._operate(self._client.delete_queued_resource, {"name": name, "force": True})
 
-    def stop(self, running: Slice) -> None:
+    def stop_node(self, running: Slice) -> None:
         self._operate(self._client.stop_node, {"name": self._node(running.zone, running.name)})
 
-    def start(self, stopped: Slice) -> None:
+    def start_node(self, stopped: Slice) -> None:
         self._operate(self._client.start_node, {"name": self._node(stopped.zone, stopped.name)})
 
-    def update(self, of: Slice, disks: list[Attachment] | None = None, **fields: object) -> None:
-        """Replace `labels`, `tags`, `metadata` or `disks` whole."""
-        if disks is not None:
-            fields["data_disks"] = tpu_messages.disks(disks)
+    def update_node(self, of: Slice, update: SliceUpdate) -> None:
+        given = {
+            "labels": update.labels,
+            "tags": update.tags,
+            "metadata": update.metadata,
+            "data_disks": None if update.disks is None else messages.disks(update.disks),
+        }
+        fields = {name: value for name, value in given.items() if value is not None}
         node = tpu_v2.Node({"name": self._node(of.zone, of.name), **fields})
         self._operate(self._client.update_node, {"node": node, "update_mask": {"paths": list(fields)}})
 
