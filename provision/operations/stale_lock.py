@@ -8,6 +8,7 @@ from pathlib import Path
 from provision.agent.files import read_json
 from provision.context.target import Target
 from provision.errors import BadInput
+from provision.operations.sync_cache import settings_digest
 from provision.state import bindings, home
 
 # A new file of one of these names becomes an input, so its absence is recorded too.
@@ -19,13 +20,19 @@ def warn(target: Target, edited: Collection[Path]) -> None:
     if target.binding is None:
         return
     record = bindings.slice_folder(target.name) / "lock-inputs.json"
-    stamps = read_json(str(record), {})
+    remembered = read_json(str(record), {})
+    # Other settings may name other files.
+    digest = settings_digest(target)
+    stamps = remembered["stamps"] if remembered.get("settings") == digest else {}
     if stamps and stamps == _stamps(stamps):
         return
     inputs, is_stale = _look(target)
-    home.write_atomically(record, json.dumps(_stamps([str(path) for path in inputs])))
+    stamps = _stamps([str(path) for path in inputs])
+    home.write_atomically(record, json.dumps({"settings": digest, "stamps": stamps}))
     if is_stale or target.settings.lock_path.resolve() in edited:
-        changed = " and ".join(sorted({path.name for path in inputs if path in edited})) or "The requirements"
+        project = target.settings.lock_path.resolve().parent
+        names = {os.path.relpath(path, project) for path in inputs if path in edited}
+        changed = " and ".join(sorted(names)) or "The requirements"
         target.events.warning(f"{changed} changed, and sync installs nothing: `tpuvm up` updates the packages.")
 
 

@@ -15,7 +15,7 @@ from provision.state import bindings, home
 _RELEVANT_VARIABLES = re.compile(r"TPUVM_(?!CONFIG$|SSH_PORT$)|HOME$")
 
 
-def _settings_digest(target: Target) -> str:
+def settings_digest(target: Target) -> str:
     """Of everything that the sync settings are worked out from."""
     settings = target.settings
     config = settings.config.path if settings.config else ""
@@ -31,14 +31,14 @@ def _settings_digest(target: Target) -> str:
 
 def remember(target: Target) -> SyncSettings:
     supplies = target.settings.for_sync()
-    record = {"digest": _settings_digest(target), "supplies": supplies.dumps()}
+    record = {"digest": settings_digest(target), "supplies": supplies.dumps()}
     home.write_atomically(bindings.slice_folder(target.name) / "supplies.json", json.dumps(record))
     return supplies
 
 
 def recall(target: Target) -> SyncSettings:
     record = read_json(str(home.path("slices", target.name, "supplies.json")), {}) if target.binding else {}
-    if record.get("digest") == _settings_digest(target):
+    if record.get("digest") == settings_digest(target):
         return SyncSettings.loads(record["supplies"])
     target.settings.load(lambda spec: sync_problems(target.settings.for_sync(spec)))
     return remember(target) if target.binding else target.settings.for_sync()
