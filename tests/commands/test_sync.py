@@ -1,7 +1,6 @@
 """`sync` of code, and `pull`."""
 
 import hashlib
-import io
 import os
 import re
 import shutil
@@ -10,13 +9,6 @@ import sys
 
 import pytest
 
-from provision.agent.protocol_sync import ApplyCode, GetSyncFacts
-from provision.events import Events
-from provision.filesync.archive import write_change
-from provision.filesync.tree import scan
-from provision.ssh import routes
-from provision.ssh.failures import WorkerError
-from provision.ssh.fleet import Fleet
 from tests.support.lab import PROJECT, git, wait_until
 
 pytestmark = pytest.mark.xdist_group("sync")
@@ -51,6 +43,18 @@ def test_the_working_tree_is_mirrored(pod):
     assert pod.sh("python train.py") == ["edited"] * 4
     assert "up to date" in pod("sync").out
 
+    pod.sh("echo mine > train.py", "--worker", "1")
+    result = pod("sync", "--json")
+    assert result.json["code"] == [1] and "worker 1 had its own version of train.py" in result.err
+
+
+def test_workers_can_tell_the_commit(pod):
+    shutil.rmtree(pod.project / "vendor", ignore_errors=True)
+    git(pod.project, "add", "--all")
+    git(pod.project, "commit", "-qm", "all", "--allow-empty")
+    commit = git(pod.project, "rev-parse", "HEAD")
+    assert pod.sh("echo $TPUVM_COMMIT $TPUVM_DIRTY", "--sync") == [f"{commit} 0"] * 4
+
 
 def test_a_new_dependency_points_to_up(pod):
     mine = {"TPUVM_REQUIREMENTS": "deps/tpu.txt"}
@@ -69,53 +73,6 @@ def test_a_secret_with_an_accent_under_an_ascii_locale(pod):
     assert syncing.wait(timeout=120) == 0, syncing.stderr.read()
     assert pod.sh("echo $TOKEN") == ["café"] * 4
     pod("sync")
-
-
-def test_an_edit_made_on_a_worker_is_kept(pod):
-    pod.write("notes.txt", "laptop")
-    pod("sync")
-    pod.sh("case $TPUVM_WORKER in 1) echo mine > notes.txt ;; 2) rm notes.txt ;; esac")
-    result = pod("sync", "--json")
-    assert result.json["code"] == [1, 2] and "worker 1 had its own version of notes.txt" in result.err
-    assert pod.sh("cat notes.txt") == ["laptop"] * 4
-    assert pod.sh("cat ~/.tpuvm/backups/*/notes.txt", "--worker", "1") == ["mine"]
-
-
-def test_a_file_and_a_folder_can_trade_places(pod):
-    pod.write("thing/inner", "1")
-    pod("sync")
-    shutil.rmtree(pod.project / "thing")
-    pod.write("thing", "2")
-    pod("sync")
-    assert pod.sh("cat thing") == ["2"] * 4
-    (pod.project / "thing").unlink()
-    pod.write("thing/inner", "3")
-    pod("sync")
-    assert pod.sh("cat thing/inner") == ["3"] * 4
-
-
-def test_modes_renames_and_submodules(pod):
-    git(pod.write("../module/deep.py", "deep").parent, "init", "-q")
-    for line in ("add .", "commit -qm one"):
-        git(pod.folder / "module", *line.split())
-    git(pod.project, "submodule", "add", "-q", pod.folder / "module", "third")
-    pod.write("old name", "same").chmod(0o640)
-    pod("sync")
-    (pod.project / "old name").rename(pod.project / "new name")
-    (pod.project / "third/deep.py").chmod(0o750)
-    pod("sync")
-    assert pod.sh("stat -c '%a %n' *name third/*") == ["640 new name\n750 third/deep.py"] * 4
-
-
-def test_workers_can_tell_the_commit(pod):
-    shutil.rmtree(pod.project / "vendor", ignore_errors=True)
-    git(pod.project / "third", "checkout", ".")
-    git(pod.project, "add", "--all")
-    git(pod.project, "commit", "-qm", "all")
-    commit, line = git(pod.project, "rev-parse", "HEAD"), "echo $TPUVM_COMMIT $TPUVM_DIRTY"
-    assert pod.sh(line, "--sync") == [f"{commit} 0"] * 4
-    pod.write("train.py", "print('dirty')\n")
-    assert pod.sh(line, "--sync") == [f"{commit} 1"] * 4
 
 
 def test_a_change_crosses_the_uplink_once(pod):
@@ -186,7 +143,7 @@ def test_a_clash_stops_every_command_that_syncs(pod):
 
 def test_another_checkouts_code_is_neither_run_nor_replaced_in_silence(pod, monkeypatch):
     first, second = pod.project, pod.folder / "second/project"
-    shutil.copytree(first, second, symlinks=True, ignore=shutil.ignore_patterns("third"))
+    shutil.copytree(first, second, symlinks=True)
     (second / "train.py").write_text("print('second')\n")
     with monkeypatch.context() as patch:
         patch.setattr(pod, "project", second)
@@ -206,28 +163,9 @@ def test_a_known_slice_needs_no_schema_and_no_google(pod):
     )
 
 
-def test_a_transfer_that_is_cut_short_changes_nothing(pod, monkeypatch):
-    pod.write("cut/short", os.urandom(100_000))
-    monkeypatch.setenv("TPUVM_HOME", str(pod.home))
-    tree, change = scan(pod.project, None, Events()), io.BytesIO()
-    write_change(change, tree, tree.files, [])
-    fleet, before = Fleet("lab", routes.load("lab")), files_on(pod, 1)
-    base, cut = fleet.call(1, GetSyncFacts(folder="project"))["code"]["digest"], [change.getvalue()[:-2000]]
-    with pytest.raises(WorkerError, match="cut short"):
-        fleet.call(1, ApplyCode(folder="project", base=base, digest=tree.digest, revision={}), payload=lambda: cut)
-    assert files_on(pod, 1) == before
-
-
 def test_a_wiped_worker_catches_up(pod):
     pod.cloud.steer("wipe", name="lab", worker=3)
     wait_until(lambda: not (pod.worker_home(3) / "project").exists())
     pod.write("weights", os.urandom(200_000))
     pod("sync")
-    assert files_on(pod, 3) <= files_on(pod, 1) and {"weights", "train.py", "new name"} <= files_on(pod, 3)
-
-
-def test_a_tree_past_the_limit_is_refused_by_its_largest_folder(pod):
-    os.truncate(pod.write("checkpoints/huge", ""), 3 * 10**9)
-    err = pod("sync", code=2).err
-    shutil.rmtree(pod.project / "checkpoints")
-    assert "checkpoints (3,000 MB)" in err
+    assert files_on(pod, 3) <= files_on(pod, 1) and {"weights", "train.py", "tpuvm.lock"} <= files_on(pod, 3)

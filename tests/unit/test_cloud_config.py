@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import google.auth
 import pytest
 
+from provision.agent.protocol_worker import Ping
 from provision.cloud.client import Cloud
 from provision.cloud.config import CloudConfig
 from provision.cloud.credentials import find_caller
@@ -120,7 +121,7 @@ def test_ssh_and_tunnels_get_the_names_cloud(real, local, monkeypatch, tmp_path)
     ctx = opened(local=True)
     fleet = fleet_of(ctx, Route("local/p/z", "ada", 9, [Host("127.0.0.1", "machine")]))
     with pytest.raises(WorkerError):
-        fleet.call(0, "state.ping")
+        fleet.call(0, Ping())
     assert set((tmp_path / "seen").read_text().splitlines()) == {"local-token 127.0.0.1"}
     (tmp_path / "seen").unlink()
     tunnels.probe(["ssh"], ctx.cloud_config)

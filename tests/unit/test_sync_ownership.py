@@ -2,6 +2,7 @@
 
 import dataclasses
 import errno
+import io
 import json
 import os
 import shutil
@@ -9,10 +10,12 @@ import shutil
 import pytest
 
 from provision.agent import clashes, code_update
+from provision.agent.protocol import ErrorCode
 from provision.agent.protocol_sync import ApplyCode, GetSyncFacts
 from provision.agent.wire import Failure
 from provision.errors import BadInput
 from provision.filesync import transfer
+from provision.filesync.archive import write_change
 from tests.support.syncing import FolderPod, Heard, contents, write
 
 KEY = b"-----BEGIN RSA PRIVATE KEY-----\nMIIE\n-----END RSA PRIVATE KEY-----\n"
@@ -238,3 +241,55 @@ def test_a_file_can_move_from_the_code_to_files(pod):
     (pod.laptop / ".env").unlink()
     pod.sync({"project/.env": b"A=1"})
     assert (pod.workdirs[0] / ".env").stat().st_mode & 0o777 == 0o600
+
+
+def test_an_edit_made_on_a_worker_is_kept(pod):
+    write(pod.workdirs[1] / "train.py", "mine")
+    assert pod.sync().code == [1]
+    assert "worker 1 had its own version of train.py" in pod.heard.text
+    assert pod.backups(1) == [b"mine"]
+    assert contents(pod.workdirs[1]) == {"train.py": b"one"}
+
+
+def test_a_file_removed_on_a_worker_comes_back(pod):
+    (pod.workdirs[0] / "train.py").unlink()
+    assert pod.sync().code == [0]
+    assert contents(pod.workdirs[0]) == {"train.py": b"one"}
+
+
+def test_a_file_and_a_folder_can_trade_places(pod):
+    write(pod.laptop / "thing/inner", "1")
+    pod.sync()
+    shutil.rmtree(pod.laptop / "thing")
+    write(pod.laptop / "thing", "2")
+    pod.sync()
+    assert [(workdir / "thing").read_text() for workdir in pod.workdirs] == ["2", "2"]
+    (pod.laptop / "thing").unlink()
+    write(pod.laptop / "thing/inner", "3")
+    pod.sync()
+    assert [(workdir / "thing/inner").read_text() for workdir in pod.workdirs] == ["3", "3"]
+
+
+def test_a_rename_and_a_change_of_mode(pod):
+    write(pod.laptop / "old name", "same").chmod(0o640)
+    pod.sync()
+    (pod.laptop / "old name").rename(pod.laptop / "new name")
+    (pod.laptop / "train.py").chmod(0o750)
+    pod.sync()
+    for workdir in pod.workdirs:
+        modes = {path.name: path.stat().st_mode & 0o777 for path in workdir.iterdir()}
+        assert modes == {"new name": 0o640, "train.py": 0o750}
+
+
+def test_a_transfer_that_is_cut_short_changes_nothing(pod):
+    base = pod.tree().digest
+    write(pod.laptop / "a/first", "whole")
+    write(pod.laptop / "weights", os.urandom(100_000))
+    tree, change = pod.tree(), io.BytesIO()
+    write_change(change, tree, tree.files, [])
+    before = contents(pod.homes[1])
+    request = ApplyCode(folder="project", base=base, digest=tree.digest, revision={})
+    with pytest.raises(Failure, match="cut short") as caught:
+        pod.call(1, request, payload=lambda: [change.getvalue()[:-2000]])
+    assert caught.value.code is ErrorCode.TRUNCATED
+    assert contents(pod.homes[1]) == before

@@ -1,11 +1,13 @@
 """What a scan of the working tree leaves out, and what it warns of."""
 
 import json
+import os
 import subprocess
 
 import pytest
 
 from provision.agent.private_keys import contains_key, is_key
+from provision.errors import BadInput
 from provision.filesync import checkouts
 from provision.filesync.tree import scan
 from tests.support.lab import git
@@ -107,3 +109,25 @@ def test_a_submodule_is_part_of_its_checkout_and_a_worktree_is_not(repository, t
     assert checkouts.enclosing(repository / "sub", None) == repository / "sub"
     for other in (repository / "second", repository / "ignored", tmp_path / "dep"):
         assert checkouts.enclosing(other, repository) == other
+
+
+def test_a_submodules_files_are_listed_with_their_modes(repository, tmp_path):
+    git(tmp_path, "clone", "-q", repository, "dep")
+    git(repository, "submodule", "add", "-q", tmp_path / "dep", "third")
+    (repository / "third/train.py").chmod(0o750)
+    files = scan(repository, None, Heard()).files
+    assert set(files) == {".gitmodules", "train.py", "third/train.py"}
+    assert files["third/train.py"].startswith("750")
+
+
+def test_the_revision_tells_whether_the_tree_was_edited(repository):
+    commit = git(repository, "rev-parse", "HEAD")
+    assert scan(repository, None, Heard()).revision == {"TPUVM_COMMIT": commit, "TPUVM_DIRTY": "0"}
+    write(repository / "train.py", "edited")
+    assert scan(repository, None, Heard()).revision == {"TPUVM_COMMIT": commit, "TPUVM_DIRTY": "1"}
+
+
+def test_a_tree_past_the_limit_is_refused_by_its_largest_folder(repository):
+    os.truncate(write(repository / "checkpoints/huge", ""), 3 * 10**9)
+    with pytest.raises(BadInput, match=r"checkpoints \(3,000 MB\)"):
+        scanned(repository)
