@@ -14,7 +14,7 @@ import uv
 from meter import INSTALL_TASK, Cost, Meter, peak_megabytes
 
 from provision.agent.processes import adopt_orphans
-from provision.context.target import Target
+from provision.context.context import Context
 from provision.environments.lockfile import read_lock
 from provision.localcloud import control
 from provision.operations.up.apply import up
@@ -32,7 +32,7 @@ def quietly(*command: str | Path) -> None:
 def by_tpuvm(way: str, **flags: str) -> dict[str, Cost]:
     meter = Meter()
     with meter.phase("up"):
-        up(Target.locate(None, None, flags, True, meter), Options())
+        up(Context.locate(None, None, flags, True, meter), Options())
     return {
         f"tpuvm by {way}: the install step": meter.phases["Image"] + meter.phases[INSTALL_TASK],
         f"tpuvm by {way}: with all of Ansible": meter.phases["Image"] + meter.phases["Configure"],

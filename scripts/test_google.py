@@ -96,8 +96,8 @@ def run_trial(trial: Trial, name: str, chosen: argparse.Namespace, report: list[
             if run("doctor {name}"):
                 probe = None
                 if chosen.probes:
-                    target = open_context(name, config, {}, local=chosen.local, yes=True, events=Events())
-                    probe = Probe(target.cloud, chosen.zone, name)
+                    ctx = open_context(name, config, {}, local=chosen.local, yes=True, events=Events())
+                    probe = Probe(ctx.cloud, chosen.zone, name)
                 with probe.watching_host_keys(report) if probe else contextlib.nullcontext():
                     is_up = run("up {name}")
                 if is_up and run(*trial.steps):

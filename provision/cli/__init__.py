@@ -4,7 +4,7 @@ import importlib
 import os
 import signal
 import sys
-from gc import freeze, set_threshold  # here `gc` is a verb
+from gc import freeze, set_threshold  # In this package `gc` names a command.
 from typing import TYPE_CHECKING
 
 import click
@@ -27,7 +27,7 @@ VERBS = {
     "ssh-config": "Give ssh, rsync and editors an alias for each worker",
     "inventory": "Print an Ansible inventory",
     "check": "Prove that the framework drives the chips",
-    "doctor": "Explain, and mend, what is wrong with a project, a slice or a log",
+    "doctor": "Explain, and fix, what is wrong with a project, a slice or a log",
     "ls": "List the slices in every zone",
     "status": "Show one slice in detail",
     "stop": "Stop a slice and keep its disk",
@@ -79,9 +79,9 @@ def tpuvm() -> None:
 
 
 def main() -> None:
-    set_threshold(100_000)  # imports make many objects, and no garbage
+    set_threshold(100_000)  # Imports make many objects, and no garbage.
     for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) is not signal.SIG_IGN:  # under nohup it stays ignored
+        if signal.getsignal(number) is not signal.SIG_IGN:  # Under nohup it stays ignored.
             signal.signal(number, signal.default_int_handler)
     try:
         code = tpuvm.main(prog_name="tpuvm", standalone_mode=False) or 0
@@ -98,5 +98,5 @@ def main() -> None:
         from provision.cli.output.failures import report
 
         code = report(error)
-    freeze()  # or Python would go through them all once more as it exits
+    freeze()  # Otherwise Python would scan every object once more as it exits.
     sys.exit(code)

@@ -2,7 +2,7 @@ import dataclasses
 
 import click
 
-from provision.cli.options import json_option, name_and_job, with_target, yes_option
+from provision.cli.options import json_option, name_and_job, with_context, yes_option
 from provision.cli.output.console import show, show_json
 from provision.context.context import Context
 from provision.jobs import service
@@ -13,7 +13,7 @@ from provision.jobs import service
 @click.option("--all", "everything", is_flag=True, help="Every job of yours that is running, and every --then.")
 @yes_option
 @json_option
-@with_target()
+@with_context()
 def command(ctx: Context, job_id: str | None, everything: bool, as_json: bool) -> None:
     """End a detached job's whole process tree on every worker. It is not recovered, and its --then is not done.
 

@@ -1,9 +1,9 @@
 import click
 
 from provision.checks.check import DEADLINE_SECONDS
-from provision.cli.options import json_option, name_argument, with_target
+from provision.cli.options import json_option, name_argument, with_context
 from provision.cli.output.console import show, show_json
-from provision.context.target import Target
+from provision.context.context import Context
 
 
 @click.command("check", epilog="Example: tpuvm check lab --json")
@@ -12,16 +12,16 @@ from provision.context.target import Target
     "--timeout", type=click.IntRange(1), default=DEADLINE_SECONDS, metavar="SECONDS", help="Give up after this."
 )
 @json_option
-@with_target()
-def command(target: Target, timeout: int, as_json: bool) -> int:
+@with_context()
+def command(ctx: Context, timeout: int, as_json: bool) -> int:
     """Import the framework on every worker, count its devices, and compute something."""
     from provision.operations.check import check
 
-    report = check(target, timeout)
+    report = check(ctx, timeout)
     if as_json:
         show_json(report.as_data())
     else:
-        show("\n".join(report.lines()) or f"{target.title} works: {report.summary}.")
+        show("\n".join(report.lines()) or f"{ctx.title} works: {report.summary}.")
         if report.process_0_worker is not None:
             show(f"JAX's process 0 is on worker {report.process_0_worker}.")
         if report.left_out:

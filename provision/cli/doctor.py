@@ -8,7 +8,7 @@ import click
 from provision.checks.findings import Report
 from provision.cli.options import json_option, name_argument, setting, shared_option, with_opener, yes_option
 from provision.cli.output.console import labelled, show, show_json
-from provision.context.target import Opener
+from provision.context.context import Opener
 from provision.errors import BadInput
 
 _COLOURS = {"error": "red", "warning": "yellow", "info": "blue"}
@@ -31,8 +31,8 @@ _COLOURS = {"error": "red", "warning": "yellow", "info": "blue"}
 def command(
     opener: Opener, name: str | None, log: IO[bytes] | None, fix: bool, python: str | None, shared: bool, as_json: bool
 ) -> int:
-    """Say what is wrong, and what mends it: in the project, on every worker of a slice, or in a log."""
-    mended: list[str] = []
+    """Say what is wrong, and what fixes it: in the project, on every worker of a slice, or in a log."""
+    fixed: list[str] = []
     if log and fix:
         raise BadInput("--log only explains", hint="`tpuvm doctor NAME --fix` repairs a slice")
     if log:
@@ -41,20 +41,20 @@ def command(
         report = explain(iter(lambda: log.read(CHUNK_BYTES), b""), name or "NAME")
     else:
         from provision.doctor.diagnose import Diagnosis
-        from provision.doctor.fix import mend
+        from provision.doctor.fix import fix_problems
 
-        examination = Diagnosis(opener(name), python, shared)
-        report, mended = mend(examination) if fix else (examination.run(), [])
+        diagnosis = Diagnosis(opener(name), python, shared)
+        report, fixed = fix_problems(diagnosis) if fix else (diagnosis.run(), [])
     if as_json:
-        show_json({**report.as_data(), "mended": mended})
+        show_json({**report.as_data(), "mended": fixed})
     else:
-        _show(report, mended, of_log=log is not None)
+        _show(report, fixed, of_log=log is not None)
     return 0 if report.ok else 1
 
 
-def _show(report: Report, mended: list[str], *, of_log: bool) -> None:
-    for words in mended:
-        click.echo(labelled(f"{words}.", "Mended:", "green"))
+def _show(report: Report, fixed: list[str], *, of_log: bool) -> None:
+    for words in fixed:
+        click.echo(labelled(f"{words}.", "Fixed:", "green"))
     width = shutil.get_terminal_size().columns if sys.stdout.isatty() else 10_000
     for finding, text in report.merged():
         label = f"{finding.severity} [{finding.id}]"

@@ -1,8 +1,8 @@
 import click
 
-from provision.cli.options import json_option, name_argument, shared_option, with_target, yes_option
+from provision.cli.options import json_option, name_argument, shared_option, with_context, yes_option
 from provision.cli.output.console import show, show_json
-from provision.context.target import Target
+from provision.context.context import Context
 from provision.errors import BadInput
 from provision.operations.down import down
 from provision.slices.cleanup import DeletionPlan
@@ -13,8 +13,8 @@ from provision.slices.cleanup import DeletionPlan
 @shared_option
 @yes_option
 @json_option
-@with_target(despite_config=True)
-def command(target: Target, shared: bool, as_json: bool) -> None:
+@with_context(despite_config=True)
+def command(ctx: Context, shared: bool, as_json: bool) -> None:
     """Delete the slice with its disk, its queued request and our firewall rules."""
 
     def approve(doomed: DeletionPlan) -> None:
@@ -24,14 +24,14 @@ def command(target: Target, shared: bool, as_json: bool) -> None:
         if doomed.holder:
             actions.append(f"cancel {doomed.holder}")
         listed = ", and ".join(actions)
-        if not (target.yes or target.events.confirm(f"{listed[0].upper()}{listed[1:]}?")):
+        if not (ctx.yes or ctx.events.confirm(f"{listed[0].upper()}{listed[1:]}?")):
             raise BadInput(f"nothing was deleted; `down` would {listed}", hint="add --yes")
 
-    doomed = down(target, shared, approve)
+    doomed = down(ctx, shared, approve)
     deleted = doomed.describe()
     if as_json:
-        show_json({"name": target.name, "local": target.local, "deleted": deleted, "ended": doomed.running})
+        show_json({"name": ctx.name, "local": ctx.local, "deleted": deleted, "ended": doomed.running})
     elif deleted:
-        show(f"{target.title} is gone. Deleted {', '.join(deleted)}.")
+        show(f"{ctx.title} is gone. Deleted {', '.join(deleted)}.")
     else:
-        show(f"There is no slice {target.title} in {target.cloud.project}; nothing to delete.")
+        show(f"There is no slice {ctx.title} in {ctx.cloud.project}; nothing to delete.")

@@ -1,8 +1,8 @@
 import click
 
-from provision.cli.options import json_option, with_target
+from provision.cli.options import json_option, with_context
 from provision.cli.output.console import show, show_json
-from provision.context.target import Target
+from provision.context.context import Context
 from provision.operations.gc import collect, garbage
 
 
@@ -10,16 +10,16 @@ from provision.operations.gc import collect, garbage
 @click.option("--shared", is_flag=True, help="Take in what colleagues left too.")
 @click.option("-y", "--yes", is_flag=True, help="Remove it all. Without this it is only listed.")
 @json_option
-@with_target()
-def command(target: Target, shared: bool, as_json: bool) -> None:
+@with_context()
+def command(ctx: Context, shared: bool, as_json: bool) -> None:
     """List our dead slices, our dead requests, and our rules that have had no slice for an hour."""
-    doomed = garbage(target, shared)
+    doomed = garbage(ctx, shared)
     found = doomed.describe()
-    if found and target.yes:
-        collect(target, doomed)
+    if found and ctx.yes:
+        collect(ctx, doomed)
     if as_json:
-        show_json({"found": found, "deleted": found if target.yes else []})
+        show_json({"found": found, "deleted": found if ctx.yes else []})
     elif found:
-        show("\n  ".join(["Deleted:" if target.yes else "`tpuvm gc --yes` would delete:", *found]))
+        show("\n  ".join(["Deleted:" if ctx.yes else "`tpuvm gc --yes` would delete:", *found]))
     else:
         show("There is nothing to collect.")

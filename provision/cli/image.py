@@ -2,9 +2,9 @@ from typing import Any
 
 import click
 
-from provision.cli.options import json_option, setting, with_target, yes_option
+from provision.cli.options import json_option, setting, with_context, yes_option
 from provision.cli.output.console import show, show_json, show_table
-from provision.context.target import Target
+from provision.context.context import Context
 from provision.errors import BadInput, TpuvmError
 from provision.images.library import Image
 from provision.operations import image as image_operation
@@ -39,10 +39,10 @@ def _as_data(image: Image) -> dict[str, Any]:
 @_store_option
 @yes_option
 @json_option
-@with_target()
-def save(target: Target, image: str, worker: str, force: bool, as_json: bool) -> None:
+@with_context()
+def save(ctx: Context, image: str, worker: str, force: bool, as_json: bool) -> None:
     """Pack a worker's environment as it stands."""
-    data = _as_data(image_operation.save(target, image, worker, force))
+    data = _as_data(image_operation.save(ctx, image, worker, force))
     if as_json:
         return show_json(data)
     show(f"Saved {data['name']}: {data['env']}, {data['bytes'] / 1e6:,.0f} MB.")
@@ -52,15 +52,15 @@ def save(target: Target, image: str, worker: str, force: bool, as_json: bool) ->
 @command.command("ls", epilog="Example: tpuvm image ls --store gs://my-bucket/tpuvm")
 @_store_option
 @json_option
-@with_target()
-def list_images(target: Target, as_json: bool) -> None:
+@with_context()
+def list_images(ctx: Context, as_json: bool) -> None:
     """List the images in the store."""
-    library, images = image_operation.library_of(target), []
+    library, images = image_operation.library_of(ctx), []
     for name in library.names():
         try:
             images.append(_as_data(library.get(name)))
         except TpuvmError as error:
-            target.events.warning(error.message)
+            ctx.events.warning(error.message)
     if as_json:
         return show_json(images)
     if not images:
@@ -74,13 +74,11 @@ def list_images(target: Target, as_json: bool) -> None:
 @_store_option
 @yes_option
 @json_option
-@with_target()
-def remove(target: Target, image: str, as_json: bool) -> None:
+@with_context()
+def remove(ctx: Context, image: str, as_json: bool) -> None:
     """Remove an image, and its archive unless another name needs it."""
-    library = image_operation.library_of(target)
-    if library.has(image) and not (
-        target.yes or target.events.confirm(f"Remove {image} from {library.store.location}?")
-    ):
+    library = image_operation.library_of(ctx)
+    if library.has(image) and not (ctx.yes or ctx.events.confirm(f"Remove {image} from {library.store.location}?")):
         raise BadInput(f"the image {image} was not removed", hint="add --yes")
     library.remove(image)
     if as_json:

@@ -4,7 +4,7 @@ import yaml
 from provision.cli.known import chosen_routes
 from provision.cli.options import json_option, names_argument, with_opener
 from provision.cli.output.console import show, show_json
-from provision.context.target import Opener
+from provision.context.context import Opener
 from provision.workers import inventory
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import click
 
-from provision.cli.options import json_option, name_argument, next_command, with_target
+from provision.cli.options import json_option, name_argument, next_command, with_context
 from provision.cli.output.console import show, show_json, show_table
 from provision.context.context import Context
 from provision.execution.attempt import Attempt, JobState
@@ -17,7 +17,7 @@ _COMMAND_WIDTH = 34
 @click.command("jobs", epilog="Example: tpuvm jobs lab")
 @name_argument
 @json_option
-@with_target()
+@with_context()
 def command(ctx: Context, as_json: bool) -> None:
     """List your detached jobs on the slice, oldest first, with any --then that is still to happen."""
     jobs = service.list_jobs(ctx, service.JobStore.of_slice(ctx.name))

@@ -1,6 +1,6 @@
 """The slices that `inventory` and `ssh-config` are about."""
 
-from provision.context.target import Opener
+from provision.context.context import Opener
 from provision.ssh.routes import Route
 from provision.workers import inventory
 from provision.workers.connect import connected

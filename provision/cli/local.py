@@ -17,7 +17,7 @@ from provision.state import bindings, home, recoveries
 
 @click.group("local", epilog="Example: tpuvm local preempt demo")
 def command() -> None:
-    """The local cloud: a stand-in for Google on this machine, to try things and rehearse trouble."""
+    """The local cloud: a stand-in for Google on this machine, to try things and practise trouble."""
 
 
 def _steer(action: str, **arguments: object) -> None:

@@ -1,13 +1,13 @@
 import click
 
-from provision.cli.options import json_option, name_argument, setting, with_target, yes_option
+from provision.cli.options import json_option, name_argument, setting, with_context, yes_option
 from provision.cli.output.console import show, show_json
 from provision.cli.package_options import package_settings
-from provision.context.target import Target
+from provision.context.context import Context
 from provision.environments.locker import differences
 from provision.errors import BadInput, TpuvmError, refuse
 from provision.operations import unused_files
-from provision.operations.lock import ResolvedLock, fresh_lock, settle
+from provision.operations.lock import ResolvedLock, fresh_lock, resolve
 from provision.spec.cross_checks import fit_problems
 from provision.text import count
 
@@ -21,32 +21,32 @@ from provision.text import count
 @yes_option
 @click.option("--check", is_flag=True, help="Write nothing, and exit 1 if the lock is missing or stale.")
 @json_option
-@with_target(start_local=False)
-def command(target: Target, upgrade: bool, check: bool, as_json: bool) -> None:
+@with_context(start_local=False)
+def command(ctx: Context, upgrade: bool, check: bool, as_json: bool) -> None:
     """Resolve the environment and your requirements for the workers, and write tpuvm.lock."""
     if upgrade and check:
         raise BadInput("--upgrade and --check exclude each other")
-    unused_files.warn(target)
+    unused_files.warn(ctx)
     if check:
-        if (fresh := fresh_lock(target)) is None:
+        if (fresh := fresh_lock(ctx)) is None:
             state = (
                 "stale: the environment or the requirements have changed"
-                if target.settings.lock_path.exists()
+                if ctx.settings.lock_path.exists()
                 else "missing"
             )
-            raise TpuvmError(f"{target.settings.lock_path} is {state}", hint="run `tpuvm lock`, and commit it")
-        settled = ResolvedLock(target.settings.lock_path, fresh, fresh)
+            raise TpuvmError(f"{ctx.settings.lock_path} is {state}", hint="run `tpuvm lock`, and commit it")
+        resolved = ResolvedLock(ctx.settings.lock_path, fresh, fresh)
     else:
-        settled = settle(target, target.spec.accelerator, upgrade)
-    lock = settled.lock
-    if accelerator := target.spec.accelerator:
+        resolved = resolve(ctx, ctx.spec.accelerator, upgrade)
+    lock = resolved.lock
+    if accelerator := ctx.spec.accelerator:
         refuse(fit_problems(accelerator, lock.environment, None))
-    settled.write()
-    moved = differences(settled.old, lock)
+    resolved.write()
+    moved = differences(resolved.old, lock)
     if as_json:
-        data = {"path": str(settled.path), "env": lock.environment.name, "digest": lock.digest}
+        data = {"path": str(resolved.path), "env": lock.environment.name, "digest": lock.digest}
         return show_json({**data, "packages": len(lock.packages), "changes": moved})
     contents = f"{lock.environment.name} with {count(len(lock.packages), 'package')}"
-    show(f"Wrote {settled.path}: {contents}." if settled.changed else f"{settled.path} is up to date: {contents}.")
-    for line in moved if settled.old else ():
+    show(f"Wrote {resolved.path}: {contents}." if resolved.changed else f"{resolved.path} is up to date: {contents}.")
+    for line in moved if resolved.old else ():
         show(f"  {line}")

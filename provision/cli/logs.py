@@ -1,6 +1,6 @@
 import click
 
-from provision.cli.options import name_and_job, with_target
+from provision.cli.options import name_and_job, with_context
 from provision.cli.output import job_result
 from provision.context.context import Context
 from provision.jobs import service
@@ -10,7 +10,7 @@ from provision.jobs import service
 @name_and_job
 @click.option("-f", "--follow", is_flag=True, help="Go on until the job ends.")
 @click.option("--worker", default="all", metavar="W", help="Whose log. Default: all.")
-@with_target()
+@with_context()
 def command(ctx: Context, job_id: str | None, follow: bool, worker: str) -> None:
     """Print a detached job's output, from its start. JOB is an id or the end of one; by default, the latest.
 

@@ -1,33 +1,39 @@
 import click
 
-from provision.cli.options import json_option, with_target
+from provision.cli.options import json_option, with_context
 from provision.cli.output.console import dollars, show, show_json, show_table
-from provision.context.target import Target
+from provision.context.context import Context
 from provision.text import format_duration
 
 
 @click.command("ls", epilog="Example: tpuvm ls --project my-project")
 @json_option
-@with_target()
-def command(target: Target, as_json: bool) -> None:
+@with_context()
+def command(ctx: Context, as_json: bool) -> None:
     """List every slice and queued request in the project, ours or not."""
     from provision.catalog.accelerators import hardware_data
     from provision.operations.status import all_groups, summary
 
-    slices = [summary(group, target.local) for group in all_groups(target)]
-    where = "the local cloud" if target.local else target.cloud.project
+    slices = [summary(group, ctx.local) for group in all_groups(ctx)]
+    where = "the local cloud" if ctx.local else ctx.cloud.project
     if as_json:
         return show_json(slices)
     if not slices:
         return show(f"There are no slices in {where}.")
     rows = [
         (
-            one["name"], one["zone"], f"{one['slices']}x" * (one["slices"] > 1) + one["type"], one["tier"],
-            one["state"], one["owner"] if one["managed"] else "(not tpuvm's)", format_duration(one["age_seconds"]),
-            dollars(one["hourly_price"]), dollars(one["cost_so_far"]),
+            one["name"],
+            one["zone"],
+            f"{one['slices']}x{one['type']}" if one["slices"] > 1 else one["type"],
+            one["tier"],
+            one["state"],
+            one["owner"] if one["managed"] else "(not tpuvm's)",
+            format_duration(one["age_seconds"]),
+            dollars(one["hourly_price"]),
+            dollars(one["cost_so_far"]),
         )
         for one in slices
-    ]  # fmt: skip
+    ]
     show_table([("NAME", "ZONE", "TYPE", "TIER", "STATE", "OWNER", "AGE", "AN HOUR", "SO FAR"), *rows])
-    free = " These slices are local, and free." if target.local else ""
-    target.events.notice(f"Costs are estimates from list prices of {hardware_data()['prices_dated']}.{free}")
+    free = " These slices are local, and free." if ctx.local else ""
+    ctx.events.notice(f"Costs are estimates from list prices of {hardware_data()['prices_dated']}.{free}")

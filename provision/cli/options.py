@@ -1,7 +1,6 @@
 """The flags that verbs share, and the context that they add up to."""
 
 import functools
-import os
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -14,7 +13,7 @@ from provision.errors import BadInput
 from provision.spec.arguments import parse_duration
 
 if TYPE_CHECKING:
-    from provision.context.target import Opener, Target
+    from provision.context.context import Context, Opener
 
 Command = Callable[..., Any]
 Decorator = Callable[[Command], Command]
@@ -29,8 +28,8 @@ shared_option = click.option("--shared", is_flag=True, help="Act on a colleague'
 def duration(context: click.Context, flag: click.Parameter, text: str | None) -> float | None:
     try:
         return None if text is None else parse_duration(text)
-    except BadInput as fault:
-        raise BadInput(f"{flag.opts[0]}: {fault.message}") from None
+    except BadInput as problem:
+        raise BadInput(f"{flag.opts[0]}: {problem.message}") from None
 
 
 def leading_name(rest: str) -> Decorator:
@@ -111,35 +110,33 @@ def with_opener(command: Command) -> Command:
     return _with_opener(command, command)
 
 
-def with_target(start_local: bool = True, despite_config: bool = False) -> Decorator:
+def with_context(start_local: bool = True, despite_config: bool = False) -> Decorator:
     """Hand the command its context, in place of NAME, the shared flags and the settings."""
 
     def decorate(command: Command) -> Command:
         def use(opener: "Opener", name: str | None = None, **arguments: Any) -> Any:
-            target = opener(name)
-            os.environ.update(target.cloud_config.child_env())
-            return command(target, **arguments)
+            return command(opener(name), **arguments)
 
         return _with_opener(use, command, start_local=start_local, despite_config=despite_config)
 
     return decorate
 
 
-def with_targets(otherwise: Callable[[], list[str]] = list) -> Decorator:
+def with_contexts(otherwise: Callable[[], list[str]] = list) -> Decorator:
     """The same for NAME..., which default to `otherwise`, and then to the config's."""
 
     def decorate(command: Command) -> Command:
         def use(opener: "Opener", names: tuple[str, ...], **arguments: Any) -> Any:
             chosen: list[str | None] = list(dict.fromkeys(names or otherwise()))
-            targets = [opener(name) for name in chosen or [None]]
-            if len({target.local for target in targets}) > 1:
+            contexts = [opener(name) for name in chosen or [None]]
+            if len({ctx.local for ctx in contexts}) > 1:
                 raise BadInput("some of those slices are on the local cloud, and some on Google")
-            return command(targets, **arguments)
+            return command(contexts, **arguments)
 
         return names_argument(_with_opener(use, command))
 
     return decorate
 
 
-def next_command(target: "Target", verb: str) -> str:
-    return f"tpuvm {verb} {target.name}" if target.named else f"tpuvm {verb}"
+def next_command(ctx: "Context", verb: str) -> str:
+    return f"tpuvm {verb} {ctx.name}" if ctx.named else f"tpuvm {verb}"

@@ -3,9 +3,9 @@ from pathlib import Path
 
 import click
 
-from provision.cli.options import duration, json_option, name_argument, with_target
+from provision.cli.options import duration, json_option, name_argument, with_context
 from provision.cli.output.console import show, show_json
-from provision.context.target import Target
+from provision.context.context import Context
 from provision.errors import BadInput
 from provision.execution.profile import capture
 from provision.operations.checkout_notices import warn_if_synced
@@ -25,19 +25,17 @@ _LONGEST_SECONDS = 600
 @click.option("--duration", "seconds", default="2s", callback=duration, metavar="TIME", help="Default: 2s.")
 @click.option("-o", "--output", type=Path, default="traces", metavar="FOLDER", help="Where to put it. Default: traces.")
 @json_option
-@with_target()
-def command(target: Target, worker: str, port: int, seconds: float, output: Path, as_json: bool) -> None:
+@with_context()
+def command(ctx: Context, worker: str, port: int, seconds: float, output: Path, as_json: bool) -> None:
     """Capture a trace from a running job, which has to have started a profiler server, and bring it here."""
     if not 0 < seconds <= _LONGEST_SECONDS:
         raise BadInput("--duration must be above 0 and at most 10m")
-    with target.events.phase("Profile"):
+    with ctx.events.phase("Profile"):
         _, traces = on_workers(
-            target,
-            lambda fleet: capture(
-                fleet, parse_workers(worker, len(fleet.indexes)), port, seconds, output, target.events
-            ),
+            ctx,
+            lambda fleet: capture(fleet, parse_workers(worker, len(fleet.indexes)), port, seconds, output, ctx.events),
         )
-    warn_if_synced(target, output, [trace.parent for trace in traces])
+    warn_if_synced(ctx, output, [trace.parent for trace in traces])
     if as_json:
         return show_json({"folder": str(output), "files": list(map(str, traces))})
     show(f"Saved {count(len(traces), 'trace')} in {output}. To look, in a browser:")

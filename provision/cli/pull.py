@@ -3,9 +3,9 @@ from pathlib import Path
 
 import click
 
-from provision.cli.options import json_option, leading_name, with_target
+from provision.cli.options import json_option, leading_name, with_context
 from provision.cli.output.console import show, show_json
-from provision.context.target import Target
+from provision.context.context import Context
 from provision.filesync.pull import pull
 from provision.operations.checkout_notices import warn_if_synced, warn_of_other_checkout
 from provision.spec.arguments import parse_workers
@@ -17,20 +17,20 @@ from provision.workers.connect import on_workers
 @leading_name("REMOTE LOCAL")
 @click.option("--worker", default="all", metavar="W", help="From which workers. Default: all.")
 @json_option
-@with_target()
-def command(target: Target, words: tuple[str, str], worker: str, as_json: bool) -> None:
+@with_context()
+def command(ctx: Context, words: tuple[str, str], worker: str, as_json: bool) -> None:
     """Copy a file, a folder or a pattern from each worker into LOCAL/worker-N.
 
     REMOTE starts in the synced folder, unless it starts with / or ~.
     """
     remote, local = words[0], Path(words[1])
     if not remote.startswith(("/", "~")):
-        warn_of_other_checkout(target)
-    with target.events.phase("Pull"):
+        warn_of_other_checkout(ctx)
+    with ctx.events.phase("Pull"):
         _, pulled = on_workers(
-            target, lambda fleet: pull(fleet, parse_workers(worker, len(fleet.indexes)), remote, local, target.events)
+            ctx, lambda fleet: pull(fleet, parse_workers(worker, len(fleet.indexes)), remote, local, ctx.events)
         )
-    warn_if_synced(target, local, [Path(one.folder) for one in pulled])
+    warn_if_synced(ctx, local, [Path(one.folder) for one in pulled])
     if as_json:
         return show_json(list(map(dataclasses.asdict, pulled)))
     amount = f"{count(sum(one.files for one in pulled), 'file')} ({sum(one.bytes for one in pulled) / 1e6:,.1f} MB)"

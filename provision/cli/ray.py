@@ -1,10 +1,10 @@
 import click
 
 from provision.agent.protocol_worker import GetRayFacts
-from provision.cli.options import json_option, shared_option, with_targets, yes_option
+from provision.cli.options import json_option, shared_option, with_contexts, yes_option
 from provision.cli.output.console import show, show_json
 from provision.cli.remote_command import become, one_worker
-from provision.context.target import Target
+from provision.context.context import Context
 from provision.errors import BadInput
 from provision.ray import cluster
 from provision.text import count
@@ -23,10 +23,10 @@ def _last_names() -> list[str]:
 @shared_option
 @yes_option
 @json_option
-@with_targets()
-def up(targets: list[Target], shared: bool, as_json: bool) -> None:
+@with_contexts()
+def up(contexts: list[Context], shared: bool, as_json: bool) -> None:
     """Start it, with its head on worker 0 of the first slice. The environment has to hold ray[default]."""
-    started = cluster.up(targets, shared)
+    started = cluster.up(contexts, shared)
     if as_json:
         return show_json(vars(started))
     show(f"Ray runs on {count(started.nodes, 'worker')} of {', '.join(started.names)}, at {started.address}.")
@@ -39,10 +39,10 @@ def up(targets: list[Target], shared: bool, as_json: bool) -> None:
 @command.command(epilog="Example: tpuvm ray down")
 @yes_option
 @json_option
-@with_targets(_last_names)
-def down(targets: list[Target], as_json: bool) -> None:
+@with_contexts(_last_names)
+def down(contexts: list[Context], as_json: bool) -> None:
     """End Ray on these slices, by default those of the last `ray up`, and remove its firewall rules."""
-    stopped = cluster.down(targets)
+    stopped = cluster.down(contexts)
     if as_json:
         return show_json({"stopped": stopped})
     show(f"Ray has ended on {', '.join(stopped)}. The slices are still up." if stopped else "Ray was not running.")
@@ -50,13 +50,13 @@ def down(targets: list[Target], as_json: bool) -> None:
 
 @command.command(epilog="Example: tpuvm ray dashboard --port 8000")
 @click.option("--port", type=click.IntRange(1, 65535), default=8265, metavar="PORT", help="The port here (8265).")
-@with_targets(_last_names)
-def dashboard(targets: list[Target], port: int) -> None:
+@with_contexts(_last_names)
+def dashboard(contexts: list[Context], port: int) -> None:
     """Hold an SSH tunnel to the dashboard open, until Ctrl-C. It listens nowhere else."""
-    fleet, head, _ = one_worker(targets[0], "0")
+    fleet, head, _ = one_worker(contexts[0], "0")
     if not (there := fleet.call(head, GetRayFacts())["dashboard_port"]):
-        raise BadInput(f"{targets[0].title} has no dashboard", hint="require ray[default], and not ray alone")
+        raise BadInput(f"{contexts[0].title} has no dashboard", hint="require ray[default], and not ray alone")
     show(f"The dashboard is at http://localhost:{port} until you press Ctrl-C.")
-    show(f"If it asks for a token: tpuvm ssh {targets[0].name} -- cat .tpuvm/ray-token")
+    show(f"If it asks for a token: tpuvm ssh {contexts[0].name} -- cat .tpuvm/ray-token")
     options = ["-N", "-L", f"{port}:127.0.0.1:{there}", "-o", "ControlPath=none", "-o", "ExitOnForwardFailure=yes"]
     become(fleet.ssh(head, options), fleet.env)

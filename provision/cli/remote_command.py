@@ -9,7 +9,7 @@ from typing import NoReturn
 import click
 
 from provision.agent.protocol_worker import Ping
-from provision.context.target import Target
+from provision.context.context import Context
 from provision.errors import BadInput
 from provision.execution.attached import command_argv
 from provision.jobs.attached import place_job
@@ -42,17 +42,17 @@ def parse_variables(pairs: tuple[str, ...]) -> dict[str, str]:
     return {check_variable_name(name): value for name, value in parse_assignments(pairs, "--var").items()}
 
 
-def one_worker(target: Target, worker: str) -> tuple[Fleet, int, dict[str, str]]:
+def one_worker(ctx: Context, worker: str) -> tuple[Fleet, int, dict[str, str]]:
     """Connected, so that a changed address or host key has been dealt with before ssh takes over."""
 
     def connect(fleet: Fleet) -> tuple[int, dict[str, str]]:
-        indexes, client = place_job(target, fleet, worker)
+        indexes, client = place_job(ctx, fleet, worker)
         if len(indexes) != 1:
             raise BadInput("a terminal is on one worker", hint="give one number to --worker, or use `tpuvm run`")
         fleet.call(indexes[0], Ping())
         return indexes[0], client
 
-    fleet, (index, client) = on_workers(target, connect)
+    fleet, (index, client) = on_workers(ctx, connect)
     return fleet, index, client
 
 
@@ -73,6 +73,6 @@ def in_workdir(words: list[str], variables: dict[str, str], folder: str) -> str:
     return " && ".join([*steps, f"exec -- {shlex.join(command_argv(words))}"])
 
 
-def become(argv: list[str], env: Mapping[str, str] | None = None) -> NoReturn:
+def become(argv: list[str], env: Mapping[str, str] | None) -> NoReturn:
     sys.stdout.flush()
     os.execvpe(argv[0], argv, os.environ if env is None else env)

@@ -3,7 +3,7 @@ from typing import Any
 
 import click
 
-from provision.cli.options import duration, json_option, name_argument, shared_option, with_target, yes_option
+from provision.cli.options import duration, json_option, name_argument, shared_option, with_context, yes_option
 from provision.cli.output import job_result
 from provision.cli.remote_command import WithRemoteCommand, become, in_workdir, one_worker, parse_variables
 from provision.cli.run_detached import run_detached, spec_from_flags
@@ -77,7 +77,7 @@ def _notice_unread_input(ctx: Context, *, can_pass: bool) -> bool:
 @shared_option
 @yes_option
 @json_option
-@with_target()
+@with_context()
 def command(
     ctx: Context,
     words: list[str],

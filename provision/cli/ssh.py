@@ -3,9 +3,9 @@ import sys
 
 import click
 
-from provision.cli.options import name_argument, with_target
+from provision.cli.options import name_argument, with_context
 from provision.cli.remote_command import WithRemoteCommand, as_shell_line, become, one_worker
-from provision.context.target import Target
+from provision.context.context import Context
 from provision.errors import BadInput
 from provision.operations.checkout_notices import warn_of_other_checkout
 
@@ -16,14 +16,14 @@ from provision.operations.checkout_notices import warn_of_other_checkout
 @click.option("-L", "forwards", multiple=True, metavar="PORT[:HOST:PORT]", help="Forward a local port, as ssh does.")
 @click.option("-N", "only_forward", is_flag=True, help="Only forward ports; open no shell.")
 @click.option("-A", "agent", is_flag=True, help="Forward your SSH agent. Anyone with sudo there can use it meanwhile.")
-@with_target()
+@with_context()
 def command(
-    target: Target, worker: str, forwards: tuple[str, ...], only_forward: bool, agent: bool, words: list[str]
+    ctx: Context, worker: str, forwards: tuple[str, ...], only_forward: bool, agent: bool, words: list[str]
 ) -> None:
     """Open a shell on one worker, or run a command there with your terminal and standard input."""
-    fleet, index, _ = one_worker(target, worker)
+    fleet, index, _ = one_worker(ctx, worker)
     if not only_forward:
-        warn_of_other_checkout(target)
+        warn_of_other_checkout(ctx)
     options = ["-N"] if only_forward else ["-t"] if sys.stdin.isatty() and sys.stdout.isatty() else []
     for forward in forwards:
         options += ["-L", f"{forward}:localhost:{forward}" if forward.isdigit() else forward]
@@ -31,6 +31,6 @@ def command(
         if "SSH_AUTH_SOCK" not in os.environ:
             raise BadInput("-A needs an SSH agent, and none is running", hint='eval "$(ssh-agent)" && ssh-add')
         options += ["-A", "-o", "IdentityAgent=SSH_AUTH_SOCK"]
-    if forwards or agent:  # on the shared connection they would outlive this command
+    if forwards or agent:  # On the shared connection they would outlive this command.
         options += ["-o", "ControlPath=none", "-o", "ExitOnForwardFailure=yes"]
     become(fleet.ssh(index, options, as_shell_line(words)), fleet.env)

@@ -3,7 +3,7 @@ import click
 from provision.cli.known import chosen_routes
 from provision.cli.options import json_option, names_argument, with_opener, yes_option
 from provision.cli.output.console import show, show_json
-from provision.context.target import Opener
+from provision.context.context import Opener
 from provision.ssh import routes
 from provision.workers import inventory
 from provision.workers.ssh_config import include_line, install_include

@@ -3,48 +3,50 @@ from typing import Any
 
 import click
 
-from provision.cli.options import json_option, name_argument, next_command, with_target
+from provision.cli.options import json_option, name_argument, next_command, with_context
 from provision.cli.output.console import dollars, show, show_json, show_table
-from provision.context.target import Target
+from provision.context.context import Context
 from provision.text import format_duration
 
 
 @click.command("status", epilog="Example: tpuvm status lab")
 @name_argument
 @json_option
-@with_target()
-def command(target: Target, as_json: bool) -> None:
+@with_context()
+def command(ctx: Context, as_json: bool) -> None:
     """Show one slice, its workers, and how their packages have drifted from what was installed."""
     from provision.operations.status import status
     from provision.slices.cost import format_price
 
-    one = status(target)
+    one = status(ctx)
     if as_json:
         return show_json(one)
-    show(f"{target.title} is {one['state']}.")
-    so_far = f"; {dollars(one['cost_so_far'])} so far" if one["cost_so_far"] and not target.local else ""
+    show(f"{ctx.title} is {one['state']}.")
+    multislice = f"{one['slices']} x " if one["slices"] > 1 else ""
+    free = "free here; on Google " if ctx.local else ""
+    so_far = f"; {dollars(one['cost_so_far'])} so far" if one["cost_so_far"] and not ctx.local else ""
     rows = [
-        ("slice", f"{one['slices']} x " * (one["slices"] > 1) + f"{one['type']} ({one['tier']}) in {one['zone']}"),
+        ("slice", f"{multislice}{one['type']} ({one['tier']}) in {one['zone']}"),
         ("runtime", one["runtime_version"]),
         ("environment", one["env"]),
         ("owner", one["owner"] if one["managed"] else "not made by tpuvm"),
         ("age", format_duration(one["age_seconds"])),
-        ("cost", "free here; on Google " * target.local + format_price(one["hourly_price"], one["tier"]) + so_far),
+        ("cost", free + format_price(one["hourly_price"], one["tier"]) + so_far),
     ]
     show_table([*rows, *_deadline_rows(one)], indent="  ")
-    _show_unenforced(target, one["deadlines"])
+    _show_unenforced(ctx, one["deadlines"])
     for then in one["then"] or []:
         whose = f"{then['user']}'s job" if then["user"] else "Job"
         show(f"\n{whose} {then['job']}: {then['summary']}.")
         if then["state"] != "acting" and not then["user"]:
             ending = ", and ends the job" if then["state"] == "armed" else ""
-            show(f"`tpuvm cancel {target.name} {then['job']}` withdraws that{ending}.")
+            show(f"`tpuvm cancel {ctx.name} {then['job']}` withdraws that{ending}.")
     if one["workers"]:
         show()
         workers = [(w["index"], w["internal_ip"], w["external_ip"], _chips(w), _drift(w)) for w in one["workers"]]
         show_table([("WORKER", "INTERNAL", "EXTERNAL", "CHIPS", "DRIFT"), *workers], indent="  ")
     if any(any(worker.get("drift", {}).values()) for worker in one["workers"]):
-        show(f"\n`{next_command(target, 'up')} --rebuild` undoes the drift; `tpuvm image save` keeps it.")
+        show(f"\n`{next_command(ctx, 'up')} --rebuild` undoes the drift; `tpuvm image save` keeps it.")
 
 
 def _deadline_rows(one: dict[str, Any]) -> list[tuple[str, str]]:
@@ -69,14 +71,14 @@ def _deadline_rows(one: dict[str, Any]) -> list[tuple[str, str]]:
     return rows
 
 
-def _show_unenforced(target: Target, asked: dict[str, Any] | None) -> None:
+def _show_unenforced(ctx: Context, asked: dict[str, Any] | None) -> None:
     if not asked or not asked["problems"]:
         return
     billed = "The slice is billed until you delete it" if asked["not_enforced"] else "Its deadline may act late"
     show(f"\n{billed}: {'; '.join(asked['problems'])}.")
     if "fix" in asked:
         show(f"The account needs the cloud-platform scope, and: {asked['fix']}")
-    show(f"`{next_command(target, 'up')}` restarts the watchdog and checks it again.")
+    show(f"`{next_command(ctx, 'up')}` restarts the watchdog and checks it again.")
 
 
 def _chips(worker: dict[str, Any]) -> str | None:

@@ -3,9 +3,9 @@ import time
 
 import click
 
-from provision.cli.options import json_option, name_argument, setting, with_target, yes_option
+from provision.cli.options import json_option, name_argument, setting, with_context, yes_option
 from provision.cli.output.console import show, show_json
-from provision.context.target import Target
+from provision.context.context import Context
 from provision.errors import BadInput
 from provision.filesync.transfer import Synced
 from provision.operations import sync
@@ -20,8 +20,8 @@ from provision.text import count, format_workers
 @click.option("--overwrite", is_flag=True, help="Move a worker's own files that are in the way to ~/.tpuvm/backups.")
 @yes_option
 @json_option
-@with_target()
-def command(target: Target, watch: bool, revoke: bool, overwrite: bool, as_json: bool) -> None:
+@with_context()
+def command(ctx: Context, watch: bool, revoke: bool, overwrite: bool, as_json: bool) -> None:
     """Send the working tree, secrets, credentials and files to every worker.
 
     Uncommitted edits go too, and ignored files do not.
@@ -29,14 +29,14 @@ def command(target: Target, watch: bool, revoke: bool, overwrite: bool, as_json:
     if watch and revoke:
         raise BadInput("--watch and --revoke exclude each other")
     if revoke:
-        return _show_revoked(target, sync.revoke(target), as_json)
+        return _show_revoked(ctx, sync.revoke(ctx), as_json)
     if watch:
-        target.events.notice("Watching for changes. Ctrl-C ends it.")
-        return sync.watch(target, lambda synced: _show_change(target, synced, as_json), overwrite)
-    synced = sync.sync(target, overwrite)
+        ctx.events.notice("Watching for changes. Ctrl-C ends it.")
+        return sync.watch(ctx, lambda synced: _show_change(ctx, synced, as_json), overwrite)
+    synced = sync.sync(ctx, overwrite)
     if synced.folder is None:
-        target.events.warning("No code was synced: this is no git repository. Give --workdir, or set `workdir`.")
-    show_json(_as_data(synced)) if as_json else show("\n".join(_in_words(target, synced)))
+        ctx.events.warning("No code was synced: this is no git repository. Give --workdir, or set `workdir`.")
+    show_json(_as_data(synced)) if as_json else show("\n".join(_in_words(ctx, synced)))
 
 
 def _as_data(synced: Synced) -> dict[str, object]:
@@ -44,27 +44,25 @@ def _as_data(synced: Synced) -> dict[str, object]:
     return {**shown, "changes": synced.changes()}
 
 
-def _in_words(target: Target, synced: Synced) -> list[str]:
+def _in_words(ctx: Context, synced: Synced) -> list[str]:
     lines = []
     if synced.code:
         moved = f"{count(synced.sent, 'file')} sent, {synced.deleted} deleted"
-        lines.append(f"Synced ~/{synced.folder} on {format_workers(synced.code)} of {target.title}: {moved}.")
+        lines.append(f"Synced ~/{synced.folder} on {format_workers(synced.code)} of {ctx.title}: {moved}.")
     if synced.secrets:
-        lines.append(f"Synced secrets and files on {format_workers(synced.secrets)} of {target.title}.")
-    return lines or [f"{target.title} is up to date."]
+        lines.append(f"Synced secrets and files on {format_workers(synced.secrets)} of {ctx.title}.")
+    return lines or [f"{ctx.title} is up to date."]
 
 
-def _show_change(target: Target, synced: Synced, as_json: bool) -> None:
-    show(json.dumps(_as_data(synced)) if as_json else " ".join([time.strftime("%X"), *_in_words(target, synced)]))
+def _show_change(ctx: Context, synced: Synced, as_json: bool) -> None:
+    show(json.dumps(_as_data(synced)) if as_json else " ".join([time.strftime("%X"), *_in_words(ctx, synced)]))
 
 
-def _show_revoked(target: Target, workers: list[int], as_json: bool) -> None:
+def _show_revoked(ctx: Context, workers: list[int], as_json: bool) -> None:
     if as_json:
         show_json({"revoked": workers})
     elif workers:
-        show(f"Removed secrets, credentials and files from {format_workers(workers)} of {target.title}.")
-        target.events.notice(
-            "Processes that are running keep what they were given. The next sync or up sends them again."
-        )
+        show(f"Removed secrets, credentials and files from {format_workers(workers)} of {ctx.title}.")
+        ctx.events.notice("Processes that are running keep what they were given. The next sync or up sends them again.")
     else:
-        show(f"{target.title} has no secrets, credentials or files of yours.")
+        show(f"{ctx.title} has no secrets, credentials or files of yours.")

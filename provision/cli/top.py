@@ -4,15 +4,15 @@ import time
 
 import click
 
-from provision.cli.options import json_option, name_argument, with_target
+from provision.cli.options import json_option, name_argument, with_context
 from provision.cli.output.console import show, show_json
 from provision.cli.output.pod_table import table
-from provision.context.target import Target
+from provision.context.context import Context
 from provision.execution.metrics import Monitor, as_data
 from provision.ssh.fleet import Fleet
 from provision.workers.connect import on_workers
 
-_PATIENCE_SECONDS = 300  # a worker installs tpu-info for its first reading
+_PATIENCE_SECONDS = 300  # A worker installs tpu-info for its first reading.
 
 
 @click.command("top", epilog="Example: tpuvm top lab")
@@ -20,8 +20,8 @@ _PATIENCE_SECONDS = 300  # a worker installs tpu-info for its first reading
 @click.option("--once", is_flag=True, help="Print every worker once. So it does with no terminal, too.")
 @click.option("--interval", type=click.FloatRange(0.5), default=2.0, metavar="SECONDS", help="Default: 2.")
 @json_option
-@with_target()
-def command(target: Target, once: bool, interval: float, as_json: bool) -> None:
+@with_context()
+def command(ctx: Context, once: bool, interval: float, as_json: bool) -> None:
     """Show each worker's chips, host and process, live. Ctrl-C ends it."""
     live = sys.stdout.isatty() and not (once or as_json)
 
@@ -29,21 +29,21 @@ def command(target: Target, once: bool, interval: float, as_json: bool) -> None:
         (monitor := Monitor(fleet, interval)).sample(0 if live else _PATIENCE_SECONDS)
         return monitor
 
-    monitor = on_workers(target, sampled)[1]
+    monitor = on_workers(ctx, sampled)[1]
     if as_json:
         show_json(as_data(monitor.readings))
     elif live:
-        _show_live(target, monitor)
+        _show_live(ctx, monitor)
     else:
-        show("\n".join(text for text, _ in table(target.title, monitor.readings)))
+        show("\n".join(text for text, _ in table(ctx.title, monitor.readings)))
 
 
-def _show_live(target: Target, monitor: Monitor) -> None:
+def _show_live(ctx: Context, monitor: Monitor) -> None:
     from rich.live import Live
     from rich.text import Text
 
     def view() -> Text:
-        lines = table(target.title, monitor.readings, shutil.get_terminal_size().lines)
+        lines = table(ctx.title, monitor.readings, shutil.get_terminal_size().lines)
         return Text("\n", no_wrap=True, overflow="ellipsis").join(Text(text, style) for text, style in lines)
 
     monitor.start()

@@ -85,15 +85,22 @@ def _show_one(one: AcceleratorType, environment: Environment) -> None:
     devices, each = count(one.devices, "device"), one.devices // one.workers
     show(f"{one.name}: {count(one.chips, 'chip')} ({one.topologies()[0]}) on {count(one.workers, 'worker')}")
     rows = [
-        ("JAX", f"{devices}; {count(one.workers, 'process')}" + (f", one per worker with {each} each" * one.is_pod)),
-        ("torch_xla", f"world size {one.devices}; {count(one.chips, 'process')}, one per chip"
-         + (", each driving 2 devices" * (one.chip.devices_per_chip == 2))),
-        ("TensorFlow", f"{devices}; 1 process" + (" on worker 0, which drives the pod" * one.is_pod)),
+        (
+            "JAX",
+            f"{devices}; {count(one.workers, 'process')}"
+            + (f", one per worker with {each} each" if one.is_pod else ""),
+        ),
+        (
+            "torch_xla",
+            f"world size {one.devices}; {count(one.chips, 'process')}, one per chip"
+            + (", each driving 2 devices" if one.chip.devices_per_chip == 2 else ""),
+        ),
+        ("TensorFlow", f"{devices}; 1 process" + (" on worker 0, which drives the pod" if one.is_pod else "")),
         ("memory", f"{one.chip.hbm_gib} GiB per device"),
         ("runtime", f"{choose_runtime(one, environment)} (for {environment.name})"),
         ("zones", ", ".join(one.zones)),
         ("an hour", f"by region (estimate, {hardware_data()['prices_dated']}; spot prices are rough):"),
-    ]  # fmt: skip
+    ]
     for region, price in _prices(one).items():
         on_demand, spot = dollars(price["on_demand"]) or "unknown", dollars(price["spot"]) or "unknown"
         rows.append(("", f"{on_demand} on demand, {spot} spot in {region}"))

@@ -8,12 +8,12 @@ from provision.cli.options import (
     next_command,
     setting,
     shared_option,
-    with_target,
+    with_context,
     yes_option,
 )
 from provision.cli.output.console import say, show, show_json, show_table
 from provision.cli.package_options import package_settings
-from provision.context.target import Target
+from provision.context.context import Context
 from provision.spec.arguments import parse_assignments
 from provision.text import count
 
@@ -65,43 +65,49 @@ def _pairs(context: click.Context, flag: click.Parameter, values: tuple[str, ...
 @shared_option
 @yes_option
 @json_option
-@with_target()
-def command(target: Target, as_json: bool, **options: bool) -> None:
+@with_context()
+def command(ctx: Context, as_json: bool, **options: bool) -> None:
     """Create the slice, or bring it in line with the config, and prove that it works."""
     from provision.operations.up.apply import up
     from provision.operations.up.inputs import Options
 
-    outcome = up(target, Options(**options))
+    outcome = up(ctx, Options(**options))
     for line in outcome.report.lines() if outcome.report else ():
         say(line, "Warning:", "yellow")
     if as_json:
-        show_json(_as_data(target, outcome, options["dry_run"]))
+        show_json(_as_data(ctx, outcome, options["dry_run"]))
     elif options["dry_run"]:
-        _show_plan(target, outcome)
+        _show_plan(ctx, outcome)
     else:
-        _show_result(target, outcome)
+        _show_result(ctx, outcome)
 
 
-def _as_data(target: Target, outcome: "Outcome", dry_run: bool) -> dict[str, object]:
+def _as_data(ctx: Context, outcome: "Outcome", dry_run: bool) -> dict[str, object]:
     from provision.operations.status import detail
 
     intent, env = outcome.intent, outcome.intent.blueprint.lock.environment.name
     planned = {
-        "name": target.name, "zone": outcome.zone, "type": intent.accelerator.name, "state": "MISSING",
-        "local": target.local, "runtime_version": intent.runtime_version, "env": env, "workers": [],
-    }  # fmt: skip
-    described = detail(outcome.group, target.local, env, outcome.enforcement) if outcome.group else planned
+        "name": ctx.name,
+        "zone": outcome.zone,
+        "type": intent.accelerator.name,
+        "state": "MISSING",
+        "local": ctx.local,
+        "runtime_version": intent.runtime_version,
+        "env": env,
+        "workers": [],
+    }
+    described = detail(outcome.group, ctx.local, env, outcome.enforcement) if outcome.group else planned
     data = {**described, "changes": outcome.changes}
     if dry_run:
         return {**data, "variables": intent.job_variables()}
     return {**data, "check": outcome.report.as_data() if outcome.report else None, "left_out": outcome.left_out}
 
 
-def _show_plan(target: Target, outcome: "Outcome") -> None:
+def _show_plan(ctx: Context, outcome: "Outcome") -> None:
     from provision.slices.cost import format_price
 
     intent = outcome.intent
-    show(f"For {target.title}, `up` would:" if outcome.changes else f"For {target.title}, `up` would change nothing.")
+    show(f"For {ctx.title}, `up` would:" if outcome.changes else f"For {ctx.title}, `up` would change nothing.")
     for change in outcome.changes:
         show(f"  {change}")
     if outcome.group is None:
@@ -110,14 +116,15 @@ def _show_plan(target: Target, outcome: "Outcome") -> None:
         show(f"It would run {intent.runtime_version}, {cost}.")
 
 
-def _show_result(target: Target, outcome: "Outcome") -> None:
+def _show_result(ctx: Context, outcome: "Outcome") -> None:
     from provision.slices.cost import format_price
     from provision.slices.deadlines import Deadlines
 
     group, intent = outcome.group, outcome.intent
     assert group
     environment, devices = intent.blueprint.lock.environment, intent.accelerator.devices * group.count
-    hardware = f"{group.count} x " * (group.count > 1) + f"{group.first.type} ({group.first.tier}) in {group.zone}"
+    multislice = f"{group.count} x " if group.count > 1 else ""
+    hardware = f"{multislice}{group.first.type} ({group.first.tier}) in {group.zone}"
     rows = [
         ("slice", f"{hardware}: {count(len(group.workers), 'worker')}, {count(devices, 'device')}"),
         ("environment", f"{environment.name}, Python {environment.python}, on {group.first.runtime_version}"),
@@ -134,22 +141,23 @@ def _show_result(target: Target, outcome: "Outcome") -> None:
         rows.append(("devices", f"{outcome.platform.upper()} devices stand in for the TPU's"))
     if outcome.left_out:
         rows.append(("left out", f"{', '.join(outcome.left_out)}: a CPU worker never loads it"))
-    rows.append(("cost", "free here; on Google " * target.local + format_price(group.hourly_price, group.first.tier)))
+    free = "free here; on Google " if ctx.local else ""
+    rows.append(("cost", free + format_price(group.hourly_price, group.first.tier)))
     if outcome.enforcement:
         asked = Deadlines.anchored(group.first)
         if enforced := outcome.enforcement.applied_to(asked):
-            rows.append(("deletes itself", enforced.describe(target.clock.now())))
+            rows.append(("deletes itself", enforced.describe(ctx.clock.now())))
         if unenforced := outcome.enforcement.unenforced(asked):
             rows.append(("not enforced", f"{' and '.join(unenforced)}: see the warning above"))
-    show(f"\n{target.title} is ready." + ("" if outcome.changes else " No changes."))
+    show(f"\n{ctx.title} is ready." + ("" if outcome.changes else " No changes."))
     show_table(rows, indent="  ")
     show("\nNext:")
     steps = [
-        (f"{next_command(target, 'run')} -- python train.py", "run your code"),
-        (next_command(target, "sync"), "send your edits"),
-        (next_command(target, "ssh"), "open a shell"),
-        (next_command(target, "down"), "delete it" if target.local else "delete it, and end the bill")
-        if group.owner == target.owner
-        else (f"{next_command(target, 'sync')} --revoke", f"take your secrets off {group.owner}'s slice"),
+        (f"{next_command(ctx, 'run')} -- python train.py", "run your code"),
+        (next_command(ctx, "sync"), "send your edits"),
+        (next_command(ctx, "ssh"), "open a shell"),
+        (next_command(ctx, "down"), "delete it" if ctx.local else "delete it, and end the bill")
+        if group.owner == ctx.owner
+        else (f"{next_command(ctx, 'sync')} --revoke", f"take your secrets off {group.owner}'s slice"),
     ]
     show_table(steps, indent="  ")

@@ -10,14 +10,14 @@ class AccessApi(DiscoveredApi):
     def _ask_project(self, method: str, body: dict[str, Any]) -> Any:
         """Resource Manager's reply, or None if there is no telling."""
         if self._config.endpoint("compute") and not self._config.endpoint("cloudresourcemanager"):
-            return None  # the project is somewhere else than at Google's usual address
+            return None  # The project is not at Google's usual address.
         projects = self._build("cloudresourcemanager").projects()
         try:
             return self._read(getattr(projects, method)(resource=self._project, body=body))
         except CloudError:
             return None
 
-    def lacking(self, permissions: list[str]) -> list[str] | None:
+    def missing_permissions(self, permissions: list[str]) -> list[str] | None:
         """Those that the caller lacks on the project, or None if there is no telling."""
         held = self._ask_project("testIamPermissions", {"permissions": permissions})
         return None if held is None else [name for name in permissions if name not in held.get("permissions", [])]

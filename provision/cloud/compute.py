@@ -67,7 +67,7 @@ class ComputeApi(DiscoveredApi):
         except CloudError as error:
             if error.kind is not Kind.NOT_FOUND:
                 raise
-            with_retries(put)  # an earlier command's deletion of it has just finished
+            with_retries(put)  # An earlier command's deletion of it has just finished.
 
     def delete_rule(self, project: str, name: str) -> None:
         unless_missing(lambda: self._operate(project, self._firewalls.delete(project=project, firewall=name)))

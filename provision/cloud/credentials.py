@@ -34,10 +34,10 @@ _VM_ACCOUNT = "this VM's service account"
 @dataclass(frozen=True)
 class Caller:
     credentials: Any
-    account: str | None  # who signed in, and so who owns the slices
+    account: str | None  # Whoever signed in owns the slices.
     source: str
     impersonated: str | None = None
-    login_can_expire: bool = False  # an organisation may limit how long a person's login lasts
+    login_can_expire: bool = False  # An organisation may limit how long a person's login lasts.
 
     @property
     def principal(self) -> str | None:
@@ -75,7 +75,7 @@ class ReloadingCredentials(google.auth.credentials.Credentials):
                 try:
                     self._current = self._reload()
                 except BadInput:
-                    raise refusal from None  # there is no login at all now, as in the middle of signing in again
+                    raise refusal from None  # There is no login at all now, as in the middle of signing in again.
             self.token, self.expiry = self._current.token, self._current.expiry
 
     def before_request(self, request: object, method: str, url: str, headers: Any) -> None:

@@ -27,7 +27,7 @@ class Flow:
 @dataclass(frozen=True)
 class Verdict:
     source: int
-    rule: Rule | None  # none: the network's implied deny
+    rule: Rule | None  # None stands for the network's implied deny.
 
     @property
     def allowed(self) -> bool:

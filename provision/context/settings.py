@@ -79,7 +79,7 @@ class Settings:
 
     def for_sync(self, spec: "Spec | None" = None) -> SyncSettings:
         keys = [field.name for field in dataclasses.fields(SyncSettings) if self.from_project(field.name)]
-        return dataclasses.replace((spec or self.spec).supplies, from_project=keys)
+        return dataclasses.replace((spec or self.spec).sync_settings, from_project=keys)
 
     def stored_flags(self) -> dict[str, Any]:
         """This command's flags, in a form that `load` reads back the same from any folder."""

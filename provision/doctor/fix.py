@@ -13,45 +13,45 @@ from provision.ssh.fleet import Fleet
 from provision.text import format_process, format_workers
 
 
-def mend(examination: Diagnosis) -> tuple[Report, list[str]]:
+def fix_problems(diagnosis: Diagnosis) -> tuple[Report, list[str]]:
     """What is still wrong afterwards, and what was done."""
-    report = examination.run()
-    target, group, fleet = examination.target, examination.group, examination.fleet
+    report = diagnosis.run()
+    ctx, group, fleet = diagnosis.ctx, diagnosis.group, diagnosis.fleet
     if not (group and fleet and report.findings):
         return report, []
     if group.managed:
-        lookup.claim(target.ref, target.owner, group, "doctor --fix", shared=examination.shared)
-    mender = _Fixer(examination, fleet)
-    ended = mender.end_holders()
-    mender.repair(RemoveLockFile(), sorted({*mender.having("stale-lockfile"), *ended}), "removed libtpu's lock file")
-    mender.repair(OpenLogFolder(), mender.having("tpu-logs-permission"), "opened /tmp/tpu_logs to all")
-    mender.rebuild()
-    return (examination.run() if mender.done else report), mender.done
+        lookup.claim(ctx.ref, ctx.owner, group, "doctor --fix", shared=diagnosis.shared)
+    fixer = _Fixer(diagnosis, fleet)
+    ended = fixer.end_holders()
+    fixer.repair(RemoveLockFile(), sorted({*fixer.having("stale-lockfile"), *ended}), "removed libtpu's lock file")
+    fixer.repair(OpenLogFolder(), fixer.having("tpu-logs-permission"), "opened /tmp/tpu_logs to all")
+    fixer.rebuild()
+    return (diagnosis.run() if fixer.done else report), fixer.done
 
 
 class _Fixer:
-    def __init__(self, examination: Diagnosis, fleet: Fleet) -> None:
-        self._examination, self._fleet, self._events = examination, fleet, examination.target.events
+    def __init__(self, diagnosis: Diagnosis, fleet: Fleet) -> None:
+        self._diagnosis, self._fleet, self._events = diagnosis, fleet, diagnosis.ctx.events
         self.done: list[str] = []
 
     def having(self, *kinds: str) -> list[int]:
-        return sorted({one.worker for one in self._examination.findings if one.id in kinds and one.worker is not None})
+        return sorted({one.worker for one in self._diagnosis.findings if one.id in kinds and one.worker is not None})
 
     def repair(self, request: Request[None], indexes: list[int], words: str) -> None:
-        mended, errors = self._fleet.attempt(lambda index: self._fleet.call(index, request), indexes)
+        fixed, errors = self._fleet.attempt(lambda index: self._fleet.call(index, request), indexes)
         for error in errors:
-            self._events.warning(f"Not mended on {error.message}")
-        if mended:
-            self.done.append(f"{words} on {format_workers(mended)}")
+            self._events.warning(f"Not fixed on {error.message}")
+        if fixed:
+            self.done.append(f"{words} on {format_workers(fixed)}")
 
     def end_holders(self) -> list[int]:
         """The workers on which it may have left a lock file."""
-        busy = {worker.index: worker for worker in self._examination.workers if worker.holders}
+        busy = {worker.index: worker for worker in self._diagnosis.workers if worker.holders}
         listed = [f"worker {i}: {format_process(one)}" for i, worker in busy.items() for one in worker.holders]
         question = "\n  ".join(["These hold the chips, and may be somebody's work:", *listed])
         if not busy:
             return []
-        if self._examination.target.yes:
+        if self._diagnosis.ctx.yes:
             self._events.notice(question)
         elif not self._events.confirm(f"{question}\nEnd them?"):
             self._events.notice(f"{question}\nThey were left running. --yes ends them.")
@@ -68,16 +68,16 @@ class _Fixer:
         return [index for index in ended if busy[index].facts["lock_file"]]
 
     def rebuild(self) -> None:
-        """Only an environment of ours, and only where the fault is in it and not in a variable."""
-        examination = self._examination
-        ours = {worker.index for worker in examination.workers if worker.facts["environment"]}
-        mendable = [one for one in examination.findings if one.id in REBUILT and "--fix" in one.fix]
-        if not (faulty := sorted({one.worker for one in mendable if one.worker in ours})) or examination.python:
+        """Only an environment of ours, and only where the problem is in it and not in a variable."""
+        diagnosis = self._diagnosis
+        ours = {worker.index for worker in diagnosis.workers if worker.facts["environment"]}
+        fixable = [one for one in diagnosis.findings if one.id in REBUILT and "--fix" in one.fix]
+        if not (broken := sorted({one.worker for one in fixable if one.worker in ours})) or diagnosis.python:
             return
-        self._fleet.ask(InvalidateEnvironment(), faulty)
+        self._fleet.ask(InvalidateEnvironment(), broken)
         try:
-            up(examination.target, Options(shared=examination.shared))
+            up(diagnosis.ctx, Options(shared=diagnosis.shared))
         except TpuvmError as error:
             self._events.warning(f"The rebuild did not end well: {error.message}")
-            return self.done.append(f"tried to rebuild the environment on {format_workers(faulty)}")
-        self.done.append(f"rebuilt the environment on {format_workers(faulty)}")
+            return self.done.append(f"tried to rebuild the environment on {format_workers(broken)}")
+        self.done.append(f"rebuilt the environment on {format_workers(broken)}")

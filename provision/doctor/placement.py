@@ -8,7 +8,7 @@ from provision.checks import knowledge
 from provision.checks.findings import Finding
 from provision.cloud.failures import CloudError, Kind
 from provision.cloud.model import network_path
-from provision.context.target import Target
+from provision.context.context import Context
 from provision.errors import TpuvmError
 from provision.operations.up import prerequisites
 from provision.slices import orders
@@ -20,67 +20,67 @@ from provision.slices.orders import Wanted
 from provision.spec.definitions import find_environment
 
 
-def firewall(target: Target, needs: Needs, exists: bool) -> Iterator[Finding]:
-    """A rule that is only missing is no fault before there is a slice, if `up` may add it."""
-    rules = if_permitted(None, target.cloud.compute.rules, needs.network.split("/")[1])
+def firewall(ctx: Context, needs: Needs, exists: bool) -> Iterator[Finding]:
+    """A rule that is only missing is no problem before there is a slice, if `up` may add it."""
+    rules = if_permitted(None, ctx.cloud.compute.rules, needs.network.split("/")[1])
     here = [rule for rule in rules or [] if rule.network == needs.network]
     for purpose in needs.flows() if rules is not None else ():
         if (denying := blockers(needs, purpose, here)) is None:
             continue
-        may_add = not target.cloud.access.lacking(["compute.firewalls.create"])
+        may_add = not ctx.cloud.access.missing_permissions(["compute.firewalls.create"])
         what = "traffic between the workers" if purpose == "internal" else "SSH"
         why = f"the rule {denying[0].name} denies {what}" if denying else f"no firewall rule admits {what}"
         ours = [rule for rule in plan_rules(needs, here).put if rule.name == needs.identity.rule_name(purpose)]
-        fix = f"tpuvm up {target.typed}{' --yes' * bool(denying)}" if may_add or not ours else gcloud_command(ours[0])
+        fix = f"tpuvm up {ctx.typed}{' --yes' * bool(denying)}" if may_add or not ours else gcloud_command(ours[0])
         severity = "error" if exists or denying or not may_add else "warning"
         kind = "workers-unreachable" if purpose == "internal" else "ssh-unreachable"
         yield knowledge.finding(
-            kind, target.name, None, f"on the network {needs.network.split('/')[-1]}, {why}", severity, fix
+            kind, ctx.name, None, f"on the network {needs.network.split('/')[-1]}, {why}", severity, fix
         )
 
 
-def packages_route(target: Target, network: str, zone: str, subnetwork: str | None = None) -> Iterator[Finding]:
+def packages_route(ctx: Context, network: str, zone: str, subnetwork: str | None = None) -> Iterator[Finding]:
     """What workers with no external address cannot reach."""
-    for problem in prerequisites.package_access(target, network, zone, subnetwork):
-        yield Finding(problem.id, "warning" if target.spec.image else "error", None, problem.message, problem.fix)
-    for problem in prerequisites.google_access(target, network, zone, subnetwork):
+    for problem in prerequisites.package_access(ctx, network, zone, subnetwork):
+        yield Finding(problem.id, "warning" if ctx.spec.image else "error", None, problem.message, problem.fix)
+    for problem in prerequisites.google_access(ctx, network, zone, subnetwork):
         yield Finding(problem.id, "warning", None, problem.message, problem.fix)
 
 
-def _offered(target: Target, accelerator: AcceleratorType, zone: str) -> bool:
+def _offered(ctx: Context, accelerator: AcceleratorType, zone: str) -> bool:
     try:
-        return target.cloud.backend_for(accelerator).offers(zone, accelerator.name)
+        return ctx.cloud.backend_for(accelerator).offers(zone, accelerator.name)
     except CloudError as error:
         return error.kind not in (Kind.CLOSED_ZONE, Kind.NO_TYPE)
 
 
-def placement(target: Target) -> Iterator[Finding]:
+def placement(ctx: Context) -> Iterator[Finding]:
     """The type, the zones, the network and the disks, as `up` would check them."""
-    spec, compute, project = target.spec, target.cloud.compute, target.cloud.project
+    spec, compute, project = ctx.spec, ctx.cloud.compute, ctx.cloud.project
     network = network_path(spec.network, project)
     if not if_permitted(True, compute.network_exists, network):
         fix = f"gcloud compute networks create {network.split('/')[-1]} --project {network.split('/')[1]}"
         yield Finding("network-missing", "error", None, f"there is no network {network}", fix)
         return
     if spec.idle_timeout or spec.max_lifetime:
-        for problem in prerequisites.deadline_rights(target):
+        for problem in prerequisites.deadline_rights(ctx):
             yield Finding(problem.id, "warning", None, problem.message, problem.fix)
     if (accelerator := spec.accelerator) is None:
         yield Finding(
             "type-not-set", "info", None, "no type is set, so no zone was looked at", "add --type, such as v3-8"
         )
-        needs = Needs(Identity(project, "-", target.name), network, frozenset(), (AUTO_SUBNETS,), False)
-        yield from firewall(target, needs, exists=False)
+        needs = Needs(Identity(project, "-", ctx.name), network, frozenset(), (AUTO_SUBNETS,), False)
+        yield from firewall(ctx, needs, exists=False)
         return
     environment = find_environment(spec.env, accelerator)
     runtime = spec.runtime_version or choose_runtime(accelerator, environment)
     if misfit := runtime_misfit(runtime, accelerator, environment):
         yield knowledge.finding(
-            "wrong-runtime-version", target.name, None, misfit, fix="take runtime_version out of the config"
+            "wrong-runtime-version", ctx.name, None, misfit, fix="take runtime_version out of the config"
         )
     wanted = Wanted(spec, accelerator, runtime, "tpuvm", Deadlines())
     zones = orders.candidate_zones(wanted)
-    offered = [zone for zone in zones if _offered(target, accelerator, zone)]
+    offered = [zone for zone in zones if _offered(ctx, accelerator, zone)]
     for zone in (zone for zone in zones if zone not in offered):
         message, fix = (
             f"{zone} does not offer you {accelerator.name}",
@@ -88,23 +88,23 @@ def placement(target: Target) -> Iterator[Finding]:
         )
         yield Finding("type-not-in-zone", "warning" if offered else "error", None, message, fix)
     for zone in offered:
-        yield from _in_zone(target, wanted, network, zone, zone == offered[0])
+        yield from _in_zone(ctx, wanted, network, zone, zone == offered[0])
 
 
-def _in_zone(target: Target, wanted: Wanted, network: str, zone: str, is_first: bool) -> Iterator[Finding]:
+def _in_zone(ctx: Context, wanted: Wanted, network: str, zone: str, is_first: bool) -> Iterator[Finding]:
     try:
-        if lacking := orders.check_disks(target.cloud, wanted, zone):
-            raise TpuvmError(f"{zone} has no disk {lacking}", hint=f"gcloud compute disks list --filter name={lacking}")
+        if missing := orders.check_disks(ctx.cloud, wanted, zone):
+            raise TpuvmError(f"{zone} has no disk {missing}", hint=f"gcloud compute disks list --filter name={missing}")
     except TpuvmError as error:
-        yield knowledge.finding("data-disk-attach", target.name, None, error.message, fix=error.hint)
+        yield knowledge.finding("data-disk-attach", ctx.name, None, error.message, fix=error.hint)
         return
     try:
-        ((order, needs),) = orders.prepare(target.cloud, target.ref, target.owner, target.events, wanted, [zone])
+        ((order, needs),) = orders.prepare(ctx.cloud, ctx.ref, ctx.owner, ctx.events, wanted, [zone])
     except TpuvmError as error:
         fix = f"gcloud compute networks subnets list --network {network.split('/')[-1]}; then set `subnetwork`"
         yield Finding("subnet-missing", "error", None, error.message.splitlines()[-1].lstrip(" -"), fix)
         return
     if is_first:
-        yield from firewall(target, needs, exists=False)
+        yield from firewall(ctx, needs, exists=False)
     if not order.external_ips:
-        yield from packages_route(target, network, zone, order.subnetwork)
+        yield from packages_route(ctx, network, zone, order.subnetwork)

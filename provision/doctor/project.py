@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 from provision.checks import knowledge
 from provision.checks.findings import Finding
 from provision.cloud.failures import CloudError, Kind
-from provision.context.target import Target
+from provision.context.context import Context
 from provision.errors import TpuvmError
 from provision.operations import unused_files
 from provision.operations.gc import garbage
@@ -19,45 +19,45 @@ from provision.workers import routes
 
 _ROLES = {
     "roles/tpu.admin": ("error", [f"tpu.nodes.{verb}" for verb in ("create", "delete", "get", "list", "update")]),
-    "roles/iam.serviceAccountUser": ("warning", ["iam.serviceAccounts.actAs"]),  # it may be held on the account alone
+    "roles/iam.serviceAccountUser": ("warning", ["iam.serviceAccounts.actAs"]),  # It may be held on the account alone.
     "roles/compute.viewer": ("warning", ["compute.firewalls.list", "compute.networks.get", "compute.projects.get"]),
     "roles/compute.securityAdmin": ("info", ["compute.firewalls.create"]),
-}  # fmt: skip
+}
 _IDS = {Kind.SIGNED_OUT: "credentials", Kind.API_DISABLED: "api-disabled", Kind.FORBIDDEN: "permission-missing"}
 _FORGOTTEN = timedelta(days=3)
 
 
 def _failed(finding_id: str, error: TpuvmError) -> Finding:
     chosen = _IDS.get(error.kind, "cloud-error") if isinstance(error, CloudError) else finding_id
-    return Finding(chosen, "error", None, error.message, error.hint or "mend that, and run tpuvm doctor again")
+    return Finding(chosen, "error", None, error.message, error.hint or "fix that, and run tpuvm doctor again")
 
 
-def local_tools(target: Target) -> Iterator[Finding]:
+def local_tools(ctx: Context) -> Iterator[Finding]:
     needed = {"ssh": "openssh-client", "ssh-keygen": "openssh-client", "git": "git"}
     for program in (name for name in needed if not shutil.which(name)):
         fix = f"sudo apt install {needed[program]} (on macOS: xcode-select --install)"
         yield Finding("tool-missing", "error", None, f"`{program}` is not on the PATH", fix)
     try:
-        routes.require_tunnel_tools(target.spec)
+        routes.require_tunnel_tools(ctx.spec)
     except TpuvmError as error:
         yield _failed("tool-missing", error)
 
 
-def unused_file(target: Target) -> Iterator[Finding]:
-    if path := unused_files.find(target):
+def unused_file(ctx: Context) -> Iterator[Finding]:
+    if path := unused_files.find(ctx):
         yield Finding("requirements-unused", "warning", None, *unused_files.describe(path))
 
 
-def access(target: Target) -> Iterator[Finding]:
+def access(ctx: Context) -> Iterator[Finding]:
     """Without these nothing else can be looked at."""
     from provision.cloud.credentials import find_caller
 
     def caller() -> object:
-        return target.cloud.caller if target.spec.project else find_caller(target.cloud_config)
+        return ctx.cloud.caller if ctx.spec.project else find_caller(ctx.cloud_config)
 
-    steps: list[tuple[str, Callable[[], object]]] = [("credentials", caller), ("project", lambda: target.cloud)]
-    faults = [finding for finding_id, step in steps for finding in _trying(finding_id, step)]
-    yield from faults or _trying("cloud-error", target.cloud.inventory)
+    steps: list[tuple[str, Callable[[], object]]] = [("credentials", caller), ("project", lambda: ctx.cloud)]
+    problems = [finding for finding_id, step in steps for finding in _trying(finding_id, step)]
+    yield from problems or _trying("cloud-error", ctx.cloud.inventory)
 
 
 def _trying(finding_id: str, step: Callable[[], object]) -> Iterator[Finding]:
@@ -67,58 +67,58 @@ def _trying(finding_id: str, step: Callable[[], object]) -> Iterator[Finding]:
         yield _failed(finding_id, error)
 
 
-def _grant(target: Target, role: str) -> str:
-    account = target.cloud.caller.principal or "YOUR-ACCOUNT"
+def _grant(ctx: Context, role: str) -> str:
+    account = ctx.cloud.caller.principal or "YOUR-ACCOUNT"
     member = f"{'serviceAccount' if account.endswith('gserviceaccount.com') else 'user'}:{account}"
-    return f"gcloud projects add-iam-policy-binding {target.cloud.project} --member {member} --role {role}"
+    return f"gcloud projects add-iam-policy-binding {ctx.cloud.project} --member {member} --role {role}"
 
 
-def permissions(target: Target) -> Iterator[Finding]:
+def permissions(ctx: Context) -> Iterator[Finding]:
     roles = dict(_ROLES)
-    if target.spec.tunnel_through_iap:
+    if ctx.spec.tunnel_through_iap:
         roles["roles/iap.tunnelResourceAccessor"] = "error", ["iap.tunnelInstances.accessViaIAP"]
-    lacking = target.cloud.access.lacking([name for _, names in roles.values() for name in names])
-    if lacking is None:
-        fix = f"gcloud services enable cloudresourcemanager.googleapis.com --project {target.cloud.project}"
+    denied = ctx.cloud.access.missing_permissions([name for _, names in roles.values() for name in names])
+    if denied is None:
+        fix = f"gcloud services enable cloudresourcemanager.googleapis.com --project {ctx.cloud.project}"
         yield Finding("permissions-unknown", "info", None, "your permissions could not be listed", fix)
     for role, (severity, names) in roles.items():
-        if missing := [name for name in names if name in (lacking or [])]:
-            yield Finding("permission-missing", severity, None, f"you lack {', '.join(missing)}", _grant(target, role))
+        if missing := [name for name in names if name in (denied or [])]:
+            yield Finding("permission-missing", severity, None, f"you lack {', '.join(missing)}", _grant(ctx, role))
 
 
-def os_login(target: Target, metadata: dict[str, str]) -> Iterator[Finding]:
+def os_login(ctx: Context, metadata: dict[str, str]) -> Iterator[Finding]:
     try:
-        login = routes.find_login(target, metadata, register=False)
+        login = routes.find_login(ctx, metadata, register=False)
     except TpuvmError as error:
-        yield knowledge.finding("ssh-key-rejected", target.name, None, error.message, fix=error.hint)
+        yield knowledge.finding("ssh-key-rejected", ctx.name, None, error.message, fix=error.hint)
         return
     if unsupported := login.unsupported():
-        yield knowledge.finding("ssh-key-rejected", target.name, None, unsupported.message, fix=unsupported.hint)
-    elif login.through_os_login and target.cloud.access.lacking(["compute.instances.osAdminLogin"]):
+        yield knowledge.finding("ssh-key-rejected", ctx.name, None, unsupported.message, fix=unsupported.hint)
+    elif login.through_os_login and ctx.cloud.access.missing_permissions(["compute.instances.osAdminLogin"]):
         message = "OS Login is on, and you lack compute.instances.osAdminLogin: workers refuse you, or give no sudo"
-        fix = _grant(target, "roles/compute.osAdminLogin")
-        yield knowledge.finding("ssh-key-rejected", target.name, None, message, "warning", fix)
+        fix = _grant(ctx, "roles/compute.osAdminLogin")
+        yield knowledge.finding("ssh-key-rejected", ctx.name, None, message, "warning", fix)
     elif login.key_is_missing:
         message = "OS Login is on, so keys in metadata are refused, and tpuvm's key is not in your profile yet"
-        yield knowledge.finding("ssh-key-rejected", target.name, None, message, "info", f"tpuvm up {target.typed}")
+        yield knowledge.finding("ssh-key-rejected", ctx.name, None, message, "info", f"tpuvm up {ctx.typed}")
 
 
-def leftovers(target: Target) -> Iterator[Finding]:
-    for group in lookup.recognised(target.cloud, target.cloud.inventory()):
-        mine, age = group.managed and group.owner == target.owner, datetime.now(UTC) - group.created
-        if group.dead and group.name != target.name:
+def leftovers(ctx: Context) -> Iterator[Finding]:
+    for group in lookup.recognised(ctx.cloud, ctx.cloud.inventory()):
+        mine, age = group.managed and group.owner == ctx.owner, datetime.now(UTC) - group.created
+        if group.dead and group.name != ctx.name:
             name = group.request.name if group.request else group.name
-            fix = "tpuvm gc --yes" if mine else target.cloud.backend_of(group).delete_command(group)
+            fix = "tpuvm gc --yes" if mine else ctx.cloud.backend_of(group).delete_command(group)
             harm = "holds quota" if group.request else "keeps its name"
             message = f"{name} in {group.zone} is {group.backend_state}, and {harm}"
-            yield knowledge.finding("preempted-leftover", target.name, None, message, "warning", fix)
+            yield knowledge.finding("preempted-leftover", ctx.name, None, message, "warning", fix)
         elif mine and group.billed and age > _FORGOTTEN and not Deadlines.of(group.first):
             message = (
                 f"{group.name} in {group.zone} was made {format_duration(age.total_seconds())} ago, and has no deadline"
             )
             yield knowledge.finding("leaked-resource", group.name, None, message, "info")
-    doomed = garbage(target, shared=False)
-    kept_by_dead = tuple(Identity(target.cloud.project, group.zone, group.name).tag for group in doomed.groups)
+    doomed = garbage(ctx, shared=False)
+    kept_by_dead = tuple(Identity(ctx.cloud.project, group.zone, group.name).tag for group in doomed.groups)
     for rule in (rule for rule in doomed.rules if not rule.name.startswith(kept_by_dead)):
         message = f"the firewall rule {rule.name} has outlived its slice"
-        yield knowledge.finding("leaked-resource", target.name, None, message, fix="tpuvm gc --yes")
+        yield knowledge.finding("leaked-resource", ctx.name, None, message, fix="tpuvm gc --yes")

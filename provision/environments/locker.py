@@ -92,7 +92,7 @@ class Locker:
             self.events.notice(notice)
         if old and old.resolution != (self.spec.resolution or ""):
             old = None
-        secrets = available_secrets(self.spec.supplies)
+        secrets = available_secrets(self.spec.sync_settings)
         named = {name: secrets[name] for name in requirements.variables() if name in secrets}
         with tempfile.TemporaryDirectory(dir=home.folder("cache")) as scratch:
             try:

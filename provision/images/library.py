@@ -15,7 +15,7 @@ from provision.images.store import FolderStore, Store, StoreError
 from provision.state import home
 
 FORMAT = 1
-AUTOMATIC = "lock-"  # names that `up` gives, followed by the start of a lock's digest
+AUTOMATIC = "lock-"  # `up` names an image with this and the start of its lock's digest.
 _LARGEST_MANIFEST = 30_000_000
 
 
@@ -26,7 +26,7 @@ def blob_key(digest: str) -> str:
 @dataclass(frozen=True)
 class Image:
     name: str
-    digest: str  # of the manifest, which holds the archive's
+    digest: str  # It is the manifest's digest, and the manifest holds the archive's.
     manifest: dict[str, Any]
 
     @property
@@ -114,7 +114,7 @@ class Library:
 
     def _keys_of(self, digest: str) -> list[str]:
         content = self._read(blob_key(digest)) if digest and self.store.exists(blob_key(digest)) else b""
-        archive = re.search(rb'"archive": \{\s*"sha256": "([0-9a-f]{64})"', content)  # even a damaged one may tell
+        archive = re.search(rb'"archive": \{\s*"sha256": "([0-9a-f]{64})"', content)  # Even a damaged one may say.
         return [*([blob_key(archive[1].decode())] if archive else []), blob_key(digest)]
 
     def _pointer(self, name: str) -> str:

@@ -61,7 +61,8 @@ class FolderStore:
     def put(self, key: str, source: Path, overwrite: bool = False) -> bool:
         target = self._root / key
         with self._explained():
-            self._root.mkdir(parents=True, exist_ok=True, mode=0o700)  # libtpu may not be redistributed
+            # It is private, as libtpu may not be redistributed.
+            self._root.mkdir(parents=True, exist_ok=True, mode=0o700)
             target.parent.mkdir(exist_ok=True)
             with tempfile.TemporaryDirectory(dir=self._root) as scratch:
                 draft = shutil.copyfile(source, Path(scratch, "draft"))

@@ -25,9 +25,15 @@ from provision.text import format_workers
 
 
 def save(
-    fleet: Fleet, index: int, library: Library, name: str, notes: dict[str, Any], secrets: Mapping[str, Secret],
-    events: Events, force: bool = False,
-) -> Image:  # fmt: skip
+    fleet: Fleet,
+    index: int,
+    library: Library,
+    name: str,
+    notes: dict[str, Any],
+    secrets: Mapping[str, Secret],
+    events: Events,
+    force: bool = False,
+) -> Image:
     """`notes` go into the manifest: `paths` to pack besides the environment, `variables` and `apt`."""
     values = {key: secret.reveal() for key, secret in secrets.items()}
     for variable, text in notes["variables"].items():
@@ -52,7 +58,7 @@ def save(
 
 
 def _store_archive(fleet: Fleet, index: int, outgoing: str, store: Store, archive: Archive, events: Events) -> None:
-    """Written even if it is there: the content is the same, so that is harmless, and it mends a damaged copy."""
+    """Written even if it is there: the content is the same, so that is harmless, and it fixes a damaged copy."""
     key = blob_key(archive["sha256"])
     if url := store.upload_url(key, archive["bytes"]):
         try:

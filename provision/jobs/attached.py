@@ -99,7 +99,7 @@ def find_slice_loss(ctx: Context) -> SliceLost | None:
         group = lookup.find(ctx.cloud, ctx.ref)
         if group and group.ready and group.preemptible and (route := ctx.known_route()):
             group = preemption.look_after_failure(ctx.cloud, group, fleet_of(ctx, route), ctx.events, ctx.clock)
-        reconnect.require_ready(ctx, group)
+        reconnect.require_ready(ctx.ref, group)
     except SliceLost as loss:
         return loss
     except TpuvmError:

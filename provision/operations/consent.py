@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from provision.context.target import Target
+from provision.context.context import Context
 from provision.errors import refuse
 from provision.filesync import credentials, user_files
 from provision.filesync.user_files import UserFiles
@@ -13,24 +13,26 @@ from provision.spec.sync_settings import SyncSettings
 from provision.state import trust
 
 
-def consent(target: Target, asked: Iterable[str], rehearsal: bool = False) -> None:
-    if target.settings.config and not rehearsal:
-        trust.require(target.settings.config.path, asked, target.yes, target.events)
-    elif target.settings.config and (new := trust.unagreed(target.settings.config.path, asked)):
-        target.events.notice("\n  - ".join([f"You will be asked before {target.settings.config.path} gets:", *new]))
+def consent(ctx: Context, asked: Iterable[str], dry_run: bool = False) -> None:
+    if ctx.settings.config and not dry_run:
+        trust.require(ctx.settings.config.path, asked, ctx.yes, ctx.events)
+    elif ctx.settings.config and (new := trust.unagreed(ctx.settings.config.path, asked)):
+        ctx.events.notice("\n  - ".join([f"You will be asked before {ctx.settings.config.path} gets:", *new]))
 
 
 def gather(
-    target: Target, supplies: SyncSettings, git_urls: Iterable[str], more: Iterable[str] = (), rehearsal: bool = False
+    ctx: Context, sync_settings: SyncSettings, git_urls: Iterable[str], more: Iterable[str] = (), dry_run: bool = False
 ) -> UserFiles:
     """`more` is what else the config asks for, so that there is one question."""
-    refuse(sync_problems(supplies))
-    if not rehearsal:
-        confirm_other_project(target, supplies.workdir)
+    refuse(sync_problems(sync_settings))
+    if not dry_run:
+        confirm_other_project(ctx, sync_settings.workdir)
     sites = (
-        credentials.git_sites(supplies.workdir, [*supplies.repos, *git_urls]) if "git" in supplies.credentials else {}
+        credentials.git_sites(sync_settings.workdir, [*sync_settings.repos, *git_urls])
+        if "git" in sync_settings.credentials
+        else {}
     )
-    if target.settings.config:
-        project = locate.git_root(target.settings.config.path.parent) or target.settings.config.path.parent
-        consent(target, [*user_files.requests(supplies, project, sites), *more], rehearsal)
-    return user_files.gather(supplies, sites, target.events)
+    if ctx.settings.config:
+        project = locate.git_root(ctx.settings.config.path.parent) or ctx.settings.config.path.parent
+        consent(ctx, [*user_files.requests(sync_settings, project, sites), *more], dry_run)
+    return user_files.gather(sync_settings, sites, ctx.events)

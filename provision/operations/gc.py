@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 
-from provision.context.target import Target
+from provision.context.context import Context
 from provision.slices import lookup
 from provision.slices.cleanup import DeletionPlan, delete_all
 from provision.slices.firewall import our_rules, without_a_slice
@@ -10,28 +10,28 @@ from provision.slices.firewall import our_rules, without_a_slice
 _ORPHAN_AGE = timedelta(hours=1)
 
 
-def garbage(target: Target, shared: bool) -> DeletionPlan:
+def garbage(ctx: Context, shared: bool) -> DeletionPlan:
     """Our dead slices and requests with their rules, and rules that have had no slice for over an hour."""
-    inventory, me = target.cloud.inventory(), target.owner
+    inventory, me = ctx.cloud.inventory(), ctx.owner
     if inventory.unreachable:
-        target.events.warning(f"Google cannot list {', '.join(inventory.unreachable)} just now; they are left alone.")
-    everything = lookup.recognised(target.cloud, inventory)
+        ctx.events.warning(f"Google cannot list {', '.join(inventory.unreachable)} just now; they are left alone.")
+    everything = lookup.recognised(ctx.cloud, inventory)
     dead = [group for group in everything if group.dead and group.managed and (shared or group.owner == me)]
     dead_names = {(group.name, group.zone) for group in dead}
     kept_names = {(group.name, group.zone) for group in everything if group not in dead}
-    networks = [target.spec.network, *(group.first.network for group in everything if group.managed)]
-    ours, _ = our_rules(target.cloud, networks)
+    networks = [ctx.spec.network, *(group.first.network for group in everything if group.managed)]
+    ours, _ = our_rules(ctx.cloud, networks)
     rules_of_dead = [rule for rule, whose in ours if (whose.name, whose.zone) in dead_names - kept_names]
     # A younger rule may belong to an `up` that is between two tries.
-    long_ago = target.clock.now() - _ORPHAN_AGE
+    long_ago = ctx.clock.now() - _ORPHAN_AGE
     old = [
         (rule, whose)
         for rule, whose in ours
         if (shared or whose.owner == me) and rule.created and rule.created < long_ago
     ]
-    return DeletionPlan(dead, rules_of_dead + without_a_slice(target.cloud, old))
+    return DeletionPlan(dead, rules_of_dead + without_a_slice(ctx.cloud, old))
 
 
-def collect(target: Target, plan: DeletionPlan) -> None:
-    with target.events.phase("Delete"):
-        delete_all(target.cloud, plan, target.events, target.clock)
+def collect(ctx: Context, plan: DeletionPlan) -> None:
+    with ctx.events.phase("Delete"):
+        delete_all(ctx.cloud, plan, ctx.events, ctx.clock)

@@ -1,10 +1,10 @@
-"""Settle a name's lock: for `lock`, and for `up`."""
+"""Resolve a name's lock: for `lock`, and for `up`."""
 
 from dataclasses import dataclass
 from pathlib import Path
 
 from provision.catalog.accelerators import AcceleratorType
-from provision.context.target import Target
+from provision.context.context import Context
 from provision.environments.locker import Locker
 from provision.environments.lockfile import Lock, read_lock, write_lock
 from provision.errors import BadInput
@@ -27,41 +27,41 @@ class ResolvedLock:
             write_lock(self.path, self.lock)
 
 
-def project_folder(target: Target) -> Path:
-    return target.settings.config.path.parent if target.settings.config else target.spec.workdir or Path.cwd()
+def project_folder(ctx: Context) -> Path:
+    return ctx.settings.config.path.parent if ctx.settings.config else ctx.spec.workdir or Path.cwd()
 
 
-def locker_of(target: Target) -> Locker:
-    return Locker(target.spec, project_folder(target), target.events)
+def locker_of(ctx: Context) -> Locker:
+    return Locker(ctx.spec, project_folder(ctx), ctx.events)
 
 
-def fresh_lock(target: Target) -> Lock | None:
-    lock, locker = read_lock(target.settings.lock_path), locker_of(target)
+def fresh_lock(ctx: Context) -> Lock | None:
+    lock, locker = read_lock(ctx.settings.lock_path), locker_of(ctx)
     if lock is None or not locker.is_fresh(lock):
         return None
     locker.review(lock)
     return lock
 
 
-def settle(target: Target, accelerator: AcceleratorType | None, upgrade: bool = False) -> ResolvedLock:
+def resolve(ctx: Context, accelerator: AcceleratorType | None, upgrade: bool = False) -> ResolvedLock:
     """Nothing is written."""
     try:
-        old = read_lock(target.settings.lock_path)
+        old = read_lock(ctx.settings.lock_path)
     except BadInput:
         if not upgrade:
             raise
         old = None
-    locker = locker_of(target)
+    locker = locker_of(ctx)
     if old and not upgrade and locker.is_fresh(old):
         lock = old
     else:
         if (
-            target.settings.from_project("requirements")
-            or target.settings.from_project("overrides")
-            or target.settings.from_project("find_links")
+            ctx.settings.from_project("requirements")
+            or ctx.settings.from_project("overrides")
+            or ctx.settings.from_project("find_links")
         ):
-            consent(target, [f"the secret {name}" for name in locker.requirements.variables()])
-        with target.events.phase("Lock"):
+            consent(ctx, [f"the secret {name}" for name in locker.requirements.variables()])
+        with ctx.events.phase("Lock"):
             lock = locker.resolve(None if upgrade else old, accelerator)
     locker.review(lock)
-    return ResolvedLock(target.settings.lock_path, lock, old)
+    return ResolvedLock(ctx.settings.lock_path, lock, old)

@@ -6,7 +6,7 @@ from functools import partial
 from provision.cloud.failures import NO_CAPACITY, OUTAGES, CloudError
 from provision.cloud.group import Group
 from provision.cloud.states import State
-from provision.context.target import Target
+from provision.context.context import Context
 from provision.errors import BadInput, Interrupted, NoCapacity, TpuvmError
 from provision.polling import polls
 from provision.slices import cost, lookup, outages
@@ -22,39 +22,37 @@ _SECONDS = 1800
 
 
 def _change_state(
-    target: Target, verb: str, origin: State, goal: State, call: Callable[[Group], None], *, shared: bool
+    ctx: Context, verb: str, origin: State, goal: State, call: Callable[[Group], None], *, shared: bool
 ) -> Group:
-    group = lookup.require(target.cloud, target.ref)
-    lookup.claim(target.ref, target.owner, group, verb, shared=shared)
-    name = target.name
-    if group.state is not goal and (why := target.cloud.backend_of(group).why_cannot_stop(group)):
+    group = lookup.require(ctx.cloud, ctx.ref)
+    lookup.claim(ctx.ref, ctx.owner, group, verb, shared=shared)
+    name = ctx.name
+    if group.state is not goal and (why := ctx.cloud.backend_of(group).why_cannot_stop(group)):
         hint = f"`tpuvm down {name}` ends the bill, and `tpuvm up {name}` makes it again (`tpuvm image save` first)"
-        raise BadInput(f"cannot {verb} {target.title}: {why}", hint=hint)
-    deadline = target.clock.monotonic() + _SECONDS
+        raise BadInput(f"cannot {verb} {ctx.title}: {why}", hint=hint)
+    deadline = ctx.clock.monotonic() + _SECONDS
     try:
-        with target.events.phase(verb.capitalize()):
-            for _ in polls(_SECONDS, clock=target.clock):
+        with ctx.events.phase(verb.capitalize()):
+            for _ in polls(_SECONDS, clock=ctx.clock):
                 locks.raise_if_cancelled(name)
                 if group.dead:
-                    raise TpuvmError(f"{target.title} is {group.backend_state}", hint=f"tpuvm up {name}")
+                    raise TpuvmError(f"{ctx.title} is {group.backend_state}", hint=f"tpuvm up {name}")
                 if group.state is goal:
                     return group
-                target.events.status(group.name, group.backend_state)
+                ctx.events.status(group.name, group.backend_state)
                 if group.state is origin:
-                    _send(target, call, group)
-                look = partial(lookup.refresh, target.cloud, group)
-                refreshed = outages.retry(
-                    look, target.events, target.clock, seconds=deadline - target.clock.monotonic()
-                )
+                    _send(ctx, call, group)
+                look = partial(lookup.refresh, ctx.cloud, group)
+                refreshed = outages.retry(look, ctx.events, ctx.clock, seconds=deadline - ctx.clock.monotonic())
                 if refreshed is None:
-                    raise TpuvmError(f"{target.title} is gone", hint=f"tpuvm up {name}")
+                    raise TpuvmError(f"{ctx.title} is gone", hint=f"tpuvm up {name}")
                 group = refreshed
     except KeyboardInterrupt:
-        raise Interrupted("interrupted", left=cost.what_is_left(target.cloud, target.ref)[0]) from None
-    raise TpuvmError(f"{target.title} is not {goal.name} after {_SECONDS // 60} min", hint=f"tpuvm status {name}")
+        raise Interrupted("interrupted", left=cost.what_is_left(ctx.cloud, ctx.ref)[0]) from None
+    raise TpuvmError(f"{ctx.title} is not {goal.name} after {_SECONDS // 60} min", hint=f"tpuvm status {name}")
 
 
-def _send(target: Target, call: Callable[[Group], None], group: Group) -> None:
+def _send(ctx: Context, call: Callable[[Group], None], group: Group) -> None:
     try:
         call(group)
     except CloudError as error:
@@ -62,34 +60,34 @@ def _send(target: Target, call: Callable[[Group], None], group: Group) -> None:
             raise NoCapacity(error.message, hint="try again later") from error
         if error.kind not in OUTAGES:
             raise
-        outages.warn(target.events, error)
+        outages.warn(ctx.events, error)
 
 
-def stop(target: Target, shared: bool) -> Group:
+def stop(ctx: Context, shared: bool) -> Group:
     def send(group: Group) -> None:
-        target.cloud.backend_of(group).stop(group)
+        ctx.cloud.backend_of(group).stop(group)
 
-    with locks.holding(target.spec.name, "stop", target.events):
-        group = _change_state(target, "stop", State.READY, State.STOPPED, send, shared=shared)
-        if not target.displaced:
-            recoveries.call_off(target.name)  # Not before: a job whose slice runs on keeps its recovery.
-    if route := target.known_route():
-        fleet_of(target, route).close()
+    with locks.holding(ctx.spec.name, "stop", ctx.events):
+        group = _change_state(ctx, "stop", State.READY, State.STOPPED, send, shared=shared)
+        if not ctx.displaced:
+            recoveries.call_off(ctx.name)  # Not before: a job whose slice runs on keeps its recovery.
+    if route := ctx.known_route():
+        fleet_of(ctx, route).close()
     return group
 
 
-def start(target: Target, shared: bool) -> Group:
+def start(ctx: Context, shared: bool) -> Group:
     """Returns when SSH works, as the address may have changed."""
-    restart = Restart(target.cloud, target.spec, target.events, target.clock)
-    with locks.holding(target.spec.name, "start", target.events):
-        group = _change_state(target, "start", State.STOPPED, State.READY, restart.begin, shared=shared)
+    restart = Restart(ctx.cloud, ctx.spec, ctx.events, ctx.clock)
+    with locks.holding(ctx.spec.name, "start", ctx.events):
+        group = _change_state(ctx, "start", State.STOPPED, State.READY, restart.begin, shared=shared)
         renewed_late = restart.finish(group)
     if renewed_late:
-        group = require_ready(target, lookup.refresh(target.cloud, group))
-    if target.known_route() or renewed_late:
-        with target.events.phase("SSH"):
-            login = find_login(target, group.first.metadata, register=False)
-            fleet, seen = reach(target, group, login, partial(observe, holders=False), target.spec.boot_timeout)
+        group = require_ready(ctx.ref, lookup.refresh(ctx.cloud, group))
+    if ctx.known_route() or renewed_late:
+        with ctx.events.phase("SSH"):
+            login = find_login(ctx, group.first.metadata, register=False)
+            fleet, seen = reach(ctx, group, login, partial(observe, holders=False), ctx.spec.boot_timeout)
             if renewed_late:  # The workers booted with the old lifetime.
-                safeguards.enforce_deadlines(fleet, group, seen, target.events)
+                safeguards.enforce_deadlines(fleet, group, seen, ctx.events)
     return group

@@ -7,7 +7,7 @@ from typing import Any
 from provision.agent.protocol_worker import GetFacts
 from provision.cloud.group import Group
 from provision.cloud.states import State
-from provision.context.target import Target
+from provision.context.context import Context
 from provision.errors import TpuvmError
 from provision.execution import then
 from provision.slices import lookup
@@ -76,53 +76,49 @@ def detail(group: Group, local: bool, env: str | None, found: Enforcement | None
     }
 
 
-def all_groups(target: Target) -> list[Group]:
-    inventory = target.cloud.inventory()
+def all_groups(ctx: Context) -> list[Group]:
+    inventory = ctx.cloud.inventory()
     if inventory.unreachable:
-        target.events.warning(
-            f"Google cannot list {', '.join(inventory.unreachable)} just now; slices there are missing."
-        )
+        ctx.events.warning(f"Google cannot list {', '.join(inventory.unreachable)} just now; slices there are missing.")
     return [
-        group
-        for group in lookup.recognised(target.cloud, inventory)
-        if group.zone in (target.given_zones or [group.zone])
+        group for group in lookup.recognised(ctx.cloud, inventory) if group.zone in (ctx.given_zones or [group.zone])
     ]
 
 
-def _observe_those_that_answer(target: Target) -> tuple[Fleet | None, Seen]:
+def _observe_those_that_answer(ctx: Context) -> tuple[Fleet | None, Seen]:
     """A silent worker is just when it matters what the others will do to the slice."""
     try:
-        return on_workers(target, observe)
+        return on_workers(ctx, observe)
     except TpuvmError as error:
-        target.events.warning(f"The workers cannot all be asked what they have: {error.message}")
+        ctx.events.warning(f"The workers cannot all be asked what they have: {error.message}")
         failure = error.__cause__
-    route = target.known_route()
+    route = ctx.known_route()
     if route is None or not isinstance(failure, Unreachable):
         return None, {}
-    fleet = fleet_of(target, route)
+    fleet = fleet_of(ctx, route)
     others = [index for index in fleet.indexes if index not in failure.causes]
     return fleet, fleet.attempt(lambda index: fleet.call(index, GetFacts()), others)[0]
 
 
-def status(target: Target) -> dict[str, Any]:
+def status(ctx: Context) -> dict[str, Any]:
     """What only the workers know is left out if they cannot be reached."""
-    group = lookup.require(target.cloud, target.ref)
+    group = lookup.require(ctx.cloud, ctx.ref)
     seen: Seen = {}
     deadlines = Deadlines.of(group.first)
     found, pending = None, None
-    if group.ready and target.binding and target.binding.zone == group.zone:
-        fleet, seen = _observe_those_that_answer(target)
+    if group.ready and ctx.binding and ctx.binding.zone == group.zone:
+        fleet, seen = _observe_those_that_answer(ctx)
         if fleet and seen:
             stamps = seen[0]["layers"] if 0 in seen else {}
             found = enforcement.check(fleet, deadlines, stamps, seen) if deadlines else None
             pending = then.pending(fleet, seen)
     names = [worker["environment"]["definition"]["name"] for worker in seen.values() if worker["environment"]]
-    data = detail(group, target.local, next(iter(names), None), found)
+    data = detail(group, ctx.local, next(iter(names), None), found)
     if found:
         held = found.applied_to(Deadlines.anchored(group.first))
         data.update(idle_timeout=held.idle_timeout or None, deleted_at=held.end)
         if found.lacks_rights:
-            data["deadlines"]["fix"] = enforcement.grant_command(target.cloud.project, group.first.service_account)
+            data["deadlines"]["fix"] = enforcement.grant_command(ctx.cloud.project, group.first.service_account)
     data["then"] = (
         None if pending is None else [{**dataclasses.asdict(one), "summary": one.describe()} for one in pending]
     )

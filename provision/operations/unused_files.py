@@ -4,19 +4,19 @@ import os
 import shlex
 from pathlib import Path
 
-from provision.context.target import Target
+from provision.context.context import Context
 from provision.environments.sources import discovery
 from provision.environments.suggestion import suggest
 from provision.errors import BadInput
 from provision.operations.lock import project_folder
 
 
-def find(target: Target) -> Path | None:
+def find(ctx: Context) -> Path | None:
     """`requirements: []` says that the user means to have none."""
-    spec = target.spec
-    if "requirements" in spec.model_fields_set or spec.image or not (target.settings.config or spec.workdir):
+    spec = ctx.spec
+    if "requirements" in spec.model_fields_set or spec.image or not (ctx.settings.config or spec.workdir):
         return None
-    folder = project_folder(target)
+    folder = project_folder(ctx)
     try:
         return next(iter(discovery.find(folder)), None)
     except BadInput:
@@ -32,24 +32,24 @@ def describe(path: Path) -> tuple[str, str]:
     )
 
 
-def warn(target: Target) -> None:
-    if path := find(target):
-        target.events.warning("{}. To take it, {}.".format(*describe(path)))
+def warn(ctx: Context) -> None:
+    if path := find(ctx):
+        ctx.events.warning("{}. To take it, {}.".format(*describe(path)))
 
 
-def offer(target: Target) -> bool:
+def offer(ctx: Context) -> bool:
     """Whether the user took the file, which then counts as given by flag. `--yes` never changes what is installed."""
-    path = find(target)
+    path = find(ctx)
     if path is None:
         return False
     settings = {"requirements": str(path)}
-    if "env" not in target.spec.model_fields_set and (env := suggest(path.parent, path.name).settings.get("env")):
+    if "env" not in ctx.spec.model_fields_set and (env := suggest(path.parent, path.name).settings.get("env")):
         settings["env"] = env
     question = f"Install the packages of {os.path.relpath(path)}" + (
         f", with --env {env}?" if "env" in settings else "?"
     )
-    if target.binding is None and not target.yes and target.events.confirm(question):
-        target.settings.flags.update(settings)
+    if ctx.binding is None and not ctx.yes and ctx.events.confirm(question):
+        ctx.settings.flags.update(settings)
         return True
-    target.events.warning("{}. To take it, {}.".format(*describe(path)))
+    ctx.events.warning("{}. To take it, {}.".format(*describe(path)))
     return False

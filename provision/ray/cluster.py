@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from provision.agent.files import read_json
 from provision.agent.protocol_worker import GetRayFacts, ProbeRayHead, RayFacts, SetRayAddress
 from provision.cloud.group import Group
-from provision.context.target import Target
+from provision.context.context import Context
 from provision.errors import BadInput, TpuvmError
 from provision.execution import detached
 from provision.execution.attached import Job, Launch
@@ -42,15 +42,15 @@ print(alive)
 
 @dataclass(frozen=True)
 class Member:
-    target: Target
+    ctx: Context
     group: Group
     fleet: Fleet
-    facts: RayFacts  # its first worker's Ray and Python, and the ports that it would use
+    facts: RayFacts  # These are its first worker's.
 
 
 @dataclass(frozen=True)
 class Cluster:
-    names: list[str]  # the first has the head
+    names: list[str]  # The first has the head.
     address: str
     dashboard_port: int | None
     nodes: int
@@ -61,17 +61,17 @@ def last() -> Cluster | None:
     return stored and Cluster(**stored)
 
 
-def _join(target: Target, shared: bool) -> Member:
-    group = reconnect.require_ready(target, lookup.require(target.cloud, target.ref))
-    lookup.claim(target.ref, target.owner, group, "ray up", shared=shared)
-    fleet = connected(target)
+def _join(ctx: Context, shared: bool) -> Member:
+    group = reconnect.require_ready(ctx.ref, lookup.require(ctx.cloud, ctx.ref))
+    lookup.claim(ctx.ref, ctx.owner, group, "ray up", shared=shared)
+    fleet = connected(ctx)
     facts = fleet.call(0, GetRayFacts())
     if not facts["ray"]:
         raise BadInput(
-            f"the environment of {target.title} has no Ray",
-            hint=f"add ray[default] to `requirements`, and run `tpuvm up {target.name}`",
+            f"the environment of {ctx.title} has no Ray",
+            hint=f"add ray[default] to `requirements`, and run `tpuvm up {ctx.name}`",
         )
-    return Member(target, group, fleet, facts)
+    return Member(ctx, group, fleet, facts)
 
 
 def _require_alike(members: list[Member]) -> None:
@@ -80,7 +80,7 @@ def _require_alike(members: list[Member]) -> None:
         "network": [member.group.first.network for member in members],
     }.items():
         if len(set(of)) > 1:
-            listed = "; ".join(f"{member.target.name} has {its}" for member, its in zip(members, of, strict=True))
+            listed = "; ".join(f"{member.ctx.name} has {its}" for member, its in zip(members, of, strict=True))
             raise BadInput(f"one cluster needs one {what}: {listed}", hint="bring the slices up from the same config")
 
 
@@ -103,32 +103,32 @@ def _command(member: Member, head: Member) -> list[str]:
     return ["bash", "--norc", "-c", script, "ray"]
 
 
-def _ray_jobs(target: Target) -> tuple[Fleet, list[Attempt]]:
-    fleet, jobs = listing(target)
+def _ray_jobs(ctx: Context) -> tuple[Fleet, list[Attempt]]:
+    fleet, jobs = listing(ctx)
     return fleet, [job for job in jobs if job.id.endswith(_SUFFIX) and job.is_running]
 
 
-def _stop_on(target: Target) -> bool:
-    fleet, jobs = _ray_jobs(target)
+def _stop_on(ctx: Context) -> bool:
+    fleet, jobs = _ray_jobs(ctx)
     for job in jobs:
-        detached.end(fleet, job, target.events)
+        detached.end(fleet, job, ctx.events)
     fleet.attempt(lambda index: fleet.call(index, SetRayAddress(address=None)))
     return bool(jobs)
 
 
-def up(targets: list[Target], shared: bool) -> Cluster:
-    members, events = [_join(target, shared) for target in targets], targets[0].events
+def up(contexts: list[Context], shared: bool) -> Cluster:
+    members, events = [_join(ctx, shared) for ctx in contexts], contexts[0].events
     _require_alike(members)
-    if running := [member.target.name for member in members if _ray_jobs(member.target)[1]]:
+    if running := [member.ctx.name for member in members if _ray_jobs(member.ctx)[1]]:
         raise BadInput(f"Ray already runs on {', '.join(running)}", hint=f"tpuvm ray down {' '.join(running)}")
     head, job_id, token = members[0], new_job_id(), secrets.token_hex(32)
     address = f"{head.group.workers[0].internal_ip}:{head.facts['port']}"
     nodes = sum(len(member.fleet.indexes) for member in members)
-    cluster = Cluster([target.name for target in targets], address, head.facts["dashboard_port"], nodes)
+    cluster = Cluster([ctx.name for ctx in contexts], address, head.facts["dashboard_port"], nodes)
     home.write_atomically(home.folder() / "ray.json", json.dumps(vars(cluster)))
     try:
         with events.phase("Firewall"):
-            firewall.link([(member.target, member.group) for member in members])
+            firewall.link([(member.ctx, member.group) for member in members])
         with events.phase("Ray"):
             for member in members:
                 member.fleet.ask(SetRayAddress(address=address, token=token))
@@ -141,7 +141,7 @@ def up(targets: list[Target], shared: bool) -> Cluster:
                 _start(member, head, indexes, rest)
             _await_nodes(head, [(head, [0], first), *others], address, nodes)
     except (TpuvmError, KeyboardInterrupt):
-        down(targets)
+        down(contexts)
         raise
     return cluster
 
@@ -149,7 +149,7 @@ def up(targets: list[Target], shared: bool) -> Cluster:
 def _start(member: Member, head: Member, indexes: list[int], job_id: str) -> None:
     if indexes:
         job = Job(_command(member, head), keep_going=True)
-        detached.start(member.fleet, indexes, job_id, job, ExitPolicy(), member.target.events)
+        detached.start(member.fleet, indexes, job_id, job, ExitPolicy(), member.ctx.events)
 
 
 def _await_nodes(head: Member, started: list[tuple[Member, list[int], str]], address: str, wanted: int) -> None:
@@ -161,31 +161,31 @@ def _await_nodes(head: Member, started: list[tuple[Member, list[int], str]], add
             capture = Capture()
             Launch(head.fleet, [0], Job(["python", str(wanted)], script=_COUNT_NODES, timeout=90)).follow(capture)
             joined = next((int(word) for word in capture.text(0, "stdout").split()[-1:] if word.isdigit()), joined)
-        head.target.events.status("nodes", f"{joined} of {wanted}")
+        head.ctx.events.status("nodes", f"{joined} of {wanted}")
         if joined >= wanted:
             return
-    raise TpuvmError(f"only {joined} of {wanted} workers joined Ray", hint=f"tpuvm logs {head.target.name}")
+    raise TpuvmError(f"only {joined} of {wanted} workers joined Ray", hint=f"tpuvm logs {head.ctx.name}")
 
 
 def _raise_if_ended(member: Member, indexes: list[int], job_id: str) -> None:
     capture = Capture()
-    reader = LogReader(job_id, indexes, capture, member.target.events)
+    reader = LogReader(job_id, indexes, capture, member.ctx.events)
     reader.read(member.fleet, follow=False)
     for index, record in reader.records.items():
         if not (record and record["running"]):
             said = "\n".join(capture.text(index, "stdout").strip().splitlines()[-8:])
-            raise TpuvmError(f"Ray ended on worker {index} of {member.target.title}:\n{said}")
+            raise TpuvmError(f"Ray ended on worker {index} of {member.ctx.title}:\n{said}")
 
 
-def down(targets: list[Target]) -> list[str]:
+def down(contexts: list[Context]) -> list[str]:
     """The names on which Ray was running. A slice that has gone meanwhile is no obstacle."""
     stopped = []
-    for target in targets:
-        group = lookup.find(target.cloud, target.ref)
-        if group and group.ready and _stop_on(target):
-            stopped.append(target.name)
+    for ctx in contexts:
+        group = lookup.find(ctx.cloud, ctx.ref)
+        if group and group.ready and _stop_on(ctx):
+            stopped.append(ctx.name)
         if group:
-            firewall.unlink(target, group)
-    if (cluster := last()) and cluster.names[0] in [target.name for target in targets]:
+            firewall.unlink(ctx, group)
+    if (cluster := last()) and cluster.names[0] in [ctx.name for ctx in contexts]:
         home.path("ray.json").unlink()
     return stopped

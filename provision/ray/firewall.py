@@ -2,7 +2,7 @@
 
 from provision.cloud.group import Group
 from provision.cloud.model import Rule, Traffic
-from provision.context.target import Target
+from provision.context.context import Context
 from provision.slices.firewall import Firewall, if_permitted, needs_of
 from provision.slices.firewall_plan import RulePlan
 from provision.slices.labels import Identity
@@ -10,12 +10,12 @@ from provision.slices.labels import Identity
 _PURPOSE = "ray"
 
 
-def link(slices: list[tuple[Target, Group]]) -> None:
+def link(slices: list[tuple[Context, Group]]) -> None:
     """Each rule is named for the slice that it protects, so `down` takes it away too."""
     identities: list[Identity] = [
-        needs_of(target.cloud.project, target.spec, target.owner, group).identity for target, group in slices
+        needs_of(ctx.cloud.project, ctx.spec, ctx.owner, group).identity for ctx, group in slices
     ]
-    for (target, group), identity in zip(slices, identities, strict=True) if len(slices) > 1 else ():
+    for (ctx, group), identity in zip(slices, identities, strict=True) if len(slices) > 1 else ():
         rule = Rule(
             name=identity.rule_name(_PURPOSE),
             network=group.first.network,
@@ -25,9 +25,9 @@ def link(slices: list[tuple[Target, Group]]) -> None:
             target_tags=(identity.tag,),
             description=identity.description,
         )
-        Firewall(target.cloud, target.ref, target.events).apply(RulePlan(put=[rule]))
+        Firewall(ctx.cloud, ctx.ref, ctx.events).apply(RulePlan(put=[rule]))
 
 
-def unlink(target: Target, group: Group) -> None:
-    name = needs_of(target.cloud.project, target.spec, target.owner, group).identity.rule_name(_PURPOSE)
-    if_permitted(None, target.cloud.compute.delete_rule, group.first.network.split("/")[1], name)
+def unlink(ctx: Context, group: Group) -> None:
+    name = needs_of(ctx.cloud.project, ctx.spec, ctx.owner, group).identity.rule_name(_PURPOSE)
+    if_permitted(None, ctx.cloud.compute.delete_rule, group.first.network.split("/")[1], name)

@@ -1,4 +1,4 @@
-"""Faults that lie between settings, or between a setting and the laptop's files."""
+"""Problems that lie between settings, or between a setting and the laptop's files."""
 
 from pathlib import Path
 
@@ -13,20 +13,20 @@ from provision.spec.values import split_extras
 
 
 def problems_for_up(spec: Spec, force: bool) -> list[str]:
-    faults = [*_file_problems(spec), *sync_problems(spec.supplies)]
+    problems = [*_file_problems(spec), *sync_problems(spec.sync_settings)]
     if spec.tunnel_through_iap and spec.jump_host:
-        faults.append("tunnel_through_iap and jump_host exclude each other; keep one")
+        problems.append("tunnel_through_iap and jump_host exclude each other; keep one")
     if spec.preemptible and spec.uses_queue:
-        faults.append("a queued resource cannot be preemptible (try --spot)")
+        problems.append("a queued resource cannot be preemptible (try --spot)")
     if accelerator := spec.accelerator:
-        faults += type_problems(spec, accelerator)
+        problems += type_problems(spec, accelerator)
     try:
         environment = find_environment(spec.env, accelerator)
-    except BadInput as fault:
-        return [*faults, f"env: {fault.message}"]
+    except BadInput as problem:
+        return [*problems, f"env: {problem.message}"]
     if accelerator and not force and not spec.image:
-        faults += fit_problems(accelerator, environment, spec.runtime_version, slices=spec.slices)
-    return faults
+        problems += fit_problems(accelerator, environment, spec.runtime_version, slices=spec.slices)
+    return problems
 
 
 def fit_problems(
@@ -46,28 +46,30 @@ def fit_problems(
 
 
 def type_problems(spec: Spec, accelerator: AcceleratorType) -> list[str]:
-    faults = []
+    problems = []
     if spec.topology and spec.topology not in accelerator.topologies():
-        faults.append(f"{accelerator.name} has no topology {spec.topology} (try {', '.join(accelerator.topologies())})")
+        problems.append(
+            f"{accelerator.name} has no topology {spec.topology} (try {', '.join(accelerator.topologies())})"
+        )
     if spec.slices > 1 and not accelerator.chip.multislice:
-        faults.append(f"multislice needs v4 or later, not {accelerator.name} (try one larger slice)")
+        problems.append(f"multislice needs v4 or later, not {accelerator.name} (try one larger slice)")
     for disk in spec.disks:
         if disk.format and (disk.read_only or accelerator.is_pod or spec.slices > 1):
-            faults.append(f"the disk {disk.name} is read-only here, so it cannot be formatted (use a one-host slice)")
-    return faults
+            problems.append(f"the disk {disk.name} is read-only here, so it cannot be formatted (use a one-host slice)")
+    return problems
 
 
 def _file_problems(spec: Spec) -> list[str]:
     files = [("playbooks", path) for path in spec.playbooks]
     if isinstance(spec.requirements, Path) and not split_extras(spec.requirements)[0].exists():
         files.append(("requirements", spec.requirements))
-    faults = [f"{key}: there is no file {path}" for key, path in files if not path.is_file()]
+    problems = [f"{key}: there is no file {path}" for key, path in files if not path.is_file()]
     if spec.workdir and not spec.workdir.is_dir():
-        faults.append(f"workdir: there is no folder {spec.workdir}")
+        problems.append(f"workdir: there is no folder {spec.workdir}")
     folders = [repo.name for repo in spec.repos] + ([spec.workdir.name] if spec.workdir else [])
     for twice in sorted({name for name in folders if folders.count(name) > 1}):
-        faults.append(f"repos: two things would land in ~/{twice}; give a repository another `name`")
+        problems.append(f"repos: two things would land in ~/{twice}; give a repository another `name`")
     for what, values in (("name", [disk.name for disk in spec.disks]), ("mount", [disk.mount for disk in spec.disks])):
         if len(set(values)) < len(values):
-            faults.append(f"disks: two have the same {what}")
-    return faults
+            problems.append(f"disks: two have the same {what}")
+    return problems

@@ -36,6 +36,6 @@ def find_environment(env: str, accelerator: AcceleratorType | None) -> Environme
     path = Path(env)
     given = read_mapping(path)
     good, bad = validate(Definition, given, path.parent)
-    faults = [f"{path.name}: {key}: {fault}" for key in bad for fault in bad[key]]
-    refuse(faults if "python" in given else [*faults, f"{path.name}: python is missing (try `python: 3.11`)"])
+    problems = [f"{path.name}: {key}: {problem}" for key in bad for problem in bad[key]]
+    refuse(problems if "python" in given else [*problems, f"{path.name}: python is missing (try `python: 3.11`)"])
     return Environment(path.stem, **good)

@@ -28,7 +28,7 @@ _PLAIN = {
 }
 _SWITCHES = {
     "spot": "spot",
-    "best-effort": "spot",  # its earlier name, on queued resources
+    "best-effort": "spot",  # This was its earlier name on queued resources.
     "preemptible": "preemptible",
     "reserved": "reserved",
     "internal-ips": "internal_ips",
@@ -63,15 +63,15 @@ _ON_DEMAND = "the slice will be on-demand, at the full price, unless you set `sp
 @dataclass
 class Conversion:
     settings: dict[str, Any] = field(default_factory=dict)
-    dropped: list[str] = field(default_factory=list)  # each flag that was not carried over, and why
+    dropped: list[str] = field(default_factory=list)  # Each names a flag that was not carried over, and why.
 
 
 @dataclass(frozen=True)
 class _CreateLine:
     group: str
-    words: list[str]  # its name and flags
+    words: list[str]  # These are its name and flags.
     other_values: dict[str, list[str]]
-    defaults: dict[str, str]  # from `gcloud config set` above it
+    defaults: dict[str, str]  # These come from `gcloud config set` lines above it.
 
 
 def _shell_text(script: str) -> str:

@@ -1,4 +1,4 @@
-"""Lay the sources of settings over one another, and report every fault at once."""
+"""Lay the sources of settings over one another, and report every problem at once."""
 
 import os
 from collections.abc import Callable, Mapping
@@ -24,7 +24,7 @@ class Sources:
     flags: dict[str, Any]
     config: Config | None = None
     user_config: Path | None = None
-    remembered: dict[str, Any] | None = None  # the flags of the name's earlier `up`s
+    remembered: dict[str, Any] | None = None  # These are the flags of the name's earlier `up`s.
     variables: Mapping[str, str] = field(default_factory=os.environ.copy, repr=False)
 
 
@@ -60,42 +60,44 @@ def _layers(sources: Sources) -> list[_Layer]:
 
 
 def load(sources: Sources, cross_check: Callable[[Spec], list[str]] = lambda spec: []) -> Spec:
-    """The settings. `cross_check` sees those that are good by themselves, and adds its faults to the rest."""
+    """The settings. `cross_check` sees those that are good by themselves, and adds its problems to the rest."""
     merged: dict[str, Any] = {}
-    faults: list[str] = []
-    labels: dict[str, str] = {}  # where each setting was last written
+    problems: list[str] = []
+    labels: dict[str, str] = {}  # It says where each setting was last written.
     bad_names: list[str] = []
     if sources.config and "allow" in sources.config.values:
-        faults.append(f"{sources.config.path.name}: allow: a project cannot set this; move it to {sources.user_config}")
+        problems.append(
+            f"{sources.config.path.name}: allow: a project cannot set this; move it to {sources.user_config}"
+        )
     for number, layer in enumerate(_layers(sources)):
         written = {ALIASES.get(key, key): key for key in layer.values}
         if len(written) < len(layer.values):
             twice = next(key for key in layer.values if ALIASES.get(key) in layer.values)
-            faults.append(f"{layer.label(twice)}: {ALIASES[twice]} is given too; keep one of them")
+            problems.append(f"{layer.label(twice)}: {ALIASES[twice]} is given too; keep one of them")
         good, bad = validate(Spec, {key: layer.values[spelling] for key, spelling in written.items()}, layer.base)
         for key in bad:
             # The name in use always comes among the flags too, but it is reported where it was written.
             repeated = key == "name" and str(layer.values[key]) in bad_names
-            if number > 0 and not repeated:  # a default of gcloud's that we cannot use is no fault of this command
-                faults += [f"{layer.label(written[key])}: {fault}" for fault in bad[key]]
+            if number > 0 and not repeated:  # A default of gcloud's that we cannot use is ignored.
+                problems += [f"{layer.label(written[key])}: {problem}" for problem in bad[key]]
         if "name" in bad:
             bad_names.append(str(layer.values["name"]))
         labels.update({key: layer.label(written[key]) for key in good})
         if tiers := [tier for tier in TIERS if good.get(tier)]:
             merged.update(dict.fromkeys(TIERS, False))
             if len(tiers) > 1:
-                faults.append(f"{' and '.join(map(layer.label, tiers))} exclude each other; keep one")
+                problems.append(f"{' and '.join(map(layer.label, tiers))} exclude each other; keep one")
         merged = {key: value for key, value in merged.items() if key not in bad}
         merged.update({key: {**merged.get(key, {}), **new} if key in _MERGED else new for key, new in good.items()})
     spec = Spec.model_construct(**merged)
-    refuse([*faults, *(_with_source(fault, labels) for fault in cross_check(spec))])
+    refuse([*problems, *(_with_source(problem, labels) for problem in cross_check(spec))])
     return spec
 
 
-def _with_source(fault: str, labels: dict[str, str]) -> str:
-    """A fault that starts with a key, as `key: ...`, gets the file or flag that set it."""
-    key, _, rest = fault.partition(": ")
-    return f"{labels[key]}: {rest}" if key in labels else fault
+def _with_source(problem: str, labels: dict[str, str]) -> str:
+    """A problem that starts with a key, as `key: ...`, gets the file or flag that set it."""
+    key, _, rest = problem.partition(": ")
+    return f"{labels[key]}: {rest}" if key in labels else problem
 
 
 def storable(spec: Spec, keys: list[str]) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Which config, name and cloud a command means, settled without the schema."""
+"""Which config, name and cloud a command means, resolved without the schema."""
 
 import functools
 import os

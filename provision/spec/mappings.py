@@ -54,16 +54,16 @@ class _Builder:
             if isinstance(event, yaml.DocumentStartEvent):
                 yield self._value(next(self._events), 0)
 
-    def _fault(self, event: Any, text: str) -> BadInput:
+    def _problem(self, event: Any, text: str) -> BadInput:
         return BadInput(f"{self._path}, line {event.start_mark.line + 1}: {text}")
 
     def _value(self, event: Any, depth: int) -> Any:
         before = self._weight
         if depth > _MAX_DEPTH:
-            raise self._fault(event, f"values are nested more than {_MAX_DEPTH} deep; flatten them")
+            raise self._problem(event, f"values are nested more than {_MAX_DEPTH} deep; flatten them")
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self._anchors:
-                raise self._fault(event, f"the alias *{event.anchor} has no anchor; quote a value that starts with *")
+                raise self._problem(event, f"the alias *{event.anchor} has no anchor; quote a value that starts with *")
             value, weight = self._anchors[str(event.anchor)]
         elif isinstance(event, yaml.ScalarEvent):
             value = None if not event.style and event.value in ("", "~", "null") else event.value
@@ -74,7 +74,7 @@ class _Builder:
             value, weight = self._mapping(depth), 1
         self._weight += weight
         if self._weight > _MAX_VALUES:
-            raise self._fault(event, f"more than {_MAX_VALUES:,} values, counting what aliases repeat; remove some")
+            raise self._problem(event, f"more than {_MAX_VALUES:,} values, counting what aliases repeat; remove some")
         if event.anchor and not isinstance(event, yaml.AliasEvent):
             self._anchors[event.anchor] = value, self._weight - before
         return value
@@ -88,9 +88,9 @@ class _Builder:
         for event in self._until(yaml.MappingEndEvent):
             key = self._value(event, depth + 1)
             if not isinstance(key, str):
-                raise self._fault(event, "a key must be plain text; put quotes around a value that starts with {")
+                raise self._problem(event, "a key must be plain text; put quotes around a value that starts with {")
             if key in mapping:
-                raise self._fault(event, f"the key {shown(key)} is given twice; keep one of them")
+                raise self._problem(event, f"the key {shown(key)} is given twice; keep one of them")
             mapping[key] = self._value(next(self._events), depth + 1)
         merged = mapping.pop("<<") if isinstance(mapping.get("<<"), dict) else {}
         return {**merged, **mapping}

@@ -211,7 +211,7 @@ class Spec(Frozen):
         return self.queued or self.slices > 1
 
     @property
-    def supplies(self) -> SyncSettings:
+    def sync_settings(self) -> SyncSettings:
         urls = [repo.url for repo in self.repos]
         listed = self.requirements if isinstance(self.requirements, Path) else None
         return SyncSettings(self.workdir, self.env_file, self.secrets, list(self.credentials), self.files, urls, listed)

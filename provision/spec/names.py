@@ -32,7 +32,7 @@ def check_image_name(text: str) -> str:
 def local_user() -> str:
     try:
         return getpass.getuser()
-    except (KeyError, OSError):  # a container's user may have no name
+    except (KeyError, OSError):  # A container's user may have no name.
         return "tpuvm"
 
 

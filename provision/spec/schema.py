@@ -1,4 +1,4 @@
-"""A JSON Schema for tpuvm.yaml. The model's own describes settled values, so it is widened to what people may type."""
+"""A JSON Schema for tpuvm.yaml. The model's own describes resolved values, so it is widened to what people may type."""
 
 from typing import Any
 
@@ -24,7 +24,7 @@ def _widened(schema: Any) -> Any:
     notes = {key: kept.pop(key) for key in ("description",) if key in kept}
     if kind == "number":
         kept = _DURATION
-    elif kind == "array":  # one value, or several in a line, may stand for a list
+    elif kind == "array":  # One value, or several in a line, may stand for a list.
         kept = {"anyOf": [kept, kept["items"], {"type": "string"}]}
     elif kept.get("additionalProperties") == {"type": "string"}:
         kept["additionalProperties"] = {"type": _TEXT}

@@ -9,46 +9,50 @@ from provision.spec.documents import read_text
 from provision.spec.sync_settings import SyncSettings
 
 
-def _from_file(supplies: SyncSettings) -> dict[str, str]:
-    if supplies.env_file is None or not supplies.env_file.exists():
+def _from_file(sync_settings: SyncSettings) -> dict[str, str]:
+    if sync_settings.env_file is None or not sync_settings.env_file.exists():
         return {}
     from dotenv.parser import parse_stream
 
-    lines = list(parse_stream(io.StringIO(read_text(supplies.env_file))))
+    lines = list(parse_stream(io.StringIO(read_text(sync_settings.env_file))))
     for line in lines:
         if line.error or "\0" in line.original.string:
             blank = len(line.original.string) - len(line.original.string.lstrip("\n"))
             raise BadInput(
-                f"{supplies.env_file}, line {line.original.line + blank}: expected NAME=value, quotes closed"
+                f"{sync_settings.env_file}, line {line.original.line + blank}: expected NAME=value, quotes closed"
             )
     return {line.key: line.value for line in lines if line.key and line.value}
 
 
-def available_secrets(supplies: SyncSettings) -> dict[str, Secret]:
+def available_secrets(sync_settings: SyncSettings) -> dict[str, Secret]:
     """The environment wins over `env_file`."""
-    stored = _from_file(supplies) if supplies.secrets else {}
-    return {name: Secret(value) for name in supplies.secrets if (value := os.environ.get(name) or stored.get(name))}
+    stored = _from_file(sync_settings) if sync_settings.secrets else {}
+    return {
+        name: Secret(value) for name in sync_settings.secrets if (value := os.environ.get(name) or stored.get(name))
+    }
 
 
-def _secret_problems(supplies: SyncSettings) -> list[str]:
+def _secret_problems(sync_settings: SyncSettings) -> list[str]:
     try:
-        found = available_secrets(supplies)
-    except BadInput as fault:
-        return [fault.message]
-    faults = []
-    for name in supplies.secrets:
+        found = available_secrets(sync_settings)
+    except BadInput as problem:
+        return [problem.message]
+    problems = []
+    for name in sync_settings.secrets:
         if name not in found:
             where = "name a file that holds it in `env_file`"
-            if supplies.env_file:
-                where = f"add it to {supplies.env_file}" + (
-                    "" if supplies.env_file.exists() else ", which does not exist"
+            if sync_settings.env_file:
+                where = f"add it to {sync_settings.env_file}" + (
+                    "" if sync_settings.env_file.exists() else ", which does not exist"
                 )
-            if similar := nearest(name, [key for key in _from_file(supplies) if key.upper() == name.upper()], cutoff=0):
+            if similar := nearest(
+                name, [key for key in _from_file(sync_settings) if key.upper() == name.upper()], cutoff=0
+            ):
                 where += f", which spells it {similar}"
-            faults.append(f"the secret {name} has no value: export it, or {where}")
-    return faults
+            problems.append(f"the secret {name} has no value: export it, or {where}")
+    return problems
 
 
-def sync_problems(supplies: SyncSettings) -> list[str]:
-    missing = [path for path in supplies.files.values() if not (path.is_file() or path.is_dir())]
-    return [*_secret_problems(supplies), *(f"files: there is no {path}" for path in missing)]
+def sync_problems(sync_settings: SyncSettings) -> list[str]:
+    missing = [path for path in sync_settings.files.values() if not (path.is_file() or path.is_dir())]
+    return [*_secret_problems(sync_settings), *(f"files: there is no {path}" for path in missing)]

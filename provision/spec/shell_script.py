@@ -16,15 +16,15 @@ _PREFIXES = ("then", "do", "{", "$", "export", "local", "readonly", "declare", "
 @dataclass(frozen=True)
 class Command:
     words: list[str]
-    other_values: dict[str, list[str]]  # what its variables may be instead, in branches that cannot be decided
+    other_values: dict[str, list[str]]  # In branches that cannot be decided, its variables may have these values.
 
 
 @dataclass
 class _Choice:
     """An `if` or a `case` that we are inside. None means that only running the script would tell."""
 
-    subject: str | None = None  # of a `case`
-    taken: bool | None = None  # the current branch
+    subject: str | None = None  # Only a `case` has one.
+    taken: bool | None = None  # It says whether the current branch is taken.
     earlier: list[bool | None] = field(default_factory=list)
     in_branch: bool = False
 
@@ -37,7 +37,7 @@ class Script:
 
     def commands(self, text: str) -> Iterator[Command]:
         """Every command, also those in branches that would not be taken."""
-        guard: bool | None = True  # whether `&&` or `||` lets the next command run
+        guard: bool | None = True  # It says whether `&&` or `||` lets the next command run.
         for words, operator in shell_words.commands(text):
             if self._opens_case_branch(words, operator):
                 continue

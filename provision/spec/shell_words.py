@@ -115,7 +115,7 @@ def substitutions(word: str) -> Iterator[str]:
     while not word.startswith("'") and (at := word.find("$(", at)) >= 0:
         try:
             end = _group_end(word, at, "$(")
-        except BadInput:  # it was quoted, and is only text
+        except BadInput:  # It was quoted, and is only text.
             return
         yield word[at + 2 : end - 1]
         at = end

@@ -42,7 +42,7 @@ def write_starter(path: Path, settings: dict[str, Any], overwrite: bool) -> None
         raise BadInput(f"{path} exists already", hint="add --force to replace it")
     settings = {"zones" if key == "zone" else key: value for key, value in settings.items()}
     good, bad = validate(Spec, settings, path.parent)
-    refuse([f"{key}: {fault}" for key in bad for fault in bad[key]])
+    refuse([f"{key}: {problem}" for key in bad for problem in bad[key]])
     if "zones" in good:
         settings["zones"] = good["zones"]
     keys = [key for key in Spec.model_fields if key in settings or key in _SUGGESTED]

@@ -11,10 +11,10 @@ class SyncSettings:
     env_file: Path | None = None
     secrets: list[str] = field(default_factory=list)
     credentials: list[str] = field(default_factory=list)
-    files: dict[str, Path] = field(default_factory=dict)  # inside the worker's home: on this machine
-    repos: list[str] = field(default_factory=list)  # their addresses
+    files: dict[str, Path] = field(default_factory=dict)  # It maps paths in the worker's home to local ones.
+    repos: list[str] = field(default_factory=list)  # These are URLs.
     requirements: Path | None = None
-    from_project: list[str] = field(default_factory=list)  # the keys that the project's config, and not the user, set
+    from_project: list[str] = field(default_factory=list)  # The project's config set these keys, not the user.
 
     def dumps(self) -> str:
         stored = {

@@ -1,4 +1,4 @@
-"""Check a mapping against a model key by key, so that one fault hides no other."""
+"""Check a mapping against a model key by key, so that one problem hides no other."""
 
 from pathlib import Path
 from typing import Any
@@ -21,19 +21,19 @@ _PLAIN_WORDS = {
 
 
 def validate(model: type[BaseModel], given: dict[str, Any], base: Path) -> tuple[dict[str, Any], dict[str, list[str]]]:
-    """The good values, and for each other key its faults. Paths are taken from `base`."""
+    """The good values, and for each other key its problems. Paths are taken from `base`."""
     good: dict[str, Any] = {}
-    faults: dict[str, list[str]] = {}
+    problems: dict[str, list[str]] = {}
     for key, value in given.items():
         if key not in model.model_fields:
             guess = nearest(key[:60], model.model_fields)
-            faults[key] = [f"unknown key (try {guess})" if guess else "unknown key (docs/config.md lists them)"]
+            problems[key] = [f"unknown key (try {guess})" if guess else "unknown key (docs/config.md lists them)"]
             continue
         try:
             good[key] = getattr(model.model_validate({key: value}, context={"base": base}), key)
         except ValidationError as error:
-            faults[key] = list(dict.fromkeys(_words(detail) for detail in error.errors()))[:10]
-    return good, faults
+            problems[key] = list(dict.fromkeys(_words(detail) for detail in error.errors()))[:10]
+    return good, problems
 
 
 def _words(detail: Any) -> str:

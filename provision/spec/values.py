@@ -23,8 +23,8 @@ def _for_schema(check: Callable[[str], T]) -> Callable[[str], T]:
     def validate(text: str) -> T:
         try:
             return check(text)
-        except BadInput as fault:
-            raise ValueError(fault.message) from None
+        except BadInput as problem:
+            raise ValueError(problem.message) from None
 
     return validate
 

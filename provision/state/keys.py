@@ -29,7 +29,7 @@ def make_once(folder: Path) -> Path:
         command = ["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-C", "tpuvm", "-f", os.path.join(draft, key.name)]
         subprocess.run(command, check=True, stdin=subprocess.DEVNULL, timeout=60)
         try:
-            os.rename(draft, key.parent)  # both halves arrive together, and the first of two racing commands wins
+            os.rename(draft, key.parent)  # Both halves arrive together, and the first of two racing commands wins.
         except OSError:
             shutil.rmtree(draft)
     return key

@@ -13,9 +13,9 @@ FORMAT = 1
 @dataclass(frozen=True)
 class Receipt:
     labels: dict[str, str]
-    metadata: dict[str, dict[str, str]]  # by node
+    metadata: dict[str, dict[str, str]]  # The keys are node names.
     asked_at: float = 0
-    ids: list[str] = field(default_factory=list)  # what tells the slice from a later one of its name; empty until seen
+    ids: list[str] = field(default_factory=list)  # Once seen, they tell the slice from a later one of its name.
 
 
 def _path(name: str, place: str) -> Path:

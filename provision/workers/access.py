@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, Protocol
 
+from provision.clock import Clock
 from provision.cloud.client import Cloud
 from provision.cloud.config import CloudConfig
 from provision.context.ref import SliceRef
@@ -24,6 +25,9 @@ class SliceAccess(Protocol):
 
     @property
     def events(self) -> Events: ...
+
+    @property
+    def clock(self) -> Clock: ...
 
     @property
     def spec(self) -> "Spec": ...

@@ -23,7 +23,7 @@ def on_workers(access: SliceAccess, work: Callable[[Fleet], T]) -> tuple[Fleet, 
             fleet.close(error.causes)
     from provision.workers.reconnect import reach_again
 
-    return reach_again(access, work)  # type: ignore[arg-type]
+    return reach_again(access, work)
 
 
 def connected(access: SliceAccess) -> Fleet:

@@ -9,16 +9,16 @@ from provision.slices.deadlines import Deadlines
 from provision.ssh.fleet import Fleet
 from provision.text import format_workers
 
-READ_ONLY = "read-only"  # the `rights` stamp of a worker whose account may read its slice but not change it
-_RESTART_SECONDS = 5  # for a watchdog that is just being started
+READ_ONLY = "read-only"  # This `rights` stamp says that a worker's account may read its slice but not change it.
+_RESTART_SECONDS = 5  # A watchdog that is just being started gets this long.
 
 Reports = dict[int, WatchdogReport]
 
 
 @dataclass(frozen=True)
 class Enforcement:
-    idle_timeout: bool = True  # it takes every worker
-    max_lifetime: bool = True  # any one worker can see to it
+    idle_timeout: bool = True  # It needs every worker.
+    max_lifetime: bool = True  # Any one worker can see to it.
     problems: list[str] = field(default_factory=list)
     lacks_rights: bool = False
 
@@ -46,7 +46,7 @@ def ask(
     expected = deadlines.to_stored() if deadlines else None
 
     def report(index: int) -> WatchdogReport:
-        plan = deadlines.plan.to_stored() if deadlines and index == 0 else None  # all workers have the same account
+        plan = deadlines.plan.to_stored() if deadlines and index == 0 else None  # All workers have the same account.
         return fleet.call(index, CheckWatchdog(expected=expected, patience=patience, plan=plan))
 
     return fleet.attempt(report, indexes)[0]

@@ -1,7 +1,6 @@
 """Which SSH host key each worker must show, by the `host_keys` setting and what the worker has published."""
 
 import shlex
-import time
 from collections.abc import Callable
 
 from provision.cloud.group import Group
@@ -36,8 +35,9 @@ class HostKeys:
 
     def _wait_for(self, late: Callable[[], list[int]], seconds: float) -> None:
         """Read the guest attributes at least once, and then until no worker is `late`."""
-        started = time.monotonic()
-        for _ in polls(seconds):
+        clock = self._access.clock
+        started = clock.monotonic()
+        for _ in polls(seconds, clock=clock):
             replies = [self._access.cloud.backend_of(one).guest_facts(one) for one in self._group.slices]
             if any(reply is None for reply in replies):
                 self._blocked = True
@@ -47,7 +47,7 @@ class HostKeys:
                 return
             for index in late():
                 self._access.events.worker(index, "waiting for its host key")
-            if time.monotonic() - started > _SECONDS_BEFORE_STATE_CHECKS:
+            if clock.monotonic() - started > _SECONDS_BEFORE_STATE_CHECKS:
                 self._check_slice()
 
     def _keys(self) -> list[str | None]:

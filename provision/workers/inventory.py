@@ -28,7 +28,8 @@ def inventory(slices: dict[str, Route]) -> dict[str, Any]:
             "ansible_ssh_args": shlex.join(["-F", str(routes.config_path(name))]),
             "variables_addresses": [host.internal for host in route.hosts],
         }
-        groups[name.replace("-", "_") + "_slice" * (name in _TAKEN)] = {"hosts": hosts, "vars": own}
+        group = f"{name}_slice" if name in _TAKEN else name.replace("-", "_")
+        groups[group] = {"hosts": hosts, "vars": own}
     shared = {
         "ansible_python_interpreter": "python3",
         "ansible_pipelining": True,

@@ -1,12 +1,11 @@
 """Get through to a slice's workers. When SSH fails, ask the cloud why instead of just trying again."""
 
-import time
 from collections.abc import Callable
 from typing import TypeVar
 
 from provision.cloud.group import Group
 from provision.cloud.states import EndReason
-from provision.context.target import Target
+from provision.context.ref import SliceRef
 from provision.errors import SliceLost, TpuvmError
 from provision.polling import polls
 from provision.slices import lookup
@@ -16,13 +15,13 @@ from provision.ssh import routes
 from provision.ssh.failures import Cause, Unreachable
 from provision.ssh.fleet import Fleet
 from provision.workers import host_keys, tunnels
-from provision.workers.access import fleet_of
+from provision.workers.access import SliceAccess, fleet_of
 from provision.workers.routes import Login, find_login, require_tunnel_tools, route_to
 
 T = TypeVar("T")
 
 
-def require_ready(target: Target, group: Group | None) -> Group:
+def require_ready(ref: SliceRef, group: Group | None) -> Group:
     if group is None or not group.ready:
         state = (
             "is gone"
@@ -31,88 +30,94 @@ def require_ready(target: Target, group: Group | None) -> Group:
             if any(one.end_reason is EndReason.PREEMPTED for one in group.slices)
             else f"is {group.backend_state}"
         )
-        raise SliceLost(f"{target.title} {state}", hint=f"`tpuvm up {target.name}` brings it back")
+        raise SliceLost(f"{ref.title} {state}", hint=f"`tpuvm up {ref.name}` brings it back")
     return group
 
 
-def reach(target: Target, group: Group, login: Login, work: Callable[[Fleet], T], patience: float) -> tuple[Fleet, T]:
+def reach(
+    access: SliceAccess, group: Group, login: Login, work: Callable[[Fleet], T], patience: float
+) -> tuple[Fleet, T]:
     """Do `work`, which must be safe to repeat, waiting up to `patience` seconds for workers to boot."""
-    route, started = routes.load(target.name), time.monotonic()
+    route, started = routes.load(access.ref.name), access.clock.monotonic()
     failure: Unreachable | None = None
     known_machines = {host.machine for host in route.hosts} if route else set()
     tunnel_was_probed = False
 
     def check_slice() -> Group:
-        return require_ready(target, lookup.refresh(target.cloud, group))
+        return require_ready(access.ref, lookup.refresh(access.cloud, group))
 
-    for _ in polls(patience, first=0.3):
-        remaining = max(0.0, started + patience - time.monotonic())
+    for _ in polls(patience, first=0.3, clock=access.clock):
+        remaining = max(0.0, started + patience - access.clock.monotonic())
         fresh = route_to(
-            target, group, login.name, route, ask=failure is not None, patience=remaining, check_slice=check_slice
+            access, group, login.name, route, ask=failure is not None, patience=remaining, check_slice=check_slice
         )
-        if fresh != route or not routes.config_path(target.name).exists():
+        if fresh != route or not routes.config_path(access.ref.name).exists():
             if route:
-                Fleet(target.name, route).close([i for i, host in enumerate(route.hosts) if host not in fresh.hosts])
-            routes.save(target.name, fresh)
+                fleet_of(access, route).close([i for i, host in enumerate(route.hosts) if host not in fresh.hosts])
+            routes.save(access.ref.name, fresh)
         elif failure:
-            waited = time.monotonic() - started
+            waited = access.clock.monotonic() - started
             # A wiped worker publishes its new key late, and a new one may change its key while it boots.
-            if waited > min(30, target.spec.boot_timeout / 5):
-                _raise_if_key_changed(target, fresh, failure, among=known_machines)
-            _raise_if_hopeless(target, group, fresh, failure, waited)
+            if waited > min(30, access.spec.boot_timeout / 5):
+                _raise_if_key_changed(access.ref, fresh, failure, among=known_machines)
+            _raise_if_hopeless(access, group, fresh, failure, waited)
         route = fresh
-        fleet = fleet_of(target, route)
+        fleet = fleet_of(access, route)
         try:
             return fleet, work(fleet)
         except Unreachable as error:
             failure = error
             fleet.close(error.causes)
             if Cause.KEY_REFUSED in error.causes.values() and _lacks_key(group, login):
-                raise _not_let_in(target, group, login, error) from error
+                raise _not_let_in(access, group, login, error) from error
             if _tunnel_failed(route, error) and not tunnel_was_probed:
                 tunnel_was_probed = True
-                if (tunnel_failure := tunnels.probe(route.tunnel, target.cloud_config)) and tunnel_failure.is_permanent:
-                    raise _tunnel_error(target, tunnel_failure) from error
+                if (tunnel_failure := tunnels.probe(route.tunnel, access.cloud_config)) and tunnel_failure.is_permanent:
+                    raise _tunnel_error(access, tunnel_failure) from error
             for index, cause in error.causes.items():
-                target.events.worker(index, f"waiting: it {cause.value}")
+                access.events.worker(index, f"waiting: it {cause.value}")
             group = check_slice()
     assert failure and route
-    _raise_if_key_changed(target, route, failure, among={host.machine for host in route.hosts})
-    _raise_if_hopeless(target, group, route, failure, float("inf"))
-    if _tunnel_failed(route, failure) and (tunnel_failure := tunnels.probe(route.tunnel, target.cloud_config)):
-        raise _tunnel_error(target, tunnel_failure) from failure
-    raise _explain(target, group, login, failure) from failure
+    _raise_if_key_changed(access.ref, route, failure, among={host.machine for host in route.hosts})
+    _raise_if_hopeless(access, group, route, failure, float("inf"))
+    if _tunnel_failed(route, failure) and (tunnel_failure := tunnels.probe(route.tunnel, access.cloud_config)):
+        raise _tunnel_error(access, tunnel_failure) from failure
+    raise _explain(access, group, login, failure) from failure
 
 
-def _raise_if_key_changed(target: Target, route: routes.Route, failure: Unreachable, among: set[str]) -> None:
+def _raise_if_key_changed(ref: SliceRef, route: routes.Route, failure: Unreachable, among: set[str]) -> None:
     changed = [index for index, cause in failure.causes.items() if cause is Cause.HOST_KEY]
     if any(route.hosts[index].machine in among for index in changed):
-        raise host_keys.mismatch(target.ref, route, changed) from failure
+        raise host_keys.mismatch(ref, route, changed) from failure
 
 
 def _tunnel_failed(route: routes.Route, failure: Unreachable) -> bool:
     return bool(route.tunnel) and failure.causes.get(0) in (Cause.DROPPED, Cause.SILENT, Cause.REFUSED)
 
 
-def _tunnel_error(target: Target, failure: tunnels.TunnelFailure) -> TpuvmError:
-    message = f"{target.title} cannot be reached through {tunnels.describe(target.spec.jump_host)}: {failure.output}"
-    return TpuvmError(message, hint=tunnels.hint(target.spec.jump_host))
+def _tunnel_error(access: SliceAccess, failure: tunnels.TunnelFailure) -> TpuvmError:
+    message = (
+        f"{access.ref.title} cannot be reached through {tunnels.describe(access.spec.jump_host)}: {failure.output}"
+    )
+    return TpuvmError(message, hint=tunnels.hint(access.spec.jump_host))
 
 
-def _raise_if_hopeless(target: Target, group: Group, route: routes.Route, failure: Unreachable, waited: float) -> None:
+def _raise_if_hopeless(
+    access: SliceAccess, group: Group, route: routes.Route, failure: Unreachable, waited: float
+) -> None:
     stuck = {Cause.SILENT, Cause.DROPPED} & set(failure.causes.values())
     if stuck and (
-        error := Firewall(target.cloud, target.ref, target.events).explain_silence(
-            needs_of(target.cloud.project, target.spec, target.owner, group),
-            through_jump_host=bool(target.spec.jump_host),
+        error := Firewall(access.cloud, access.ref, access.events).explain_silence(
+            needs_of(access.cloud.project, access.spec, access.owner, group),
+            through_jump_host=bool(access.spec.jump_host),
         )
     ):
         raise error from failure
     # From inside the network, a worker that is still booting is silent too.
-    if stuck and not group.first.external_ips and not route.tunnel and waited > target.spec.boot_timeout / 5:
+    if stuck and not group.first.external_ips and not route.tunnel and waited > access.spec.boot_timeout / 5:
         raise TpuvmError(
-            f"{target.title} has no external address, and its internal ones cannot be reached from here",
-            hint=f"tpuvm up {target.name} --tunnel-through-iap, or --jump-host HOST",
+            f"{access.ref.title} has no external address, and its internal ones cannot be reached from here",
+            hint=f"tpuvm up {access.ref.name} --tunnel-through-iap, or --jump-host HOST",
         ) from failure
 
 
@@ -122,26 +127,27 @@ def _lacks_key(group: Group, login: Login) -> bool:
     return any(with_key(one.metadata, login.name) != one.metadata for one in group.slices)
 
 
-def _not_let_in(target: Target, group: Group, login: Login, failure: Unreachable) -> TpuvmError:
-    message, hint = f"{failure.message} (login {login.name})", f"`tpuvm up {target.typed}` adds your key"
+def _not_let_in(access: SliceAccess, group: Group, login: Login, failure: Unreachable) -> TpuvmError:
+    message, hint = f"{failure.message} (login {login.name})", f"`tpuvm up {access.ref.typed}` adds your key"
     if not group.managed:
-        hint = f"`tpuvm up {target.typed} --adopt` takes the slice over, and adds your key"
-    elif group.owner != target.owner:
-        message, hint = f"{message}; the slice belongs to {group.owner}", lookup.ways_past_owner(target.ref, "up")
+        hint = f"`tpuvm up {access.ref.typed} --adopt` takes the slice over, and adds your key"
+    elif group.owner != access.owner:
+        message, hint = f"{message}; the slice belongs to {group.owner}", lookup.ways_past_owner(access.ref, "up")
     return TpuvmError(message, hint=hint)
 
 
-def _explain(target: Target, group: Group, login: Login, failure: Unreachable) -> TpuvmError:
+def _explain(access: SliceAccess, group: Group, login: Login, failure: Unreachable) -> TpuvmError:
     if Cause.KEY_REFUSED in failure.causes.values():
         if unsupported := login.unsupported():
             return TpuvmError(f"{failure.message}: {unsupported.message}", hint=unsupported.hint)
-        enforced = "if your organisation enforces OS Login, set `metadata: {enable-oslogin: TRUE}` and "
-        hint = enforced * (not login.through_os_login) + "ask for roles/compute.osAdminLogin"
+        hint = "ask for roles/compute.osAdminLogin"
+        if not login.through_os_login:
+            hint = f"if your organisation enforces OS Login, set `metadata: {{enable-oslogin: TRUE}}` and {hint}"
         return TpuvmError(f"{failure.message} (login {login.name})", hint=hint)
     said = (next(iter(failure.complaints.values())).splitlines() or ["nothing"])[0]
     if any(one.in_maintenance for one in group.slices):
         return TpuvmError(f"{failure.message}: Google is doing maintenance on it", hint="try again in a few minutes")
-    sources = ", ".join(target.spec.ssh_sources)
+    sources = ", ".join(access.spec.ssh_sources)
     hint = (
         f"check that your address is within ssh_sources ({sources})"
         if sources
@@ -150,15 +156,15 @@ def _explain(target: Target, group: Group, login: Login, failure: Unreachable) -
     return TpuvmError(f"{failure.message}, though the slice is READY. ssh said: {said}", hint=hint)
 
 
-def last_fleet(target: Target) -> Fleet:
+def last_fleet(access: SliceAccess) -> Fleet:
     """By the route that `reach` last tried."""
-    route = routes.load(target.name)
+    route = routes.load(access.ref.name)
     assert route
-    return fleet_of(target, route)
+    return fleet_of(access, route)
 
 
-def reach_again(target: Target, work: Callable[[Fleet], T]) -> tuple[Fleet, T]:
-    require_tunnel_tools(target.spec)
-    group = require_ready(target, lookup.require(target.cloud, target.ref))
-    login = find_login(target, group.first.metadata, register=False)
-    return reach(target, group, login, work, min(10.0, target.spec.boot_timeout))
+def reach_again(access: SliceAccess, work: Callable[[Fleet], T]) -> tuple[Fleet, T]:
+    require_tunnel_tools(access.spec)
+    group = require_ready(access.ref, lookup.require(access.cloud, access.ref))
+    login = find_login(access, group.first.metadata, register=False)
+    return reach(access, group, login, work, min(10.0, access.spec.boot_timeout))

@@ -28,7 +28,7 @@ class Login:
     name: str
     through_os_login: bool = False
     key_is_missing: bool = False
-    unsupported_modes: tuple[str, ...] = ()  # metadata keys
+    unsupported_modes: tuple[str, ...] = ()  # These are metadata keys.
 
     def unsupported(self) -> BadInput | None:
         """Why OS Login will not let tpuvm in, if that is known."""

@@ -23,8 +23,7 @@ from provision.workers.connect import Seen
 from provision.workers.enforcement import Enforcement
 
 
-def outputs_place(location: str, name: str, config: CloudConfig | None = None) -> dict[str, str]:
-    config = config or CloudConfig.from_environment()
+def outputs_place(location: str, name: str, config: CloudConfig) -> dict[str, str]:
     return {"location": location, "endpoint": config.storage_endpoint, "logs": f"tpuvm-logs/{name}"}
 
 
@@ -45,10 +44,10 @@ def enforce_deadlines(fleet: Fleet, group: Group, seen: Seen, events: Events) ->
         _install_watchdog(fleet, deadlines, [index for index, worker in seen.items() if worker["deadlines"]], events)
         return Enforcement()
     reports = enforcement.ask(fleet, deadlines, patience=0)
-    lacking = [index for index in seen if not _is_in_order(reports.get(index), deadlines)]
-    if lacking:
-        _install_watchdog(fleet, deadlines, lacking, events)
-        reports.update(enforcement.ask(fleet, deadlines, lacking))
+    missing = [index for index in seen if not _is_in_order(reports.get(index), deadlines)]
+    if missing:
+        _install_watchdog(fleet, deadlines, missing, events)
+        reports.update(enforcement.ask(fleet, deadlines, missing))
     may_read = 0 not in reports or not reports[0]["refusal"]
     if not may_read or seen[0]["layers"].get("rights") != "held":
         problem = missing_rights(fleet, group, deadlines.plan)
@@ -82,7 +81,7 @@ def _install_watchdog(fleet: Fleet, deadlines: Deadlines, indexes: list[int], ev
         events.warning(f"On {where} the watchdog cannot be set up before the next boot without sudo: {error.message}")
 
 
-def probe_outputs(fleet: Fleet, group: Group, location: str, config: CloudConfig | None = None) -> OutputsFacts:
+def probe_outputs(fleet: Fleet, group: Group, location: str, config: CloudConfig) -> OutputsFacts:
     """Raises if the first worker cannot write there."""
     try:
         return fleet.call(0, ProbeOutputs(place=outputs_place(location, group.name, config)))

@@ -1,4 +1,4 @@
-"""`doctor` on a project, and on workers whose faults are really caused."""
+"""`doctor` on a project, and on workers whose problems are really caused."""
 
 import fcntl
 import os
@@ -107,7 +107,7 @@ def test_a_slice_that_we_did_not_set_up(lab):
     assert ("ssh-host-key-changed", 1) in findings(lab, "tf", "--local", env={"TPUVM_BOOT_TIMEOUT": "3s"})
 
 
-def test_faults_of_the_machine_are_found_and_mended(pod):
+def test_problems_of_the_machine_are_found_and_fixed(pod):
     lab = pod
     assert findings(lab) == {}
     for index in range(4):
@@ -139,12 +139,12 @@ def test_faults_of_the_machine_are_found_and_mended(pod):
     (lab.root(1) / "dev/accel3").touch()
     unasked = lab("doctor", "--fix")
     assert f"process {holder}" in unasked.err and is_running(holder) and (lab.root(3) / "tmp/libtpu_lockfile").exists()
-    assert "Mended: removed libtpu's lock file on workers 0-2" in unasked.out
+    assert "Fixed: removed libtpu's lock file on workers 0-2" in unasked.out
     assert set(findings(lab, "--fix", "--yes")) == {("host-oom", 2)} and not is_running(holder)
 
 
 @pytest.mark.usefixtures("quick")
-def test_faults_of_a_real_environment_are_found_and_mended(lab):
+def test_problems_of_a_real_environment_are_found_and_fixed(lab):
     lab.configure(type="v4-16", env="jax-0.10")
     assert lab.up("--json").json["check"]["summary"] == "JAX 0.10.2 summed across 8 CPU devices"
     own = lab.worker_home(1) / ".tpuvm"

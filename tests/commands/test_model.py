@@ -8,7 +8,7 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 
-from provision.context.target import Target
+from provision.context.context import Context
 from provision.errors import NoCapacity, TpuvmError
 from provision.events import Events
 from provision.localcloud.control import LocalCloudError
@@ -27,12 +27,12 @@ def test_any_history(lab, monkeypatch):
     monkeypatch.setattr(time, "sleep", lambda seconds: sleep(min(seconds, 0.02)))
     monkeypatch.setattr("provision.operations.up.observe.Preparation.reach", lambda *_, **__: (mock.MagicMock(), seen))
     monkeypatch.setattr("provision.operations.up.apply.Installer", mock.Mock())
-    monkeypatch.setattr("provision.workers.occupancy.running_work", lambda target: [])
+    monkeypatch.setattr("provision.workers.occupancy.running_work", lambda ctx: [])
     lab.network()
     lab.conditions(pace=0.005)
 
-    def target():
-        return Target.locate("lab", None, {}, True, Events())
+    def ctx():
+        return Context.locate("lab", None, {}, True, Events())
 
     class Life(RuleBasedStateMachine):
         @initialize(queued=st.booleans())
@@ -54,14 +54,14 @@ def test_any_history(lab, monkeypatch):
 
         @rule()
         def up(self):
-            if self.attempt(lambda: up(target(), Options())) is None:
+            if self.attempt(lambda: up(ctx(), Options())) is None:
                 (node,) = lab.nodes()
                 assert node["state"] == "READY"
                 assert [rule["targetTags"] for rule in lab.our_rules()] == [node["tags"]]
 
         @rule()
         def down(self):
-            if self.attempt(lambda: down(target(), False, lambda doomed: None)) is None:
+            if self.attempt(lambda: down(ctx(), False, lambda doomed: None)) is None:
                 assert lab.leftovers() == []
 
         @rule()
@@ -92,7 +92,7 @@ def test_any_history(lab, monkeypatch):
 
         def teardown(self):
             lab.cloud.steer("clear-faults")
-            down(target(), False, lambda doomed: None)
+            down(ctx(), False, lambda doomed: None)
             assert lab.leftovers() == []
 
     run_state_machine_as_test(Life, settings=settings(max_examples=20, stateful_step_count=14))

@@ -13,7 +13,7 @@ CALLS = {
     "tpu": lambda cloud: cloud.backends["tpu-api"].offers("z", "v3-8"),
     "compute": lambda cloud: cloud.compute.project_metadata(),
     "oslogin": lambda cloud: cloud.access.os_login("ada", "key", register=False),
-    "cloudresourcemanager": lambda cloud: cloud.access.lacking(["a"]),
+    "cloudresourcemanager": lambda cloud: cloud.access.missing_permissions(["a"]),
     "storage": lambda cloud: GcsStore("gs://bucket", cloud.caller.credentials, cloud.config).keys("names"),
 }
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from provision.context.target import Target
+from provision.context.context import Context
 from provision.errors import BadInput
 from provision.operations.checkout_notices import confirm_other_project, warn_of_other_checkout
 from provision.state import bindings
@@ -34,7 +34,7 @@ def typed_in(folders, tmp_path, monkeypatch):
         monkeypatch.setenv("TPUVM_HOME", str(tmp_path))
         monkeypatch.chdir(folders / folder)
         bindings.save(bindings.Binding("lab", True, "project", "zone", workdir=str(folders / synced)))
-        return Target.locate("lab", None, {}, False, Declining())
+        return Context.locate("lab", None, {}, False, Declining())
 
     return locate
 
@@ -55,8 +55,8 @@ def typed_in(folders, tmp_path, monkeypatch):
     ],
 )
 def test_running_another_checkouts_code(typed_in, folders, folder, synced, warns):
-    warn_of_other_checkout(target := typed_in(folder, synced))
-    assert (f"from another checkout, {folders / synced}," in target.events.text) == warns
+    warn_of_other_checkout(ctx := typed_in(folder, synced))
+    assert (f"from another checkout, {folders / synced}," in ctx.events.text) == warns
 
 
 def test_sync_in_a_submodule_sends_the_whole_checkout(typed_in, folders):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from provision.context.target import Target
+from provision.context.context import Context
 from provision.errors import BadInput
 from provision.events import Events
 from provision.filesync import tree
@@ -17,7 +17,7 @@ def scan(*arguments, **options):
     raise Scanned
 
 
-@pytest.mark.parametrize("start", [sync.sync, lambda target: sync.watch(target, print)], ids=["sync", "watch"])
+@pytest.mark.parametrize("start", [sync.sync, lambda ctx: sync.watch(ctx, print)], ids=["sync", "watch"])
 def test_consent_comes_before_any_scan(tmp_path, monkeypatch, start):
     for folder in ("project", "private"):
         (tmp_path / folder).mkdir()
@@ -26,10 +26,10 @@ def test_consent_comes_before_any_scan(tmp_path, monkeypatch, start):
     monkeypatch.chdir(config.parent)
     for module in (tree, sync):
         monkeypatch.setattr(module, "scan", scan)
-    target = Target.locate("lab", config, {}, local=False, events=Events())
+    ctx = Context.locate("lab", config, {}, local=False, events=Events())
 
     with pytest.raises(BadInput, match=r"the folder .*private"):
-        start(target)
-    target.yes = True
+        start(ctx)
+    ctx.yes = True
     with pytest.raises(Scanned):
-        start(target)
+        start(ctx)

@@ -22,9 +22,13 @@ class LiveProgress(Progress):
         from rich.live import Live
 
         self._live = Live(
-            console=Console(stderr=True), get_renderable=lambda: self._view(title, started), transient=True,
-            refresh_per_second=8, redirect_stdout=False, redirect_stderr=False,
-        )  # fmt: skip
+            console=Console(stderr=True),
+            get_renderable=lambda: self._view(title, started),
+            transient=True,
+            refresh_per_second=8,
+            redirect_stdout=False,
+            redirect_stderr=False,
+        )
         try:
             with self._live:
                 yield

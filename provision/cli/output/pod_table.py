@@ -8,11 +8,11 @@ from provision.cli.output.console import harmless
 from provision.execution.metrics import HISTORY, Reading, stragglers
 from provision.text import count, format_workers
 
-Line = tuple[str, str]  # text and style
+Line = tuple[str, str]  # It holds the text and its style.
 _BARS = "▁▂▃▄▅▆▇█"
 _HBM_HISTORY = 5
 _STRIP_WIDTH, _MOST_STRIPS = 64, 4
-_NEARLY_FULL = 90  # per cent of the host's memory or disk
+_NEARLY_FULL = 90  # This is a percentage of the host's memory or disk.
 _ROW = "{:1}{:>4} {:>4} {:10} {:>11} {:5} {:>4} {:>4} {:>4}  {}"
 
 
@@ -34,11 +34,17 @@ def _row(reading: Reading, lagging: bool) -> Line:
     absent = "…" if reading.waiting else "-"
     full = max(memory, disk) >= _NEARLY_FULL
     text = _ROW.format(
-        "!" if lagging or full else "", reading.worker, absent if duty is None else f"{duty:.0f}%",
-        _bars(reading.duty_history, HISTORY), f"{hbm[0] / 2**30:.1f}/{hbm[1] / 2**30:.0f}G" if hbm else absent,
-        _bars(reading.hbm_history, _HBM_HISTORY), f"{sample['cpu']:.0f}%", f"{memory:.0f}%", f"{disk:.0f}%",
+        "!" if lagging or full else "",
+        reading.worker,
+        absent if duty is None else f"{duty:.0f}%",
+        _bars(reading.duty_history, HISTORY),
+        f"{hbm[0] / 2**30:.1f}/{hbm[1] / 2**30:.0f}G" if hbm else absent,
+        _bars(reading.hbm_history, _HBM_HISTORY),
+        f"{sample['cpu']:.0f}%",
+        f"{memory:.0f}%",
+        f"{disk:.0f}%",
         harmless(process) + (f" +{len(holders) - 1}" if holders[1:] else ""),
-    )  # fmt: skip
+    )
     return text, "bold red" if lagging else "yellow" if full else ""
 
 

@@ -21,7 +21,7 @@ class Progress(Events):
         self._said: set[str] = set()
         self._last_printed = time.monotonic()
         self.statuses: dict[str, str] = {}
-        self.workers: dict[int, tuple[str, float]] = {}  # what each is doing, and since when
+        self.workers: dict[int, tuple[str, float]] = {}  # It says what each is doing, and since when.
 
     def print(self, text: str) -> None:
         with self._lock:
@@ -75,7 +75,7 @@ class Progress(Events):
     def worker(self, index: int, text: str) -> None:
         if self.workers.get(index, ("",))[0] != text:
             if text != "done" and all(text != doing for doing, _ in list(self.workers.values())):
-                self.step(text)  # once, for the first worker to get there
+                self.step(text)  # A step is printed once, for the first worker that gets there.
             self.workers[index] = text, time.monotonic()
 
     def step(self, text: str) -> None:

@@ -23,13 +23,13 @@ def take(ctx: Context, store: JobStore, spec: JobSpec) -> JobRecord:
     """Also syncs, so that the first attempt runs the same code as any later one."""
     options = inputs.Options(shared=spec.shared)
     settings = inputs.load_spec(ctx, options)
-    group = reconnect.require_ready(ctx, lookup.require(ctx.cloud, ctx.ref))
+    group = reconnect.require_ready(ctx.ref, lookup.require(ctx.cloud, ctx.ref))
     lookup.claim(ctx.ref, ctx.owner, group, "run", shared=spec.shared)
     settings = inputs.inherit(settings, group)
     if settings.disks:
         # A disk of the same name in another zone holds other data.
         settings = settings.replace(zones=[group.zone])
-    resolved = inputs.settle(ctx, settings, options)
+    resolved = inputs.resolve(ctx, settings, options)
     _require_environment(ctx, resolved.blueprint.identity)
     if not settings.outputs:
         ctx.events.warning(
@@ -42,7 +42,7 @@ def take(ctx: Context, store: JobStore, spec: JobSpec) -> JobRecord:
         tree = _copy(resolved.tree, code_folder)
         playbooks = [_prefer_copy(path.resolve(), resolved.tree.root, tree.root) for path in settings.playbooks]
         settings = settings.replace(playbooks=playbooks)
-    sync.send(ctx, tree, resolved.belongings)
+    sync.send(ctx, tree, resolved.user_files)
     snapshot = Snapshot(
         settings=settings.model_dump(mode="json", exclude_defaults=True),
         lock=None if settings.image else resolved.blueprint.lock.as_data(),

@@ -44,7 +44,7 @@ def _take_up(ctx: Context, store: JobStore, record: JobRecord, spec: JobSpec) ->
             hint=f"`tpuvm run {ctx.name} --recover` takes it up, and `tpuvm cancel {ctx.name}` ends it",
         )
     # A missing secret is reported now, and not when a new slice needs it.
-    refuse(sync_problems(record.pinned.spec.supplies))
+    refuse(sync_problems(record.pinned.spec.sync_settings))
     ctx.events.notice(f"Taking up the job {record.attempt_id}, as it was launched.")
     if record.step is Step.PAUSED:
         record.attempt += 1

@@ -17,7 +17,7 @@ _SSH_FAILS_BEFORE = {ChangeKind.START, ChangeKind.WAIT, ChangeKind.SSH_KEY}
 _SSH_MAY_FAIL_BEFORE = {ChangeKind.TAG, ChangeKind.FIREWALL}
 
 
-def rehearse(ready: Preparation) -> Outcome:
+def dry_run(ready: Preparation) -> Outcome:
     if ready.group is None or not plan.will_last(ready.group):
         return _for_new_slice(ready)
     return _for_existing_slice(ready, ready.group)
@@ -51,14 +51,14 @@ def _for_new_slice(ready: Preparation) -> Outcome:
 
 
 def _for_existing_slice(ready: Preparation, group: Group) -> Outcome:
-    target = ready.target
+    ctx = ready.ctx
     changes, step = ready.early_changes(), plan.next_step(group)
     if step is Step.START:
         changes.append(Change(ChangeKind.START, f"start {group.name}"))
     elif step is Step.WAIT:
         changes.append(Change(ChangeKind.WAIT, f"wait, as it is {group.backend_state}"))
-    identity = Identity(target.cloud.project, group.zone, group.name, target.owner)
-    self_delete = target.cloud.backend_of(group).self_delete_plan(group)
+    identity = Identity(ctx.cloud.project, group.zone, group.name, ctx.owner)
+    self_delete = ctx.cloud.backend_of(group).self_delete_plan(group)
     for one in group.slices:
         updates = plan.updates(
             ready.wanted,
@@ -66,13 +66,13 @@ def _for_existing_slice(ready: Preparation, group: Group) -> Outcome:
             group,
             one,
             self_delete=self_delete,
-            now=target.clock.now(),
+            now=ctx.clock.now(),
             add_key=not ready.login.through_os_login,
         )
         changes += [update.change for update in updates]
     changes += of_kind(
         ChangeKind.FIREWALL,
-        ready.firewall.plan(needs_of(target.cloud.project, target.spec, target.owner, group)).changes(),
+        ready.firewall.plan(needs_of(ctx.cloud.project, ctx.spec, ctx.owner, group)).changes(),
     )
     seen = _observe(ready, group, {change.kind for change in changes})
     if seen is None:

@@ -1,4 +1,4 @@
-"""Everything that `up` settles before its first change: type, lock, runtime version, code and secrets."""
+"""Everything that `up` resolves before its first change: type, lock, runtime version, code and secrets."""
 
 import dataclasses
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from provision.checks.check import client_variables
 from provision.cloud.group import Group
 from provision.configure import repos
 from provision.configure.layers import Blueprint
-from provision.context.target import Target
+from provision.context.context import Context
 from provision.environments import git_versions
 from provision.environments.lockfile import Lock
 from provision.errors import BadInput, refuse
@@ -40,29 +40,29 @@ class Pinned:
     """What a job was launched with, for the slices that it is brought back on."""
 
     spec: Spec
-    lock: Lock | None  # none with a named image
+    lock: Lock | None  # A named image has none.
     tree: Tree | None
     repos: list[dict[str, str]]
     deadlines: Deadlines
 
 
-def load_spec(target: Target, options: Options) -> Spec:
-    def faults(spec: Spec) -> list[str]:
+def load_spec(ctx: Context, options: Options) -> Spec:
+    def problems(spec: Spec) -> list[str]:
         found = cross_checks.problems_for_up(spec, options.force)
         if spec.accelerator and (outside := outside_grant(spec, spec.accelerator, spec.zones)):
             found.append(allow_problem(spec, spec.accelerator, outside))
         return found
 
-    target.settings.load(faults)
-    if unused_files.offer(target):
-        target.settings.load(faults)
-    return target.spec
+    ctx.settings.load(problems)
+    if unused_files.offer(ctx):
+        ctx.settings.load(problems)
+    return ctx.spec
 
 
 def inherit(spec: Spec, group: Group | None) -> Spec:
     """Where the spec is silent, a slice that exists (or has just died) says what is meant."""
     if group and group.first.type == (spec.type or group.first.type) and not (spec.zones or spec.allow):
-        spec = spec.replace(zones=[group.zone])  # so that its successor never lands in a zone that we guessed
+        spec = spec.replace(zones=[group.zone])  # Its successor must never land in a zone that we guessed.
     if spec.type or group is None:
         return spec
     if group.accelerator is None:
@@ -78,10 +78,10 @@ class UpInputs:
     accelerator: AcceleratorType
     runtime_version: str
     blueprint: Blueprint
-    settled: lock_operation.ResolvedLock | None  # none with a named image, which brings its own lock
+    resolved_lock: lock_operation.ResolvedLock | None  # It is None with a named image, which brings its own lock.
     image: Image | None
     tree: Tree | None
-    belongings: UserFiles
+    user_files: UserFiles
 
     def for_group(self, group: Group) -> Blueprint:
         attached = {disk.source.rpartition("/")[2]: (n, disk) for n, disk in enumerate(group.first.disks, start=1)}
@@ -113,28 +113,28 @@ class UpInputs:
             **own,
             **self.blueprint.variables,
             **self.client_variables(self.spec.name),
-            **dict.fromkeys(self.belongings.variables, MASK),
+            **dict.fromkeys(self.user_files.variables, MASK),
             "TPUVM_WORKER": "0",
             "TPUVM_SLICE": "0",
             "TPUVM_WORKER_COUNT": str(self.accelerator.workers * self.spec.slices),
         }
 
 
-def settle(target: Target, spec: Spec, options: Options, pinned: Pinned | None = None) -> UpInputs:
+def resolve(ctx: Context, spec: Spec, options: Options, pinned: Pinned | None = None) -> UpInputs:
     accelerator = spec.accelerator
     if accelerator is None:
         raise BadInput(
-            f"there is no slice {target.title}, and creating one needs a type",
-            hint=f"tpuvm up {target.typed} --type v3-8 (`tpuvm types` lists them)",
+            f"there is no slice {ctx.title}, and creating one needs a type",
+            hint=f"tpuvm up {ctx.typed} --type v3-8 (`tpuvm types` lists them)",
         )
     refuse(cross_checks.type_problems(spec, accelerator))
-    image = library_of(target).get(spec.image) if spec.image else None
-    settled = None
+    image = library_of(ctx).get(spec.image) if spec.image else None
+    resolved = None
     if image:
         lock = Lock.from_data(image.manifest["lock"], f"the image {image.name!r}")
         environment = dataclasses.replace(lock.environment, glibc=image.manifest["glibc"])
         if absent := image.manifest.get("left_out"):
-            tell = target.events.notice if target.local else target.events.warning
+            tell = ctx.events.notice if ctx.local else ctx.events.warning
             tell(
                 f"The image {image.name!r} was saved on a CPU worker, without {', '.join(absent)}. "
                 "A TPU worker installs that from the package index."
@@ -142,28 +142,28 @@ def settle(target: Target, spec: Spec, options: Options, pinned: Pinned | None =
     elif pinned and pinned.lock:
         lock, environment = pinned.lock, pinned.lock.environment
     else:
-        settled = lock_operation.settle(target, accelerator)
-        lock, environment = settled.lock, settled.lock.environment
+        resolved = lock_operation.resolve(ctx, accelerator)
+        lock, environment = resolved.lock, resolved.lock.environment
     runtime = spec.runtime_version or choose_runtime(accelerator, environment)
     if not options.force and (
-        faults := cross_checks.fit_problems(accelerator, environment, runtime, slices=spec.slices)
+        problems := cross_checks.fit_problems(accelerator, environment, runtime, slices=spec.slices)
     ):
-        held = settled and not settled.changed and lock.requested != environment.name
+        held = resolved and not resolved.changed and lock.requested != environment.name
         raise BadInput(
-            faults[0], hint=f"the lock holds {environment.name}; `tpuvm lock --upgrade` chooses again" if held else ""
+            problems[0], hint=f"the lock holds {environment.name}; `tpuvm lock --upgrade` chooses again" if held else ""
         )
     if not is_known(runtime):
-        target.events.warning(f"tpuvm does not know the runtime version {runtime}, and cannot tell if it suits.")
+        ctx.events.warning(f"tpuvm does not know the runtime version {runtime}, and cannot tell if it suits.")
     playbooks = [
         f"to run the playbook {path} on this machine"
         for path in spec.playbooks
-        if target.settings.from_project("playbooks")
+        if ctx.settings.from_project("playbooks")
     ]
     urls = [package.git for package in lock.packages if package.git]
-    belongings = consent.gather(target, target.settings.for_sync(spec), urls, playbooks, options.dry_run)
+    user_files = consent.gather(ctx, ctx.settings.for_sync(spec), urls, playbooks, options.dry_run)
     tree = pinned.tree if pinned else None
     if spec.workdir and not pinned:
-        tree = scan(spec.workdir, spec.env_file, target.events)
+        tree = scan(spec.workdir, spec.env_file, ctx.events)
     if not image:
         _require_synced(lock, tree)
     packed = image.manifest if image else {"apt": [], "variables": {}}
@@ -177,14 +177,14 @@ def settle(target: Target, spec: Spec, options: Options, pinned: Pinned | None =
             **spec.variables,
             **({"TPUVM_OUTPUTS": spec.outputs} if spec.outputs else {}),
         },
-        repos=pinned.repos if pinned else [repos.pin(repo, belongings.git_logins) for repo in spec.repos],
+        repos=pinned.repos if pinned else [repos.pin(repo, user_files.git_logins) for repo in spec.repos],
         python_mirror=spec.python_mirror or "",
         setup=spec.setup,
         playbooks=spec.playbooks,
         rebuild=options.rebuild,
-        versions={} if image or options.dry_run else git_versions.find(lock, spec.workdir, target.events),
+        versions={} if image or options.dry_run else git_versions.find(lock, spec.workdir, ctx.events),
     )
-    return UpInputs(spec, accelerator, runtime, blueprint, settled, image, tree, belongings)
+    return UpInputs(spec, accelerator, runtime, blueprint, resolved, image, tree, user_files)
 
 
 def _require_synced(lock: Lock, tree: Tree | None) -> None:

@@ -1,4 +1,4 @@
-"""The workers' half of `up`: code, layers and the check, each only where it is lacking."""
+"""The workers' half of `up`: code, layers and the check, each only where it is missing."""
 
 from dataclasses import dataclass, field
 
@@ -7,7 +7,7 @@ from provision.checks.check import check
 from provision.checks.findings import Report
 from provision.configure.apply import Applier, Stale, only
 from provision.configure.layers import ORDER, Blueprint
-from provision.context.target import Target
+from provision.context.context import Context
 from provision.errors import TpuvmError
 from provision.filesync import transfer
 from provision.images import transfer as images
@@ -36,12 +36,12 @@ def planned_changes(intent: UpInputs, blueprint: Blueprint, seen: Seen) -> list[
     layers = [
         f"{_WORDS.get(layer, environment)} on {format_workers(on)}" for layer in ORDER if (on := only(stale, layer))
     ]
-    return [*transfer.plan(intent.tree, intent.belongings, seen).changes(), *layers]
+    return [*transfer.plan(intent.tree, intent.user_files, seen).changes(), *layers]
 
 
 @dataclass
 class Installer:
-    target: Target
+    ctx: Context
     intent: UpInputs
     blueprint: Blueprint
     fleet: Fleet
@@ -49,37 +49,37 @@ class Installer:
 
     def install(self, seen: Seen) -> Report | None:
         """The check's report, or None if nothing called for one."""
-        intent, events = self.intent, self.target.events
+        intent, events = self.intent, self.ctx.events
         self.changes += of_kind(ChangeKind.WORKERS, planned_changes(intent, self.blueprint, seen))
         stale = only({index: self.blueprint.stale_layers(worker) for index, worker in seen.items()}, *ORDER)
         homes = {index: worker["home"] for index, worker in seen.items()}
-        secrets = list(intent.belongings.secrets.values())
+        secrets = list(intent.user_files.secrets.values())
         applier = Applier(self.fleet, self.blueprint, homes, secrets, events, intent.spec.ansible_from)
         peers.introduce(self.fleet, seen)
         unchecked = self.changes or not all(worker["layers"].get("check") for worker in seen.values())
         if not unchecked:
             return None
         applier.forget({index: stale.get(index, []) for index in seen})
-        if transfer.plan(intent.tree, intent.belongings, seen).changes():
+        if transfer.plan(intent.tree, intent.user_files, seen).changes():
             with events.phase("Sync"):
                 transfer.send(
-                    self.fleet, intent.tree, intent.belongings, seen, events, recovering=self.target.settings.is_frozen
+                    self.fleet, intent.tree, intent.user_files, seen, events, recovering=self.ctx.settings.is_frozen
                 )
         self._apply_roles(applier, only(stale, *ORDER[:-1]), seen[0]["platform"])
-        if lacking := only(stale, "playbooks"):
+        if missing := only(stale, "playbooks"):
             with events.phase("Playbooks"):
-                applier.apply_playbooks(list(lacking))
+                applier.apply_playbooks(list(missing))
         return self._check()
 
     def _apply_roles(self, applier: Applier, stale: Stale, platform: str) -> None:
-        intent, events = self.intent, self.target.events
+        intent, events = self.intent, self.ctx.events
         building = list(only(stale, "environment"))
         if building and intent.image:
             with events.phase("Image"):
-                store = image.library_of(self.target).store
+                store = image.library_of(self.ctx).store
                 applier.images = images.unpack(self.fleet, building, store, intent.image, events)
         elif building and intent.spec.image_store and not self.blueprint.rebuild:
-            cache = image.ImageCache(self.target, self.fleet, self.blueprint.lock, intent.belongings.secrets, platform)
+            cache = image.ImageCache(self.ctx, self.fleet, self.blueprint.lock, intent.user_files.secrets, platform)
             unpacked = cache.unpack(building)
             if unpacked:
                 applier.images = unpacked
@@ -96,9 +96,9 @@ class Installer:
                 applier.apply_roles(stale)
 
     def _check(self) -> Report:
-        with self.target.events.phase("Check"):
+        with self.ctx.events.phase("Check"):
             report = check(
-                self.fleet, self.intent.accelerator, observe(self.fleet), list(self.intent.belongings.secrets.values())
+                self.fleet, self.intent.accelerator, observe(self.fleet), list(self.intent.user_files.secrets.values())
             )
             if not report.ok:
                 raise TpuvmError("\n".join(["the check failed:", *report.lines()]))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from provision.checks.findings import Report
 from provision.cloud.group import Group
 from provision.cloud.model import Order
-from provision.context.target import Target
+from provision.context.context import Context
 from provision.operations.up.inputs import Options, Pinned, UpInputs
 from provision.operations.up.preflight import Preflight
 from provision.slices import orders, plan
@@ -26,34 +26,34 @@ from provision.workers.reconnect import reach
 class Outcome:
     intent: UpInputs
     zone: str
-    group: Group | None  # none only in a dry run
+    group: Group | None  # It is None only in a dry run.
     changes: list[str]
     report: Report | None = None
     platform: str = "tpu"
-    left_out: list[str] = field(default_factory=list)  # packages of the lock that CPU workers do without
-    enforcement: Enforcement | None = None  # none in a dry run
+    left_out: list[str] = field(default_factory=list)  # CPU workers do without these packages of the lock.
+    enforcement: Enforcement | None = None  # It is None in a dry run.
 
 
-def _deadlines(settled: UpInputs, group: Group | None) -> Deadlines:
+def _deadlines(up_inputs: UpInputs, group: Group | None) -> Deadlines:
     """A deadline of which the settings say nothing stays, since a colleague may rely on it."""
-    spec, old = settled.spec, Deadlines.of(group.first) if group else Deadlines()
+    spec, old = up_inputs.spec, Deadlines.of(group.first) if group else Deadlines()
     return Deadlines(
         old.idle_timeout if spec.idle_timeout is None else spec.idle_timeout,
         old.max_lifetime if spec.max_lifetime is None else spec.max_lifetime,
-        roots_count=not settled.blueprint.lock.environment.client_variables,
+        roots_count=not up_inputs.blueprint.lock.environment.client_variables,
     )
 
 
 class Preparation:
     def __init__(
-        self, target: Target, options: Options, settled: UpInputs, group: Group | None, pinned: Pinned | None
+        self, ctx: Context, options: Options, up_inputs: UpInputs, group: Group | None, pinned: Pinned | None
     ) -> None:
         self.pinned = pinned
-        self._deadlines = pinned.deadlines if pinned else _deadlines(settled, group)
-        self.target, self.options, self.intent, self.group = target, options, settled, group
-        self.firewall = Firewall(target.cloud, target.ref, target.events, may_outrank=target.yes)
-        self.metadata = group.first.metadata if group and plan.will_last(group) else settled.spec.metadata
-        self.login = routes.find_login(target, self.metadata, register=False)
+        self._deadlines = pinned.deadlines if pinned else _deadlines(up_inputs, group)
+        self.ctx, self.options, self.intent, self.group = ctx, options, up_inputs, group
+        self.firewall = Firewall(ctx.cloud, ctx.ref, ctx.events, may_outrank=ctx.yes)
+        self.metadata = group.first.metadata if group and plan.will_last(group) else up_inputs.spec.metadata
+        self.login = routes.find_login(ctx, self.metadata, register=False)
 
     @property
     def wanted(self) -> Wanted:
@@ -64,35 +64,35 @@ class Preparation:
     @functools.cached_property
     def prepared(self) -> list[tuple[Order, Needs]]:
         """Asked for only if a slice has to be created."""
-        return orders.prepare(self.target.cloud, self.target.ref, self.target.owner, self.target.events, self.wanted)
+        return orders.prepare(self.ctx.cloud, self.ctx.ref, self.ctx.owner, self.ctx.events, self.wanted)
 
     @property
-    def vetter(self) -> Preflight:
-        return Preflight(self.target, self.options, self.wanted, self.intent.blueprint.lock.environment)
+    def preflight(self) -> Preflight:
+        return Preflight(self.ctx, self.options, self.wanted, self.intent.blueprint.lock.environment)
 
-    def vet(self) -> None:
+    def run_preflight(self) -> None:
         if self.group:
-            self.vetter.may_use(self.group)
+            self.preflight.may_use(self.group)
         if self.group and plan.will_last(self.group):
-            self.vetter.may_keep(self.group)
+            self.preflight.may_keep(self.group)
             return
         if unsupported := self.login.unsupported():
             raise unsupported
         candidates = [order for order, _ in self.prepared]
         if not self.pinned:  # A recovery was warned when it was launched.
-            self.vetter.warn_of_prerequisites(candidates)
+            self.preflight.warn_of_prerequisites(candidates)
         if not self.options.dry_run:
-            self.vetter.may_create(candidates)
+            self.preflight.may_create(candidates)
             self.firewall.approve(self.firewall.plan(self.prepared[0][1]))
 
     def early_changes(self) -> list[Change]:
         changes = []
-        if (settled := self.intent.settled) and settled.changed:
-            changes.append(Change(ChangeKind.LOCK, f"write {settled.path.name}"))
+        if (resolved := self.intent.resolved_lock) and resolved.changed:
+            changes.append(Change(ChangeKind.LOCK, f"write {resolved.path.name}"))
         if self.login.key_is_missing:
             changes.append(Change(ChangeKind.SSH_KEY, "add your SSH key to OS Login"))
         return changes
 
     def reach(self, group: Group, patience: float) -> tuple[Fleet, Seen]:
         folder = self.intent.tree.folder if self.intent.tree else None
-        return reach(self.target, group, self.login, lambda fleet: observe(fleet, folder, holders=False), patience)
+        return reach(self.ctx, group, self.login, lambda fleet: observe(fleet, folder, holders=False), patience)

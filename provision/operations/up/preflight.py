@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from provision.catalog.environments import Environment
 from provision.cloud.group import Group
 from provision.cloud.model import Order
-from provision.context.target import Target
+from provision.context.context import Context
 from provision.errors import BadInput
 from provision.operations.up import prerequisites
 from provision.operations.up.inputs import Options
@@ -16,50 +16,50 @@ from provision.state import keys
 
 @dataclass(frozen=True)
 class Preflight:
-    target: Target
+    ctx: Context
     options: Options
     wanted: Wanted
     environment: Environment
 
     def may_use(self, group: Group) -> None:
         """For any slice that turns up under the name, at the start or later."""
-        target, options = self.target, self.options
+        ctx, options = self.ctx, self.options
         if group.managed or not options.adopt:
-            lookup.claim(target.ref, target.owner, group, "up", shared=options.shared)
+            lookup.claim(ctx.ref, ctx.owner, group, "up", shared=options.shared)
         if not plan.will_last(group):
             return
-        if target.given_zones and group.zone not in target.given_zones:
-            reasons = [f"it is in {group.zone}, not in {', '.join(target.given_zones)}"]
+        if ctx.given_zones and group.zone not in ctx.given_zones:
+            reasons = [f"it is in {group.zone}, not in {', '.join(ctx.given_zones)}"]
         else:
             reasons = plan.differences(self.wanted, self.environment, group, force=options.force)
         if reasons:
             raise BadInput(
-                f"{target.title} exists and differs in what cannot be changed: {'; '.join(reasons)}",
-                hint=f"to replace it and lose its disk: `tpuvm down {target.name}`, then `up`; or use another name",
+                f"{ctx.title} exists and differs in what cannot be changed: {'; '.join(reasons)}",
+                hint=f"to replace it and lose its disk: `tpuvm down {ctx.name}`, then `up`; or use another name",
             )
 
     def may_keep(self, group: Group) -> None:
-        target, spec, found = self.target, self.wanted.spec, group.first
-        if lacking := orders.check_disks(target.cloud, self.wanted, group.zone):
-            raise BadInput(f"there is no disk {lacking} in {group.zone}, where {target.title} is")
+        ctx, spec, found = self.ctx, self.wanted.spec, group.first
+        if missing := orders.check_disks(ctx.cloud, self.wanted, group.zone):
+            raise BadInput(f"there is no disk {missing} in {group.zone}, where {ctx.title} is")
         if plan.next_step(group) is plan.Step.START:
-            restart.require_grant(target.spec, group)
+            restart.require_grant(ctx.spec, group)
         if spec.tier not in ("on-demand", found.tier):
-            target.events.warning(f"{target.title} is {found.tier}, not {spec.tier}; only a new slice can change that.")
+            ctx.events.warning(f"{ctx.title} is {found.tier}, not {spec.tier}; only a new slice can change that.")
         if spec.network != "default" and not found.network.endswith(spec.network.rpartition("/global")[2]):
-            target.events.warning(f"{target.title} is on {found.network}; only a new slice can change that.")
+            ctx.events.warning(f"{ctx.title} is on {found.network}; only a new slice can change that.")
         lines, login = found.metadata.get("ssh-keys", "").splitlines(), self.wanted.login
         shared_login = any(line.startswith(f"{login}:") and keys.public_key() not in line for line in lines)
-        if shared_login and group.owner not in (None, target.owner):
-            target.events.warning(f"Someone else logs in as {login} too, and shares its secrets. Set ssh_user.")
+        if shared_login and group.owner not in (None, ctx.owner):
+            ctx.events.warning(f"Someone else logs in as {login} too, and shares its secrets. Set ssh_user.")
 
     def warn_of_prerequisites(self, candidates: list[Order]) -> None:
-        for problem in prerequisites.of_new_slice(self.target, candidates, bool(self.wanted.deadlines)):
-            self.target.events.warning(f"{problem.message}. To fix it: {problem.fix}")
+        for problem in prerequisites.of_new_slice(self.ctx, candidates, bool(self.wanted.deadlines)):
+            self.ctx.events.warning(f"{problem.message}. To fix it: {problem.fix}")
 
     def may_create(self, candidates: list[Order]) -> None:
         spec, first = self.wanted.spec, candidates[0]
-        if spec.zones or spec.allow or self.target.local or self.target.yes:
+        if spec.zones or spec.allow or self.ctx.local or self.ctx.yes:
             return
         price = first.accelerator.hourly_price(first.zone, first.tier)
         zones = ", then ".join(order.zone for order in candidates)
@@ -67,5 +67,5 @@ class Preflight:
             f"no zone is set, so {first.tier} {first.accelerator.name} would be tried in {zones}, "
             f"{cost.format_price(price and price * first.count, first.tier)}. A free grant may not cover that"
         )
-        if not self.target.events.confirm(f"N{guess[1:]}. Go on?"):
+        if not self.ctx.events.confirm(f"N{guess[1:]}. Go on?"):
             raise BadInput(guess, hint=f"give --zone {first.zone}, or accept with --yes")

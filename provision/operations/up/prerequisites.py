@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from provision.cloud.model import Order, network_path
-from provision.context.target import Target
+from provision.context.context import Context
 from provision.slices.firewall import if_permitted
 
 _ROLES_THAT_DELETE_SLICES = {"roles/owner", "roles/editor", "roles/tpu.admin", "roles/tpu.editor"}
@@ -18,9 +18,9 @@ class Problem:
     fix: str
 
 
-def deadline_rights(target: Target) -> Iterator[Problem]:
+def deadline_rights(ctx: Context) -> Iterator[Problem]:
     """Whether the workers' account could delete their slice. Nothing is said where we may not look."""
-    spec, cloud = target.spec, target.cloud
+    spec, cloud = ctx.spec, ctx.cloud
     if spec.scopes and not any(scope.rpartition("/")[2] == "cloud-platform" for scope in spec.scopes):
         message = "idle_timeout and max_lifetime cannot work: `scopes` leaves out cloud-platform"
         yield Problem("deadlines-no-scope", message, "add cloud-platform to `scopes`")
@@ -39,9 +39,9 @@ def deadline_rights(target: Target) -> Iterator[Problem]:
     )
 
 
-def google_access(target: Target, network: str, zone: str, subnetwork: str | None) -> Iterator[Problem]:
+def google_access(ctx: Context, network: str, zone: str, subnetwork: str | None) -> Iterator[Problem]:
     """For workers with no external address. Cloud NAT gives them Google's APIs too."""
-    compute = target.cloud.compute
+    compute = ctx.cloud.compute
     name = (subnetwork or network).rpartition("/")[2]
     if if_permitted(True, compute.has_google_access, network, zone, name):
         return
@@ -56,10 +56,10 @@ def google_access(target: Target, network: str, zone: str, subnetwork: str | Non
     )
 
 
-def package_access(target: Target, network: str, zone: str, subnetwork: str | None) -> Iterator[Problem]:
+def package_access(ctx: Context, network: str, zone: str, subnetwork: str | None) -> Iterator[Problem]:
     """For workers with no external address."""
     name = subnetwork.rpartition("/")[2] if subnetwork else None
-    if if_permitted(True, target.cloud.compute.has_nat, network, zone, name):
+    if if_permitted(True, ctx.cloud.compute.has_nat, network, zone, name):
         return
     where = f"--region {zone.rpartition('-')[0]} --project {network.split('/')[1]}"
     yield Problem(
@@ -71,16 +71,16 @@ def package_access(target: Target, network: str, zone: str, subnetwork: str | No
     )
 
 
-def of_new_slice(target: Target, candidates: list[Order], has_deadlines: bool) -> Iterator[Problem]:
-    spec = target.spec
+def of_new_slice(ctx: Context, candidates: list[Order], has_deadlines: bool) -> Iterator[Problem]:
+    spec = ctx.spec
     if has_deadlines:
-        yield from deadline_rights(target)
-    if spec.tunnel_through_iap and target.cloud.access.lacking([_IAP_PERMISSION]):
+        yield from deadline_rights(ctx)
+    if spec.tunnel_through_iap and ctx.cloud.access.missing_permissions([_IAP_PERMISSION]):
         message = f"you lack {_IAP_PERMISSION} on the project, so IAP may refuse the tunnel"
         yield Problem("permission-missing", message, "ask for roles/iap.tunnelResourceAccessor")
     private_by_region = {order.zone.rpartition("-")[0]: order for order in candidates if not order.external_ips}
     for order in private_by_region.values():
-        network = network_path(order.network, target.cloud.project)
-        yield from google_access(target, network, order.zone, order.subnetwork)
+        network = network_path(order.network, ctx.cloud.project)
+        yield from google_access(ctx, network, order.zone, order.subnetwork)
         if not spec.image:
-            yield from package_access(target, network, order.zone, order.subnetwork)
+            yield from package_access(ctx, network, order.zone, order.subnetwork)
