@@ -51,7 +51,7 @@ def stop(yes: bool) -> None:
 
     for name in bindings.all_names():
         if (binding := bindings.load(name)) and binding.local:
-            recoveries.call_off(name)
+            recoveries.cancel(name)
             disconnect(name)
     try:
         show("The local cloud has stopped." if control.stop(home.path("local")) else "The local cloud is not running.")

@@ -21,11 +21,12 @@ from provision.ssh.fleet import CALL_SECONDS, Fleet
 from provision.ssh.session import Session
 from provision.text import format_process, format_workers
 
-LINK_LOST = 255  # as ssh has it
+LINK_LOST = 255  # It is the exit code that ssh gives.
 # Among a job's variables, this asks for each worker to be on its own. What that takes depends on the slice's type.
 ALONE = {"TPUVM_ALONE": "1"}
 _ENDING_SECONDS = 40  # This outlasts the time that a job gets to save at a shutdown.
-_FEW = 8  # workers; on more, a launch looks only at libtpu's lock to find who holds the chips
+# On more workers than this, a launch looks only at libtpu's lock to find who holds the chips.
+_THOROUGH_UP_TO_WORKERS = 8
 
 # Takes the worker, "stdout" or "stderr", and what it wrote: nothing, once the stream has ended.
 # It is called from one thread for each worker.
@@ -39,20 +40,20 @@ class Job:
     script: str | None = None
     keep_going: bool = False
     timeout: float | None = None
-    stdin: int | None = None  # a file descriptor, whose contents every worker's command reads
+    stdin: int | None = None  # Every worker's command reads what comes from this file descriptor.
 
 
 @dataclass
 class Outcome:
     exit_codes: dict[int, int] = field(default_factory=dict)
     first_failure: int | None = None
-    ended: list[int] = field(default_factory=list)  # by us, while they still ran
+    ended: list[int] = field(default_factory=list)  # We ended these while they still ran.
     lost: list[int] = field(default_factory=list)
-    unconfirmed: list[int] = field(default_factory=list)  # lost, and not reached again to end the command
+    unconfirmed: list[int] = field(default_factory=list)  # These were lost, and could not be told to end.
     timed_out: bool = False
     out_of_memory: list[int] = field(default_factory=list)
-    holders: dict[int, list[ProcessInfo]] = field(default_factory=dict)  # of the chips, after a failure
-    shut_down: list[int] = field(default_factory=list)  # preempted, or powering off
+    holders: dict[int, list[ProcessInfo]] = field(default_factory=dict)  # They hold the chips after a failure.
+    shut_down: list[int] = field(default_factory=list)  # These are being preempted or powered off.
 
     @property
     def exit_code(self) -> int:
@@ -65,7 +66,7 @@ def command_argv(words: list[str]) -> list[str]:
 
 
 def describe_failure(worker: int | None, exit_code: int | None) -> str:
-    """Of a job during which the kernel killed nothing for memory."""
+    """This is for a job during which the kernel killed nothing for lack of memory."""
     killed = " (killed, and not by the kernel for lack of memory)" if exit_code == 128 + signal.SIGKILL else ""
     return f"worker {worker} failed first, with exit code {exit_code}{killed}"
 
@@ -103,7 +104,7 @@ class Launch:
             argv=self._job.argv,
             variables=self._job.variables,
             script=self._job.script,
-            thorough=len(self.indexes) <= _FEW,
+            thorough=len(self.indexes) <= _THOROUGH_UP_TO_WORKERS,
             stdin=has_input,
         )
         session = self._stack.enter_context(self._fleet.begin(index, request))

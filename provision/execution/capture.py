@@ -32,8 +32,11 @@ class Capture:
     def as_data(self, exit_codes: Mapping[int, int | None]) -> list[dict[str, Any]]:
         return [
             {
-                "worker": index, "exit_code": code, "stdout": self.text(index, "stdout"),
-                "stderr": self.text(index, "stderr"), "truncated": index in self._truncated,
+                "worker": index,
+                "exit_code": code,
+                "stdout": self.text(index, "stdout"),
+                "stderr": self.text(index, "stderr"),
+                "truncated": index in self._truncated,
             }
             for index, code in sorted(exit_codes.items())
-        ]  # fmt: skip
+        ]

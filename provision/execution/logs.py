@@ -22,7 +22,7 @@ class LogReader:
     indexes: list[int]
     output: Output
     events: Events
-    records: dict[int, PartStatus | None] = field(default_factory=dict)  # of the workers that were read to the end
+    records: dict[int, PartStatus | None] = field(default_factory=dict)  # A worker is here once its log is read.
     _offsets: dict[int, int] = field(default_factory=dict)
 
     @property
@@ -37,19 +37,19 @@ class LogReader:
 
     def read(self, fleet: Fleet, follow: bool) -> list[WorkerError]:
         """When following, one worker's failure stops all, so that the caller can look into it."""
-        troubled = threading.Event()
+        one_failed = threading.Event()
 
         def read_one(index: int) -> None:
             try:
-                self._read(fleet, index, follow, troubled)
+                self._read(fleet, index, follow, one_failed)
             except BaseException:
-                troubled.set()
+                one_failed.set()
                 raise
 
         # Without `follow` the workers take turns, so that each one's lines stand together.
         return fleet.attempt(read_one, self.unread, len(self.indexes) if follow else 1)[1]
 
-    def _read(self, fleet: Fleet, index: int, follow: bool, troubled: threading.Event) -> None:
+    def _read(self, fleet: Fleet, index: int, follow: bool, one_failed: threading.Event) -> None:
         offset = self._offsets.setdefault(index, 0)
         with fleet.session(index, ReadLog(job=self.job_id, offset=offset, follow=follow), timeout=None) as session:
             session.expect_heartbeats(_SILENT_SECONDS)
@@ -63,5 +63,5 @@ class LogReader:
                 elif content:
                     self._offsets[index] += len(content)
                     self.output(index, "stdout", content)
-                if follow and troubled.is_set():
+                if follow and one_failed.is_set():
                     return

@@ -14,16 +14,16 @@ from provision.ssh.failures import WorkerError
 from provision.ssh.fleet import Fleet
 
 HISTORY = 10
-_LAGGING = 0.7  # of the pod's median duty cycle
-_AT_WORK = 10  # per cent; below this nobody lags
+_LAGGING = 0.7  # A straggler is below this fraction of the pod's median duty cycle.
+_AT_WORK = 10  # With a median below this percentage, no worker counts as a straggler.
 
 
 @dataclass
 class Reading:
     worker: int
-    sample: dict[str, Any] | None = None  # none: it does not answer
+    sample: dict[str, Any] | None = None  # A worker that does not answer has none.
     trouble: str = "connecting"
-    waiting: bool = False  # for the chips' figures
+    waiting: bool = False  # The chips' figures are yet to come.
     duty_history: collections.deque[float | None] = field(default_factory=lambda: collections.deque(maxlen=HISTORY))
     hbm_history: collections.deque[float | None] = field(default_factory=lambda: collections.deque(maxlen=HISTORY))
 

@@ -26,11 +26,11 @@ _USES = {
 @dataclass(frozen=True)
 class Then:
     job: str
-    action: str  # down or stop
+    action: str  # This is "down" or "stop".
     state: str
     waiting_for: list[str] = field(default_factory=list)
-    deadline: float | None = None  # when it stops waiting; none while real work holds it off
-    user: str | None = None  # a colleague's login; none for your own
+    deadline: float | None = None  # It stops waiting then. There is none while real work holds it off.
+    user: str | None = None  # This is set only for a colleague's job.
 
     @classmethod
     def from_record(cls, job: str, record: Mapping[str, Any]) -> "Then":

@@ -35,7 +35,7 @@ def down(ctx: Context, shared: bool, approve: Callable[[DeletionPlan], None]) ->
     if approved.describe() or approved.holder:
         approve(approved)
     if approved.recovery and locks.holder(name):
-        recoveries.call_off(name)  # Its watcher is getting a new slice, and would only try again.
+        recoveries.cancel(name)  # Its watcher is getting a new slice, and would only try again.
     with locks.taking_over(name, "down", ctx.events, cancel=not ctx.displaced) as exclusive:
         try:
             # The question may have stood for hours, and a cancelled `up` may have got further.
@@ -124,4 +124,4 @@ def _forget_slice(ctx: Context) -> None:
 
 def _cancel_recovery(ctx: Context) -> None:
     if not ctx.displaced:
-        recoveries.call_off(ctx.name)
+        recoveries.cancel(ctx.name)

@@ -39,5 +39,5 @@ def pending(name: str) -> str | None:
     return folder(name).pending()
 
 
-def call_off(name: str) -> None:
+def cancel(name: str) -> None:
     folder(name).cancel()
