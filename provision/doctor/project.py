@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Callable, Iterator
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 
 from provision.checks import knowledge
 from provision.checks.findings import Finding
@@ -105,7 +105,7 @@ def os_login(ctx: Context, metadata: dict[str, str]) -> Iterator[Finding]:
 
 def leftovers(ctx: Context) -> Iterator[Finding]:
     for group in lookup.recognised(ctx.cloud, ctx.cloud.inventory()):
-        mine, age = group.managed and group.owner == ctx.owner, datetime.now(UTC) - group.created
+        mine, age = group.managed and group.owner == ctx.owner, ctx.clock.now() - group.created
         if group.dead and group.name != ctx.name:
             name = group.request.name if group.request else group.name
             fix = "tpuvm gc --yes" if mine else ctx.cloud.backend_of(group).delete_command(group)

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from provision.agent.files import read_json
-from provision.context.target import Target
+from provision.context.context import Context
 from provision.errors import BadInput
 from provision.operations.sync_cache import settings_digest
 from provision.state import bindings, home
@@ -15,25 +15,25 @@ from provision.state import bindings, home
 _POSSIBLE_INPUTS = ("uv.lock", "poetry.lock", "pylock.toml", ".python-version", "uv.toml", "setup.py", "setup.cfg")
 
 
-def warn(target: Target, edited: Collection[Path]) -> None:
+def warn(ctx: Context, edited: Collection[Path]) -> None:
     """`edited` are the files that this sync has replaced."""
-    if target.binding is None:
+    if ctx.binding is None:
         return
-    record = bindings.slice_folder(target.name) / "lock-inputs.json"
+    record = bindings.slice_folder(ctx.name) / "lock-inputs.json"
     remembered = read_json(str(record), {})
     # Other settings may name other files.
-    digest = settings_digest(target)
+    digest = settings_digest(ctx)
     stamps = remembered["stamps"] if remembered.get("settings") == digest else {}
     if stamps and stamps == _stamps(stamps):
         return
-    inputs, is_stale = _look(target)
+    inputs, is_stale = _look(ctx)
     stamps = _stamps([str(path) for path in inputs])
     home.write_atomically(record, json.dumps({"settings": digest, "stamps": stamps}))
-    if is_stale or target.settings.lock_path.resolve() in edited:
-        project = target.settings.lock_path.resolve().parent
+    if is_stale or ctx.settings.lock_path.resolve() in edited:
+        project = ctx.settings.lock_path.resolve().parent
         names = {os.path.relpath(path, project) for path in inputs if path in edited}
         changed = " and ".join(sorted(names)) or "The requirements"
-        target.events.warning(f"{changed} changed, and sync installs nothing: `tpuvm up` updates the packages.")
+        ctx.events.warning(f"{changed} changed, and sync installs nothing: `tpuvm up` updates the packages.")
 
 
 def _stamps(paths: Collection[str]) -> dict[str, list[int]]:
@@ -47,18 +47,18 @@ def _stamps(paths: Collection[str]) -> dict[str, list[int]]:
     return stamps
 
 
-def _look(target: Target) -> tuple[list[Path], bool]:
+def _look(ctx: Context) -> tuple[list[Path], bool]:
     from provision.environments.lockfile import read_lock
     from provision.operations.lock import locker_of
 
     inputs = [
-        target.settings.lock_path.resolve(),
-        *([target.settings.config.path.resolve()] if target.settings.config else []),
+        ctx.settings.lock_path.resolve(),
+        *([ctx.settings.config.path.resolve()] if ctx.settings.config else []),
     ]
     try:
-        target.settings.load()
-        lock, locker = read_lock(target.settings.lock_path), locker_of(target)
-        if lock is None or target.spec.image:
+        ctx.settings.load()
+        lock, locker = read_lock(ctx.settings.lock_path), locker_of(ctx)
+        if lock is None or ctx.spec.image:
             return inputs, False
         is_stale = not locker.is_fresh(lock)
     except BadInput:

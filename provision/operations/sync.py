@@ -1,7 +1,6 @@
 """`sync`: code and user files, with the user's consent, to a slice that is up."""
 
 import re
-import time
 from collections.abc import Callable
 
 from provision.agent.files import read_bytes
@@ -73,20 +72,22 @@ def watch(ctx: Context, report: Callable[[Synced], None], overwrite: bool = Fals
     sync_settings = recall(ctx)
     tree, synced = _sync(ctx, sync_settings, overwrite=overwrite)
     report(synced)
-    checked, failure = time.monotonic(), ""
+    checked, failure = ctx.clock.monotonic(), ""
     while True:
-        started = time.monotonic()
+        started = ctx.clock.monotonic()
         try:
             now = _scan(ctx, sync_settings)
-            pause = max(0.3, 5 * (time.monotonic() - started))  # A large tree then takes a sixth of a core at most.
+            pause = max(
+                0.3, 5 * (ctx.clock.monotonic() - started)
+            )  # A large tree then takes a sixth of a core at most.
             if now != tree or failure or started > checked + _RECHECK_SECONDS:
                 ctx.settings.config = ctx.settings.config and locate.Config(ctx.settings.config.path)
                 latest = recall(ctx)
                 tree, synced = _sync(ctx, latest, now if latest == sync_settings else None, overwrite)
-                sync_settings, checked, failure = latest, time.monotonic(), ""
+                sync_settings, checked, failure = latest, ctx.clock.monotonic(), ""
                 if synced.changes():
                     report(synced)
         except TpuvmError as error:
             failure, pause = f"{error.message}\n{error.hint}".strip(), 5
             ctx.events.warning(f"Not synced, and still trying: {failure}")
-        time.sleep(pause)
+        ctx.clock.sleep(pause)

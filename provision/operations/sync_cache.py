@@ -7,7 +7,7 @@ import os
 import re
 
 from provision.agent.files import read_bytes, read_json
-from provision.context.target import Target
+from provision.context.context import Context
 from provision.spec.secrets import sync_problems
 from provision.spec.sync_settings import SyncSettings
 from provision.state import bindings, home
@@ -15,9 +15,9 @@ from provision.state import bindings, home
 _RELEVANT_VARIABLES = re.compile(r"TPUVM_(?!CONFIG$|SSH_PORT$)|HOME$")
 
 
-def settings_digest(target: Target) -> str:
+def settings_digest(ctx: Context) -> str:
     """Of everything that the sync settings are worked out from."""
-    settings = target.settings
+    settings = ctx.settings
     config = settings.config.path if settings.config else ""
     sources = [
         [field.name for field in dataclasses.fields(SyncSettings)],  # Another release may keep other fields.
@@ -29,16 +29,16 @@ def settings_digest(target: Target) -> str:
     return hashlib.sha256(json.dumps(sources).encode()).hexdigest()
 
 
-def remember(target: Target) -> SyncSettings:
-    supplies = target.settings.for_sync()
-    record = {"digest": settings_digest(target), "supplies": supplies.dumps()}
-    home.write_atomically(bindings.slice_folder(target.name) / "supplies.json", json.dumps(record))
-    return supplies
+def remember(ctx: Context) -> SyncSettings:
+    sync_settings = ctx.settings.for_sync()
+    record = {"digest": settings_digest(ctx), "supplies": sync_settings.dumps()}
+    home.write_atomically(bindings.slice_folder(ctx.name) / "supplies.json", json.dumps(record))
+    return sync_settings
 
 
-def recall(target: Target) -> SyncSettings:
-    record = read_json(str(home.path("slices", target.name, "supplies.json")), {}) if target.binding else {}
-    if record.get("digest") == settings_digest(target):
+def recall(ctx: Context) -> SyncSettings:
+    record = read_json(str(home.path("slices", ctx.name, "supplies.json")), {}) if ctx.binding else {}
+    if record.get("digest") == settings_digest(ctx):
         return SyncSettings.loads(record["supplies"])
-    target.settings.load(lambda spec: sync_problems(target.settings.for_sync(spec)))
-    return remember(target) if target.binding else target.settings.for_sync()
+    ctx.settings.load(lambda spec: sync_problems(ctx.settings.for_sync(spec)))
+    return remember(ctx) if ctx.binding else ctx.settings.for_sync()

@@ -154,7 +154,7 @@ def _start(member: Member, head: Member, indexes: list[int], job_id: str) -> Non
 
 def _await_nodes(head: Member, started: list[tuple[Member, list[int], str]], address: str, wanted: int) -> None:
     joined = 0
-    for _ in polls(_START_SECONDS, first=2):
+    for _ in polls(_START_SECONDS, first=2, clock=head.ctx.clock):
         for job in started:
             _raise_if_ended(*job)
         if head.fleet.call(0, ProbeRayHead(address=address)):

@@ -156,11 +156,13 @@ def test_another_checkouts_code_is_neither_run_nor_replaced_in_silence(pod, monk
 
 
 def test_a_known_slice_needs_no_schema_and_no_google(pod):
-    command = [sys.executable, "-X", "importtime", "-m", "provision", "run", "--sync", "--", "true"]
-    done = subprocess.run(command, cwd=pod.project, env=pod.environment(), capture_output=True, text=True, check=True)
-    assert "provision.filesync.transfer" in done.stderr and not re.search(
-        r"pydantic|google\.|ansible|rich", done.stderr
-    )
+    pod("sync")  # The first sync after `up` reads the project, to see whether the lock is stale.
+    for flags, module in ((["--sync"], "provision.filesync.transfer"), ([], "provision.ssh.fleet")):
+        command = [sys.executable, "-X", "importtime", "-m", "provision", "run", *flags, "--", "true"]
+        done = subprocess.run(
+            command, cwd=pod.project, env=pod.environment(), capture_output=True, text=True, check=True
+        )
+        assert module in done.stderr and not re.search(r"pydantic|google\.|ansible|rich", done.stderr)
 
 
 def test_a_wiped_worker_catches_up(pod):

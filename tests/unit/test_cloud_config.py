@@ -8,6 +8,7 @@ import google.auth
 import pytest
 
 from provision.agent.protocol_worker import Ping
+from provision.cli import tpuvm
 from provision.cloud.client import Cloud
 from provision.cloud.config import CloudConfig
 from provision.cloud.credentials import find_caller
@@ -114,6 +115,12 @@ def test_a_later_change_to_the_environment_moves_nothing(real, local, monkeypatc
     point_at(monkeypatch, local.url)
     CALLS["compute"](cloud)
     assert len(real.seen) == 1 and local.seen == []
+
+
+def test_a_command_leaves_the_environment_alone(real, local):
+    before = dict(os.environ)
+    tpuvm.main(["ls", "--local", "--json"], standalone_mode=False)
+    assert local.seen and real.seen == [] and dict(os.environ) == before
 
 
 def test_ssh_and_tunnels_get_the_names_cloud(real, local, monkeypatch, tmp_path):
