@@ -14,9 +14,8 @@ from .code_record import Record, current_fingerprint, folders_of, lstat
 from .code_update import Update, remove_drafts
 from .files import home, ours, read_json, write_json, write_variables
 from .locks import exclusive
-from .protocol import ErrorCode
 from .protocol_sync import ApplyCode, CodeFacts, ListCode, PreflightCode, SyncResult
-from .wire import Channel, Failure, code_of
+from .wire import Channel, ErrorCode, Failure, code_of
 
 _CHUNK = 1 << 20
 

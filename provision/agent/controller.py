@@ -15,9 +15,8 @@ from typing import Any
 
 from . import tools
 from .files import ours
-from .protocol import ErrorCode
 from .protocol_worker import RunPlaybook
-from .wire import DATA, Channel, Failure
+from .wire import DATA, Channel, ErrorCode, Failure
 
 
 @RunPlaybook.handler

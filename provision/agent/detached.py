@@ -6,12 +6,11 @@ import os
 import shutil
 import threading
 import time
-from typing import Any, cast
 
 from . import chips, joblog, launch, log_copy, processes, records, running_jobs, sidecar, supervisor, then
 from .files import read_json, write_json, write_private
 from .locks import hold, is_held
-from .protocol import ErrorCode, ExitReason
+from .protocol import ExitReason
 from .protocol_jobs import (
     EndJob,
     ExitDetails,
@@ -24,7 +23,7 @@ from .protocol_jobs import (
     StartJob,
     WaitForJob,
 )
-from .wire import DATA, ENTRY, READY, Channel, Failure
+from .wire import DATA, ENTRY, READY, Channel, ErrorCode, Failure
 
 
 @StartJob.handler
@@ -76,7 +75,7 @@ def _full_record(job: str) -> PartStatus | None:
         return None
     return {
         **record,
-        "then": cast(Any, then.read(job)),
+        "then": then.read(job),
         "unsaved": log_copy.problem(job),
         "silent_for": _silent_for(job),
     }

@@ -9,18 +9,19 @@ import urllib.request
 from http.client import HTTPException
 from typing import Any
 
-from .wire import Failure
+from .wire import ErrorCode, Failure
 
 
 class Refused(Failure):
     def __init__(self, message: str, status: int = 0) -> None:
-        super().__init__(message)
+        super().__init__(message, ErrorCode.GOOGLE_REFUSED)
         self.status = status
 
 
 def _open(request: urllib.request.Request) -> bytes:
     nearby = request.host.startswith(("metadata.", "127.", "169.254."))
-    opener = urllib.request.build_opener(*[urllib.request.ProxyHandler({})] * nearby)
+    without_proxy = [urllib.request.ProxyHandler({})] if nearby else []
+    opener = urllib.request.build_opener(*without_proxy)
     try:
         with opener.open(request, timeout=60) as reply:
             return bytes(reply.read())

@@ -8,8 +8,7 @@ import subprocess
 
 from . import limits, processes
 from .files import ours, read_bytes, system, workdir
-from .protocol import ErrorCode
-from .wire import Failure
+from .wire import ErrorCode, Failure
 
 
 def require_set_up() -> None:

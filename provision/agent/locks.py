@@ -9,9 +9,8 @@ from typing import IO
 
 from . import chips
 from .files import ours
-from .protocol import ErrorCode
 from .protocol_worker import ListLockHolders
-from .wire import Channel, Failure
+from .wire import Channel, ErrorCode, Failure
 
 _WAIT_SECONDS = 900
 

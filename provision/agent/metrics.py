@@ -12,9 +12,8 @@ from typing import Any
 
 from . import tools
 from .files import ours
-from .protocol import ErrorCode
 from .protocol_jobs import PrepareMetrics
-from .wire import Channel, Failure
+from .wire import Channel, ErrorCode, Failure
 
 
 def is_listening(port: int, host: str = "127.0.0.1") -> bool:

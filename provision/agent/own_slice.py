@@ -10,7 +10,7 @@ from . import google
 from .own_slice_tpu_api import TpuApiSlice
 from .own_slice_types import OwnSlice
 from .protocol_worker import TryRights
-from .wire import Channel, Failure
+from .wire import Channel, ErrorCode, Failure
 
 _DEFAULT_BACKEND = "tpu-api"  # The first release's plans name no back end.
 _BACKENDS: dict[str, Callable[[list[str]], OwnSlice]] = {"tpu-api": TpuApiSlice}
@@ -21,7 +21,7 @@ def from_plan(plan: Mapping[str, Any]) -> OwnSlice:
     """The plan's keys, `nodes` and `backend`, may stand among others, as they do in the watchdog's settings."""
     backend = plan.get("backend", _DEFAULT_BACKEND)
     if backend not in _BACKENDS:
-        raise Failure(f"this version of tpuvm cannot end a slice of the back end {backend!r}")
+        raise Failure(f"this version of tpuvm cannot end a slice of the back end {backend!r}", ErrorCode.UNSUPPORTED)
     return _BACKENDS[backend](plan["nodes"])
 
 

@@ -15,9 +15,8 @@ from typing import IO, Any
 from . import presence, state, user_files
 from .files import glibc, home, ours, read_bytes, read_json
 from .locks import exclusive
-from .protocol import ErrorCode
 from .protocol_images import Archive, DiscardImage, DownloadImage, PackedImage, PackImage, UploadImage
-from .wire import DATA, Channel, Failure
+from .wire import DATA, Channel, ErrorCode, Failure
 from .zstd import Compressor
 
 _SHORTEST_SECRET = 8  # Anything shorter turns up by chance in gigabytes of libraries.

@@ -6,15 +6,13 @@ import gzip
 import json
 import os
 import subprocess
-from typing import Any
 
 from . import wire
 from .files import AGENT, home, ours, read_json, write_json, write_private
 from .marks import has_line, keep_line
-from .protocol import ErrorCode, Reply, Request
-from .protocol_jobs import ListThenObstacles
+from .protocol import Reply, Request
 from .protocol_worker import IntroducePeers, ProbePeer
-from .wire import Channel, Failure
+from .wire import Channel, ErrorCode, Failure
 
 _SETTINGS = """\
     User {login}
@@ -67,10 +65,6 @@ def ssh(index: int, command: str) -> list[str]:
     return ["ssh", "-F", config, "-T", "-o", "BatchMode=yes", f"worker-{index}", f"TPUVM_BARE=1 exec {command}"]
 
 
-def call(index: int, verb: str, timeout: float | None = 60, **arguments: Any) -> Any:
-    return ask(index, ListThenObstacles(**arguments), timeout=timeout)
-
-
 def ask(index: int, request: Request[Reply], *, timeout: float | None = 60) -> Reply:
     """Ask the agent on another worker. The connection stays open until it answers, so that it can tell if we die.
 
@@ -79,7 +73,7 @@ def ask(index: int, request: Request[Reply], *, timeout: float | None = 60) -> R
     command = ssh(index, f'python3 -I -S "$HOME"/.tpuvm/agent/{os.path.basename(AGENT)}')
     reading, writing = os.pipe()
     try:
-        os.write(writing, wire.encode_request(request))
+        os.write(writing, request.encode())
         done = subprocess.run(command, stdin=reading, capture_output=True, timeout=timeout)
     except subprocess.TimeoutExpired as error:
         raise Failure(f"worker {index} did not answer", ErrorCode.PEER_UNREACHABLE) from error

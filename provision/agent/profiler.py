@@ -10,9 +10,8 @@ import time
 
 from . import metrics
 from .files import ours
-from .protocol import ErrorCode
 from .protocol_jobs import CaptureTrace
-from .wire import Channel, Failure
+from .wire import Channel, ErrorCode, Failure
 
 
 @CaptureTrace.handler

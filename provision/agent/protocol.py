@@ -1,4 +1,4 @@
-"""What the laptop and the agent say to each other: the base of every request, and the codes that replies carry.
+"""The base of every request to the agent, and the types that several topics share.
 
 The requests themselves are in the `protocol_*` modules, by topic. These modules import no handler, so the laptop can
 load them quickly and on any system.
@@ -6,14 +6,15 @@ load them quickly and on any system.
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable
 from enum import Enum
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypedDict, TypeVar
 
+from .wire import Channel
+
 if TYPE_CHECKING:
     from typing import Self, dataclass_transform
-
-    from .wire import Channel
 else:
 
     def dataclass_transform(**options: object) -> Callable[[type], type]:
@@ -44,6 +45,20 @@ class Request(Generic[Reply]):
     def __init__(self, **fields: object) -> None:
         vars(self).update(fields)
 
+    def encode(
+        self, *, stored_payload: str | None = None, report_waits: bool = False, read_timeout: float | None = None
+    ) -> bytes:
+        """With a `read_timeout`, the agent gives up if what follows the request stops coming for that long."""
+        message = {
+            "request": type(self).__name__,
+            "handled_in": self.handled_in,
+            "fields": vars(self),
+            "stored_payload": stored_payload,
+            "report_waits": report_waits,
+            "read_timeout": read_timeout,
+        }
+        return json.dumps(message).encode() + b"\n"
+
     @classmethod
     def handler(cls, function: Callable[[Channel, Self], Reply]) -> Callable[[Channel, Self], Reply]:
         """Decorate the function that answers this request. The type checker holds it to the request's reply type."""
@@ -51,13 +66,7 @@ class Request(Generic[Reply]):
         return function
 
 
-class _Code(str, Enum):
-    def __str__(self) -> str:
-        # Python versions disagree on how a str enum is formatted, unless it says so itself.
-        return str(self.value)
-
-
-class ExitReason(_Code):
+class ExitReason(str, Enum):
     """Why a job ended badly. The values are stored on workers and printed as `cause`, so they never change."""
 
     FAILED = "failed"
@@ -66,37 +75,9 @@ class ExitReason(_Code):
     LOST = "lost"
     CANCELLED = "cancelled"
 
-
-class ErrorCode(_Code):
-    """Why a request failed. Code branches on this, and the message that comes with it is only for people."""
-
-    NOT_SET_UP = "not-set-up"
-    NOT_FOUND = "not-found"
-    ALREADY_STARTED = "already-started"
-    PERMISSION_DENIED = "permission-denied"
-    DISK_FULL = "disk-full"
-    OS_ERROR = "os-error"
-    LOCK_TIMEOUT = "lock-timeout"
-    READ_TIMEOUT = "read-timeout"
-    PEER_UNREACHABLE = "peer-unreachable"
-    PEER_HOST_KEY = "peer-host-key"
-    GOOGLE_REFUSED = "google-refused"
-    SYNC_CONFLICT = "sync-conflict"
-    TRUNCATED = "truncated"
-    IMAGE_HAS_SECRET = "image-has-secret"
-    IMAGE_INCOMPATIBLE = "image-incompatible"
-    IMAGE_INVALID = "image-invalid"
-    INSTALL_FAILED = "install-failed"
-    ANSIBLE_FAILED = "ansible-failed"
-    METRICS_UNAVAILABLE = "metrics-unavailable"
-    PROFILER_FAILED = "profiler-failed"
-    CHIPS_BUSY = "chips-busy"
-    BUG = "bug"
-
-
-class ErrorReply(TypedDict):
-    code: str  # This is the value of an ErrorCode.
-    message: str
+    def __str__(self) -> str:
+        # Python versions disagree on how a str enum is formatted, unless it says so itself.
+        return self.value
 
 
 class ProcessInfo(TypedDict):

@@ -11,7 +11,7 @@ import fcntl
 import json
 import os
 import time
-from typing import Any, cast
+from typing import cast
 
 from .files import ours, read_json
 from .locks import is_held
@@ -34,10 +34,6 @@ def all_ids() -> list[str]:
 def exit_details(reason: ExitReason, worker: int | None, exit_code: int | None = None) -> ExitDetails:
     """A reason that is in EXIT_CODES brings its own exit code."""
     return ExitDetails(cause=reason.value, worker=worker, exit_code=EXIT_CODES.get(reason, exit_code), time=time.time())
-
-
-def blame(cause: str, worker: int | None, exit_code: int | None = None) -> Any:
-    return exit_details(ExitReason(cause), worker, exit_code)
 
 
 def exit_details_of(job: str) -> ExitDetails | None:

@@ -9,9 +9,8 @@ import time
 from . import chips, probes
 from .files import ours, read_json, system, write_json
 from .locks import exclusive
-from .protocol import ErrorCode
 from .protocol_worker import EndChipHolder, InvalidateEnvironment, OpenLogFolder, RemoveLockFile
-from .wire import Channel, Failure
+from .wire import Channel, ErrorCode, Failure
 
 
 def _run(*command: str) -> None:

@@ -13,8 +13,8 @@ from typing import Any, BinaryIO
 
 from . import locks
 from .files import ours
-from .protocol import HANDLERS, ErrorCode
-from .wire import RESULT, WAITING, Channel, Failure, code_of
+from .protocol import HANDLERS
+from .wire import RESULT, WAITING, Channel, ErrorCode, Failure, code_of
 
 
 class _TimedReader(io.RawIOBase):
@@ -48,7 +48,7 @@ def answer(descriptor: int, outgoing: BinaryIO) -> None:
         line = incoming.readline()
         if not line.endswith(b"\n"):
             return
-        message = _from_verb(json.loads(line))
+        message = json.loads(line)
         reader.timeout = message["read_timeout"]
         if message["report_waits"]:
             locks.wait_listeners.append(lambda holder: channel.send_json(WAITING, holder))
@@ -66,90 +66,9 @@ def answer(descriptor: int, outgoing: BinaryIO) -> None:
 def dispatch(channel: Channel, message: dict[str, Any]) -> object:
     if message["stored_payload"]:
         channel.incoming = open(ours("parcels", message["stored_payload"]), "rb")  # noqa: SIM115 (the process ends)
-    module = importlib.import_module(f".{message['handled_in']}", __package__)
-    if message["request"] not in HANDLERS:
-        return getattr(module, message.get("verb", "then.obstacles").partition(".")[2])(channel, **message["fields"])
+    importlib.import_module(f".{message['handled_in']}", __package__)
     request_type, handler = HANDLERS[message["request"]]
-    reply = handler(channel, request_type(**message["fields"]))
-    if message.get("verb") == "resident.start":
-        return list(dict(reply).values())  # type: ignore[call-overload]
-    return reply
-
-
-def _from_verb(message: dict[str, Any]) -> dict[str, Any]:
-    """For callers that still send a string verb."""
-    if "verb" not in message:
-        return message
-    module = message["verb"].partition(".")[0]
-    moved = {"belongings": "user" + "_files", "parcels": "payloads", "running_jobs": "detached"}
-    fields = {"fingerprints" if key == "prints" else key: value for key, value in message["arguments"].items()}
-    name = _VERBS.get(message["verb"], message["verb"])
-    return {
-        **message,
-        "request": name,
-        "handled_in": moved.get(module, module),
-        "fields": fields,
-        "stored_payload": message["parcel"],
-    }
-
-
-_VERBS = {
-    "state.survey": "GetSyncFacts",
-    "code.listing": "ListCode",
-    "code.preflight": "PreflightCode",
-    "code.apply": "ApplyCode",
-    "belongings.preflight": "PreflightUserFiles",
-    "belongings.place": "PlaceUserFiles",
-    "results.send": "SendResults",
-    "parcels.store": "StorePayload",
-    "parcels.fetch": "FetchPayload",
-    "parcels.discard": "DiscardPayload",
-    "state.ping": "Ping",
-    "state.observe": "GetFacts",
-    "state.stamp": "StampLayers",
-    "resident.start": "StartResident",
-    "presence.hold": "StayBusy",
-    "locks.holders": "ListLockHolders",
-    "peers.introduce": "IntroducePeers",
-    "peers.probe": "ProbePeer",
-    "controller.play": "RunPlaybook",
-    "tools.install": "InstallTools",
-    "watchdog_service.install": "InstallWatchdog",
-    "watchdog_service.report": "CheckWatchdog",
-    "own_slice.try_rights": "TryRights",
-    "outputs.probe": "ProbeOutputs",
-    "probes.examine": "GetHealthFacts",
-    "repairs.remove_lock_file": "RemoveLockFile",
-    "repairs.open_log_folder": "OpenLogFolder",
-    "repairs.end_holder": "EndChipHolder",
-    "repairs.condemn_environment": "InvalidateEnvironment",
-    "ray.describe": "GetRayFacts",
-    "ray.accepts": "ProbeRayHead",
-    "ray.announce": "SetRayAddress",
-    "pack.pack": "PackImage",
-    "pack.upload": "UploadImage",
-    "pack.download": "DownloadImage",
-    "pack.discard": "DiscardImage",
-    "unpack.unpack": "UnpackImage",
-    "job.run": "RunCommand",
-    "job.feed": "FeedInput",
-    "job.cancel": "CancelCommand",
-    "chips.tell": "ListChipHolders",
-    "detached.start": "StartJob",
-    "detached.listing": "ListJobs",
-    "detached.log": "ReadLog",
-    "detached.wait": "WaitForJob",
-    "detached.end": "EndJob",
-    "detached.quiet_for": "GetQuietTime",
-    "running_jobs.listing": "ListRunningJobs",
-    "then.first_look": "AwaitThen",
-    "then.withdraw": "WithdrawThen",
-    "then.pending": "ListPendingThens",
-    "then.obstacles": "ListThenObstacles",
-    "metrics.prepare": "PrepareMetrics",
-    "monitor.watch": "WatchMetrics",
-    "profiler.trace": "CaptureTrace",
-}
+    return handler(channel, request_type(**message["fields"]))
 
 
 def main() -> None:

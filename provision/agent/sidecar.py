@@ -16,9 +16,9 @@ from typing import Any
 
 from . import joblog, log_copy, metrics, peers, presence, records, shutdown, then
 from .locks import is_held
-from .protocol import ErrorCode, ExitReason, Reply, Request
+from .protocol import ExitReason, Reply, Request
 from .protocol_jobs import EndJob, ExitDetails, GetQuietTime, JobPart, WaitForJob
-from .wire import Failure
+from .wire import ErrorCode, Failure
 
 _LOST_AFTER_SECONDS = 120  # A worker that is short of memory can be slow to answer for a long while.
 _EARLY_COPY_SECONDS = 5

@@ -27,15 +27,17 @@ from typing import Any
 from . import activity, log_copy, logins, own_slice, peers, records
 from .files import read_json, system, write_json
 from .locks import hold, is_held
+from .protocol_jobs import AwaitThen, ListPendingThens, ListThenObstacles, PendingThen, ThenRecord, WithdrawThen
 from .wire import Channel, Failure
 
 PENDING = ("armed", "waiting", "acting")
-_FIRST_LOOK_SECONDS = 1  # short, since `run` waits to tell the user what it finds
-_LOOK_SECONDS = 5  # also lets whoever follows the log read its end
-_PAUSE_SECONDS = 20  # how long a process that was working may rest between two steps
+_FIRST_LOOK_SECONDS = 1  # This is short, since `run` waits to tell the user what it finds.
+_LOOK_SECONDS = 5  # This also lets whoever follows the log read its end.
+_PAUSE_SECONDS = 20  # A process that was working may rest this long between two steps.
 _ENDING_SECONDS = 600
 _REASONS_KEPT = 8
-_BOUNDED = (activity.IDLE_SHELL, "silent", "unsaved")  # the kinds of reason that hold for at most --then-wait
+# These kinds of reason hold the action off for at most --then-wait.
+_BOUNDED = (activity.IDLE_SHELL, "silent", "unsaved")
 
 
 class Countdown:
@@ -45,7 +47,7 @@ class Countdown:
         self._longest_wait = longest_wait
         self._work_ended = now
         self._quiet_until = now
-        self.deadline: float | None = None  # none while work goes on
+        self.deadline: float | None = None  # There is none while work goes on.
 
     def is_over(self, reasons: list[dict[str, Any]], now: float) -> bool:
         kinds = {reason["kind"] for reason in reasons}
@@ -63,9 +65,9 @@ def arm(job: str, action: str) -> None:
     write_json(records.path(job, "then.json"), {"action": action, "state": "armed", "reasons": [], "deadline": None})
 
 
-def read(job: str) -> dict[str, Any] | None:
+def read(job: str) -> ThenRecord | None:
     alive = is_held(records.path(job, "then"))
-    record: dict[str, Any] | None = read_json(records.path(job, "then.json"))
+    record: ThenRecord | None = read_json(records.path(job, "then.json"))
     if record is None:
         return None
     if os.path.exists(records.path(job, "withdrawn")):
@@ -76,31 +78,36 @@ def read(job: str) -> dict[str, Any] | None:
     return record
 
 
-def withdraw(channel: Channel, job: str) -> dict[str, Any] | None:
-    """Its record afterwards, which tells whether that was in time."""
-    if read(job) is None:
+@WithdrawThen.handler
+def withdraw(channel: Channel, request: WithdrawThen) -> ThenRecord | None:
+    if read(request.job) is None:
         return None
-    with hold(records.path(job, "then.json.lock")):
-        record = read(job)
+    with hold(records.path(request.job, "then.json.lock")):
+        record = read(request.job)
         if record and record["state"] in ("armed", "waiting"):
-            open(records.path(job, "withdrawn"), "w").close()  # an empty file can be made on a full disk
-            _unpublish(job)
-    return read(job)
+            open(records.path(request.job, "withdrawn"), "w").close()  # An empty file can be made on a full disk.
+            _unpublish(request.job)
+    return read(request.job)
 
 
-def first_look(channel: Channel, job: str, patience: float) -> dict[str, Any] | None:
-    """The record, once it says what is to happen now that the job is over."""
-    deadline = time.monotonic() + patience
-    while (record := read(job)) and record["state"] == "armed" and time.monotonic() < deadline:
+@AwaitThen.handler
+def await_decision(channel: Channel, request: AwaitThen) -> ThenRecord | None:
+    deadline = time.monotonic() + request.patience
+    while (record := read(request.job)) and record["state"] == "armed" and time.monotonic() < deadline:
         time.sleep(0.05)
     return record
 
 
-def obstacles(channel: Channel | None, job: str, seconds: float, roots_count: bool) -> list[dict[str, Any]]:
-    """What on this worker holds the action off, after watching for that long. A log that is not copied is retried."""
-    problem = log_copy.retry(job)
-    monitor = activity.Monitor(roots_count)
-    time.sleep(seconds)
+@ListThenObstacles.handler
+def list_obstacles(channel: Channel, request: ListThenObstacles) -> list[dict[str, Any]]:
+    return _obstacles(request)
+
+
+def _obstacles(request: ListThenObstacles) -> list[dict[str, Any]]:
+    """A log that has not been copied is retried."""
+    problem = log_copy.retry(request.job)
+    monitor = activity.Monitor(request.roots_count)
+    time.sleep(request.seconds)
     return monitor.uses() + ([{"kind": "unsaved", "message": problem}] if problem else [])
 
 
@@ -111,7 +118,7 @@ def carry_out(job: str, plan: dict[str, Any], shutting_down: Callable[[], bool])
     countdown.is_over(reasons, time.time())
     while set_state(job, "waiting", reasons, countdown.deadline):
         reasons = _look(job, plan, _LOOK_SECONDS)
-        if shutting_down():  # which closes the shells that it was waiting for
+        if shutting_down():  # A shutdown closes the shells that it was waiting for.
             return
         if not countdown.is_over(reasons, time.time()):
             continue
@@ -139,13 +146,13 @@ def _act(job: str, plan: dict[str, Any], shutting_down: Callable[[], bool]) -> N
 
 
 def _look(job: str, plan: dict[str, Any], seconds: float) -> list[dict[str, Any]]:
-    arguments = {"job": job, "seconds": seconds, "roots_count": plan["roots_count"]}
+    request = ListThenObstacles(job=job, seconds=seconds, roots_count=plan["roots_count"])
 
-    def ask(worker: int) -> Any:
+    def ask(worker: int) -> list[dict[str, Any]]:
         try:
             if worker == plan["worker"]:
-                return obstacles(None, **arguments)
-            return peers.call(worker, "then.obstacles", **arguments)
+                return _obstacles(request)
+            return peers.ask(worker, request)
         except (Failure, OSError) as error:
             time.sleep(seconds)
             return [{"kind": "silent", "message": str(error)}]
@@ -166,8 +173,10 @@ def set_state(job: str, state: str, reasons: Sequence[dict[str, Any]] = (), dead
         record = read(job)
         if record is None or record["state"] == "withdrawn":
             return False
-        record.update(state=state, reasons=list(reasons[:_REASONS_KEPT]), deadline=deadline)
-        with contextlib.suppress(OSError):  # a full disk must not keep the bill going
+        record = ThenRecord(
+            action=record["action"], state=state, reasons=list(reasons[:_REASONS_KEPT]), deadline=deadline
+        )
+        with contextlib.suppress(OSError):  # A full disk must not keep the bill going.
             write_json(records.path(job, "then.json"), record)
             if state in PENDING:
                 _publish(job, record)
@@ -180,7 +189,7 @@ def _notice_path(job: str) -> str:
     return system(f"tmp/tpuvm-then-{os.getuid()}-{job}.json")
 
 
-def _publish(job: str, record: dict[str, Any]) -> None:
+def _publish(job: str, record: ThenRecord) -> None:
     """Colleagues cannot see into this home, but it is their slice too that is about to go."""
     me = logins.stat(os.getpid())
     assert me
@@ -201,17 +210,22 @@ def _unpublish(job: str) -> None:
         os.remove(_notice_path(job))
 
 
-def pending(channel: Channel) -> list[dict[str, Any]]:
-    """What is to end the slice from this worker, whoever asked for it. Each has its `job`, and a colleague's `user`."""
-    found = {}
+@ListPendingThens.handler
+def pending(channel: Channel, request: ListPendingThens) -> list[PendingThen]:
+    found: dict[str, PendingThen] = {}
     for path in glob.glob(os.path.join(glob.escape(system("tmp")), "tpuvm-then-*.json")):
         with contextlib.suppress(OSError, KeyError, TypeError):
             notice = read_json(path) if os.path.isfile(path) else None
             process = logins.stat(notice["pid"])  # type: ignore[index]
             if notice and process and not process.is_zombie and process.started == notice["started"]:
-                found[notice["job"]] = {
-                    key: notice[key] for key in ("job", "user", "action", "state", "reasons", "deadline")
-                }
+                found[notice["job"]] = PendingThen(
+                    job=notice["job"],
+                    user=notice["user"],
+                    action=notice["action"],
+                    state=notice["state"],
+                    reasons=notice["reasons"],
+                    deadline=notice["deadline"],
+                )
     for job in records.all_ids():
         if record := read(job):
             found[job] = {**record, "job": job, "user": None}

@@ -8,9 +8,8 @@ import subprocess
 
 from .files import AGENT, ours, sha256
 from .locks import exclusive
-from .protocol import ErrorCode
 from .protocol_worker import InstallTools
-from .wire import Channel, Failure
+from .wire import Channel, ErrorCode, Failure
 
 
 def data(name: str) -> str:

@@ -16,9 +16,8 @@ from typing import IO, Any
 from . import google
 from .files import glibc, ours, write_private
 from .locks import exclusive
-from .protocol import ErrorCode
 from .protocol_images import UnpackImage
-from .wire import Channel, Failure, code_of
+from .wire import Channel, ErrorCode, Failure, code_of
 from .zstd import Decompressor
 
 _CHUNK = 1 << 20

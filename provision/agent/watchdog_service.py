@@ -12,16 +12,17 @@ import sys
 import time
 from typing import Any
 
-from . import chips, google, logins, own_slice, warden
+from . import chips, google, logins, own_slice, watchdog
 from .files import read_bytes, read_json, system, write_private
 from .locks import hold, is_held
-from .warden import path
-from .wire import Channel, Failure
+from .protocol_worker import CheckWatchdog, InstallWatchdog, WatchdogReport
+from .watchdog import path
+from .wire import Channel, ErrorCode, Failure
 
 UNIT = "tpuvm-watchdog.service"
-_MAIN_FILE = "code/watchdog.py"  # beside the modules that the startup script unpacks
+_MAIN_FILE = "code/watchdog.py"  # It lies beside the modules that the startup script unpacks.
 _START_SECONDS = 10
-_STALLED_AFTER_SECONDS = 600  # a round may wait on several calls that each time out after a minute
+_STALLED_AFTER_SECONDS = 600  # A round may wait on several calls that each time out after a minute.
 # How a worker says where its services are. Neither sudo nor systemd passes variables on.
 _VARIABLES = (
     "GCE_METADATA_HOST",
@@ -37,8 +38,8 @@ _VARIABLES = (
 _MAIN = """\
 import os, sys
 sys.path.insert(0, os.path.dirname(os.path.abspath(__file__)))
-from tpuvm_agent import warden
-warden.main()
+from tpuvm_agent import watchdog
+watchdog.main()
 """
 _UNIT = """\
 [Unit]
@@ -58,38 +59,39 @@ OOMScoreAdjust=-900
 _LOOP = f"""\
 while [ -e "$4" ]; do
     "$@" </dev/null
-    [ $? = {warden.NO_DEADLINES} ] && break
+    [ $? = {watchdog.NO_DEADLINES} ] && break
     sleep 1 </dev/null
 done
 """
 
 
-def install(channel: Channel, script: str) -> None:
-    """Run the startup script's part now, with admin rights if we have them."""
+@InstallWatchdog.handler
+def install(channel: Channel, request: InstallWatchdog) -> None:
     command = ["bash"]
     if shutil.which("sudo") and subprocess.run(["sudo", "-n", "true"], capture_output=True).returncode == 0:
         command = ["sudo", "-n", "env", *_assignments(), "bash"]
-    done = subprocess.run(command, input=script, capture_output=True, text=True)
+    done = subprocess.run(command, input=request.script, capture_output=True, text=True)
     if done.returncode:
-        raise Failure((done.stderr.strip().splitlines() or ["the script failed"])[-1])
+        lines = done.stderr.strip().splitlines()
+        raise Failure(lines[-1] if lines else "the script failed", ErrorCode.INSTALL_FAILED)
 
 
 def start(settings: dict[str, Any]) -> None:
     """What the startup script calls: enforce these deadlines from now on, in place of any others."""
     with hold(path("install.lock")):
         write_private(path(_MAIN_FILE), _MAIN, 0o644)
-        warden.store("deadlines.json", settings)
+        watchdog.store("deadlines.json", settings)
         old = _pid()
         if old:
             with contextlib.suppress(ProcessLookupError):
-                os.kill(old, signal.SIGKILL)  # it has nothing to save, and may be suspended
-        if not warden.limits(settings):
+                os.kill(old, signal.SIGKILL)  # It has nothing to save, and may be suspended.
+        if not watchdog.limits(settings):
             return
         under_systemd = _start_unit()
         deadline = time.monotonic() + _START_SECONDS
         while time.monotonic() < deadline:
             if not under_systemd:
-                _start_loop()  # in each round, as a loop that was just ending may have held the lock
+                _start_loop()  # This is tried in each round, as a loop that was just ending may have held the lock.
             if _pid() not in (None, old):
                 return
             time.sleep(0.05)
@@ -112,7 +114,7 @@ def unit_text() -> str:
     return _UNIT.format(
         command=_quote_for_systemd(_command()),
         variables=_quote_for_systemd(_assignments()),
-        no_deadlines=warden.NO_DEADLINES,
+        no_deadlines=watchdog.NO_DEADLINES,
     )
 
 
@@ -131,7 +133,7 @@ def _start_unit() -> bool:
 
 
 def _start_loop() -> None:
-    with open(path("loop.lock"), "a") as lock, open(path("warden.log"), "a") as log:
+    with open(path("loop.lock"), "a") as lock, open(path(watchdog.LOG_FILE), "a") as log:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -151,46 +153,43 @@ def _start_loop() -> None:
 
 def _pid() -> int | None:
     """Of the watchdog that is running. Others take its lock too, but only for an instant and only shared."""
-    if not is_held(path("warden.lock")):
+    if not is_held(path(watchdog.LOCK_FILE)):
         return None
     with open("/proc/locks") as table:
         exclusive = {int(fields[4]) for fields in map(str.split, table) if fields[3] == "WRITE"}
-    return next((pid for pid in chips.lockers(path("warden.lock")) if pid in exclusive and pid > 0), None)
+    return next((pid for pid in chips.lockers(path(watchdog.LOCK_FILE)) if pid in exclusive and pid > 0), None)
 
 
-def _state() -> dict[str, Any]:
+def _state() -> WatchdogReport:
     pid = _pid()
     process = logins.stat(pid) if pid else None
     if process is None:
-        return {"state": "missing", "settings": None, "problem": None, "supervised": False}
+        return {"state": "missing", "settings": None, "problem": None, "supervised": False, "refusal": None}
     reported = read_json(path("watchdog.json"), {})
-    if reported.get("pid") != pid:  # it has only just started, or is of a release that reports nothing
+    if reported.get("pid") != pid:  # It has only just started, or is of a release that reports nothing.
         reported = {"settings": read_json(path("deadlines.json")), "problem": None}
         stalled = process.is_stopped
     else:
-        stalled = process.is_stopped or time.time() - os.path.getmtime(path("warden.lock")) > _STALLED_AFTER_SECONDS
+        stalled = (
+            process.is_stopped or time.time() - os.path.getmtime(path(watchdog.LOCK_FILE)) > _STALLED_AFTER_SECONDS
+        )
     return {
         "state": "stalled" if stalled else "running",
         "settings": reported["settings"],
         "problem": reported["problem"],
         "supervised": is_held(path("loop.lock")) or UNIT.encode() in read_bytes(f"/proc/{pid}/cgroup"),
+        "refusal": None,
     }
 
 
-def report(
-    channel: Channel, expected: dict[str, Any] | None, patience: float, plan: dict[str, Any] | None
-) -> dict[str, Any]:
-    """The watchdog's `state` and `settings`. With a self-delete `plan`, also the `refusal` to read the slice, if any.
-
-    One that is booting or restarting gets `patience` seconds to have the `expected` settings.
-    """
-    deadline = time.monotonic() + patience
-    while (state := _state())["settings"] != expected and time.monotonic() < deadline:
+@CheckWatchdog.handler
+def report(channel: Channel, request: CheckWatchdog) -> WatchdogReport:
+    deadline = time.monotonic() + request.patience
+    while (state := _state())["settings"] != request.expected and time.monotonic() < deadline:
         time.sleep(0.1)
-    state["refusal"] = None
-    if plan:
+    if request.plan:
         try:
-            own_slice.from_plan(plan).metadata()
+            own_slice.from_plan(request.plan).metadata()
         except google.Refused as error:
             state["refusal"] = {"message": str(error), "status": error.status}
     return state

@@ -6,52 +6,59 @@ import errno
 import json
 import select
 import struct
-from typing import Any, BinaryIO
-
-from .protocol import ErrorCode, ErrorReply, Request
+from enum import Enum
+from typing import BinaryIO, TypedDict
 
 GREETING = b"\0tpuvm-agent\n"  # What a login script printed before this is not ours.
 HEADER = struct.Struct(">cI")
-RESULT, ERROR, READY, STDOUT, STDERR, EXIT, DATA, ENTRY = b"R", b"E", b"Y", b"1", b"2", b"X", b"D", b"N"
+RESULT = b"R"  # This is the reply, and the last frame.
+ERROR = b"E"  # This is an ErrorReply, in place of the reply.
+READY = b"Y"
+STDOUT = b"1"
+STDERR = b"2"
+EXIT = b"X"
+DATA = b"D"
+ENTRY = b"N"
 WAITING = b"W"  # Its content names the process that the request waits for, and is null once that wait is over.
 
 
-def encode_request(
-    request: Request[Any],
-    *,
-    stored_payload: str | None = None,
-    report_waits: bool = False,
-    read_timeout: float | None = None,
-) -> bytes:
-    """With a `read_timeout`, the agent gives up if what follows the request stops coming for that long."""
-    message = {
-        "request": type(request).__name__,
-        "handled_in": request.handled_in,
-        "fields": vars(request),
-        "stored_payload": stored_payload,
-        "report_waits": report_waits,
-        "read_timeout": read_timeout,
-    }
-    return json.dumps(message).encode() + b"\n"
+class ErrorCode(str, Enum):
+    """Why a request failed. Code branches on this, and the message that comes with it is only for people."""
+
+    NOT_SET_UP = "not-set-up"
+    NOT_FOUND = "not-found"
+    ALREADY_STARTED = "already-started"
+    PERMISSION_DENIED = "permission-denied"
+    DISK_FULL = "disk-full"
+    OS_ERROR = "os-error"
+    LOCK_TIMEOUT = "lock-timeout"
+    READ_TIMEOUT = "read-timeout"
+    PEER_UNREACHABLE = "peer-unreachable"
+    PEER_HOST_KEY = "peer-host-key"
+    GOOGLE_REFUSED = "google-refused"
+    SYNC_CONFLICT = "sync-conflict"
+    TRUNCATED = "truncated"
+    IMAGE_HAS_SECRET = "image-has-secret"
+    IMAGE_INCOMPATIBLE = "image-incompatible"
+    IMAGE_INVALID = "image-invalid"
+    INSTALL_FAILED = "install-failed"
+    ANSIBLE_FAILED = "ansible-failed"
+    METRICS_UNAVAILABLE = "metrics-unavailable"
+    PROFILER_FAILED = "profiler-failed"
+    CHIPS_BUSY = "chips-busy"
+    UNSUPPORTED = "unsupported"
+    BUG = "bug"
 
 
-def request(
-    verb: str,
-    arguments: dict[str, Any],
-    parcel: str | None = None,
-    *,
-    report_waits: bool = False,
-    read_timeout: float | None = None,
-) -> bytes:
-    """With a `read_timeout`, the agent gives up if what follows the request stops coming for that long."""
-    options = {"parcel": parcel, "report_waits": report_waits, "read_timeout": read_timeout}
-    return json.dumps({"verb": verb, "arguments": arguments, **options}).encode() + b"\n"
+class ErrorReply(TypedDict):
+    code: str  # This is the value of an ErrorCode.
+    message: str
 
 
 class Failure(Exception):
     """A request cannot be carried out. The message is for the user, and the code is for the program."""
 
-    def __init__(self, message: str, code: ErrorCode = ErrorCode.OS_ERROR) -> None:
+    def __init__(self, message: str, code: ErrorCode) -> None:
         super().__init__(message)
         self.code = code
 

@@ -7,8 +7,7 @@ import io
 from ctypes import byref, c_int, c_size_t, c_void_p
 from typing import Any, Callable
 
-from .protocol import ErrorCode
-from .wire import Failure
+from .wire import ErrorCode, Failure
 
 _CHUNK = 1 << 20
 _LEVEL, _THREADS = 100, 400  # ZSTD_cParameter

@@ -13,14 +13,6 @@ from provision.checks.hosts import Subject
 from provision.text import format_list
 
 _FRAMEWORKS = ("torch-xla", "jax", "tensorflow-tpu")  # torch_xla may bring jax along, so it comes first.
-REBUILT = (
-    "libtpu-missing",
-    "libtpu-mismatch",
-    "torch-abi-mismatch",
-    "libpython-missing",
-    "workers-differ",
-    "broken-python",
-)
 
 
 def _libtpu_pin(worker: Subject, framework: str) -> str | None:

@@ -3,7 +3,7 @@
 from provision.agent.protocol import Request
 from provision.agent.protocol_worker import EndChipHolder, InvalidateEnvironment, OpenLogFolder, RemoveLockFile
 from provision.checks.findings import Report
-from provision.checks.packages import REBUILT
+from provision.checks.hosts import RebuildableFinding
 from provision.doctor.diagnose import Diagnosis
 from provision.errors import TpuvmError
 from provision.operations.up.apply import up
@@ -71,7 +71,7 @@ class _Fixer:
         """Only an environment of ours, and only where the problem is in it and not in a variable."""
         diagnosis = self._diagnosis
         ours = {worker.index for worker in diagnosis.workers if worker.facts["environment"]}
-        fixable = [one for one in diagnosis.findings if one.id in REBUILT and "--fix" in one.fix]
+        fixable = [one for one in diagnosis.findings if isinstance(one, RebuildableFinding)]
         if not (broken := sorted({one.worker for one in fixable if one.worker in ours})) or diagnosis.python:
             return
         self._fleet.ask(InvalidateEnvironment(), broken)

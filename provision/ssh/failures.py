@@ -2,7 +2,7 @@
 
 import enum
 
-from provision.agent.protocol import ErrorCode
+from provision.agent.wire import ErrorCode
 from provision.errors import TpuvmError
 from provision.text import format_workers
 

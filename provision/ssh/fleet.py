@@ -8,9 +8,8 @@ import subprocess
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, TypeVar, overload
+from typing import Any, TypeVar
 
-from provision.agent import wire
 from provision.agent.protocol import Reply, Request
 from provision.agent.protocol_worker import Ping, StartResident
 from provision.polling import Wait
@@ -30,16 +29,6 @@ _LOGIN_SECONDS = 60  # This leaves time for a tunnel to open, and for a slow log
 _RESIDENT_SECONDS = 4  # A healthy resident agent greets within one round trip.
 _CONTROL_SECONDS = 10
 _SUSPENDED_SECONDS = 600  # A worker gives up on a request when we have sent nothing more for this long.
-
-
-def _typed(verb: str, arguments: dict[str, Any]) -> Request[Any]:
-    """For callers that still give a string verb."""
-    from provision.agent import protocol_images, protocol_jobs, protocol_sync, protocol_worker, server
-
-    name = server._VERBS[verb]
-    topics = (protocol_images, protocol_jobs, protocol_sync, protocol_worker)
-    request: Request[Any] = next(getattr(topic, name) for topic in topics if hasattr(topic, name))(**arguments)
-    return request
 
 
 class Fleet:
@@ -113,7 +102,7 @@ class Fleet:
         request = StartResident(replace_if_stuck=index in self._stuck)
         self._stuck.discard(index)
         with self._by_command(index, since) as starter:
-            starter.send([wire.encode_request(request, report_waits=True)])
+            starter.send([request.encode(report_waits=True)])
             resident = starter.reply_to(request)
         if resident["replaced"]:
             Wait("to restart tpuvm's agent, which did not answer", index, since).report_now()
@@ -133,14 +122,12 @@ class Fleet:
     def begin(
         self,
         index: int,
-        request: Request[Any] | str,
-        arguments: dict[str, Any] | None = None,
+        request: Request[Any],
+        *,
         timeout: float | None = CALL_SECONDS,
         stored_payload: str | None = None,
     ) -> Session:
         """Send a request whose reply is a conversation. The caller closes the session."""
-        if isinstance(request, str):
-            request = _typed(request, arguments or {})
         session = self._connect(index)
         session.limit(timeout)
         if request.purpose is None:
@@ -148,7 +135,7 @@ class Fleet:
         else:
             session.wait_for(request.purpose)
         read_timeout = None if timeout is None else _SUSPENDED_SECONDS
-        line = wire.encode_request(request, stored_payload=stored_payload, report_waits=True, read_timeout=read_timeout)
+        line = request.encode(stored_payload=stored_payload, report_waits=True, read_timeout=read_timeout)
         session.send([line])
         if request.needs_heartbeats:
             session.send_heartbeats()
@@ -158,20 +145,19 @@ class Fleet:
     def session(
         self,
         index: int,
-        request: Request[Any] | str,
+        request: Request[Any],
+        *,
         timeout: float | None = CALL_SECONDS,
         stored_payload: str | None = None,
-        **arguments: Any,
     ) -> Iterator[Session]:
         """A request that Ctrl-C cuts short, whichever thread it is on."""
-        with self.begin(index, request, arguments, timeout=timeout, stored_payload=stored_payload) as session:
+        with self.begin(index, request, timeout=timeout, stored_payload=stored_payload) as session:
             self._open.add(session)
             try:
                 yield session
             finally:
                 self._open.discard(session)
 
-    @overload
     def call(
         self,
         index: int,
@@ -180,41 +166,28 @@ class Fleet:
         payload: Payload = tuple,
         timeout: float = CALL_SECONDS,
         stored_payload: str | None = None,
-    ) -> Reply: ...
+    ) -> Reply:
+        """`stored_payload` names a payload that the worker has already, in place of one that is sent."""
+        with self.session(index, request, timeout=timeout, stored_payload=stored_payload) as session:
+            session.send(payload())
+            session.hang_up()
+            return session.reply_to(request)
 
-    @overload
-    def call(
-        self, index: int, request: str, payload: Payload = tuple, timeout: float = CALL_SECONDS, **arguments: Any
-    ) -> Any: ...
-
-    def call(
+    def ask(
         self,
-        index: int,
-        request: Request[Reply] | str,
+        request: Request[Reply],
+        indexes: Iterable[int] | None = None,
+        *,
         payload: Payload = tuple,
         timeout: float = CALL_SECONDS,
         stored_payload: str | None = None,
-        **arguments: Any,
-    ) -> Any:
-        """`stored_payload` names a payload that the worker has already, in place of one that is sent."""
-        with self.session(index, request, timeout=timeout, stored_payload=stored_payload, **arguments) as session:
-            session.send(payload())
-            session.hang_up()
-            return session.result()
-
-    @overload
-    def ask(
-        self, request: Request[Reply], indexes: Iterable[int] | None = None, **arguments: Any
-    ) -> dict[int, Reply]: ...
-
-    @overload
-    def ask(self, request: str, indexes: Iterable[int] | None = None, **arguments: Any) -> dict[int, Any]: ...
-
-    def ask(
-        self, request: Request[Reply] | str, indexes: Iterable[int] | None = None, **arguments: Any
-    ) -> dict[int, Any]:
+    ) -> dict[int, Reply]:
         """The same call on many workers."""
-        return self.each(lambda index: self.call(index, request, **arguments), indexes)
+
+        def call(index: int) -> Reply:
+            return self.call(index, request, payload=payload, timeout=timeout, stored_payload=stored_payload)
+
+        return self.each(call, indexes)
 
     def attempt(
         self, work: Callable[[int], T], indexes: Iterable[int] | None = None, at_once: int = _AT_ONCE

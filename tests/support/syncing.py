@@ -11,7 +11,7 @@ from unittest import mock
 from provision.agent import server
 from provision.agent.code_record import fingerprint
 from provision.agent.protocol_sync import GetSyncFacts
-from provision.agent.wire import Channel, encode_request
+from provision.agent.wire import Channel
 from provision.events import Events
 from provision.filesync import transfer
 from provision.filesync.tree import Tree
@@ -65,7 +65,7 @@ class FolderPod:
         self.requests.append(type(request))
         channel = Channel(io.BytesIO(b"".join(payload())), io.BytesIO())
         with mock.patch.dict(os.environ, HOME=str(self.homes[index])), contextlib.chdir("/"):
-            reply = server.dispatch(channel, json.loads(encode_request(request)))
+            reply = server.dispatch(channel, json.loads(request.encode()))
         return json.loads(json.dumps(reply))
 
     def ask(self, request, indexes=None, **options):

@@ -5,7 +5,7 @@ from unittest import mock
 
 import pytest
 
-from provision.agent import activity, google, outputs, own_slice, own_slice_tpu_api, then, warden, watchdog_service
+from provision.agent import activity, google, outputs, own_slice, own_slice_tpu_api, then, watchdog, watchdog_service
 from provision.agent.logins import Process, Usage
 from provision.agent.protocol_worker import ProbeOutputs, TryRights
 from provision.slices.deadlines import Deadlines
@@ -60,13 +60,13 @@ class World:
     def __init__(self, monkeypatch, folder):
         self.now, self.state, self.deleted, self.settings = 1000.0, "READY", False, None
         monkeypatch.setenv("TPUVM_SYSTEM_ROOT", str(folder))
-        monkeypatch.setattr(warden.time, "time", lambda: self.now)
+        monkeypatch.setattr(watchdog.time, "time", lambda: self.now)
         monkeypatch.setattr(google, "metadata", self._metadata)
         monkeypatch.setattr(own_slice_tpu_api, "call", self._tpu)
 
     def boot(self, **deadlines):
         self.settings = self.announced = Deadlines(nodes=[NODE], **deadlines).to_stored()
-        self.watchdog = warden.Watchdog(self.settings)
+        self.watchdog = watchdog.Watchdog(self.settings)
 
     def deletes_at(self, now):
         self.now = now
@@ -110,7 +110,7 @@ def test_a_slice_that_boots_past_its_lifetime_has_time_to_get_a_new_one(world, r
     assert not world.deletes_at(9000) and not world.deletes_at(9299)
     if renewed:
         world.settings = {**world.settings, "since": 9100}  # and the metadata server lags behind
-        with pytest.raises(warden.Superseded):
+        with pytest.raises(watchdog.Superseded):
             world.deletes_at(9301)
         assert not world.deleted
     else:

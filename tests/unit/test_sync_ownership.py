@@ -10,9 +10,8 @@ import shutil
 import pytest
 
 from provision.agent import clashes, code_update
-from provision.agent.protocol import ErrorCode
 from provision.agent.protocol_sync import ApplyCode, GetSyncFacts
-from provision.agent.wire import Failure
+from provision.agent.wire import ErrorCode, Failure
 from provision.errors import BadInput
 from provision.filesync import transfer
 from provision.filesync.archive import write_change

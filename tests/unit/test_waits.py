@@ -12,8 +12,8 @@ import pytest
 
 from provision import polling
 from provision.agent import locks, presence, server, wire
-from provision.agent.protocol import ErrorCode
 from provision.agent.protocol_worker import IntroducePeers, StayBusy
+from provision.agent.wire import ErrorCode
 from provision.cli.output.progress import Progress
 from provision.cloud.failures import with_retries
 from provision.context.open import describe_waits
@@ -126,7 +126,7 @@ def test_the_agent_gives_up_on_a_payload_that_stops_coming():
     laptop, agent = socket.socketpair()
     reply = io.BytesIO()
     with laptop, agent:
-        laptop.sendall(wire.encode_request(IntroducePeers(digest=""), read_timeout=0.01) + b"the first half")
+        laptop.sendall(IntroducePeers(digest="").encode(read_timeout=0.01) + b"the first half")
         server.answer(agent.fileno(), reply)
     assert reply.getvalue().startswith(wire.GREETING + wire.ERROR)
     content = reply.getvalue()[len(wire.GREETING) + wire.HEADER.size :]

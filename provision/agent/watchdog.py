@@ -20,9 +20,12 @@ from .files import read_json, system, write_private
 from .locks import hold
 from .wire import Failure
 
-NO_DEADLINES = 3  # the exit code after which it is not restarted
-_GRACE_SECONDS = 300  # after READY, for `up` or `start` to arrive, however short the deadlines
+NO_DEADLINES = 3  # It is not restarted after this exit code.
+_GRACE_SECONDS = 300  # However short the deadlines, `up` or `start` has this long after READY to arrive.
 _TURN_SECONDS = 30
+# Watchdogs of every release use these files, so their names stay as they are.
+LOCK_FILE = "warden.lock"
+LOG_FILE = "warden.log"
 
 
 def path(name: str = "") -> str:
@@ -39,7 +42,7 @@ def store(name: str, value: object) -> None:
 
 
 def _log(message: str) -> None:
-    with contextlib.suppress(OSError), open(path("warden.log"), "a") as log:  # a full disk must not keep the bill going
+    with contextlib.suppress(OSError), open(path(LOG_FILE), "a") as log:  # A full disk must not keep the bill going.
         print(time.strftime("%F %T"), message, file=log)
 
 
@@ -87,7 +90,7 @@ class Watchdog:
             if reason:
                 self._confirm_settings()
         except google.Refused as error:
-            raise CannotLook(str(error)) from error
+            raise CannotLook(str(error), error.code) from error
         if reason:
             _log(f"deleting the slice: {reason}")
             self._slice.delete()
@@ -164,7 +167,7 @@ class Watchdog:
             with socket.create_connection((address, self._port), 10) as peer:
                 return float(peer.recv(64))
         except (OSError, ValueError):
-            return 0  # a worker that cannot be asked is in use
+            return 0  # A worker that cannot be asked is in use.
 
 
 def _watch(settings: dict[str, Any]) -> None:
@@ -177,14 +180,14 @@ def _watch(settings: dict[str, Any]) -> None:
             _log("the deadlines have changed")
             store("deadlines.json", change.settings)
             return
-        except Exception as error:  # whatever it is, the bill runs on if we stop trying
+        except Exception as error:  # Whatever it is, the bill runs on if we stop trying.
             problem = str(error) if isinstance(error, Failure) else f"{type(error).__name__}: {error}"
             reported = None if isinstance(error, CannotLook) else problem
         if problem != logged:
             _log(problem or "it works again")
             _report(settings, reported)
             logged = problem
-        os.utime(path("warden.lock"))  # the heartbeat, which needs no room on the disk
+        os.utime(path(LOCK_FILE))  # This is the heartbeat, and it needs no room on the disk.
         time.sleep(max(0.5, min(20, min(limits(settings)) / 8)))
 
 
@@ -196,11 +199,11 @@ def _report(settings: dict[str, Any], problem: str | None) -> None:
 def main() -> None:
     """New settings end this process, and its supervisor starts another."""
     os.umask(0o022)
-    with hold(path("warden.lock")):
+    with hold(path(LOCK_FILE)):
         settings = read_json(path("deadlines.json"))
         if not limits(settings):
             os._exit(NO_DEADLINES)
-        os.utime(path("warden.lock"))
+        os.utime(path(LOCK_FILE))
         _report(settings, None)
         _watch(settings)
-        os._exit(0)  # with the lock held, so that the port is free before the next one starts
+        os._exit(0)  # It exits with the lock held, so that the port is free before the next one starts.
