@@ -1,0 +1,118 @@
+"""A slice, detached jobs and a recovery that the first release started carry on under today's code."""
+
+import copy
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.jobs import read_until, recorded_processes
+from tests.support.lab import REPOSITORY, is_running, wait_until
+
+RELEASE = "22083f2"
+RUNNING = ("running", None)
+RENEWALS = ("prepare the system", "set variables")
+FAIL_WHEN_TOLD = "echo $$ > ~/failing; echo before; until [ -e ~/go ]; do sleep 0.1; done; echo after; exit 7"
+TRAIN = """
+import os, pathlib, time
+print("attempt", os.environ["TPUVM_ATTEMPT"], "as launched, with", os.environ["TOKEN"])
+while not pathlib.Path(os.environ["FINISH"]).exists():
+    time.sleep(0.1)
+"""
+
+
+@pytest.fixture
+def released(lab):
+    """The lab's user, typing to the release's own code. The local cloud is today's."""
+    archive = subprocess.run(["git", "archive", RELEASE], cwd=REPOSITORY, capture_output=True)
+    if archive.returncode:
+        pytest.skip(f"this checkout's history lacks the released commit {RELEASE}")
+    code = lab.folder / "released"
+    code.mkdir()
+    subprocess.run(["tar", "-x"], input=archive.stdout, cwd=code, check=True)
+    lab.variables["TOKEN"] = "the-token"
+    user = copy.copy(lab)
+    user.variables = {**lab.variables, "PYTHONPATH": str(code)}
+    where = [sys.executable, "-c", "import provision; print(provision.__file__)"]
+    assert subprocess.check_output(where, cwd=lab.project, env=user.environment(), text=True).startswith(str(code))
+    return user
+
+
+def run_to_end(user, *arguments):
+    """Calling the user would fork a process that has today's code imported."""
+    process = user.start(*arguments)
+    out, err = process.communicate(timeout=500)
+    assert process.returncode == 0, err
+    return out.strip()
+
+
+def states(lab):
+    return {job["id"]: (job["state"], job["exit_code"]) for job in lab("jobs", "--json").json}
+
+
+def what_up_must_keep(lab):
+    status = lab("status", "--json").json
+    return {
+        "creates": lab.creates(),
+        "rules": lab.our_rules(),
+        "deadlines": (status["deleted_at"], status["idle_timeout"]),
+        "environments": lab.sh('stat -c "%n %i" "$(command -v python)"'),
+        "lock": (lab.project / "tpuvm.lock").read_text(),
+    }
+
+
+@pytest.mark.timeout(1200)
+def test_what_the_first_release_started_carries_on(lab, released):
+    outputs, finish = lab.folder / "outputs", lab.folder / "finish"
+    lab.configure(
+        type="v4-16", spot=True, secrets=["TOKEN"], outputs=str(outputs), idle_timeout="2h", max_lifetime="24h"
+    )
+    lab.write("train.py", TRAIN)
+    run_to_end(released, "up", "--local", "--env", "base", "--yes")
+    failing = run_to_end(released, "run", "--detach", "--", FAIL_WHEN_TOLD)
+    endless = run_to_end(released, "run", "--detach", "--then", "down", "--", "echo $$ > ~/endless; exec sleep 900")
+    old_watcher = released.start("run", "--recover", "--var", f"FINISH={finish}", "--", "python", "train.py")
+    try:
+        read_until(old_watcher, "attempt 0")
+        assert "another `run --recover` is watching" in lab("run", "--recover", code=2).err
+    finally:
+        old_watcher.kill()
+        old_watcher.communicate()
+    processes = recorded_processes(lab, ["failing", "endless"], workers=2)
+
+    # `up` may renew tpuvm's own scripts on the workers, once, and nothing else.
+    before = what_up_must_keep(lab)
+    upgraded = lab("up", "--json").json
+    assert [change for change in upgraded["changes"] if not change.startswith(RENEWALS)] == []
+    assert what_up_must_keep(lab) == before and all(map(is_running, processes))
+    assert upgraded["deadlines"]["enforced"], upgraded["deadlines"]
+    assert lab("up", "--json").json["changes"] == []
+
+    # The release's own processes still end the job on one worker when it fails on the other.
+    listed = states(lab)
+    (recovered,) = listed.keys() - {failing, endless}
+    assert listed == dict.fromkeys([failing, endless, recovered], RUNNING)
+    follower = lab.start("logs", failing, "-f", "--worker", "1")
+    read_until(follower, "before")
+    (lab.worker_home(1) / "go").touch()
+    assert follower.communicate(timeout=120)[0] == "[1] after\n"
+
+    assert lab("cancel", endless, "--json").json["cancelled"] == [endless]
+    assert not any(map(is_running, recorded_processes(lab, ["endless"], workers=2)))
+    wait_until(lambda: states(lab) == {failing: ("failed", 7), endless: ("cancelled", 130), recovered: RUNNING})
+
+    # The job comes back with the code, the secret and the lifetime that the release launched it with.
+    lab.write("train.py", "raise SystemExit('a later edit')")
+    lab("local", "preempt", "lab")
+    watcher = lab.start("run", "--recover")
+    read_until(watcher, "attempt 1 as launched, with the-token")
+    assert states(lab) == {f"{recovered}-r1": RUNNING} and len(lab.creates()) == 2
+    assert lab("status", "--json").json["deleted_at"] == pytest.approx(before["deadlines"][0], abs=1)
+    finish.touch()
+    err = watcher.communicate(timeout=120)[1]
+    assert watcher.returncode == 0 and f"Taking up the job {recovered}" in err, err
+    for attempt in (failing, f"{recovered}-r1"):
+        wait_until((outputs / f"tpuvm-logs/lab/{attempt}/worker-0.log").exists)
+
+    lab("down", "--yes")
+    assert lab.leftovers() == []
