@@ -17,6 +17,7 @@ from .protocol_jobs import (
     GetQuietTime,
     ListJobs,
     ListRunningJobs,
+    PartPlan,
     PartStatus,
     ReadLog,
     RunningJob,
@@ -42,7 +43,7 @@ def start(channel: Channel, request: StartJob) -> None:
     control = os.open(records.path(job, "control"), os.O_RDWR)
     locks = [hold(records.path(job, stage)) for stage in records.STAGES]
     running, ending, log_copy_lock = (lock.fileno() for lock in locks)
-    plan = {**request.plan, "worker": record["worker"]}
+    plan: PartPlan = {**request.plan, "worker": record["worker"]}
     write_json(records.path(job, "plan.json"), plan)
     sidecar_locks = [log_copy_lock]
     if plan["then"] and record["worker"] == record["workers"][0]:

@@ -97,6 +97,32 @@ class PartStatus(PartRecord):
     silent_for: float | None  # This is set once the job has printed nothing for longer than its --hang-timeout.
 
 
+class _SelfDeleteKeys(TypedDict, total=False):
+    """A job that has `then` carries the slice's self-delete plan in these keys."""
+
+    nodes: list[str]
+    backend: str
+
+
+class JobPlan(_SelfDeleteKeys):
+    """This is what the workers do by themselves when a detached job hangs or ends."""
+
+    hang_timeout: float
+    then: str | None  # This is "down" or "stop".
+    spared: list[str]  # After these exit reasons the job is retried, so `then` is not done.
+    outputs: dict[str, str] | None
+    then_wait: float
+    roots_count: bool
+    ring: bool  # A failure on one worker ends the others.
+    worker_count: int
+
+
+class PartPlan(JobPlan):
+    """This is the plan as one worker stores it."""
+
+    worker: int
+
+
 class StartJob(Request[None]):
     """Get a detached job ready, and start it on the word `go`, which the laptop sends once every worker is ready."""
 
@@ -104,7 +130,7 @@ class StartJob(Request[None]):
 
     record: JobPart
     variables: dict[str, str]
-    plan: dict[str, Any]
+    plan: JobPlan
 
 
 class ListJobs(Request[List[PartStatus]]):

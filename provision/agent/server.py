@@ -11,8 +11,7 @@ import select
 import sys
 from typing import Any, BinaryIO
 
-from . import locks
-from .files import ours
+from . import locks, payloads
 from .protocol import HANDLERS
 from .wire import RESULT, WAITING, Channel, ErrorCode, Failure, code_of
 
@@ -65,7 +64,7 @@ def answer(descriptor: int, outgoing: BinaryIO) -> None:
 
 def dispatch(channel: Channel, message: dict[str, Any]) -> object:
     if message["stored_payload"]:
-        channel.incoming = open(ours("parcels", message["stored_payload"]), "rb")  # noqa: SIM115 (the process ends)
+        channel.incoming = open(payloads.path(message["stored_payload"]), "rb")  # noqa: SIM115 (the process ends)
     importlib.import_module(f".{message['handled_in']}", __package__)
     request_type, handler = HANDLERS[message["request"]]
     return handler(channel, request_type(**message["fields"]))

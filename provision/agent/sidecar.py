@@ -17,14 +17,14 @@ from typing import Any
 from . import joblog, log_copy, metrics, peers, presence, records, shutdown, then
 from .locks import is_held
 from .protocol import ExitReason, Reply, Request
-from .protocol_jobs import EndJob, ExitDetails, GetQuietTime, JobPart, WaitForJob
+from .protocol_jobs import EndJob, ExitDetails, GetQuietTime, JobPart, PartPlan, WaitForJob
 from .wire import ErrorCode, Failure
 
 _LOST_AFTER_SECONDS = 120  # A worker that is short of memory can be slow to answer for a long while.
 _EARLY_COPY_SECONDS = 5
 
 
-def run(record: JobPart, plan: dict[str, Any], log_copy_lock: int) -> None:
+def run(record: JobPart, plan: PartPlan, log_copy_lock: int) -> None:
     """A stray signal does not end it. At a shutdown it ends once the log is copied."""
     signals = shutdown.Signals()
     job, workers, me = record["id"], record["workers"], record["worker"]
@@ -46,7 +46,7 @@ def run(record: JobPart, plan: dict[str, Any], log_copy_lock: int) -> None:
                 warning = _in_background(_tell_watcher, others[-1], job, bad_exit)
             _copy_log_while_it_ends(job)
         records.await_end(job, "ending")
-        log_copy.copy_with_retries(job, pauses=(1,) if plan["then"] else (1, 2, 5, 30))  # --then goes on retrying
+        log_copy.copy_with_retries(job, pauses=(1,) if plan["then"] else (1, 2, 5, 30))  # --then goes on retrying.
     os.close(log_copy_lock)
     if warning:
         warning.join(10)
@@ -85,7 +85,7 @@ def _copy_log_while_it_ends(job: str) -> None:
         time.sleep(0.1)
 
 
-def _after_job(job: str, others: list[int], plan: dict[str, Any], shutting_down: Callable[[], bool]) -> None:
+def _after_job(job: str, others: list[int], plan: PartPlan, shutting_down: Callable[[], bool]) -> None:
     bad_exits = [records.exit_details_of(job)]
     waiter = _in_background(lambda: bad_exits.extend(_wait_for(peer, job, "settling") for peer in others))
     while waiter.is_alive():

@@ -27,7 +27,15 @@ from typing import Any
 from . import activity, log_copy, logins, own_slice, peers, records
 from .files import read_json, system, write_json
 from .locks import hold, is_held
-from .protocol_jobs import AwaitThen, ListPendingThens, ListThenObstacles, PendingThen, ThenRecord, WithdrawThen
+from .protocol_jobs import (
+    AwaitThen,
+    ListPendingThens,
+    ListThenObstacles,
+    PartPlan,
+    PendingThen,
+    ThenRecord,
+    WithdrawThen,
+)
 from .wire import Channel, Failure
 
 PENDING = ("armed", "waiting", "acting")
@@ -111,7 +119,7 @@ def _obstacles(request: ListThenObstacles) -> list[dict[str, Any]]:
     return monitor.uses() + ([{"kind": "unsaved", "message": problem}] if problem else [])
 
 
-def carry_out(job: str, plan: dict[str, Any], shutting_down: Callable[[], bool]) -> None:
+def carry_out(job: str, plan: PartPlan, shutting_down: Callable[[], bool]) -> None:
     """Returns once the slice is ending, or is not to be ended."""
     countdown = Countdown(plan["then_wait"], time.time())
     reasons = _look(job, plan, _FIRST_LOOK_SECONDS)
@@ -130,7 +138,7 @@ def carry_out(job: str, plan: dict[str, Any], shutting_down: Callable[[], bool])
             time.sleep(_LOOK_SECONDS)
 
 
-def _act(job: str, plan: dict[str, Any], shutting_down: Callable[[], bool]) -> None:
+def _act(job: str, plan: PartPlan, shutting_down: Callable[[], bool]) -> None:
     this_slice = own_slice.from_plan(plan)
     if this_slice.is_ending():
         set_state(job, "skipped")  # Whoever stopped it means to keep its disks.
@@ -145,7 +153,7 @@ def _act(job: str, plan: dict[str, Any], shutting_down: Callable[[], bool]) -> N
             time.sleep(0.5)
 
 
-def _look(job: str, plan: dict[str, Any], seconds: float) -> list[dict[str, Any]]:
+def _look(job: str, plan: PartPlan, seconds: float) -> list[dict[str, Any]]:
     request = ListThenObstacles(job=job, seconds=seconds, roots_count=plan["roots_count"])
 
     def ask(worker: int) -> list[dict[str, Any]]:

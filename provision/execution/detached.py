@@ -4,11 +4,10 @@ import contextlib
 import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 from provision.agent import records
-from provision.agent.protocol import ExitReason
-from provision.agent.protocol_jobs import EndJob, JobPart, ListJobs, PartStatus, StartJob, WithdrawThen
+from provision.agent.protocol import ExitReason, ProcessInfo
+from provision.agent.protocol_jobs import EndJob, JobPart, JobPlan, ListJobs, PartStatus, StartJob, WithdrawThen
 from provision.agent.protocol_worker import ProbePeer
 from provision.cloud.model import SelfDeletePlan
 from provision.errors import BadInput, TpuvmError
@@ -34,17 +33,23 @@ class ExitPolicy:
     then_wait: float = DEFAULT_WAIT_SECONDS
     roots_count: bool = False  # It says whether a root process that holds the chips postpones `then`.
 
-    def as_plan(self) -> dict[str, Any]:
+    def as_plan(self, *, ring: bool, worker_count: int) -> JobPlan:
         """Workers store these keys, so they stay as they are when a field is renamed."""
-        return {
+        plan: JobPlan = {
             "hang_timeout": self.hang_timeout,
             "then": self.then,
-            **(self.self_delete.to_stored() if self.self_delete else {"nodes": []}),
-            "spared": self.retryable,
+            "nodes": [],
+            "spared": [reason.value for reason in self.retryable],
             "outputs": self.outputs,
             "then_wait": self.then_wait,
             "roots_count": self.roots_count,
+            "ring": ring,
+            "worker_count": worker_count,
         }
+        if self.self_delete:
+            plan["nodes"] = list(self.self_delete.nodes)
+            plan["backend"] = self.self_delete.backend
+        return plan
 
 
 def start(fleet: Fleet, indexes: list[int], job_id: str, job: Job, policy: ExitPolicy, events: Events) -> None:
@@ -56,14 +61,15 @@ def start(fleet: Fleet, indexes: list[int], job_id: str, job: Job, policy: ExitP
             raise BadInput(f"the workers cannot reach one another ({obstacle})", hint=hint)
         events.warning(f"A failure on one worker will not end the others ({obstacle}). {hint}.")
         ring = False
-    plan = {**policy.as_plan(), "ring": ring, "worker_count": len(fleet.indexes)}
+    plan = policy.as_plan(ring=ring, worker_count=len(fleet.indexes))
     sessions: dict[int, Session] = {}
 
-    def ready(index: int) -> Any:
+    def ready(index: int) -> list[ProcessInfo]:
         part = JobPart(id=job_id, argv=job.argv, workers=indexes, worker=index)
         request = StartJob(record=part, variables={"TPUVM_JOB": job_id, **job.variables}, plan=plan)
         sessions[index] = stack.enter_context(fleet.begin(index, request))
-        return json.loads(next(sessions[index].frames())[1])
+        holders: list[ProcessInfo] = json.loads(next(sessions[index].frames())[1])
+        return holders
 
     with contextlib.ExitStack() as stack:
         warn_of_holders(fleet.each(ready, indexes), events)

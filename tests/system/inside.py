@@ -99,12 +99,12 @@ def test_requests_reach_the_resident_through_real_sshd(lab):
     assert lab.sh("cat /proc/$(cut -d' ' -f4 /proc/$PPID/stat)/comm") == ["python3"], "else its parent would be sshd"
 
 
-def test_the_warden_and_repairs_use_sudo(lab):
+def test_the_watchdog_and_repairs_use_sudo(lab):
     lab.configure(image=lab.image, idle_timeout="1h")
     err = lab("up").err
-    assert "will not work" in err and "for want of sudo" not in err, "there is no metadata server here"
-    (warden,) = wait_until(lambda: lab.lockers(ROOT / "var/lib/tpuvm/warden.lock"))
-    assert os.stat(f"/proc/{warden}").st_uid == 0
+    assert "will not work" in err and "without sudo" not in err, "there is no metadata server here"
+    (watchdog,) = wait_until(lambda: lab.lockers(ROOT / "var/lib/tpuvm/warden.lock"))
+    assert os.stat(f"/proc/{watchdog}").st_uid == 0
     lab.configure(image=lab.image, idle_timeout="off")
     lab("up")
 

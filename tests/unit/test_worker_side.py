@@ -17,7 +17,7 @@ from provision.agent import chips
 from provision.catalog.accelerators import find_type
 from provision.catalog.environments import all_environments
 from provision.checks import check
-from provision.checks.hosts import Subject, judge_host
+from provision.checks.hosts import RebuildableFinding, Subject, judge_host
 from provision.execution.attached import ALONE, Job, Outcome
 from provision.jobs.attached import alone_variables, job_variables, place_job
 from provision.resources import CHECK_SCRIPT
@@ -105,6 +105,15 @@ def test_a_low_limit_on_locked_memory_is_found(platform, limit, expected):
     facts = {"holders": [], "full_disks": [], "dpkg_holders": [], "home": "/home/ada", **healthy}
     subject = Subject("lab", None, "", True, 0, {**facts, "platform": platform, "locked_memory_limit": limit})
     assert [finding.id for finding in judge_host(subject)] == expected
+
+
+@pytest.mark.parametrize(
+    ("kind", "fix", "is_rebuildable"),
+    [("libtpu-missing", "", True), ("libtpu-missing", "unset TPU_LIBRARY_PATH", False), ("tpu-busy", "", False)],
+)
+def test_only_a_problem_inside_the_environment_calls_for_a_rebuild(kind, fix, is_rebuildable):
+    subject = Subject("lab", None, "", True, 0, {"home": "/home/ada"})
+    assert isinstance(subject.finding(kind, "it is wrong", fix=fix), RebuildableFinding) is is_rebuildable
 
 
 def test_a_job_gets_all_the_locked_memory_that_it_may():
