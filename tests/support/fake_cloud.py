@@ -44,6 +44,10 @@ class FakeApi:
         self.calls = []  # Each change that was asked for, as (call, zone, time).
         self._failures = []
 
+    def intercept(self, name, action):
+        """Every change goes through this, so a test can replace it to act between two of them."""
+        return action()
+
     def fail(self, call, kind, *, zone=None, times=math.inf, skip=0, until=math.inf, after=False):
         """Fail this call, or with "change" any that changes something. With `after`, it is carried out first."""
         self._failures.append(_Failure(call, kind, zone, times, skip, until, after))
@@ -69,7 +73,7 @@ class FakeApi:
             if failure.after:
                 action()
             raise CloudError(failure.kind, f"the fake failed {name}")
-        return action()
+        return self.intercept(name, action) if changes else action()
 
 
 class FakeBackend(FakeApi):
