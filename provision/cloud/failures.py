@@ -12,7 +12,7 @@ from provision.polling import Wait
 
 T = TypeVar("T")
 CALL_SECONDS = 60
-API_ANSWER = "Google's API to answer"  # what a slow call is said to wait for
+API_ANSWER = "Google's API to answer"  # A slow call is said to wait for this.
 
 
 class Kind(enum.Enum):
@@ -26,14 +26,14 @@ class Kind(enum.Enum):
     NO_TYPE = "type not offered"
     NO_TIER = "tier not allowed"
     NO_QUEUE = "no queue for this type"
-    ZONE_UNLISTED = "zone not listed"  # a list of all zones says that it left this one out
+    ZONE_UNLISTED = "zone not listed"  # A list of all zones says that it left this one out.
     API_DISABLED = "API disabled"
     SIGNED_OUT = "not signed in"
     FORBIDDEN = "no permission"
     NOT_FOUND = "not found"
     EXISTS = "already exists"
     BUSY = "busy"
-    UNCERTAIN = "no clear answer"  # the call may or may not have been carried out
+    UNCERTAIN = "no clear answer"  # The call may or may not have been carried out.
     REFUSED = "refused"
 
 

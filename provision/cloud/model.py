@@ -45,7 +45,7 @@ class Slice:
     external_ips: bool = True
     service_account: str = ""
     disks: list[Attachment] = field(default_factory=list)
-    request: str | None = None  # the queued request that owns it
+    request: str | None = None  # This names the queued request that owns it.
     created: datetime | None = None
     in_maintenance: bool = False
 
@@ -128,7 +128,7 @@ class SelfDeletePlan:
 class Inventory:
     slices: list[Slice]
     requests: list[QueuedRequest]
-    unreachable: list[str]  # zones that did not answer, and may hold more
+    unreachable: list[str]  # These zones did not answer, and may hold more.
 
 
 @dataclass(frozen=True)
@@ -142,7 +142,7 @@ class GuestFacts:
 @dataclass(frozen=True)
 class Traffic:
     protocol: str  # tcp, udp, icmp, all, ...
-    ports: tuple[tuple[int, int], ...] = ()  # none: all
+    ports: tuple[tuple[int, int], ...] = ()  # With none, all ports are meant.
 
     def port_ranges(self) -> list[str]:
         return [str(low) if low == high else f"{low}-{high}" for low, high in self.ports]
@@ -158,7 +158,7 @@ class Rule:
     traffic: tuple[Traffic, ...]
     priority: int = 1000
     source_ranges: tuple[str, ...] = ()
-    source_tags: tuple[str, ...] = ()  # here and below, service accounts count as tags
+    source_tags: tuple[str, ...] = ()  # Here and below, service accounts count as tags.
     target_tags: tuple[str, ...] = ()
     destination_ranges: tuple[str, ...] = ()
     disabled: bool = False

@@ -1,4 +1,4 @@
-"""Which firewall rules a slice lacks. Pure: the network's rules in, ours out."""
+"""Which firewall rules a slice still needs. Pure: the network's rules in, ours out."""
 
 import dataclasses
 import shlex
@@ -9,7 +9,7 @@ from provision.cloud.model import Rule
 from provision.slices.labels import Identity
 
 IAP_RANGE = "35.235.240.0/20"
-AUTO_SUBNETS = "10.128.0.0/9"  # where workers are taken to be, until their own subnet is known
+AUTO_SUBNETS = "10.128.0.0/9"  # Workers are taken to be here until their own subnet is known.
 _USUAL_PRIORITY = 1000
 
 
@@ -17,10 +17,10 @@ _USUAL_PRIORITY = 1000
 class Needs:
     identity: Identity
     network: str
-    tags: frozenset[str]  # all that the workers carry, with their service account
-    addresses: tuple[str, ...]  # the workers' internal addresses or, before they exist, their subnet
+    tags: frozenset[str]  # The workers' service account counts as one of them.
+    addresses: tuple[str, ...]  # These are the workers' internal addresses or, before they exist, their subnet.
     is_pod: bool
-    ssh_sources: tuple[str, ...] = ()  # none: the caller could be anywhere
+    ssh_sources: tuple[str, ...] = ()  # With none, the caller could be anywhere.
     through_iap: bool = False
 
     def ssh_flow(self, sources: tuple[str, ...]) -> Flow:
@@ -40,7 +40,7 @@ class Needs:
 class RulePlan:
     put: list[Rule] = field(default_factory=list)
     remove: list[Rule] = field(default_factory=list)
-    outranked: list[Rule] = field(default_factory=list)  # deny rules of others that ours would have to beat
+    outranked: list[Rule] = field(default_factory=list)  # These are others' deny rules that ours would have to beat.
 
     def changes(self) -> list[str]:
         added = [f"add the firewall rule {rule.name}" for rule in self.put]
@@ -62,20 +62,21 @@ def _our_rule(needs: Needs, purpose: str, flow: Flow, priority: int) -> Rule:
     )
 
 
-def _fence(needs: Needs, others: list[Rule]) -> Rule | None:
+def _deny_other_sources(needs: Needs, others: list[Rule]) -> Rule | None:
     """Narrow sources mean nothing while another rule admits everyone, as the default network's does."""
     if not needs.ssh_sources:
         return None
     admitted = spans([*needs.ssh_sources, *([IAP_RANGE] if needs.through_iap else [])])
-    edges = _our_rule(needs, "ssh", needs.ssh_flow(needs.ssh_sources), 65536)  # only marks where our ranges end
+    # This rule is never made. It only marks where our ranges end.
+    edges = _our_rule(needs, "ssh", needs.ssh_flow(needs.ssh_sources), 65536)
     wider = [
         verdict.rule.priority
         for verdict in verdicts([*others, edges], needs.ssh_flow((EVERYWHERE,)))
         if verdict.rule and verdict.allowed and not within(verdict.source, admitted)
     ]
-    return (
-        _our_rule(needs, "deny", needs.ssh_flow((EVERYWHERE,)), max(min(_USUAL_PRIORITY, *wider), 1)) if wider else None
-    )
+    if not wider:
+        return None
+    return _our_rule(needs, "deny", needs.ssh_flow((EVERYWHERE,)), max(min(_USUAL_PRIORITY, *wider), 1))
 
 
 def blockers(needs: Needs, purpose: str, rules: list[Rule]) -> list[Rule] | None:
@@ -92,16 +93,16 @@ def blockers(needs: Needs, purpose: str, rules: list[Rule]) -> list[Rule] | None
 def plan_rules(needs: Needs, rules: list[Rule]) -> RulePlan:
     mine = {r.name: r for r in rules if (whose := Identity.of_rule(r)) and whose.tag == needs.identity.tag}
     others = [rule for rule in rules if rule.network == needs.network and rule.name not in mine]
-    fence = _fence(needs, others)
-    wanted = [fence] if fence else []
+    deny_others = _deny_other_sources(needs, others)
+    wanted = [deny_others] if deny_others else []
     plan = RulePlan()
     for purpose, flow in needs.flows().items():
-        firm = blockers(needs, purpose, [*others, *([fence] if fence else [])])
+        firm = blockers(needs, purpose, [*others, *([deny_others] if deny_others else [])])
         if firm is not None or needs.identity.rule_name(purpose) in mine:
             rule = _our_rule(needs, purpose, flow, min([_USUAL_PRIORITY, *(deny.priority - 1 for deny in firm or [])]))
-            wanted.insert(0, rule)  # allowing comes first, so that nobody is shut out in between
+            wanted.insert(0, rule)  # Allowing comes first, so that nobody is shut out in between.
             if mine.get(rule.name) != rule or any(deny.priority == 0 for deny in firm or []):
-                plan.outranked += [deny for deny in firm or [] if deny != fence and deny not in plan.outranked]
+                plan.outranked += [deny for deny in firm or [] if deny != deny_others and deny not in plan.outranked]
     names = {rule.name for rule in wanted}
     plan.remove = [
         rule for rule in mine.values() if rule.network != needs.network or not (rule.allows or rule.name in names)

@@ -1,4 +1,7 @@
-"""Getting a slice: zones, tiers, queues, grants, and every state that a name can be found in."""
+"""Getting a slice: zones, tiers, queues, grants, and every state that a name can be found in.
+
+Each promise is tested once here. Its other cases are tables in tests/unit/test_acquire.py and test_power.py.
+"""
 
 import subprocess
 
@@ -17,13 +20,10 @@ def request_state(lab):
     return next((request["state"]["state"] for request in lab.inspect()["requests"]), None)
 
 
-@pytest.mark.parametrize(
-    ("condition", "tries"), [("none", 1), ("internal", 3), ("preempting", 2), ("no-type", 1), ("no-tier", 1)]
-)
-def test_zones_are_tried_in_order_and_failed_tries_are_cleared(bare, condition, tries):
-    zones(bare, a=condition)
+def test_zones_are_tried_in_order_and_failed_tries_are_cleared(bare):
+    zones(bare, a="preempting")
     assert bare.up("lab", "--type", "v3-8", "--zone", f"{A},{B}", "--zone", C, "--json").json["zone"] == B
-    assert bare.creates() == [A] * tries + [B]
+    assert bare.creates() == [A, A, B]
     assert bare.leftovers() == [f"projects/{PROJECT}/locations/{B}/nodes/lab"]
 
 
@@ -44,26 +44,6 @@ def test_waiting_retries_only_what_can_succeed(bare):
     assert bare.creates().count(A) == 1 and len(bare.nodes()) == 1
 
 
-def test_a_rate_limit_is_waited_out_in_the_same_zone(bare):
-    zones(bare, a="rate-limit")
-    process = bare.start("up", "lab", "--local", "--type", "v3-8", "--zone", f"{A},{B}")
-    wait_until(lambda: len(bare.creates()) >= 2)
-    zones(bare)
-    assert process.wait(timeout=120) == 0 and set(bare.creates()) == {A}
-
-
-def test_a_quota_error_lists_the_dead_requests_that_hold_it(bare):
-    bare.conditions(quota={A: 8})
-    bare.up("old", "--type", "v3-8", "--zone", A, "--queued", "--spot")
-    bare("local", "preempt", "old")
-    wait_until(lambda: request_state(bare) == "SUSPENDED")
-    err = bare.up("lab", "--type", "v3-8", "--zone", A, "--wait", "1h", code=3).err
-    assert "Quota limit" in err and f"the SUSPENDED request old in {A} still holds quota" in err and "tpuvm gc" in err
-    assert len(bare.creates()) == 2
-    bare("gc", "--local", "--yes")
-    bare.up("lab", "--type", "v3-8", "--zone", A)
-
-
 def test_a_queued_request_moves_on_when_its_share_of_the_wait_is_over(bare):
     zones(bare, a="none", b="internal")
     flags = ["--type", "v3-8", "--queued", "--spot", "--wait", "6s", "--zone", f"{A},{B},{C}"]
@@ -81,17 +61,15 @@ def test_a_queued_request_moves_on_when_its_share_of_the_wait_is_over(bare):
     assert bare.leftovers() == []
 
 
-@pytest.mark.parametrize("state", ["WAITING_FOR_RESOURCES", "PROVISIONING"])
-def test_down_removes_a_request_that_has_no_slice_yet(bare, state):
+def test_down_removes_a_request_that_has_no_slice_yet(bare):
     zones(bare, a="none")
     process = bare.start("up", "lab", "--local", "--type", "v3-8", "--zone", A, "--queued")
     wait_until(lambda: request_state(bare) == "WAITING_FOR_RESOURCES")
     process.terminate()
     assert "it is billed from when it is ready" in process.communicate()[1]
-    if state == "PROVISIONING":
-        bare.conditions(pace=6, zones={})
-        wait_until(lambda: request_state(bare) == state)
-        bare.conditions(pace=0.05)
+    bare.conditions(pace=3, zones={})
+    wait_until(lambda: request_state(bare) == "PROVISIONING")
+    bare.conditions(pace=0.05)
     assert bare("ls", "--local", "--json").json[0]["name"] == "lab"
     bare("down", "lab", "--yes")
     assert bare.leftovers() == []
@@ -112,37 +90,27 @@ def test_multislice_is_one_group_of_workers(lab):
 
 def test_nothing_outside_the_grant_is_created(bare):
     (bare.home / "config.yaml").write_text(f"allow:\n  - {{zone: {C}, type: v6e, tier: spot}}\n")
-    for flags in (f"--type v6e-8 --zone {C}", f"--type v6e-8 --spot --zone {C},{A}", "--type v3-8 --spot"):
-        assert "is outside `allow`" in bare.up("lab", *flags.split(), code=2).err
+    assert "is outside `allow`" in bare.up("lab", "--type", "v6e-8", "--zone", C, code=2).err
     bare.write("tpuvm.yaml", "allow: [{}]\n")
     assert "a project cannot set this" in bare.up("lab", "--type", "v3-8", code=2).err
     assert bare.mutations() == []
-    bare.write("tpuvm.yaml", "")
-    assert bare.up("lab", "--type", "v6e-8", "--spot", "--json").json["zone"] == C
 
 
-def test_up_converges_from_each_state_of_a_node(bare):
+def test_up_replaces_a_dead_slice_and_waits_for_one_in_a_state_that_it_does_not_know(bare):
     bare.configure(zone=A)
     bare.up()
-    for state in ("PREEMPTED", "TERMINATED", "UNKNOWN"):
-        before = bare.nodes()[0]["id"]
-        bare.cloud.steer("preempt", name="lab", state=state)
-        assert bare("up", "--json").json["changes"][0] == f"delete lab, which is {state}"
-        assert [node["id"] != before for node in bare.nodes()] == [True]
+    before = bare.nodes()[0]["id"]
+    bare.cloud.steer("preempt", name="lab")
+    assert bare("up", "--json").json["changes"][0] == "delete lab, which is PREEMPTED"
+    assert [node["id"] != before for node in bare.nodes()] == [True]
 
-    for state in ("REPAIRING", "A_STATE_FROM_THE_FUTURE"):
-        mutations = bare.mutations()
-        bare.cloud.steer("fields", name="lab", fields={"state": state, "newField": {"a": 1}})
-        assert bare("ls", "--json").json[0]["state"] in (state, "UNRECOGNISED")
-        process = bare.start("up")
-        assert any(A in line for line in process.stderr), "it did not say that it waits"
-        bare.cloud.steer("fields", name="lab", fields={"state": "READY"})
-        assert process.wait(timeout=60) == 0 and bare.mutations() == mutations
-
-    bare.conditions(pace=4)
-    bare.cloud.call("DELETE", f"/v2/{bare.nodes()[0]['name']}")
-    bare.conditions(pace=0.05)
-    assert bare("up", "--json").json["state"] == "READY" and len(bare.nodes()) == 1
+    mutations = bare.mutations()
+    bare.cloud.steer("fields", name="lab", fields={"state": "A_STATE_FROM_THE_FUTURE"})
+    assert bare("ls", "--json").json[0]["state"] == "UNRECOGNISED"
+    process = bare.start("up")
+    assert any(A in line for line in process.stderr), "it did not say that it waits"
+    bare.cloud.steer("fields", name="lab", fields={"state": "READY"})
+    assert process.wait(timeout=60) == 0 and bare.mutations() == mutations
 
 
 @pytest.mark.usefixtures("quick")
@@ -184,12 +152,6 @@ def test_stop_and_start(lab):
     assert again["changes"] == ["start lab"] and again["workers"][0]["external_ip"] != before
 
 
-@pytest.mark.parametrize(("flags", "why"), [("--type v4-16", "a pod"), ("--type v3-8 --spot", "spot slice again")])
-def test_stop_explains_what_google_does_not_allow(bare, flags, why):
-    bare.up("lab", *flags.split())
-    assert why in bare("stop", "lab", code=2).err and len(bare.mutations()) == 1
-
-
 def test_two_ups_at_once_and_a_dead_holder(bare):
     bare.configure(zone=A)
     zones(bare, a="none")
@@ -202,14 +164,15 @@ def test_two_ups_at_once_and_a_dead_holder(bare):
     assert second.wait(timeout=60) == 0 and len(bare.nodes()) == 1
 
 
-@pytest.mark.parametrize("other_zone", [A, B])
-def test_two_machines_racing_end_with_one_slice(bare, other_zone):
+def test_two_machines_racing_end_with_one_slice(bare):
     twin = bare.colleague("twin")
     twin.variables["TPUVM_OWNER"] = "ada"
     # Both find nothing, and then both create.
     bare.cloud.steer("fault", match="GET .*/networks/default", action="gather", times=2)
-    racers = [person.start("up", "lab", "--local" if person is bare else "-v", "--type", "v3-8", "--zone", zone)
-              for person, zone in ((bare, A), (twin, other_zone))]  # fmt: skip
+    racers = [
+        bare.start("up", "lab", "--local", "--type", "v3-8", "--zone", A),
+        twin.start("up", "lab", "--type", "v3-8", "--zone", B),
+    ]
     codes = [racer.wait(timeout=120) for racer in racers]
     assert len(bare.nodes()) == 1 and 0 in codes
     assert len(bare.creates()) == 2

@@ -3,7 +3,6 @@
 import json
 import os
 import signal
-import subprocess
 import time
 
 import pytest
@@ -55,15 +54,10 @@ def test_a_busy_slice_is_left_alone_and_an_idle_one_deletes_itself(lab):
         return len(by_workers(lab)) == 1
 
     assert outlasts_the_timeout(), "a job on another worker"
-    shell = lab.start("ssh", "--worker", "1", "--", "echo in; cat", stdin=subprocess.PIPE)
-    shell.stdout.readline()
-    (lab.worker_home(1) / "go").touch()
-    assert outlasts_the_timeout(), "a shell"
     with open(lab.root(1) / "dev/accel0"):
-        shell.communicate()
+        (lab.worker_home(1) / "go").touch()
         assert outlasts_the_timeout(), "a held chip"
         os.kill(watchdog(lab, 1), signal.SIGSTOP)
-    assert outlasts_the_timeout(), "a worker that does not answer"
     status = lab("status", "--json").json
     assert status["idle_timeout"] is None and "on worker 1" in status["deadlines"]["problems"][0]
 

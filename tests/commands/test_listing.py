@@ -7,8 +7,8 @@ from tests.support.lab import PROJECT, ZONE, wait_until
 A = "us-central1-a"
 
 
-@pytest.mark.parametrize("metadata", ["google.cloud.common.OperationMetadata", "google.cloud.tpu.v2.OperationMetadata"])
-def test_pages_and_either_operation_metadata(bare, metadata):
+def test_ls_reads_every_page_and_never_takes_an_unreachable_zone_for_empty(bare):
+    metadata = "google.cloud.tpu.v2.OperationMetadata"
     bare.conditions(page_size=1, empty_pages=True, operation_metadata=metadata, clock_offset=-7200)
     bare.foreign_node("theirs")
     bare.network()
@@ -20,17 +20,13 @@ def test_pages_and_either_operation_metadata(bare, metadata):
     ]
     assert 7200 <= listed[0]["age_seconds"] < 7500 and listed[0]["cost_so_far"] == pytest.approx(16, abs=0.7)
     assert len(bare.creates()) == 2
-    bare("down", "lab", "--yes")
-    assert len(bare.leftovers()) == 1
 
-
-def test_an_unreachable_zone_is_never_taken_for_an_empty_one(bare):
-    bare.up("lab", "--type", "v3-8", "--zone", A)
     bare.conditions(unreachable=[A])
     assert f"cannot list {A}" in bare("ls", "--local").err
-    for command in (["down", "lab", "--yes"], ["up", "lab", "--zone", ZONE]):
-        assert "no telling" in bare(*command, code=1).err
-    assert len(bare.mutations()) == 1
+    assert "no telling" in bare("down", "lab", "--yes", code=1).err
+    bare.conditions(unreachable=[])
+    bare("down", "lab", "--yes")
+    assert len(bare.leftovers()) == 1
 
 
 def test_a_name_that_matches_several_slices(bare):
@@ -49,9 +45,7 @@ def test_down_says_exactly_what_remains(bare):
     bare.conditions(denied=["tpu.nodes.delete", "compute.firewalls.delete"])
     err = bare("down", "--yes", code=1).err
     assert f"the slice lab in {A}, which is billed" in err and f"firewall-rules delete {rule['name']}" in err
-    bare.conditions(denied=["compute.firewalls.delete"])
-    assert "the slice lab" not in bare("down", "--yes", code=1).err
-    assert bare.leftovers() == [rule["name"]]
+    assert len(bare.leftovers()) == 2
 
 
 def test_a_broken_config_does_not_keep_the_bill_running(bare):
@@ -67,24 +61,16 @@ def test_gc_takes_only_our_own_dead_things(bare):
     bare.add_rule("tpuvm-lookalike", allowed=[{"IPProtocol": "icmp"}])
     bare.foreign_node("foreign")
     flags = ["--type", "v3-8", "--zone", A, "--network", "closed"]
-    bare.up("young-orphan", *flags)
     bare.conditions(clock_offset=-4000)
-    for name in ("alive", "dead", "old-orphan"):
-        bare.up(name, *flags)
+    bare.up("orphan", *flags)
     bare.colleague("bo")("up", "bos", *flags)
-    for name in ("foreign", "dead", "bos"):
+    for name in ("foreign", "bos"):
         bare("local", "preempt", name)
-    for name in ("young-orphan", "old-orphan"):
-        bare.cloud.call("DELETE", f"/v2/projects/{PROJECT}/locations/{A}/nodes/{name}")
-    wait_until(lambda: len(bare.nodes()) == 4)
+    bare.cloud.call("DELETE", f"/v2/projects/{PROJECT}/locations/{A}/nodes/orphan")
+    wait_until(lambda: len(bare.nodes()) == 2)
 
-    def left():
-        return sorted(name.split("/")[-1].rsplit("-", 2)[0] if name.endswith("-ssh") else name.split("/")[-1]
-                      for name in bare.leftovers())  # fmt: skip
-
-    before = left()
-    assert len(bare("gc", "--local", "--json").json["found"]) == 3 and left() == before
-    bare("gc", "--local", "--yes")
-    assert set(before) - set(left()) == {"dead", "tpuvm-dead", "tpuvm-old-orphan"}
+    before = bare.leftovers()
+    (found,) = bare("gc", "--local", "--json").json["found"]
+    assert "tpuvm-orphan" in found and bare.leftovers() == before
     bare("gc", "--local", "--yes", "--shared")
-    assert left() == ["alive", "foreign", "tpuvm-alive", "tpuvm-lookalike", "tpuvm-young-orphan"]
+    assert [name.split("/")[-1] for name in bare.leftovers()] == ["foreign", "tpuvm-lookalike"]

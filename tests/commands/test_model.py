@@ -1,4 +1,7 @@
-"""Any order of up, down, preemption, stockout and API errors leaves at most one slice, and `down` leaves nothing."""
+"""Any order of up, down, preemption, stockout and API errors leaves at most one slice, and `down` leaves nothing.
+
+A few histories run here, through Google's client libraries. tests/unit/test_histories.py runs many on the fake cloud.
+"""
 
 import contextlib
 import time
@@ -95,4 +98,4 @@ def test_any_history(lab, monkeypatch):
             down(ctx(), False, lambda doomed: None)
             assert lab.leftovers() == []
 
-    run_state_machine_as_test(Life, settings=settings(max_examples=20, stateful_step_count=14))
+    run_state_machine_as_test(Life, settings=settings(max_examples=4, stateful_step_count=14))

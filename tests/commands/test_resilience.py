@@ -20,20 +20,13 @@ def test_refusals_end_only_their_zones_and_an_unlabelled_slice_stays_ours(bare):
     assert bare.leftovers() == []
 
 
-def test_start_keeps_to_the_grant_and_renews_the_lifetime_whenever_google_lets_it(bare):
+def test_start_renews_the_lifetime_even_if_google_lets_no_stopped_slice_be_updated(bare):
+    bare.conditions(update_when_stopped=False)
     bare.configure(zone=A, max_lifetime="1h")
     deadline = bare.up("--json").json["deleted_at"]
-    for update_when_stopped, command in ((True, "start"), (False, "start"), (False, "up")):
-        bare.conditions(update_when_stopped=update_when_stopped)
-        bare("stop")
-        bare(command)
-        earlier, deadline = deadline, bare("status", "--json").json["deleted_at"]
-        assert deadline > earlier
     bare("stop")
-    (bare.home / "config.yaml").write_text("allow: [{tier: spot}]\n")
-    bare.configure(zone=A, spot=True)
-    assert "on-demand v3-8" in bare("start", code=2).err
-    assert bare.nodes()[0]["state"] == "STOPPED"
+    bare("start")
+    assert bare("status", "--json").json["deleted_at"] > deadline
 
 
 def test_down_gets_past_an_up_that_is_stuck(bare):

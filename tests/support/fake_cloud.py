@@ -1,5 +1,6 @@
 """A cloud in memory, on a fake clock. tests/contract holds its back end to the same promises as the real ones."""
 
+import contextlib
 import dataclasses
 import itertools
 import math
@@ -49,7 +50,7 @@ class FakeApi:
         return action()
 
     def fail(self, call, kind, *, zone=None, times=math.inf, skip=0, until=math.inf, after=False):
-        """Fail this call, or with "change" any that changes something. With `after`, it is carried out first."""
+        """With `after`, the call is carried out first, as when only its reply is lost."""
         self._failures.append(_Failure(call, kind, zone, times, skip, until, after))
 
     def recover(self):
@@ -62,16 +63,16 @@ class FakeApi:
         if changes:
             self.calls.append((name, zone, self.clock.monotonic()))
         for failure in self._failures:
-            is_named = failure.call == name or (changes and failure.call == "change")
             is_active = failure.times > 0 and self.clock.monotonic() < failure.until
-            if not (is_named and is_active and failure.zone in (None, zone)):
+            if not (failure.call == name and is_active and failure.zone in (None, zone)):
                 continue
             if failure.skip:
                 failure.skip -= 1
                 continue
             failure.times -= 1
             if failure.after:
-                action()
+                with contextlib.suppress(CloudError):
+                    action()
             raise CloudError(failure.kind, f"the fake failed {name}")
         return self.intercept(name, action) if changes else action()
 

@@ -76,9 +76,9 @@ def test_a_quota_error_lists_the_dead_requests_that_hold_it(fake):
 
 def test_a_queued_request_moves_on_when_its_share_of_the_wait_is_over(fake):
     fake.backend.stocked_from = {A: math.inf, B: math.inf}
-    assert fake.acquire(zones=[A, B, C], queued=True, wait="3h")[0].zone == C
-    asked_at = [round(time / HOUR, 1) for call, _, time in fake.backend.calls if call == "create"]
-    assert asked_at == [0, 1, 2] and fake.leftovers() == [(C, "lab"), (C, "lab")]
+    assert fake.acquire(zones=[A, B, C], queued=True, wait="30m")[0].zone == C
+    asked_at = [round(time / 60) for call, _, time in fake.backend.calls if call == "create"]
+    assert asked_at == [0, 10, 20] and fake.leftovers() == [(C, "lab"), (C, "lab")]
 
 
 def test_with_no_wait_a_request_is_left_in_the_queue_after_an_hour(fake):
@@ -111,7 +111,7 @@ def test_a_slice_that_may_come_back_is_waited_for_and_not_touched(fake, state):
     fake.backend.set_state(A, "lab", state)
     fake.backend.calls.clear()
     shown = fake.group().backend_state
-    fake.backend.later(2 * HOUR, lambda: fake.backend.set_state(A, "lab", State.READY))
+    fake.backend.later(600, lambda: fake.backend.set_state(A, "lab", State.READY))
     assert fake.acquire()[1] == [] and fake.backend.calls == [] and shown in fake.events.statuses
 
 
@@ -147,6 +147,24 @@ def test_a_change_that_something_keeps_undoing_is_given_up(fake):
     fake.backend.intercept = lambda name, action: None
     with pytest.raises(TpuvmError, match="cannot tag lab: the change does not last"):
         fake.acquire()
+
+
+def test_a_slice_that_another_up_made_first_in_the_same_zone_is_used(fake):
+    def race(name, create):
+        del fake.backend.intercept
+        fake.existing()
+        create()
+
+    fake.backend.intercept = race
+    group, changes = fake.acquire()
+    assert group.ready and CREATE not in changes and fake.leftovers() == [(A, "lab")]
+
+
+def test_a_preempted_request_is_deleted_before_another_is_made(fake):
+    fake.acquire(queued=True, spot=True)
+    fake.backend.preempt(A, "lab")
+    group, _ = fake.acquire(queued=True, spot=True)
+    assert group.ready and [call for call, _, _ in fake.backend.calls] == ["create", "delete", "create"]
 
 
 @pytest.mark.parametrize(("theirs_is_older", "winner"), [(True, B), (False, A)])

@@ -8,6 +8,7 @@ from provision.cloud.model import TPU_API, SelfDeletePlan, Slice
 from provision.cloud.states import State
 from provision.slices.deadlines import Deadlines
 from tests.support.clock import FakeClock
+from tests.support.fake_lab import A
 
 HOUR = 3600
 NODE = "projects/p/locations/z/nodes/lab"
@@ -71,7 +72,7 @@ def test_an_idle_timeout_does_not_renew_the_lifetime(fake):
 
 
 def test_a_queued_slice_has_its_plan_from_the_start_and_its_lifetime_from_when_it_comes(fake):
-    fake.backend.stocked_from["us-central1-a"] = 10 * HOUR
+    fake.backend.stocked_from[A] = HOUR / 5
     group, _ = fake.acquire(type="v4-8", slices=2, wait="24h", max_lifetime="5h")
     assert fake.backend.zones_of("update") == [] and hours_left(fake, group) == 5
     assert {Deadlines.of(one).plan == fake.backend.self_delete_plan(group) for one in group.slices} == {True}

@@ -128,6 +128,13 @@ def test_what_gc_leaves(fake, owner, outcome, age, shared, slices, rules):
     assert (len(fake.backend.slices), len(fake.compute.stored_rules)) == (slices, rules)
 
 
+def test_gc_frees_the_quota_of_a_dead_request(fake):
+    fake.up(queued=True, spot=True)
+    fake.backend.preempt(A, "lab")
+    gc.collect(fake.context(), gc.garbage(fake.context(), shared=False))
+    assert fake.leftovers() == []
+
+
 def test_gc_leaves_a_dead_slice_that_tpuvm_did_not_make(fake):
     fake.existing(owner=None)
     fake.backend.preempt(A, "lab")

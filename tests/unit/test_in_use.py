@@ -56,6 +56,7 @@ class World:
     """One worker, with a clock and a TPU API that the test controls."""
 
     hides_metadata = False
+    addresses = ("10.0.0.1",)
 
     def __init__(self, monkeypatch, folder):
         self.now, self.state, self.deleted, self.settings = 1000.0, "READY", False, None
@@ -82,7 +83,7 @@ class World:
         return {
             "state": self.state,
             "createTime": "1970-01-01T00:00:00Z",
-            "networkEndpoints": [{"ipAddress": "10.0.0.1"}],
+            "networkEndpoints": [{"ipAddress": address} for address in self.addresses],
             "metadata": {} if self.hides_metadata else {"startup-script": script},
         }
 
@@ -100,6 +101,27 @@ def test_the_idle_clock_starts_at_ready(world, timeout, allowed):
     world.state = "READY"
     assert not world.deletes_at(5000) and not world.deletes_at(5000 + allowed - 1)
     assert world.deletes_at(5000 + allowed)
+
+
+@pytest.mark.parametrize(
+    ("uses", "peer_answer", "deletes"),
+    [
+        pytest.param([], b"9000", True, id="all idle"),
+        pytest.param([{"kind": activity.IDLE_SHELL}], b"9000", False, id="a shell"),
+        pytest.param([], b"10", False, id="another worker is busy"),
+        pytest.param([], TimeoutError(), False, id="another worker does not answer"),
+    ],
+)
+def test_a_pod_is_idle_only_if_every_worker_says_so(world, monkeypatch, uses, peer_answer, deletes):
+    sockets = mock.MagicMock()
+    sockets.create_connection.return_value.__enter__.return_value.recv.side_effect = [peer_answer]
+    monkeypatch.setattr(watchdog, "socket", sockets)
+    monkeypatch.setattr(watchdog, "threading", mock.Mock())
+    monkeypatch.setattr(activity.Monitor, "uses", lambda self: uses)
+    world.addresses = ("10.0.0.1", "10.0.0.2")
+    world.boot(idle_timeout=600)
+    assert not world.deletes_at(1000)
+    assert world.deletes_at(5000) is deletes
 
 
 @pytest.mark.parametrize("renewed", [False, True])

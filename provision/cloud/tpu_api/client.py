@@ -15,7 +15,7 @@ from google.protobuf.json_format import ParseError
 
 from provision.cloud import failures, transport
 from provision.cloud.config import CloudConfig
-from provision.cloud.failures import CALL_SECONDS, CloudError, Kind, unless_missing, with_retries
+from provision.cloud.failures import CALL_SECONDS, CloudError, Kind, with_retries
 from provision.cloud.model import GuestFacts, Inventory, Order, QueuedRequest, Slice, SliceUpdate
 from provision.cloud.tpu_api import messages, names
 from provision.errors import TpuvmError
@@ -75,7 +75,13 @@ class TpuClient:
 
     def offers(self, zone: str, accelerator: str) -> bool:
         request = {"name": f"{self._parent(zone)}/acceleratorTypes/{accelerator}"}
-        return unless_missing(lambda: self._call(self._client.get_accelerator_type, request)) is not None
+        try:
+            with_retries(lambda: self._call(self._client.get_accelerator_type, request))
+        except CloudError as error:
+            if error.kind in (Kind.NOT_FOUND, Kind.NO_TYPE):
+                return False
+            raise
+        return True
 
     def guest_facts(self, of: Slice) -> list[GuestFacts] | None:
         request = {"name": self._node(of.zone, of.name)}
