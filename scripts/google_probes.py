@@ -26,6 +26,7 @@ class Probe:
         self._zone, self._name = zone, name
         self._client = TpuClient(cloud.project, cloud.caller.credentials, cloud.config)
         self._session = transport.authorized_session(cloud.caller.credentials, cloud.config)
+        self._ssh_port = cloud.config.ssh_port
         self._root = (cloud.config.endpoint("tpu") or "https://tpu.googleapis.com").rstrip("/")
         self._parent = f"projects/{cloud.project}/locations/{zone}"
         self._node = f"{self._parent}/nodes/{name}"
@@ -110,7 +111,7 @@ class Probe:
         timeline = _Timeline()
         for _ in polls(_PREEMPTION_SECONDS, first=1, longest=3):
             state = self._state()
-            timeline.note(f"node {state}; SSH {_ssh_state(address, self._cloud.config.ssh_port)}")
+            timeline.note(f"node {state}; SSH {_ssh_state(address, self._ssh_port)}")
             if state in ("PREEMPTED", "TERMINATED", "STOPPED", "NOT_FOUND"):
                 break
         return [title, *timeline.lines, f"its operations: {self._operations()}"]

@@ -17,20 +17,20 @@ from provision.slices.cleanup import DeletionPlan
 def command(ctx: Context, shared: bool, as_json: bool) -> None:
     """Delete the slice with its disk, its queued request and our firewall rules."""
 
-    def approve(doomed: DeletionPlan) -> None:
-        actions = [f"delete {', '.join(doomed.describe())}"] if doomed.describe() else []
-        if doomed.running:
-            actions.append(f"end {', '.join(doomed.running)}")
-        if doomed.holder:
-            actions.append(f"cancel {doomed.holder}")
+    def approve(deletion: DeletionPlan) -> None:
+        actions = [f"delete {', '.join(deletion.describe())}"] if deletion.describe() else []
+        if deletion.running:
+            actions.append(f"end {', '.join(deletion.running)}")
+        if deletion.holder:
+            actions.append(f"cancel {deletion.holder}")
         listed = ", and ".join(actions)
         if not (ctx.yes or ctx.events.confirm(f"{listed[0].upper()}{listed[1:]}?")):
             raise BadInput(f"nothing was deleted; `down` would {listed}", hint="add --yes")
 
-    doomed = down(ctx, shared, approve)
-    deleted = doomed.describe()
+    deletion = down(ctx, shared, approve)
+    deleted = deletion.describe()
     if as_json:
-        show_json({"name": ctx.name, "local": ctx.local, "deleted": deleted, "ended": doomed.running})
+        show_json({"name": ctx.name, "local": ctx.local, "deleted": deleted, "ended": deletion.running})
     elif deleted:
         show(f"{ctx.title} is gone. Deleted {', '.join(deleted)}.")
     else:

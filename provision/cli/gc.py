@@ -13,10 +13,10 @@ from provision.operations.gc import collect, garbage
 @with_context()
 def command(ctx: Context, shared: bool, as_json: bool) -> None:
     """List our dead slices, our dead requests, and our rules that have had no slice for an hour."""
-    doomed = garbage(ctx, shared)
-    found = doomed.describe()
+    deletion = garbage(ctx, shared)
+    found = deletion.describe()
     if found and ctx.yes:
-        collect(ctx, doomed)
+        collect(ctx, deletion)
     if as_json:
         show_json({"found": found, "deleted": found if ctx.yes else []})
     elif found:

@@ -12,7 +12,7 @@ from provision.execution.metrics import Monitor, as_data
 from provision.ssh.fleet import Fleet
 from provision.workers.connect import on_workers
 
-_PATIENCE_SECONDS = 300  # A worker installs tpu-info for its first reading.
+_FIRST_READING_SECONDS = 300  # A worker installs tpu-info for its first reading.
 
 
 @click.command("top", epilog="Example: tpuvm top lab")
@@ -26,7 +26,7 @@ def command(ctx: Context, once: bool, interval: float, as_json: bool) -> None:
     live = sys.stdout.isatty() and not (once or as_json)
 
     def sampled(fleet: Fleet) -> Monitor:
-        (monitor := Monitor(fleet, interval)).sample(0 if live else _PATIENCE_SECONDS)
+        (monitor := Monitor(fleet, interval)).sample(0 if live else _FIRST_READING_SECONDS)
         return monitor
 
     monitor = on_workers(ctx, sampled)[1]
