@@ -42,3 +42,7 @@ def test_the_torch_example_and_a_mismatched_torch(lab):
     assert "torch is 2.8.0 and torch_xla 2.9.0" in found["torch-abi-mismatch"]
     assert "undefined symbol" in found["torch-abi-mismatch"]
     assert lab("doctor", "--fix", "--json", timeout=3000).json["findings"] == []
+
+
+def test_the_newest_jax_sums_across_a_local_pod(lab):
+    assert "summed across 8 CPU devices" in lab.up("--type", "v4-16", "--env", "jax").out
