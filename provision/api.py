@@ -92,7 +92,7 @@ def _open(
 
 
 def _slice(group: Group, local: bool, changes: Sequence[str] = ()) -> Slice:
-    data = status.detail(group, local, None)
+    data = status.detail(group, None, local=local)
     data.update(workers=tuple(Worker(**worker) for worker in data["workers"]), changes=tuple(changes))
     return Slice(**{field.name: data[field.name] for field in dataclasses.fields(Slice)})
 
@@ -186,7 +186,7 @@ def down(
 ) -> bool:
     """Delete the slice and all that came with it, without asking. False if there was nothing."""
     ctx = _open(name, config, local, True, events, {"project": project}, despite_config=True)
-    return bool(down_operation.down(ctx, shared, lambda plan: None).describe())
+    return bool(down_operation.down(ctx, shared=shared, approve=lambda plan: None).describe())
 
 
 @_call()

@@ -17,20 +17,20 @@ from provision.slices.cleanup import DeletionPlan
 def command(ctx: Context, shared: bool, as_json: bool) -> None:
     """Delete the slice with its disk, its queued request and our firewall rules."""
 
-    def approve(deletion: DeletionPlan) -> None:
-        actions = [f"delete {', '.join(deletion.describe())}"] if deletion.describe() else []
-        if deletion.running:
-            actions.append(f"end {', '.join(deletion.running)}")
-        if deletion.holder:
-            actions.append(f"cancel {deletion.holder}")
+    def approve(plan: DeletionPlan) -> None:
+        actions = [f"delete {', '.join(plan.describe())}"] if plan.describe() else []
+        if plan.running:
+            actions.append(f"end {', '.join(plan.running)}")
+        if plan.holder:
+            actions.append(f"cancel {plan.holder}")
         listed = ", and ".join(actions)
         if not (ctx.yes or ctx.events.confirm(f"{listed[0].upper()}{listed[1:]}?")):
             raise BadInput(f"nothing was deleted; `down` would {listed}", hint="add --yes")
 
-    deletion = down(ctx, shared, approve)
-    deleted = deletion.describe()
+    plan = down(ctx, shared=shared, approve=approve)
+    deleted = plan.describe()
     if as_json:
-        show_json({"name": ctx.name, "local": ctx.local, "deleted": deleted, "ended": deletion.running})
+        show_json({"name": ctx.name, "local": ctx.local, "deleted": deleted, "ended": plan.running})
     elif deleted:
         show(f"{ctx.title} is gone. Deleted {', '.join(deleted)}.")
     else:

@@ -13,10 +13,10 @@ from provision.operations.gc import collect, garbage
 @with_context()
 def command(ctx: Context, shared: bool, as_json: bool) -> None:
     """List our dead slices, our dead requests, and our rules that have had no slice for an hour."""
-    deletion = garbage(ctx, shared)
-    found = deletion.describe()
+    plan = garbage(ctx, shared=shared)
+    found = plan.describe()
     if found and ctx.yes:
-        collect(ctx, deletion)
+        collect(ctx, plan)
     if as_json:
         show_json({"found": found, "deleted": found if ctx.yes else []})
     elif found:

@@ -14,7 +14,7 @@ def command(ctx: Context, as_json: bool) -> None:
     from provision.catalog.accelerators import hardware_data
     from provision.operations.status import all_groups, summary
 
-    slices = [summary(group, ctx.local) for group in all_groups(ctx)]
+    slices = [summary(group, local=ctx.local) for group in all_groups(ctx)]
     where = "the local cloud" if ctx.local else ctx.cloud.project
     if as_json:
         return show_json(slices)

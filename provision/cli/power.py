@@ -21,6 +21,9 @@ def power_command(act: Callable[[Context, bool], Group], help: str) -> click.Com
     @with_context()
     def command(ctx: Context, shared: bool, as_json: bool) -> None:
         group = act(ctx, shared)
-        show_json(status.summary(group, ctx.local)) if as_json else show(f"{cost.describe_billing(ctx.ref, group)}.")
+        if as_json:
+            show_json(status.summary(group, local=ctx.local))
+        else:
+            show(f"{cost.describe_billing(ctx.ref, group)}.")
 
     return command

@@ -96,7 +96,7 @@ def _as_data(ctx: Context, outcome: "Outcome", dry_run: bool) -> dict[str, objec
         "env": env,
         "workers": [],
     }
-    described = detail(outcome.group, ctx.local, env, outcome.enforcement) if outcome.group else planned
+    described = detail(outcome.group, env, outcome.enforcement, local=ctx.local) if outcome.group else planned
     data = {**described, "changes": outcome.changes}
     if dry_run:
         return {**data, "variables": intent.job_variables()}

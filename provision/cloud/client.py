@@ -1,21 +1,22 @@
 """A project on Google, or on whatever stands at the endpoints of its `CloudConfig`."""
 
+from __future__ import annotations
+
 import functools
 from typing import TYPE_CHECKING
 
-from provision.catalog.accelerators import AcceleratorType
-from provision.cloud.backend import SliceBackend
 from provision.cloud.config import CloudConfig
-from provision.cloud.group import Group
-from provision.cloud.model import TPU_API, Inventory, Order, Slice
-from provision.cloud.states import EndReason
-from provision.cloud.tpu_api.backend import TpuApiBackend
 from provision.errors import BadInput
 
 if TYPE_CHECKING:
+    from provision.catalog.accelerators import AcceleratorType
     from provision.cloud.access import AccessApi
+    from provision.cloud.backend import SliceBackend
     from provision.cloud.compute import ComputeApi
     from provision.cloud.credentials import Caller
+    from provision.cloud.group import Group
+    from provision.cloud.model import Inventory, Order, Slice
+    from provision.cloud.states import EndReason
 
 
 class Cloud:
@@ -31,7 +32,7 @@ class Cloud:
         self.config = config
 
     @functools.cached_property
-    def caller(self) -> "Caller":
+    def caller(self) -> Caller:
         from provision.cloud.credentials import find_caller
 
         return find_caller(self.config)
@@ -39,10 +40,14 @@ class Cloud:
     @functools.cached_property
     def backends(self) -> dict[str, SliceBackend]:
         """Every API that may hold slices, by its name."""
-        return {TPU_API: TpuApiBackend(self.project, lambda: self.caller.credentials, self.config)}
+        from provision.cloud.tpu_api.backend import TpuApiBackend
+
+        return {TpuApiBackend.name: TpuApiBackend(self.project, lambda: self.caller.credentials, self.config)}
 
     def backend_for(self, accelerator: AcceleratorType) -> SliceBackend:
         """The back end that makes new slices of this type."""
+        from provision.cloud.model import TPU_API
+
         return self.backends[TPU_API]
 
     def backend_of(self, subject: Group | Slice | Order) -> SliceBackend:
@@ -50,6 +55,8 @@ class Cloud:
 
     def inventory(self, zone: str | None = None) -> Inventory:
         """What all the back ends hold, since none of them lists another's slices."""
+        from provision.cloud.model import Inventory
+
         parts = [backend.inventory(zone) for backend in self.backends.values()]
         return Inventory(
             slices=[one for part in parts for one in part.slices],
@@ -65,13 +72,13 @@ class Cloud:
         return None
 
     @functools.cached_property
-    def compute(self) -> "ComputeApi":
+    def compute(self) -> ComputeApi:
         from provision.cloud.compute import ComputeApi
 
         return ComputeApi(self.project, self.caller.credentials, self.config)
 
     @functools.cached_property
-    def access(self) -> "AccessApi":
+    def access(self) -> AccessApi:
         from provision.cloud.access import AccessApi
 
         return AccessApi(self.project, self.caller.credentials, self.config)

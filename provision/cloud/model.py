@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from provision.catalog.accelerators import AcceleratorType
-from provision.cloud.failures import CloudError
 from provision.cloud.states import EndReason, State
+
+if TYPE_CHECKING:
+    from provision.cloud.failures import CloudError  # `run` needs this module, and starts sooner without that one.
 
 # The name of the first back end. Stored data that names no back end means this one.
 TPU_API = "tpu-api"
@@ -61,7 +63,7 @@ class QueuedRequest:
     backend_state: str = ""
     end_reason: EndReason | None = None
     backend: str = TPU_API
-    failure: CloudError | None = field(default=None, compare=False)
+    failure: "CloudError | None" = field(default=None, compare=False)
     created: datetime | None = None
 
 

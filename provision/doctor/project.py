@@ -117,8 +117,8 @@ def leftovers(ctx: Context) -> Iterator[Finding]:
                 f"{group.name} in {group.zone} was made {format_duration(age.total_seconds())} ago, and has no deadline"
             )
             yield knowledge.finding("leaked-resource", group.name, None, message, "info")
-    deletion = garbage(ctx, shared=False)
-    kept_by_dead = tuple(Identity(ctx.cloud.project, group.zone, group.name).tag for group in deletion.groups)
-    for rule in (rule for rule in deletion.rules if not rule.name.startswith(kept_by_dead)):
+    unused = garbage(ctx, shared=False)
+    kept_by_dead = tuple(Identity(ctx.cloud.project, group.zone, group.name).tag for group in unused.groups)
+    for rule in (rule for rule in unused.rules if not rule.name.startswith(kept_by_dead)):
         message = f"the firewall rule {rule.name} has outlived its slice"
         yield knowledge.finding("leaked-resource", ctx.name, None, message, fix="tpuvm gc --yes")

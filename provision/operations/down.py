@@ -21,11 +21,11 @@ _FIRST_LOOK_SECONDS = 120
 _LOOK_SECONDS = 3600
 
 
-def down(ctx: Context, shared: bool, approve: Callable[[DeletionPlan], None]) -> DeletionPlan:
+def down(ctx: Context, *, shared: bool, approve: Callable[[DeletionPlan], None]) -> DeletionPlan:
     """Returns only once the API says that it is all gone. `approve` raises to cancel, and then nothing has changed."""
     name = ctx.spec.name
     # Nothing is under way yet, so a missing login is reported at once.
-    approved, _ = _survey(ctx, shared, seconds=_FIRST_LOOK_SECONDS, kinds=PASSING)
+    approved, _ = _survey(ctx, shared=shared, seconds=_FIRST_LOOK_SECONDS, kinds=PASSING)
     if not ctx.displaced:  # Otherwise these belong to the name's slice in another project.
         approved = dataclasses.replace(approved, recovery=recoveries.pending(name), holder=locks.holder(name))
         if any(group.ready for group in approved.groups):
@@ -39,14 +39,14 @@ def down(ctx: Context, shared: bool, approve: Callable[[DeletionPlan], None]) ->
     with locks.taking_over(name, "down", ctx.events, cancel=not ctx.displaced) as exclusive:
         try:
             # The question may have stood for hours, and a cancelled `up` may have got further.
-            plan, unlisted = _survey(ctx, shared)
+            plan, unlisted = _survey(ctx, shared=shared)
             if not (approved.holder or approved.recovery) and _has_another_slice(plan, approved):
                 approve(plan)
             _delete(ctx, plan)
             if not exclusive:
-                _delete(ctx, _survey(ctx, shared)[0])
+                _delete(ctx, _survey(ctx, shared=shared)[0])
             if unlisted:
-                plan = dataclasses.replace(plan, rules=_delete_unlisted_rules(ctx, plan, shared))
+                plan = dataclasses.replace(plan, rules=_delete_unlisted_rules(ctx, plan, shared=shared))
         except KeyboardInterrupt:
             _cancel_recovery(ctx)
             left, _ = cost.what_is_left(ctx.cloud, ctx.ref)
@@ -55,7 +55,7 @@ def down(ctx: Context, shared: bool, approve: Callable[[DeletionPlan], None]) ->
 
 
 def _survey(
-    ctx: Context, shared: bool, *, seconds: float = _LOOK_SECONDS, kinds: tuple[Kind, ...] = OUTAGES
+    ctx: Context, *, shared: bool, seconds: float = _LOOK_SECONDS, kinds: tuple[Kind, ...] = OUTAGES
 ) -> tuple[DeletionPlan, bool]:
     """What is there to delete, and whether the firewall rules could not be listed."""
     group = _retry(ctx, lambda: lookup.find(ctx.cloud, ctx.ref), seconds=seconds, kinds=kinds)
@@ -63,7 +63,7 @@ def _survey(
         lookup.claim(ctx.ref, ctx.owner, group, "down", shared=shared)
     found = [group] if group else []
     try:
-        return DeletionPlan(found, _rules_of_name(ctx, found, shared)), False
+        return DeletionPlan(found, _rules_of_name(ctx, found, shared=shared)), False
     except CloudError:
         return DeletionPlan(found, []), True  # That is no reason to keep the bill running.
 
@@ -72,7 +72,7 @@ def _retry(ctx: Context, call: Callable[[], T], *, seconds: float, kinds: tuple[
     return outages.retry(call, ctx.events, ctx.clock, seconds=seconds, kinds=kinds)
 
 
-def _rules_of_name(ctx: Context, found: list[Group], shared: bool) -> list[Rule]:
+def _rules_of_name(ctx: Context, found: list[Group], *, shared: bool) -> list[Rule]:
     """With those left in other zones by earlier slices of this name, unless a slice there still needs them."""
     networks = [ctx.spec.network, *(group.first.network for group in found)]
     ours, hidden = our_rules(ctx.cloud, networks)
@@ -106,9 +106,9 @@ def _delete(ctx: Context, plan: DeletionPlan) -> None:
     _forget_slice(ctx)
 
 
-def _delete_unlisted_rules(ctx: Context, plan: DeletionPlan, shared: bool) -> list[Rule]:
+def _delete_unlisted_rules(ctx: Context, plan: DeletionPlan, *, shared: bool) -> list[Rule]:
     try:
-        rules = _retry(ctx, lambda: _rules_of_name(ctx, plan.groups, shared), seconds=RULE_SECONDS)
+        rules = _retry(ctx, lambda: _rules_of_name(ctx, plan.groups, shared=shared), seconds=RULE_SECONDS)
     except CloudError as error:
         message = f"the slice is gone, but firewall rules of ours may remain. {error.message}"
         raise TpuvmError(message, hint=f"tpuvm down {ctx.name}") from error

@@ -10,7 +10,7 @@ from provision.slices.firewall import our_rules, without_a_slice
 _ORPHAN_AGE = timedelta(hours=1)
 
 
-def garbage(ctx: Context, shared: bool) -> DeletionPlan:
+def garbage(ctx: Context, *, shared: bool) -> DeletionPlan:
     """Our dead slices and requests with their rules, and rules that have had no slice for over an hour."""
     inventory, me = ctx.cloud.inventory(), ctx.owner
     if inventory.unreachable:

@@ -20,7 +20,7 @@ from provision.workers.connect import Seen, observe, on_workers
 from provision.workers.enforcement import Enforcement
 
 
-def summary(group: Group, local: bool) -> dict[str, Any]:
+def summary(group: Group, *, local: bool) -> dict[str, Any]:
     """The cost so far takes the slice to have run since it was made; Google does not say when it was stopped."""
     now, price = datetime.now(UTC), group.hourly_price
     hours = (now - (group.first.created or now)).total_seconds() / 3600
@@ -59,11 +59,11 @@ def _deadlines_data(deadlines: Deadlines, found: Enforcement | None) -> dict[str
     }
 
 
-def detail(group: Group, local: bool, env: str | None, found: Enforcement | None = None) -> dict[str, Any]:
+def detail(group: Group, env: str | None, found: Enforcement | None = None, *, local: bool) -> dict[str, Any]:
     deadlines = Deadlines.anchored(group.first)
     workers = [(number, worker) for number, one in enumerate(group.slices) for worker in one.workers]
     return {
-        **summary(group, local),
+        **summary(group, local=local),
         "runtime_version": group.first.runtime_version,
         "env": env,
         "idle_timeout": deadlines.idle_timeout or None,
@@ -113,7 +113,7 @@ def status(ctx: Context) -> dict[str, Any]:
             found = enforcement.check(fleet, deadlines, stamps, seen) if deadlines else None
             pending = then.pending(fleet, seen)
     names = [worker["environment"]["definition"]["name"] for worker in seen.values() if worker["environment"]]
-    data = detail(group, ctx.local, next(iter(names), None), found)
+    data = detail(group, next(iter(names), None), found, local=ctx.local)
     if found:
         held = found.applied_to(Deadlines.anchored(group.first))
         data.update(idle_timeout=held.idle_timeout or None, deleted_at=held.end)

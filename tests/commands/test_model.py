@@ -64,7 +64,7 @@ def test_any_history(lab, monkeypatch):
 
         @rule()
         def down(self):
-            if self.attempt(lambda: down(ctx(), False, lambda doomed: None)) is None:
+            if self.attempt(lambda: down(ctx(), shared=False, approve=lambda plan: None)) is None:
                 assert lab.leftovers() == []
 
         @rule()
@@ -95,7 +95,7 @@ def test_any_history(lab, monkeypatch):
 
         def teardown(self):
             lab.cloud.steer("clear-faults")
-            down(ctx(), False, lambda doomed: None)
+            down(ctx(), shared=False, approve=lambda plan: None)
             assert lab.leftovers() == []
 
     run_state_machine_as_test(Life, settings=settings(max_examples=4, stateful_step_count=14))

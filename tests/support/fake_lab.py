@@ -86,7 +86,7 @@ class FakeLab:
         return group
 
     def down(self, *, shared=False, approve=lambda plan: None, **settings):
-        return down.down(self.context(**settings), shared, approve)
+        return down.down(self.context(**settings), shared=shared, approve=approve)
 
     def existing(self, name="lab", zone=A, *, type="v3-8", owner="ada", **order):
         """Order a slice behind tpuvm's back. With no `owner` it has none of our labels."""

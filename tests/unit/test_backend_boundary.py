@@ -1,6 +1,8 @@
 """Only a back end knows its API's states, and what each of them means."""
 
 import ast
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -122,6 +124,12 @@ def test_workers_can_carry_out_the_plan_of_every_back_end_and_refuse_any_other()
         assert own_slice.from_plan(backend.self_delete_plan(order).to_stored())
     with pytest.raises(Failure, match="newer-api"):
         own_slice.from_plan({"backend": "newer-api", "nodes": []})
+
+
+def test_the_commands_that_need_no_api_load_no_back_end():
+    code = "import sys, provision.cli.run, provision.cli.ssh, provision.cli.sync; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    assert "provision.cloud.client" in loaded and not {"provision.cloud.tpu_api", "tenacity"} & set(loaded)
 
 
 def test_ls_gc_and_down_reach_every_back_end(fake):
