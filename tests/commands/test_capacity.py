@@ -115,7 +115,7 @@ def test_up_replaces_a_dead_slice_and_waits_for_one_in_a_state_that_it_does_not_
 
 @pytest.mark.usefixtures("quick")
 def test_a_slice_preempted_during_setup_is_made_again(lab):
-    lab.configure(setup="if [ -e slow ]; then touch ~/started; sleep 600; fi")
+    lab.configure(spot=True, setup="if [ -e slow ]; then touch ~/started; sleep 600; fi")
     lab.write("slow", "")
     lab.conditions(preemption_lag=4)
     process = lab.start("up", "--local")
