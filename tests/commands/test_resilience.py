@@ -1,5 +1,6 @@
 """Refusals, undocumented behaviour and other commands at work must cost neither a job nor money."""
 
+import shutil
 import signal
 
 import pytest
@@ -16,7 +17,9 @@ def test_refusals_end_only_their_zones_and_an_unlabelled_slice_stays_ours(bare):
     assert bare("up", "--json").json["changes"] == []
     assert [(one["managed"], one["owner"]) for one in bare("ls", "--json").json] == [(True, "ada")]
     assert "no record of making it" in bare.colleague("bo")("down", "lab", "--yes", code=2).err
-    bare("down", "--yes")
+    shutil.rmtree(bare.home / "slices/lab/receipts")
+    assert "does not show the metadata" in bare("up", "lab", "--shared").err
+    bare("down", "lab", "--shared", "--yes")
     assert bare.leftovers() == []
 
 

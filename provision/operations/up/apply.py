@@ -137,6 +137,7 @@ def _converge(ready: Preparation, changes: list[Change]) -> Outcome:
         fleet, seen = retry(lambda: ready.reach(group, ready.intent.spec.boot_timeout))
     try:
         with fleet.session(0, StayBusy(), timeout=None):
+            enforcement = None
             if not group.metadata_hidden:
                 enforcement = safeguards.enforce_deadlines(fleet, group, seen, events)
             safeguards.check_outputs(fleet, group, ready.intent.spec.outputs, seen, events, ctx.cloud_config)
