@@ -57,7 +57,9 @@ def by_installer(installer: str, bytecode: bool, pip_version: str) -> Cost:
     quietly(program, "venv", "--no-cache", "--python", sys.executable, "baseline")
     quietly(program, "pip", "install", "--no-cache", "--compile-bytecode", "-p", "baseline", f"pip=={pip_version}")
     pip = ["baseline/bin/pip", "install", "--no-cache-dir", "--compile" if bytecode else "--no-compile"]
-    alone = [program, "pip", "install", "--no-cache", "-p", "baseline", *["--compile-bytecode"] * bytecode]
+    alone = [program, "pip", "install", "--no-cache", "-p", "baseline"]
+    if bytecode:
+        alone.append("--compile-bytecode")
     meter = Meter()
     with meter.phase("install"):
         quietly(*(pip if installer == "pip" else alone), "-r", "pins.txt")

@@ -104,7 +104,7 @@ def floods() -> None:
         ("`run`, one worker prints 1 GB of lines", f"tpuvm run lab --worker 0 -- cat {Path('../large.log').resolve()}"),
         ("`doctor --log`, 100 MB", "tpuvm doctor --log ../small.log"),
         ("`doctor --log`, 1 GB", "tpuvm doctor --log ../large.log"),
-    ):  # fmt: skip
+    ):
         started, most = time.monotonic(), peak(line)
         print(f"| {work} | {time.monotonic() - started:.1f} | {most:.0f} |", flush=True)
 

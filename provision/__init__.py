@@ -8,9 +8,22 @@ if TYPE_CHECKING:
     from provision.events import Events
 
 __all__ = [
-    "BadInput", "Events", "NoCapacity", "RunResult", "Slice", "SyncResult", "TpuvmError", "Worker", "WorkerResult",
-    "down", "list", "run", "sync", "temporary", "up",
-]  # fmt: skip
+    "BadInput",
+    "Events",
+    "NoCapacity",
+    "RunResult",
+    "Slice",
+    "SyncResult",
+    "TpuvmError",
+    "Worker",
+    "WorkerResult",
+    "down",
+    "list",
+    "run",
+    "sync",
+    "temporary",
+    "up",
+]
 
 if not TYPE_CHECKING:
 

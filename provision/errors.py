@@ -35,12 +35,12 @@ class Interrupted(TpuvmError):
     exit_code = 130
 
 
-def refuse(faults: Sequence[str]) -> None:
-    """Raise one error for all the faults, if there are any."""
-    if len(faults) == 1:
-        raise BadInput(faults[0])
-    if faults:
-        raise BadInput("\n  - ".join([f"{len(faults)} problems:", *faults]))
+def refuse(problems: Sequence[str]) -> None:
+    """Raise one error for all the problems, if there are any."""
+    if len(problems) == 1:
+        raise BadInput(problems[0])
+    if problems:
+        raise BadInput("\n  - ".join([f"{len(problems)} problems:", *problems]))
 
 
 def nearest(word: str, choices: Iterable[str], cutoff: float = 0.6) -> str | None:

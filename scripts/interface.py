@@ -19,7 +19,8 @@ from provision.spec.model import Disk, Grant, Repo, Spec
 def commands(command: click.Command, path: str) -> Iterator[str]:
     yield path
     for option in (one for one in command.params if isinstance(one, click.Option)):
-        yield from (f"{path} {flag}{' VALUE' * (not option.is_flag and not option.count)}" for flag in option.opts)
+        value = "" if option.is_flag or option.count else " VALUE"
+        yield from (f"{path} {flag}{value}" for flag in option.opts)
         yield from (f"{path} {flag}" for flag in option.secondary_opts)
     if isinstance(command, click.Group):
         context = click.Context(command)

@@ -1,6 +1,6 @@
 """Try tpuvm on the smallest spot TPU in your own project, delete it, and print a report to paste into a bug.
 
-It spends money: some minutes of one chip. With --local it rehearses on the local cloud.
+It spends money: some minutes of one chip. With --local it runs on the local cloud.
 With --probes it also reports what Google does not document, which takes two more such slices, one after the other.
 """
 
@@ -138,7 +138,7 @@ def main() -> int:
         passed, deleted = run_trial(trial, name, chosen, report)
         if not (passed and deleted):
             break
-    where = "the local cloud (a rehearsal)" if chosen.local else "Google"
+    where = "the local cloud (nothing was billed)" if chosen.local else "Google"
     head = f"tpuvm {metadata.version('tpuvm')}, Python {platform.python_version()}, {platform.platform()}, on {where}"
     print(
         "\n".join([f"{'Passed' if passed else 'FAILED'}: {head}", "```", anonymous("\n".join(report), project), "```"])

@@ -46,9 +46,10 @@ def commands(group: click.Group, context: click.Context) -> Iterator[str]:
         ]
         flags = [(f"`{flag}`", re.sub(r" +\[[^]]*\]$", "", words)) for flag, words in filter(None, records)]
         example = str(command.epilog).removeprefix("Example: ")
-        yield f"### `{usage}`\n\n{about}\n\n```sh\n{example}\n```\n" + (
-            "\n" + table(("Flag", "Meaning"), flags)
-        ) * bool(flags)
+        section = f"### `{usage}`\n\n{about}\n\n```sh\n{example}\n```\n"
+        if flags:
+            section += "\n" + table(("Flag", "Meaning"), flags)
+        yield section
 
 
 def troubles() -> Iterator[str]:
@@ -77,10 +78,14 @@ def role(folder: Path) -> str:
     if set(defaults) != set(spec["options"]):
         sys.exit(f"{folder}: the defaults and the argument specs name different variables")
     rows = [
-        (f"`{name}`", option["type"], "derived" if "{{" in str(defaults[name]) else f"`{json.dumps(defaults[name])}`",
-         re.sub(r"C\(([^)]*)\)", r"`\1`", option["description"]))
+        (
+            f"`{name}`",
+            option["type"],
+            "derived" if "{{" in str(defaults[name]) else f"`{json.dumps(defaults[name])}`",
+            re.sub(r"C\(([^)]*)\)", r"`\1`", option["description"]),
+        )
         for name, option in spec["options"].items()
-    ]  # fmt: skip
+    ]
     head = f"# tpuvm.workers.{folder.name}\n\n<!-- `make docs` writes this page. -->\n\n{spec['short_description']}\n\n"
     return head + table(("Variable", "Type", "Default", "Meaning"), rows)
 

@@ -35,7 +35,7 @@ class Update:
         drafts = self._name_drafts()
         record.digest = PARTIAL
         record.drafts = list(drafts.values())
-        self._save_intent()
+        self._record_new_paths()
         try:
             self._prepare(drafts)
             for name in plan.remove:
@@ -53,7 +53,7 @@ class Update:
         finally:
             remove_drafts(record, plan.root)
 
-    def _save_intent(self) -> None:
+    def _record_new_paths(self) -> None:
         """Should this process be killed, the next sync must know the new files and folders as its own."""
         record, plan = self._record, self._plan
         new = [name for name in plan.write if not os.path.lexists(plan.path(name))]

@@ -26,7 +26,7 @@ done; exec "${1/#\\~/$HOME}" "$2" """
 
 
 @GetHealthFacts.handler
-def examine(channel: Channel, request: GetHealthFacts) -> HealthFacts:
+def health_facts(channel: Channel, request: GetHealthFacts) -> HealthFacts:
     quiet = {job: sidecar.quiet_for(job) for job in records.all_ids() if records.read(job) and not job.endswith("-ray")}
     return {
         "home": home(),

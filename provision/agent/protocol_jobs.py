@@ -189,12 +189,12 @@ class ListRunningJobs(Request[List[RunningJob]]):
 
 
 class AwaitThen(Request[Optional[ThenRecord]]):
-    """Wait up to `patience` seconds for `--then` to say what is to happen now that the job is over."""
+    """Wait up to `wait_seconds` for `--then` to say what is to happen now that the job is over."""
 
     handled_in = "then"
 
     job: str
-    patience: float
+    wait_seconds: float
 
 
 class WithdrawThen(Request[Optional[ThenRecord]]):

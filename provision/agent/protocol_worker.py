@@ -131,12 +131,12 @@ class WatchdogReport(TypedDict):
 
 
 class CheckWatchdog(Request[WatchdogReport]):
-    """A watchdog that is booting or restarting gets `patience` seconds to have the `expected` settings."""
+    """A watchdog that is booting or restarting gets `wait_seconds` to have the `expected` settings."""
 
     handled_in = "watchdog_service"
 
     expected: dict[str, Any] | None
-    patience: float
+    wait_seconds: float
     plan: dict[str, Any] | None  # This is the self-delete plan of the slice to try reading.
 
 
@@ -189,7 +189,7 @@ class GetHealthFacts(Request[HealthFacts]):
     """`neighbour` is the address and SSH port of a worker that this one should be able to reach."""
 
     handled_in = "probes"
-    purpose = "to finish the examination"
+    purpose = "to finish the health checks"
 
     python: str | None
     neighbour: tuple[str, int] | None

@@ -100,7 +100,7 @@ def withdraw(channel: Channel, request: WithdrawThen) -> ThenRecord | None:
 
 @AwaitThen.handler
 def await_decision(channel: Channel, request: AwaitThen) -> ThenRecord | None:
-    deadline = time.monotonic() + request.patience
+    deadline = time.monotonic() + request.wait_seconds
     while (record := read(request.job)) and record["state"] == "armed" and time.monotonic() < deadline:
         time.sleep(0.05)
     return record

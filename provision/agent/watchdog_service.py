@@ -184,7 +184,7 @@ def _state() -> WatchdogReport:
 
 @CheckWatchdog.handler
 def report(channel: Channel, request: CheckWatchdog) -> WatchdogReport:
-    deadline = time.monotonic() + request.patience
+    deadline = time.monotonic() + request.wait_seconds
     while (state := _state())["settings"] != request.expected and time.monotonic() < deadline:
         time.sleep(0.1)
     if request.plan:

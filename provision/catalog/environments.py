@@ -13,9 +13,15 @@ from provision.errors import BadInput, nearest, shown
 from provision.resources import ENVIRONMENTS
 
 _PREFIXES = {
-    "pt": "pt", "pytorch": "pt", "torch": "pt", "torchxla": "pt", "pytorchxla": "pt",
-    "tf": "tf", "tensorflow": "tf", "jax": "jax",
-}  # fmt: skip
+    "pt": "pt",
+    "pytorch": "pt",
+    "torch": "pt",
+    "torchxla": "pt",
+    "pytorchxla": "pt",
+    "tf": "tf",
+    "tensorflow": "tf",
+    "jax": "jax",
+}
 _NEWEST = {"pt": "pt-2.x", "tf": "tf-2.x", "jax": "jax"}
 
 

@@ -16,19 +16,19 @@ def _is_error(match: Match) -> bool:
 
 
 def _leading(matches: list[Match]) -> list[Match]:
-    """One match for each separate failure, errors first. A message with few causes settles one with many."""
+    """Return one match for each separate failure, errors first. A specific message wins over an ambiguous one."""
     leading: list[Match] = []
     for match in sorted(matches, key=lambda one: (_WEIGHTS[one.signature.weight], len(one.signature.causes))):
         causes = match.signature.causes
         if match.signature.weight in ("guess", "rule") and any(map(_is_error, leading)):
             continue
-        settled = next((one for one in leading if one.signature.causes[0] in causes), None)
-        if settled is None:
+        earlier = next((one for one in leading if one.signature.causes[0] in causes), None)
+        if earlier is None:
             leading.append(match)
-        elif settled.handled and not match.handled:
-            # What the program first put up with has ended it after all.
-            same_cause = settled.signature.causes[0] == causes[0]
-            leading[leading.index(settled)] = match if same_cause else dataclasses.replace(settled, handled=False)
+        elif earlier.handled and not match.handled:
+            # An error that the program first survived has ended it after all.
+            same_cause = earlier.signature.causes[0] == causes[0]
+            leading[leading.index(earlier)] = match if same_cause else dataclasses.replace(earlier, handled=False)
     return sorted(leading, key=lambda one: not _is_error(one))
 
 

@@ -85,44 +85,44 @@ def command(ctx: Context, as_json: bool, **options: bool) -> None:
 def _as_data(ctx: Context, outcome: "Outcome", dry_run: bool) -> dict[str, object]:
     from provision.operations.status import detail
 
-    intent, env = outcome.intent, outcome.intent.blueprint.lock.environment.name
+    inputs, env = outcome.inputs, outcome.inputs.blueprint.lock.environment.name
     planned = {
         "name": ctx.name,
         "zone": outcome.zone,
-        "type": intent.accelerator.name,
+        "type": inputs.accelerator.name,
         "state": "MISSING",
         "local": ctx.local,
-        "runtime_version": intent.runtime_version,
+        "runtime_version": inputs.runtime_version,
         "env": env,
         "workers": [],
     }
     described = detail(outcome.group, env, outcome.enforcement, local=ctx.local) if outcome.group else planned
     data = {**described, "changes": outcome.changes}
     if dry_run:
-        return {**data, "variables": intent.job_variables()}
+        return {**data, "variables": inputs.job_variables()}
     return {**data, "check": outcome.report.as_data() if outcome.report else None, "left_out": outcome.left_out}
 
 
 def _show_plan(ctx: Context, outcome: "Outcome") -> None:
     from provision.slices.cost import format_price
 
-    intent = outcome.intent
+    inputs = outcome.inputs
     show(f"For {ctx.title}, `up` would:" if outcome.changes else f"For {ctx.title}, `up` would change nothing.")
     for change in outcome.changes:
         show(f"  {change}")
     if outcome.group is None:
-        price = intent.accelerator.hourly_price(outcome.zone, intent.spec.tier)
-        cost = format_price(price and price * intent.spec.slices, intent.spec.tier)
-        show(f"It would run {intent.runtime_version}, {cost}.")
+        price = inputs.accelerator.hourly_price(outcome.zone, inputs.spec.tier)
+        cost = format_price(price and price * inputs.spec.slices, inputs.spec.tier)
+        show(f"It would run {inputs.runtime_version}, {cost}.")
 
 
 def _show_result(ctx: Context, outcome: "Outcome") -> None:
     from provision.slices.cost import format_price
     from provision.slices.deadlines import Deadlines
 
-    group, intent = outcome.group, outcome.intent
+    group, inputs = outcome.group, outcome.inputs
     assert group
-    environment, devices = intent.blueprint.lock.environment, intent.accelerator.devices * group.count
+    environment, devices = inputs.blueprint.lock.environment, inputs.accelerator.devices * group.count
     multislice = f"{group.count} x " if group.count > 1 else ""
     hardware = f"{multislice}{group.first.type} ({group.first.tier}) in {group.zone}"
     rows = [
@@ -130,7 +130,7 @@ def _show_result(ctx: Context, outcome: "Outcome") -> None:
         ("environment", f"{environment.name}, Python {environment.python}, on {group.first.runtime_version}"),
         (
             "code",
-            f"~/{intent.tree.folder}" if intent.tree else "none: this is no git repository, and no workdir is set",
+            f"~/{inputs.tree.folder}" if inputs.tree else "none: this is no git repository, and no workdir is set",
         ),
     ]
     if outcome.report:

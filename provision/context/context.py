@@ -68,8 +68,8 @@ class Context:
         other.events = events
         return other
 
-    def frozen(self, spec: "Spec", events: Events) -> "Context":
-        """With these settings for good, whatever the files say now."""
+    def with_snapshot(self, spec: "Spec", events: Events) -> "Context":
+        """Return a context that keeps these settings, whatever the files say now."""
         settings = dataclasses.replace(self.settings, flags={}, config=None, snapshot=spec)
         return dataclasses.replace(self, settings=settings, events=events)
 
@@ -141,7 +141,7 @@ class Context:
         settings = self.settings
         settings.remember_checkout()
         # Old settings must not overwrite what a later command stored.
-        binding = bindings.load(self.name) if settings.is_frozen else None
+        binding = bindings.load(self.name) if settings.is_snapshot else None
         if binding is None:
             binding = Binding(
                 name=self.name,

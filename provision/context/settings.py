@@ -33,7 +33,7 @@ class Settings:
         return self._loaded or self.snapshot or self.load()
 
     @property
-    def is_frozen(self) -> bool:
+    def is_snapshot(self) -> bool:
         return self.snapshot is not None
 
     def load(self, cross_check: "Callable[[Spec], list[str]]" = lambda spec: []) -> "Spec":

@@ -108,12 +108,12 @@ class Diagnosis:
         self.fleet, addresses = fleet, [fleet.route.hosts[index].internal for index in reachable]
         after = {index: addresses[(place + 1) % len(addresses)] for place, index in enumerate(reachable)}
 
-        def examine(index: int) -> HealthFacts:
+        def ask_worker(index: int) -> HealthFacts:
             ctx.events.worker(index, "looking")
             neighbour = (after[index], fleet.route.port) if len(reachable) > 1 else None
             return fleet.call(index, GetHealthFacts(python=self.python, neighbour=neighbour), timeout=_SECONDS)
 
-        seen = fleet.each(examine, reachable)
+        seen = fleet.each(ask_worker, reachable)
         misfit = self._runtime_misfit(group, next((f["environment"] for f in seen.values() if f["environment"]), None))
         if misfit:
             yield knowledge.finding("wrong-runtime-version", ctx.name, None, misfit)

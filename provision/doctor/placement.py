@@ -31,7 +31,12 @@ def firewall(ctx: Context, needs: Needs, exists: bool) -> Iterator[Finding]:
         what = "traffic between the workers" if purpose == "internal" else "SSH"
         why = f"the rule {denying[0].name} denies {what}" if denying else f"no firewall rule admits {what}"
         ours = [rule for rule in plan_rules(needs, here).put if rule.name == needs.identity.rule_name(purpose)]
-        fix = f"tpuvm up {ctx.typed}{' --yes' * bool(denying)}" if may_add or not ours else gcloud_command(ours[0])
+        if ours and not may_add:
+            fix = gcloud_command(ours[0])
+        elif denying:
+            fix = f"tpuvm up {ctx.typed} --yes"
+        else:
+            fix = f"tpuvm up {ctx.typed}"
         severity = "error" if exists or denying or not may_add else "warning"
         kind = "workers-unreachable" if purpose == "internal" else "ssh-unreachable"
         yield knowledge.finding(

@@ -27,7 +27,7 @@ Solved = tuple[Environment, Resolution]
 
 @dataclass(frozen=True)
 class Chooser:
-    solve: Callable[[Environment], Solved]  # it settles the environment's Python and build too
+    solve: Callable[[Environment], Solved]  # It also chooses the environment's Python and build.
     prefers_oldest: bool = False  # the project's lower bounds are its pins
 
     def choose(self, candidates: list[Environment]) -> Solved:
@@ -35,7 +35,7 @@ class Chooser:
         if not self.prefers_oldest:
             with contextlib.suppress(Unresolvable):
                 return self.solve(candidates[0])
-        # If the project cannot be resolved by itself, that is the error to show, and no candidate is to blame.
+        # If the project cannot be resolved by itself, that is the error to show, and no candidate is the cause.
         python, own = self._resolve_alone(candidates[0])
         follows_project = candidates[0].framework in _FIRST_RELEASE and bool({"jax", "torch", "torch-xla"} & set(own))
         if not (follows_project and self.prefers_oldest):

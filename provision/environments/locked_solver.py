@@ -86,12 +86,12 @@ class LockedSolver:
         checked = [one for one in locked.packages if adds_framework and one.is_from_default_index]
         checked = [one for one in checked if one.name not in libtpu.NAMES]
         constraints = [package.as_requirement() for package in checked]
-        settled = set(by_name) - set(extended) - {package.name for package in checked}
+        resolved_names = set(by_name) - set(extended) - {package.name for package in checked}
         requirements = dataclasses.replace(
             self.resolver.requirements, base=self.resolver.uv.scratch, constraints=constraints
         )
         resolver = dataclasses.replace(
-            self.resolver, requirements=requirements, omit=[*self.resolver.omit, *sorted(settled)]
+            self.resolver, requirements=requirements, omit=[*self.resolver.omit, *sorted(resolved_names)]
         )
         return resolver.resolve(dataclasses.replace(environment, pins=wanted), preferred)
 

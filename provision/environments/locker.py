@@ -101,8 +101,10 @@ class Locker:
                 solver = solvers.for_project(uv, self.spec, requirements, glibc, self.events)
                 environment, resolution = self._choose(solver, old, accelerator)
                 resolution = self._finish(environment, resolution)
-            except BadInput as fault:
-                raise BadInput(f"{requirements.title} cannot be locked: {fault.message}", hint=fault.hint) from fault
+            except BadInput as problem:
+                raise BadInput(
+                    f"{requirements.title} cannot be locked: {problem.message}", hint=problem.hint
+                ) from problem
         if not is_definition(self.spec.env):
             environment = frameworks.describe_pair(environment, resolution.versions)
         if resolution.glibc_minor > version_key(environment.glibc)[1]:

@@ -54,8 +54,8 @@ class Requirements:
             self.note_logins(line, source)
             try:
                 items = pip_format.parse_line(line)
-            except BadInput as fault:
-                raise BadInput(f"{source}, line {number}: {fault.message}", hint=fault.hint) from None
+            except BadInput as problem:
+                raise BadInput(f"{source}, line {number}: {problem.message}", hint=problem.hint) from None
             for item in items:
                 if isinstance(item, pip_format.Option):
                     self._take_option(item, folder, as_constraints)

@@ -71,7 +71,7 @@ class Resolver:
                 packages.append(reader.package(entry, by_location=self._has_own_index(entry)))
                 continue
             has_framework = any(other["name"] in libtpu.USERS for other in entries)
-            release = self._settle_libtpu(known[entry["version"]], environment, has_framework)
+            release = self._choose_libtpu(known[entry["version"]], environment, has_framework)
             if release is None:
                 return dataclasses.replace(self, use_catalog=False)._resolve(environment, preferred)
             packages.append(release)
@@ -86,7 +86,7 @@ class Resolver:
         glibc = max((reader.platform.glibc_needed(entry) for entry in entries), default=17)
         return Resolution(packages, glibc, parents)
 
-    def _settle_libtpu(self, known: Package, environment: Environment, has_framework: bool) -> Package | None:
+    def _choose_libtpu(self, known: Package, environment: Environment, has_framework: bool) -> Package | None:
         """The package for a release that uv took from the catalog, or None if the index should choose instead."""
         is_pinned = f"libtpu=={known.version}" in environment.pins
         if known.hashes and is_pinned and environment.name in libtpu.catalog_locks():

@@ -25,8 +25,8 @@ def suggest(folder: Path, given: str | None = None) -> Suggestion:
     suggestion = Suggestion()
     try:
         _fill(suggestion, folder, given)
-    except BadInput as fault:
-        suggestion.remarks.append(f"The project cannot be locked as it is: {fault.message}")
+    except BadInput as problem:
+        suggestion.remarks.append(f"The project cannot be locked as it is: {problem.message}")
     return suggestion
 
 

@@ -82,9 +82,9 @@ class Monitor:
                     return
                 session.limit(60 + self._interval)
 
-    def sample(self, patience: float) -> None:
+    def sample(self, wait_seconds: float) -> None:
         """Once, waiting that long for the chips' figures. It fails only if no worker answers."""
-        deadline = time.monotonic() + patience
+        deadline = time.monotonic() + wait_seconds
 
         def enough(reading: Reading) -> bool:
             return not reading.waiting or time.monotonic() > deadline

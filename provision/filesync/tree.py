@@ -16,7 +16,7 @@ from provision.agent.files import read_json
 from provision.errors import BadInput
 from provision.events import Events
 from provision.filesync import git
-from provision.filesync.listing import Listing, list_files
+from provision.filesync.file_list import Listing, list_files
 from provision.state import home
 from provision.text import format_list
 

@@ -70,7 +70,7 @@ def then_after(ctx: Context, job: Attempt) -> Then | None:
     if route is None:
         return None
     try:
-        record = fleet_of(ctx, route).call(job.workers[0], AwaitThen(job=job.id, patience=8), timeout=20)
+        record = fleet_of(ctx, route).call(job.workers[0], AwaitThen(job=job.id, wait_seconds=8), timeout=20)
     except WorkerError:
         return None
     return Then.from_record(job.id, record) if record else None

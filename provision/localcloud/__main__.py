@@ -10,7 +10,7 @@ import signal
 import sys
 from pathlib import Path
 
-from . import compute, identity, nodes, queued, steering
+from . import compute, identity, nodes, queued, steer
 from .processes import end_processes
 from .server import Server
 from .world import World
@@ -18,7 +18,7 @@ from .world import World
 
 async def serve(folder: Path) -> None:
     world = World(folder)
-    routes = [*nodes.ROUTES, *queued.ROUTES, *compute.ROUTES, *identity.ROUTES, *steering.ROUTES]
+    routes = [*nodes.ROUTES, *queued.ROUTES, *compute.ROUTES, *identity.ROUTES, *steer.ROUTES]
     server = Server(world, routes)
     world.port = server.start()
     for signal_number in (signal.SIGTERM, signal.SIGINT):

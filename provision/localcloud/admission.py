@@ -9,9 +9,19 @@ from .refusals import Json, invalid, only_fields
 from .world import DEFAULT_ACCOUNT, Node, World, now
 
 _FIELDS = {
-    "acceleratorType", "acceleratorConfig", "runtimeVersion", "networkConfig", "schedulingConfig", "serviceAccount",
-    "metadata", "labels", "tags", "description", "dataDisks", "shieldedInstanceConfig",
-}  # fmt: skip
+    "acceleratorType",
+    "acceleratorConfig",
+    "runtimeVersion",
+    "networkConfig",
+    "schedulingConfig",
+    "serviceAccount",
+    "metadata",
+    "labels",
+    "tags",
+    "description",
+    "dataDisks",
+    "shieldedInstanceConfig",
+}
 _DISK_TYPES = {
     "v5litepod": ("pd-balanced", "hyperdisk-ml"),
     "v5p": ("pd-balanced", "hyperdisk-ml"),

@@ -12,9 +12,21 @@ from .world import COMPUTE, DEFAULT_ACCOUNT, INTERNAL_RANGE
 
 _PROJECT = r"/compute/v1/projects/([^/]+)"
 _RULE_FIELDS = {
-    "name", "network", "direction", "priority", "allowed", "denied", "sourceRanges", "sourceTags", "targetTags",
-    "disabled", "description", "destinationRanges", "targetServiceAccounts", "sourceServiceAccounts",
-}  # fmt: skip
+    "name",
+    "network",
+    "direction",
+    "priority",
+    "allowed",
+    "denied",
+    "sourceRanges",
+    "sourceTags",
+    "targetTags",
+    "disabled",
+    "description",
+    "destinationRanges",
+    "targetServiceAccounts",
+    "sourceServiceAccounts",
+}
 
 
 def get_project(call: Call, project: str) -> Json:

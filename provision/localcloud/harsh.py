@@ -1,6 +1,6 @@
 """The harsh mode: the troubles that Google is known or reported to cause, mixed by a seed.
 
-Every fault passes, so a client that copes with each of them always gets its work done.
+Every injected fault is transient, so a client that copes with each of them always gets its work done.
 """
 
 import dataclasses
@@ -35,7 +35,7 @@ class Harsh:
         self._outage_ends: float | None = None
 
     def worsen(self, conditions: Conditions) -> Conditions:
-        """Pick a side of each behaviour that is not settled, and how slow things are."""
+        """Choose one variant of each undocumented behaviour, and how slow things are."""
         choose = self._random.choice
         return dataclasses.replace(
             conditions,
@@ -52,7 +52,7 @@ class Harsh:
         )
 
     def fault(self, line: str, *, mutating: bool, by_worker: bool) -> Json | None:
-        """What this call meets, in the form of a staged fault."""
+        """Return the fault to inject into this call, if any."""
         if self._outage_ends and time.monotonic() < self._outage_ends:
             return _UNAVAILABLE
         if self._upcoming:

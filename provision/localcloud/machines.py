@@ -150,9 +150,17 @@ class Machine:
         path.chmod(0o700)
         with open(self.root / "etc/startup-script.log", "a") as log:
             await asyncio.create_subprocess_exec(
-                "/bin/bash", "-c", '"$0"', path, env=self._variables, cwd=self.root, stdin=asyncio.subprocess.DEVNULL,
-                stdout=log, stderr=log, start_new_session=True,
-            )  # fmt: skip
+                "/bin/bash",
+                "-c",
+                '"$0"',
+                path,
+                env=self._variables,
+                cwd=self.root,
+                stdin=asyncio.subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
 
     def bytes_from_outside(self) -> int:
         """What its open connections from beyond the slice have brought, by the kernel's count."""

@@ -38,7 +38,7 @@ def _build(world: World, node: Node, coordinator_port: int) -> None:
         "CPU_NUM_DEVICES": str(node.hardware.devices_per_worker),
         "TPUVM_COORDINATOR_PORT": str(coordinator_port),
         **{f"TPUVM_{service}_PORT": str(free_port()) for service in ("RAY", "DASHBOARD")},
-        "TPUVM_WARDEN_PORT": str(world.warden_port),
+        "TPUVM_WARDEN_PORT": str(world.watchdog_port),
         "TPUVM_WARDEN_GRACE": "30",
         "CLOUDSDK_API_ENDPOINT_OVERRIDES_TPU": f"http://127.0.0.1:{world.port}/",
         **{f"GCE_METADATA_{part}": f"127.0.0.1:{world.port}" for part in ("IP", "ROOT")},

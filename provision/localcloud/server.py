@@ -122,9 +122,12 @@ class Server:
         if fault is None:
             return 200, self._route(method, path, call)
         record["fault"] = fault["action"]
-        if fault["action"] == "gather":  # holds each of `times` callers until the last has come
+        if fault["action"] == "gather":
+            # Each of the `times` callers is held until the last one has come.
             for _ in range(_STALL_SECONDS * 20):
-                await asyncio.sleep(0.05 * bool(fault["times"]))
+                if not fault["times"]:
+                    break
+                await asyncio.sleep(0.05)
             return 200, self._route(method, path, call)
         if fault.get("after"):
             with contextlib.suppress(Refusal):

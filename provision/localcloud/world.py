@@ -103,7 +103,7 @@ class World:
         self.token = secrets.token_urlsafe(32)
         self.port = 0
         self.ssh_port = free_port()
-        self.warden_port = free_port()
+        self.watchdog_port = free_port()
         self.stopping = asyncio.Event()
         self.conditions = Conditions()
         self.projects: dict[str, Project] = {}

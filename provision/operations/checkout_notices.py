@@ -7,7 +7,7 @@ from pathlib import Path
 from provision.context.context import Context
 from provision.errors import BadInput
 from provision.filesync import checkouts
-from provision.filesync.listing import list_files
+from provision.filesync.file_list import list_files
 from provision.spec.locate import git_root
 from provision.text import count
 

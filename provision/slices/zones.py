@@ -75,7 +75,7 @@ class ZoneSearch:
         if error.kind is Kind.API_DISABLED:
             raise error  # This one is about the whole project.
         if error.kind is Kind.RESERVATION and not self.reserved:
-            # Google also blames a reservation for an ordinary stockout, when none was asked for.
+            # Google also mentions a reservation in an ordinary stockout, even when none was asked for.
             error = CloudError(Kind.STOCKOUT, error.message)
         self.failures[zone] = error
         self.events.status(zone, f"{error.kind.value}, after {count(self._attempts[zone], 'attempt')}")

@@ -1,1 +1,1 @@
-"""Flags and files, turned into one frozen, validated value."""
+"""Flags and files, turned into one immutable, validated value."""

@@ -40,14 +40,14 @@ def grant_command(project: str, account: str | None) -> str:
 
 
 def ask(
-    fleet: Fleet, deadlines: Deadlines, indexes: Iterable[int] | None = None, patience: float = _RESTART_SECONDS
+    fleet: Fleet, deadlines: Deadlines, indexes: Iterable[int] | None = None, wait_seconds: float = _RESTART_SECONDS
 ) -> Reports:
     """Each watchdog's report. A worker that cannot be asked is left out. Nothing is changed."""
     expected = deadlines.to_stored() if deadlines else None
 
     def report(index: int) -> WatchdogReport:
         plan = deadlines.plan.to_stored() if deadlines and index == 0 else None  # All workers have the same account.
-        return fleet.call(index, CheckWatchdog(expected=expected, patience=patience, plan=plan))
+        return fleet.call(index, CheckWatchdog(expected=expected, wait_seconds=wait_seconds, plan=plan))
 
     return fleet.attempt(report, indexes)[0]
 

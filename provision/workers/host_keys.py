@@ -61,14 +61,14 @@ class HostKeys:
     def _new_and_keyless(self) -> list[int]:
         return [index for index in self._keyless() if self.machines[index] not in self._known]
 
-    def choose(self, ask: bool, patience: float) -> list[str | None]:
+    def choose(self, ask: bool, wait_seconds: float) -> list[str | None]:
         """Each worker's key, or None where the first one seen is trusted. Known keys are read again only if `ask`."""
         spec = self._access.spec
         if spec.host_keys == "first-use":
             self._trust_first_use(ask)
             return [None] * len(self.machines)
         if spec.host_keys == "required":
-            self._require_keys(ask, patience)
+            self._require_keys(ask, wait_seconds)
             return self._keys()
         if ask or self._new_and_keyless():
             self._wait_for(self._new_and_keyless, spec.boot_timeout / 5)
@@ -80,9 +80,9 @@ class HostKeys:
             )
         return self._keys()
 
-    def _require_keys(self, ask: bool, patience: float) -> None:
+    def _require_keys(self, ask: bool, wait_seconds: float) -> None:
         if ask or self._keyless():
-            self._wait_for(self._keyless, patience)
+            self._wait_for(self._keyless, wait_seconds)
         if keyless := self._keyless():
             why = _BLOCKED if self._blocked else "none has appeared in guest attributes"
             remedy = _POLICY_HINT if self._blocked else "raise boot_timeout"
@@ -109,14 +109,14 @@ class HostKeys:
         if kept != lines:
             home.write_atomically(path, "".join(f"{line}\n" for line in kept))
 
-    def first_hostname(self, patience: float) -> str:
+    def first_hostname(self, wait_seconds: float) -> str:
         """Worker 0's name in Compute Engine, which is what IAP connects to."""
 
         def late() -> list[int]:
             return [] if self._facts[0].hostname else [0]
 
         if late() and not self._blocked:
-            self._wait_for(late, patience)
+            self._wait_for(late, wait_seconds)
         if hostname := self._facts[0].hostname:
             return hostname
         why = "they are blocked" if self._blocked else "it has not appeared there"

@@ -35,9 +35,9 @@ def require_ready(ref: SliceRef, group: Group | None) -> Group:
 
 
 def reach(
-    access: SliceAccess, group: Group, login: Login, work: Callable[[Fleet], T], patience: float
+    access: SliceAccess, group: Group, login: Login, work: Callable[[Fleet], T], wait_seconds: float
 ) -> tuple[Fleet, T]:
-    """Do `work`, which must be safe to repeat, waiting up to `patience` seconds for workers to boot."""
+    """Do `work`, which must be safe to repeat, waiting up to `wait_seconds` for workers to boot."""
     route, started = routes.load(access.ref.name), access.clock.monotonic()
     failure: Unreachable | None = None
     known_machines = {host.machine for host in route.hosts} if route else set()
@@ -46,10 +46,10 @@ def reach(
     def check_slice() -> Group:
         return require_ready(access.ref, lookup.refresh(access.cloud, group))
 
-    for _ in polls(patience, first=0.3, clock=access.clock):
-        remaining = max(0.0, started + patience - access.clock.monotonic())
+    for _ in polls(wait_seconds, first=0.3, clock=access.clock):
+        remaining = max(0.0, started + wait_seconds - access.clock.monotonic())
         fresh = route_to(
-            access, group, login.name, route, ask=failure is not None, patience=remaining, check_slice=check_slice
+            access, group, login.name, route, ask=failure is not None, wait_seconds=remaining, check_slice=check_slice
         )
         if fresh != route or not routes.config_path(access.ref.name).exists():
             if route:

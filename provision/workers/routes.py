@@ -79,14 +79,14 @@ def route_to(
     login: str,
     known: Route | None,
     ask: bool,
-    patience: float = 0,
+    wait_seconds: float = 0,
     check_slice: Callable[[], object] = lambda: None,
 ) -> Route:
     """Keys of machines that we know are asked for again only if `ask`."""
     spec, port = access.spec, access.cloud_config.ssh_port
     private = spec.internal_ips or spec.tunnel_through_iap or spec.jump_host
     host_keys = HostKeys(access, group, known, check_slice)
-    chosen = host_keys.choose(ask, patience)
+    chosen = host_keys.choose(ask, wait_seconds)
     nodes = [one.name for one in group.slices for _ in one.workers]
     hosts = []
     for worker, machine, key, node in zip(group.workers, host_keys.machines, chosen, nodes, strict=True):
@@ -97,6 +97,6 @@ def route_to(
         tunnel = tunnels.through_jump_host(spec.jump_host, hosts[0].address, port)
     elif spec.tunnel_through_iap:
         tunnel = tunnels.through_iap(
-            access.cloud_config, access.cloud.project, group.zone, host_keys.first_hostname(patience)
+            access.cloud_config, access.cloud.project, group.zone, host_keys.first_hostname(wait_seconds)
         )
     return Route(access.ref.place(access.cloud.project, group.zone), login, port, hosts, tunnel)

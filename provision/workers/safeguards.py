@@ -43,7 +43,7 @@ def enforce_deadlines(fleet: Fleet, group: Group, seen: Seen, events: Events) ->
     if not deadlines:
         _install_watchdog(fleet, deadlines, [index for index, worker in seen.items() if worker["deadlines"]], events)
         return Enforcement()
-    reports = enforcement.ask(fleet, deadlines, patience=0)
+    reports = enforcement.ask(fleet, deadlines, wait_seconds=0)
     missing = [index for index in seen if not _is_in_order(reports.get(index), deadlines)]
     if missing:
         _install_watchdog(fleet, deadlines, missing, events)

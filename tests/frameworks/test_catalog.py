@@ -29,11 +29,13 @@ def lab(scratch):
     lab.close()
 
 
-def rehearsal(environment):
+def confined_check(environment):
     """As `setup`, this comes before the check: a framework's first run is where it can reach nothing."""
     client, processes = environment.hosts == "pod", 2 if environment.framework == "jax" else 1
-    line = f"bash confined.sh bash rehearse.sh {environment.framework} {processes} {str(client).lower()}"
-    return f'if [ "$TPUVM_WORKER" = 0 ]; then {"TPU_LOAD_LIBRARY=0 " * client}{line}; fi'
+    line = f"bash confined.sh bash run_check.sh {environment.framework} {processes} {str(client).lower()}"
+    if client:
+        line = f"TPU_LOAD_LIBRARY=0 {line}"
+    return f'if [ "$TPUVM_WORKER" = 0 ]; then {line}; fi'
 
 
 @pytest.mark.parametrize("name", all_environments())
@@ -48,7 +50,7 @@ def test_installs_and_passes_its_check(lab, scratch, name):
         UV_PYTHON_DOWNLOADS_JSON_URL=fill_mirror(mirror, environment.python),
     )
     with serving_folder(mirror) as url:
-        lab.configure(setup=rehearsal(environment), python_mirror=url)
+        lab.configure(setup=confined_check(environment), python_mirror=url)
         size = "v3-32" if environment.hosts == "pod" else "v3-8"
         asked = "tf-2.x" if environment.hosts == "pod" else NEWEST.get(name, name)
         result = lab.up("demo", "--type", size, "--env", asked, "--json", timeout=3000).json
@@ -77,7 +79,7 @@ def test_the_real_libtpu_compiles_for_each_chip(lab, name):
         resolver.resolve(Environment("libtpu", environment.python, pins=[pin]), [])
     except NotOnIndex as refusal:
         pytest.skip(f"needs the real libtpu, and {refusal.message}")
-    lab.configure(env=name, setup=f"uv pip install --quiet {pin} && {rehearsal(environment)}")
+    lab.configure(env=name, setup=f"uv pip install --quiet {pin} && {confined_check(environment)}")
     lab.up(timeout=3000)
     targets = [
         f"{chip}:{next(t for t in chips()[chip].types() if t.chips == 4).topologies()[0]}" for chip in environment.chips

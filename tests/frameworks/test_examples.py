@@ -1,4 +1,4 @@
-"""The examples that need a large framework, and the faults that only real torch can show."""
+"""The examples that need a large framework, and the problems that only real torch can show."""
 
 import re
 import shutil

@@ -17,11 +17,15 @@ def serving_git(folder, tokens):
                 return self.reply(401, ['WWW-Authenticate: Basic realm="git"'], b"")
             path, _, query = self.path.partition("?")
             variables = {
-                "PATH": os.environ["PATH"], "GIT_PROJECT_ROOT": str(folder), "GIT_HTTP_EXPORT_ALL": "1",
-                "PATH_INFO": path, "QUERY_STRING": query, "REQUEST_METHOD": self.command,
+                "PATH": os.environ["PATH"],
+                "GIT_PROJECT_ROOT": str(folder),
+                "GIT_HTTP_EXPORT_ALL": "1",
+                "PATH_INFO": path,
+                "QUERY_STRING": query,
+                "REQUEST_METHOD": self.command,
                 "CONTENT_TYPE": self.headers.get("Content-Type", ""),
                 "HTTP_CONTENT_ENCODING": self.headers.get("Content-Encoding", ""),
-            }  # fmt: skip
+            }
             output = subprocess.run(["git", "http-backend"], input=body, env=variables, capture_output=True).stdout
             headers, _, content = output.partition(b"\r\n\r\n")
             self.reply(200, headers.decode().splitlines(), content)

@@ -40,10 +40,10 @@ class FakeContext:
     def __init__(self):
         self.clock, self.events = FakeClock(), Events()
 
-    def frozen(self, spec, events):
-        frozen = copy.copy(self)
-        frozen.spec, frozen.events = spec, events
-        return frozen
+    def with_snapshot(self, spec, events):
+        other = copy.copy(self)
+        other.spec, other.events = spec, events
+        return other
 
     def known_route(self):
         return None

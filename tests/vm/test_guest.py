@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.vm.worker import PATIENCE, SETTINGS, guest_lab, wait_until
+from tests.vm.worker import SETTINGS, TIMEOUT, guest_lab, wait_until
 
 pytestmark = [pytest.mark.vm, pytest.mark.timeout(1800)]
 
@@ -52,7 +52,7 @@ def assert_job_saved(lab, job, checkpoint):
 
 
 def test_up_does_everything_and_then_nothing(lab):
-    for complaint in ("skipped", "will not work", "for want of sudo", "trusted on first use"):
+    for complaint in ("skipped", "will not work", "without sudo", "trusted on first use"):
         assert complaint not in lab.up_output
     assert lab.sh("id -un; pwd; sudo -n id -un") == ["ada\n/home/ada/project\nroot"]
     assert lab("up", "--json").json["changes"] == []
@@ -160,5 +160,5 @@ def test_an_idle_slice_deletes_itself_after_a_reboot_and_the_death_of_its_watchd
     lab.reboot()
     kill_watchdog(lab)
     assert lab.sh("echo last job") == ["last job"], "the idle clock starts from this"
-    wait_until(lambda: not lab.nodes(), PATIENCE)
+    wait_until(lambda: not lab.nodes(), TIMEOUT)
     assert [call["by_worker"] for call in lab.mutations() if call["method"] == "DELETE"] == [True]

@@ -15,7 +15,7 @@ from tests.vm import image
 from tests.vm.guest import Guest
 
 # Software emulation on a busy machine is slow, and nothing here is timed.
-PATIENCE = 600
+TIMEOUT = 600
 SETTINGS = {
     "env": "base",
     "zone": ZONE,
@@ -28,7 +28,7 @@ SETTINGS = {
 _STORAGE = "CLOUDSDK_API_ENDPOINT_OVERRIDES_STORAGE"
 
 
-def wait_until(condition, seconds=PATIENCE / 2):
+def wait_until(condition, seconds=TIMEOUT / 2):
     """Looks seldom, since a look takes CPU time from the guest."""
     deadline = time.monotonic() + seconds
     while not (result := condition()):
@@ -71,12 +71,12 @@ class GuestLab(Lab):
 
     def power_off(self):
         self.guest.press_power_button()
-        wait_until(self.guest.is_off, PATIENCE)
+        wait_until(self.guest.is_off, TIMEOUT)
 
     def power_on(self):
         self.guest.power_on()
         self.has_rebooted = True
-        wait_until(lambda: self("ssh", "--", "true", code=None).code == 0, PATIENCE)
+        wait_until(lambda: self("ssh", "--", "true", code=None).code == 0, TIMEOUT)
         self.shell("systemctl is-system-running --wait", code=None)
 
     def reboot(self):
@@ -127,6 +127,6 @@ def guest_lab(folder):
         wait_until(lambda: up.poll() is not None or any(node["state"] == "READY" for node in lab.nodes()))
         if up.poll() is None:
             lab.guest = stack.enter_context(contextlib.closing(_boot_guest(lab, index_url)))
-        lab.up_output = up.communicate(timeout=3 * PATIENCE)[0]
+        lab.up_output = up.communicate(timeout=3 * TIMEOUT)[0]
         assert up.returncode == 0, lab.up_output
         yield lab

@@ -81,9 +81,15 @@ def _lock_holder(path: str) -> str:
 
 def attempt(argv: Sequence[str], cwd: str | None = None, **variables: str) -> subprocess.CompletedProcess[str]:
     return subprocess.run(
-        argv, cwd=cwd, env={**os.environ, **variables}, stdin=subprocess.DEVNULL, capture_output=True, text=True,
-        errors="replace", check=False,
-    )  # fmt: skip
+        argv,
+        cwd=cwd,
+        env={**os.environ, **variables},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        errors="replace",
+        check=False,
+    )
 
 
 def run(argv: Sequence[str], cwd: str | None = None, **variables: str) -> str:

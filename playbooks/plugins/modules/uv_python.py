@@ -21,10 +21,10 @@ from ..module_utils.worker import answer, find_python
 
 
 def install(module: AnsibleModule) -> dict[str, Any]:
-    lacking = not (has_uv(module.params["uv_version"]) and find_python(module.params["version"]))
-    if lacking and not module.check_mode:
+    missing = not (has_uv(module.params["uv_version"]) and find_python(module.params["version"]))
+    if missing and not module.check_mode:
         provide(**module.params)
-    return {"changed": lacking}
+    return {"changed": missing}
 
 
 if __name__ == "__main__":

@@ -38,7 +38,7 @@ class Monitor:
     def __init__(self, ctx: Context, store: JobStore, record: JobRecord) -> None:
         self.store = store
         self.record = record
-        self.ctx = ctx.frozen(record.pinned.spec, Relay(ctx.events, self.check))
+        self.ctx = ctx.with_snapshot(record.pinned.spec, Relay(ctx.events, self.check))
         self.failed_starts = 0
 
     @property

@@ -60,8 +60,8 @@ def up(ctx: Context, options: Options, pinned: Pinned | None = None) -> Outcome:
 
 def _perform(ready: Preparation) -> Outcome:
     changes = ready.early_changes()
-    if ready.intent.resolved_lock and ready.intent.resolved_lock.changed:
-        ready.intent.resolved_lock.write()
+    if ready.inputs.resolved_lock and ready.inputs.resolved_lock.changed:
+        ready.inputs.resolved_lock.write()
     if ready.login.key_is_missing:
         ready.login = routes.find_login(ready.ctx, ready.metadata, register=True)
     try:
@@ -117,9 +117,9 @@ def _converge(ready: Preparation, changes: list[Change]) -> Outcome:
         events.warning(f"Google does not show the metadata of {ctx.title}, so its keys and deadlines stay as they are.")
     # The slice is billed from here on, so a short outage must not leave it half set up.
     retry = functools.partial(
-        outages.retry, events=ctx.events, clock=ctx.clock, seconds=ready.intent.spec.boot_timeout, kinds=PASSING
+        outages.retry, events=ctx.events, clock=ctx.clock, seconds=ready.inputs.spec.boot_timeout, kinds=PASSING
     )
-    ctx.bind(group.zone, client_variables=ready.intent.client_variables(group.first.name))
+    ctx.bind(group.zone, client_variables=ready.inputs.client_variables(group.first.name))
     if not ready.pinned:
         sync_cache.remember(ctx)
     with events.phase("Firewall"):
@@ -131,17 +131,17 @@ def _converge(ready: Preparation, changes: list[Change]) -> Outcome:
         changes += of_kind(ChangeKind.FIREWALL, applied)
     # The lock may be new, and a wait for a slice leaves hours for edits.
     waited = changes or group != ready.group
-    if (tree := ready.intent.tree) and waited and not ready.pinned:
-        ready.intent = dataclasses.replace(ready.intent, tree=scan(tree.root, ready.intent.spec.env_file, events))
+    if (tree := ready.inputs.tree) and waited and not ready.pinned:
+        ready.inputs = dataclasses.replace(ready.inputs, tree=scan(tree.root, ready.inputs.spec.env_file, events))
     with events.phase("SSH"):
-        fleet, seen = retry(lambda: ready.reach(group, ready.intent.spec.boot_timeout))
+        fleet, seen = retry(lambda: ready.reach(group, ready.inputs.spec.boot_timeout))
     try:
         with fleet.session(0, StayBusy(), timeout=None):
             enforcement = None
             if not group.metadata_hidden:
                 enforcement = safeguards.enforce_deadlines(fleet, group, seen, events)
-            safeguards.check_outputs(fleet, group, ready.intent.spec.outputs, seen, events, ctx.cloud_config)
-            report = Installer(ctx, ready.intent, ready.intent.for_group(group), fleet, changes).install(seen)
+            safeguards.check_outputs(fleet, group, ready.inputs.spec.outputs, seen, events, ctx.cloud_config)
+            report = Installer(ctx, ready.inputs, ready.inputs.for_group(group), fleet, changes).install(seen)
     except TpuvmError as error:
         # Over SSH, a preemption looks like any other failure.
         require_ready(ctx.ref, preemption.look_after_failure(ctx.cloud, group, fleet, ctx.events, ctx.clock))
@@ -150,5 +150,5 @@ def _converge(ready: Preparation, changes: list[Change]) -> Outcome:
         raise
     left_out = report.left_out if report else seen[0]["environment"]["left_out"] if seen[0]["environment"] else []
     return Outcome(
-        ready.intent, group.zone, group, describe(changes), report, seen[0]["platform"], left_out, enforcement
+        ready.inputs, group.zone, group, describe(changes), report, seen[0]["platform"], left_out, enforcement
     )

@@ -46,8 +46,8 @@ def _for_new_slice(ready: Preparation) -> Outcome:
         changes.append(plan.deletion(ready.group))
     changes.append(Change(ChangeKind.CREATE, ready.wanted.describe(zones)))
     changes += of_kind(ChangeKind.FIREWALL, ready.firewall.plan(ready.prepared[0][1]).changes())
-    on_workers = planned_changes(ready.intent, ready.intent.blueprint, _empty_workers(ready))
-    return Outcome(ready.intent, zones[0], None, describe(changes) + on_workers)
+    on_workers = planned_changes(ready.inputs, ready.inputs.blueprint, _empty_workers(ready))
+    return Outcome(ready.inputs, zones[0], None, describe(changes) + on_workers)
 
 
 def _for_existing_slice(ready: Preparation, group: Group) -> Outcome:
@@ -78,8 +78,8 @@ def _for_existing_slice(ready: Preparation, group: Group) -> Outcome:
     if seen is None:
         on_workers = ["install whatever the workers lack, which is known only once they can be reached"]
     else:
-        on_workers = planned_changes(ready.intent, ready.intent.for_group(group), seen)
-    return Outcome(ready.intent, group.zone, group, describe(changes) + on_workers)
+        on_workers = planned_changes(ready.inputs, ready.inputs.for_group(group), seen)
+    return Outcome(ready.inputs, group.zone, group, describe(changes) + on_workers)
 
 
 def _observe(ready: Preparation, group: Group, pending: set[ChangeKind]) -> Seen | None:
@@ -89,7 +89,7 @@ def _observe(ready: Preparation, group: Group, pending: set[ChangeKind]) -> Seen
     if pending & _SSH_FAILS_BEFORE:
         return None
     try:
-        return ready.reach(group, patience=_SSH_SECONDS)[1]
+        return ready.reach(group, wait_seconds=_SSH_SECONDS)[1]
     except TpuvmError:
         if pending & _SSH_MAY_FAIL_BEFORE:
             return None

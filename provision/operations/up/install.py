@@ -28,42 +28,42 @@ _WORDS = {
 }
 
 
-def planned_changes(intent: UpInputs, blueprint: Blueprint, seen: Seen) -> list[str]:
+def planned_changes(inputs: UpInputs, blueprint: Blueprint, seen: Seen) -> list[str]:
     stale = {index: blueprint.stale_layers(worker) for index, worker in seen.items()}
     environment = (
-        f"restore the image {intent.image.name}" if intent.image else f"install {blueprint.lock.environment.name}"
+        f"restore the image {inputs.image.name}" if inputs.image else f"install {blueprint.lock.environment.name}"
     )
     layers = [
         f"{_WORDS.get(layer, environment)} on {format_workers(on)}" for layer in ORDER if (on := only(stale, layer))
     ]
-    return [*transfer.plan(intent.tree, intent.user_files, seen).changes(), *layers]
+    return [*transfer.plan(inputs.tree, inputs.user_files, seen).changes(), *layers]
 
 
 @dataclass
 class Installer:
     ctx: Context
-    intent: UpInputs
+    inputs: UpInputs
     blueprint: Blueprint
     fleet: Fleet
     changes: list[Change] = field(default_factory=list)
 
     def install(self, seen: Seen) -> Report | None:
         """The check's report, or None if nothing called for one."""
-        intent, events = self.intent, self.ctx.events
-        self.changes += of_kind(ChangeKind.WORKERS, planned_changes(intent, self.blueprint, seen))
+        inputs, events = self.inputs, self.ctx.events
+        self.changes += of_kind(ChangeKind.WORKERS, planned_changes(inputs, self.blueprint, seen))
         stale = only({index: self.blueprint.stale_layers(worker) for index, worker in seen.items()}, *ORDER)
         homes = {index: worker["home"] for index, worker in seen.items()}
-        secrets = list(intent.user_files.secrets.values())
-        applier = Applier(self.fleet, self.blueprint, homes, secrets, events, intent.spec.ansible_from)
+        secrets = list(inputs.user_files.secrets.values())
+        applier = Applier(self.fleet, self.blueprint, homes, secrets, events, inputs.spec.ansible_from)
         peers.introduce(self.fleet, seen)
         unchecked = self.changes or not all(worker["layers"].get("check") for worker in seen.values())
         if not unchecked:
             return None
         applier.forget({index: stale.get(index, []) for index in seen})
-        if transfer.plan(intent.tree, intent.user_files, seen).changes():
+        if transfer.plan(inputs.tree, inputs.user_files, seen).changes():
             with events.phase("Sync"):
                 transfer.send(
-                    self.fleet, intent.tree, intent.user_files, seen, events, recovering=self.ctx.settings.is_frozen
+                    self.fleet, inputs.tree, inputs.user_files, seen, events, recovering=self.ctx.settings.is_snapshot
                 )
         self._apply_roles(applier, only(stale, *ORDER[:-1]), seen[0]["platform"])
         if missing := only(stale, "playbooks"):
@@ -72,14 +72,14 @@ class Installer:
         return self._check()
 
     def _apply_roles(self, applier: Applier, stale: Stale, platform: str) -> None:
-        intent, events = self.intent, self.ctx.events
+        inputs, events = self.inputs, self.ctx.events
         building = list(only(stale, "environment"))
-        if building and intent.image:
+        if building and inputs.image:
             with events.phase("Image"):
                 store = image.library_of(self.ctx).store
-                applier.images = images.unpack(self.fleet, building, store, intent.image, events)
-        elif building and intent.spec.image_store and not self.blueprint.rebuild:
-            cache = image.ImageCache(self.ctx, self.fleet, self.blueprint.lock, intent.user_files.secrets, platform)
+                applier.images = images.unpack(self.fleet, building, store, inputs.image, events)
+        elif building and inputs.spec.image_store and not self.blueprint.rebuild:
+            cache = image.ImageCache(self.ctx, self.fleet, self.blueprint.lock, inputs.user_files.secrets, platform)
             unpacked = cache.unpack(building)
             if unpacked:
                 applier.images = unpacked
@@ -98,7 +98,7 @@ class Installer:
     def _check(self) -> Report:
         with self.ctx.events.phase("Check"):
             report = check(
-                self.fleet, self.intent.accelerator, observe(self.fleet), list(self.intent.user_files.secrets.values())
+                self.fleet, self.inputs.accelerator, observe(self.fleet), list(self.inputs.user_files.secrets.values())
             )
             if not report.ok:
                 raise TpuvmError("\n".join(["the check failed:", *report.lines()]))

@@ -24,7 +24,7 @@ from provision.workers.reconnect import reach
 
 @dataclass(frozen=True)
 class Outcome:
-    intent: UpInputs
+    inputs: UpInputs
     zone: str
     group: Group | None  # It is None only in a dry run.
     changes: list[str]
@@ -50,7 +50,7 @@ class Preparation:
     ) -> None:
         self.pinned = pinned
         self._deadlines = pinned.deadlines if pinned else _deadlines(up_inputs, group)
-        self.ctx, self.options, self.intent, self.group = ctx, options, up_inputs, group
+        self.ctx, self.options, self.inputs, self.group = ctx, options, up_inputs, group
         self.firewall = Firewall(ctx.cloud, ctx.ref, ctx.events, may_outrank=ctx.yes)
         self.metadata = group.first.metadata if group and plan.will_last(group) else up_inputs.spec.metadata
         self.login = routes.find_login(ctx, self.metadata, register=False)
@@ -58,7 +58,7 @@ class Preparation:
     @property
     def wanted(self) -> Wanted:
         return Wanted(
-            self.intent.spec, self.intent.accelerator, self.intent.runtime_version, self.login.name, self._deadlines
+            self.inputs.spec, self.inputs.accelerator, self.inputs.runtime_version, self.login.name, self._deadlines
         )
 
     @functools.cached_property
@@ -68,7 +68,7 @@ class Preparation:
 
     @property
     def preflight(self) -> Preflight:
-        return Preflight(self.ctx, self.options, self.wanted, self.intent.blueprint.lock.environment)
+        return Preflight(self.ctx, self.options, self.wanted, self.inputs.blueprint.lock.environment)
 
     def run_preflight(self) -> None:
         if self.group:
@@ -87,12 +87,12 @@ class Preparation:
 
     def early_changes(self) -> list[Change]:
         changes = []
-        if (resolved := self.intent.resolved_lock) and resolved.changed:
+        if (resolved := self.inputs.resolved_lock) and resolved.changed:
             changes.append(Change(ChangeKind.LOCK, f"write {resolved.path.name}"))
         if self.login.key_is_missing:
             changes.append(Change(ChangeKind.SSH_KEY, "add your SSH key to OS Login"))
         return changes
 
-    def reach(self, group: Group, patience: float) -> tuple[Fleet, Seen]:
-        folder = self.intent.tree.folder if self.intent.tree else None
-        return reach(self.ctx, group, self.login, lambda fleet: observe(fleet, folder, holders=False), patience)
+    def reach(self, group: Group, wait_seconds: float) -> tuple[Fleet, Seen]:
+        folder = self.inputs.tree.folder if self.inputs.tree else None
+        return reach(self.ctx, group, self.login, lambda fleet: observe(fleet, folder, holders=False), wait_seconds)

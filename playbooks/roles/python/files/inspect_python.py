@@ -21,7 +21,9 @@ def try_import(statement: str) -> str:
         done = subprocess.run([sys.executable, "-c", statement], env=variables, capture_output=True, timeout=240)
     except subprocess.TimeoutExpired:
         return "it did not finish in 4 minutes"
-    return (done.stderr.decode(errors="replace")[-8000:] or f"it exited with {done.returncode}") * bool(done.returncode)
+    if done.returncode == 0:
+        return ""
+    return done.stderr.decode(errors="replace")[-8000:] or f"it exited with {done.returncode}"
 
 
 found = {}

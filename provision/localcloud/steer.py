@@ -64,7 +64,7 @@ def preempt(call: Call) -> Json:
 
 
 def set_harsh(call: Call) -> Json:
-    """Mix passing faults into every call from now on. Returns the conditions that the `seed` chose."""
+    """Inject transient faults into every call from now on. Returns the conditions that the `seed` chose."""
     world = call.world
     world.harsh = Harsh(int(call.body["seed"]))
     world.conditions = world.harsh.worsen(world.conditions)

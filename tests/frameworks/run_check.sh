@@ -1,5 +1,5 @@
 #!/bin/bash
-# The check as `up` will run it: rehearse.sh FRAMEWORK PROCESSES CLIENT
+# The check as `up` will run it: run_check.sh FRAMEWORK PROCESSES CLIENT
 set -eu
 for index in $(seq 0 $(($2 - 1))); do
     TPUVM_WORKER=$index TPUVM_WORKER_COUNT=$2 python check.py \
