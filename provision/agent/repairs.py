@@ -6,9 +6,9 @@ import shutil
 import subprocess
 import time
 
-from . import chips, probes
-from .files import ours, read_json, system, write_json
-from .locks import exclusive
+from . import chips, probes, records
+from .files import ours, read_bytes, read_json, system, write_json
+from .locks import exclusive, is_held
 from .protocol_worker import EndChipHolder, InvalidateEnvironment, OpenLogFolder, RemoveLockFile
 from .wire import Channel, ErrorCode, Failure
 
@@ -41,12 +41,23 @@ def open_log_folder(channel: Channel, request: OpenLogFolder) -> None:
 @EndChipHolder.handler
 def end_holder(channel: Channel, request: EndChipHolder) -> None:
     """Ask once, so that libtpu can let go of the chips, then insist."""
+    job = _job_of(request.pid)
     for name in ("TERM", "KILL"):
         if _holds(request.pid):
             _run("sh", "-c", f"kill -s {name} {int(request.pid)}")
         deadline = time.monotonic() + 5
         while _holds(request.pid) and time.monotonic() < deadline:
             time.sleep(0.1)
+    # A job takes a moment to notice that its command has ended. Until then `doctor` would report it as hung.
+    deadline = time.monotonic() + 5
+    while job and is_held(records.path(job, "running")) and time.monotonic() < deadline:
+        time.sleep(0.05)
+
+
+def _job_of(pid: int) -> str | None:
+    """This login's detached job that the process is a part of."""
+    variables = read_bytes(f"/proc/{pid}/environ").split(b"\0")
+    return next((job for job in records.all_ids() if f"TPUVM_JOB={job}".encode() in variables), None)
 
 
 def _holds(pid: int) -> bool:
