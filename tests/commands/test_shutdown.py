@@ -19,40 +19,45 @@ print("saved after", len(received), "SIGTERM")
 """
 
 
-@pytest.mark.parametrize("cause", ["preemption", "the key alone", "one worker's shutdown"])
-def test_every_worker_saves(lab, cause):
+def read_until(stream, words):
+    said = ""
+    while words not in said:
+        line = stream.readline()
+        assert line, said
+        said += line
+    return said
+
+
+@pytest.mark.parametrize(
+    ("cause", "explanation"),
+    [("preemption", "preempted"), ("the key alone", "preempted"), ("one worker's shutdown", "worker 1 dropped")],
+)
+def test_a_detached_and_an_attached_job_save_on_every_worker(lab, cause, explanation):
     outputs = lab.folder / "outputs"
     lab.configure(type="v4-16", spot=True, outputs=str(outputs))
     lab.write("saver.py", SAVER)
     lab.up()
     job = lab("run", "--detach", "--", "python saver.py; echo the shell went on").out.strip()
-    wait_until(lambda: lab("logs").out.count("training") == 2)
-    if cause == "one worker's shutdown":
-        lab.cloud.steer("shutdown", name="lab", worker=1)
-    else:
-        lab.conditions(preemption_notice=600 if cause == "the key alone" else 0)
-        lab.cloud.steer("preempt", name="lab")
+    attached_logs = [lab.folder / f"saved-{worker}" for worker in (0, 1)]
+    said = ""
+    with lab.start("run", "--", f"exec python saver.py > {lab.folder}/saved-$TPUVM_WORKER") as attached:
+        wait_until(lambda: all(log.exists() and log.read_text() for log in attached_logs))
+        wait_until(lambda: lab("logs").out.count("training") == 2)
+        if cause == "one worker's shutdown":
+            lab.cloud.steer("shutdown", name="lab", worker=1)
+            # A silent spot worker may have been preempted, so `run` waits until the API says so or it is back.
+            said = read_until(attached.stderr, "to see whether it is a preemption")
+            lab.cloud.steer("reboot", name="lab", worker=1)
+        else:
+            lab.conditions(preemption_notice=600 if cause == "the key alone" else 0)
+            lab.cloud.steer("preempt", name="lab")
+        said += attached.communicate(timeout=120)[1]
+    assert attached.returncode != 0 and explanation in said, said
+    wait_until(lambda: all("saved" in log.read_text() for log in attached_logs))
+    assert [log.read_text() for log in attached_logs] == ["training\nsaved after 1 SIGTERM\n"] * 2
+
     for worker in (0, 1):
         saved = outputs / f"tpuvm-logs/lab/{job}/worker-{worker}"
         wait_until(saved.with_suffix(".json").exists)
         assert saved.with_suffix(".log").read_text() == "training\nsaved after 1 SIGTERM\n"
         assert '"cause": "lost"' in saved.with_suffix(".json").read_text()
-
-
-@pytest.mark.parametrize("cause", ["the key alone", "one worker's shutdown"])
-def test_an_attached_job_saves_too(lab, cause):
-    lab.configure(type="v4-16", spot=True)
-    lab.write("saver.py", SAVER)
-    lab.up()
-    with lab.start("run", "--", f"exec python saver.py > {lab.folder}/saved-$TPUVM_WORKER") as process:
-        logs = [lab.folder / f"saved-{worker}" for worker in (0, 1)]
-        wait_until(lambda: all(log.exists() and log.read_text() for log in logs))
-        if cause == "the key alone":
-            lab.conditions(preemption_notice=600)
-            lab.cloud.steer("preempt", name="lab")
-        else:
-            lab.cloud.steer("shutdown", name="lab", worker=1)
-        said = process.communicate(timeout=120)[1]
-    assert process.returncode != 0 and ("preempted" in said or "dropped" in said)
-    wait_until(lambda: "saved" in logs[1].read_text())
-    assert [log.read_text() for log in logs] == ["training\nsaved after 1 SIGTERM\n"] * 2

@@ -7,6 +7,7 @@ import os
 import socket
 import threading
 import time
+from unittest import mock
 
 import pytest
 
@@ -18,6 +19,7 @@ from provision.cli.output.progress import Progress
 from provision.cloud.failures import with_retries
 from provision.context.open import describe_waits
 from provision.polling import Wait, WaitReporter
+from provision.slices import preemption
 from provision.ssh.failures import Unreachable, WorkerError
 from provision.ssh.session import Session
 from provision.ssh.transport import SocketConnection
@@ -69,6 +71,20 @@ def test_a_wait_is_reported_every_ten_seconds_and_less_often_after_minutes(repor
 def test_a_cloud_call_that_does_not_answer_is_named(reports):
     with_retries(lambda: WaitReporter.latest.report_if_due(time.monotonic() + 11))
     assert "Google's API to answer" in reports[0]
+
+
+def test_the_wait_for_a_late_preemption_names_the_silent_worker(reports, fake):
+    group, fleet = fake.existing(tier="spot"), mock.Mock()
+    fleet.ask.side_effect = Unreachable({1: "Connection refused"})
+    clock = mock.Mock(wraps=fake.clock)
+
+    def sleep(seconds):
+        WaitReporter.latest.report_if_due(time.monotonic() + 11)
+        fake.clock.sleep(seconds)
+
+    clock.sleep = sleep
+    preemption.look_after_failure(fake.cloud, group, fleet, fake.events, clock)
+    assert "worker 1 to answer, or the API to report a preemption" in reports[0]
 
 
 def test_a_request_that_times_out_behind_a_process_names_it(connection):
