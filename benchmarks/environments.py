@@ -41,7 +41,7 @@ def by_tpuvm(way: str, **flags: str) -> dict[str, Cost]:
 
 
 def by_tar() -> dict[str, Cost]:
-    """The least that writing the image's files can cost."""
+    """Measure plain `tar`, which is the least that writing the image's files can cost."""
     if not shutil.which("zstd"):
         return {}
     archive = max(Path("home/images/blobs").iterdir(), key=os.path.getsize)
@@ -52,7 +52,10 @@ def by_tar() -> dict[str, Cost]:
 
 
 def by_installer(installer: str, bytecode: bool, pip_version: str) -> Cost:
-    """Making the empty environment, and getting the installer, are left out in its favour."""
+    """Measure pip or uv alone.
+
+    In their favour, making the empty environment and getting the installer are not counted.
+    """
     program = uv.find_uv_bin()
     quietly(program, "venv", "--no-cache", "--python", sys.executable, "baseline")
     quietly(program, "pip", "install", "--no-cache", "--compile-bytecode", "-p", "baseline", f"pip=={pip_version}")
@@ -101,14 +104,14 @@ def measure_memory(cloud: control.LocalCloud) -> None:
 
 
 def main() -> None:
-    adopt_orphans()  # ssh's shared connections detach themselves, and their CPU counts too
+    adopt_orphans()  # The shared connections of ssh detach themselves, and their CPU time has to count too.
     with tempfile.TemporaryDirectory(prefix="tpuvm-bench-") as scratch:
         os.chdir(scratch)
         os.environ["TPUVM_HOME"] = f"{scratch}/home"
         cloud = control.start(Path(scratch, "home/local"))
         try:
             os.environ.update(cloud.settings())
-            cloud.steer("conditions", worker_variables={"UV_CACHE_DIR": ""})  # each worker starts with none
+            cloud.steer("conditions", worker_variables={"UV_CACHE_DIR": ""})  # Each worker starts with no cache.
             compare()
             if "--torch" in sys.argv:
                 measure_memory(cloud)

@@ -25,7 +25,7 @@ class Cost:
 
 
 def _cpu_so_far() -> float:
-    """Each process's own time, and that of the children it has waited for. Orphans that have ended are ours."""
+    """Add up each process's CPU time and that of the children it has waited for. This process reaps ended orphans."""
     ticks, orphans = 0, Path(f"/proc/self/task/{os.getpid()}/children").read_text().split()
     for pid in {os.getpid(), *descendants(), *map(int, orphans)}:
         with contextlib.suppress(OSError):
@@ -52,7 +52,7 @@ class Meter(Events):
         self._begin(title)
         yield
         self._end(title)
-        self._end(INSTALL_TASK)  # it is the last of its phase
+        self._end(INSTALL_TASK)  # This is the last task of its phase.
 
     def worker(self, index: int, text: str) -> None:
         if text == INSTALL_TASK:

@@ -51,7 +51,7 @@ def first_up() -> None:
 
 def runs(cloud: LocalCloud) -> None:
     shell("mkdir -p ../gcloud/.ssh && ssh-keygen -q -t rsa -N '' -f ../gcloud/.ssh/google_compute_engine")
-    # TPUVM_BARE spares the baselines the environment's activation, which `run` does not skip.
+    # TPUVM_BARE lets the baselines skip the environment's activation, which `run` does not skip.
     lines = ["tpuvm run big -- true", on_all(32, f"{ssh('big')} big.$n TPUVM_BARE=1 true")]
     ours, bare, theirs = side_by_side([*lines, gcloud(cloud, "ssh", "bench@big --command='TPUVM_BARE=1 true'")], ROUNDS)
     row("`run -- true`, 32 workers", "`gcloud ... ssh --worker=all`", ours, theirs)

@@ -28,7 +28,7 @@ def megabytes(pids: Iterable[int]) -> float:
 
 
 def peak(line: str) -> float:
-    """Of the laptop's side, with ssh's shared connections."""
+    """Measure the peak memory of the laptop's side, including ssh's shared connections."""
     most = 0.0
     with subprocess.Popen(["bash", "-c", line], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
         while process.poll() is None:

@@ -47,7 +47,7 @@ def staged() -> Iterator[control.LocalCloud]:
 
 
 def _laptop_cpu() -> float:
-    """Of the commands that have ended, and of ssh's shared connections, which live on."""
+    """Return the CPU time of the commands that have ended, and of ssh's shared connections, which live on."""
     with contextlib.suppress(ChildProcessError):
         while os.waitpid(-1, os.WNOHANG)[0]:
             pass
@@ -66,7 +66,7 @@ def cost_of(line: str) -> Cost:
 
 
 def side_by_side(lines: list[str], rounds: int, before: Callable[[], object] = lambda: None) -> list[Cost]:
-    """The median of each, taking turns so that the machine's moods fall on all alike, after one round to warm up."""
+    """Return the median of each after a warm-up round. They take turns, so that changing load affects all alike."""
     costs: list[list[Cost]] = [[] for _ in lines]
     for _ in range(rounds + 1):
         before()
@@ -78,7 +78,7 @@ def side_by_side(lines: list[str], rounds: int, before: Callable[[], object] = l
 
 
 def write_tree(files: int, size: int, folder: str = "src") -> None:
-    """Of real Python, so that it compresses as source does."""
+    """Make the tree from real Python files, so that it compresses as source code does."""
     sources = (path.read_bytes() for path in sorted(Path(sysconfig.get_path("purelib")).rglob("*.py")))
     text = bytearray()
     for number in range(files):

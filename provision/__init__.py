@@ -1,6 +1,6 @@
 """tpuvm: a Cloud TPU VM or pod as a ready, reproducible machine. What `__all__` names is the Python API."""
 
-TYPE_CHECKING = False  # in place of typing's, which `tpuvm --help` need not wait for
+TYPE_CHECKING = False  # Importing this from `typing` would slow down `tpuvm --help`.
 if TYPE_CHECKING:
     from provision.api import RunResult, Slice, SyncResult, Worker, WorkerResult, down, run, sync, temporary, up
     from provision.api import list_slices as list

@@ -99,7 +99,7 @@ def _slice(group: Group, local: bool, changes: Sequence[str] = ()) -> Slice:
 
 @contextlib.contextmanager
 def _call() -> Iterator[None]:
-    """Ctrl-C is not for `except TpuvmError` to swallow."""
+    """Re-raise Ctrl-C as a KeyboardInterrupt, so that `except TpuvmError` does not swallow it."""
     try:
         yield
     except Interrupted as error:

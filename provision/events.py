@@ -28,7 +28,7 @@ class Events:
         self.notice(text)
 
     def detail(self, text: str) -> None:
-        """Of interest only to someone who asked for verbose output."""
+        """Report something that matters only to someone who asked for verbose output."""
 
     def can_confirm(self) -> bool:
         """Whether someone is there to answer, for a question that is skipped otherwise."""

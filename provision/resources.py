@@ -8,7 +8,7 @@ _INSTALLED = (PACKAGE / "_data").is_dir()
 COLLECTION = PACKAGE / "_data/ansible_collections/tpuvm/workers" if _INSTALLED else PACKAGE.parent / "playbooks"
 TEMPLATES = PACKAGE / "_data/templates" if _INSTALLED else PACKAGE.parent / "templates"
 ENVIRONMENTS = COLLECTION / "roles/environment/files/catalog"
-AGENT_FILES = COLLECTION / "roles/python/files"  # scripts and locks that travel with the agent
+AGENT_FILES = COLLECTION / "roles/python/files"  # These scripts and locks travel with the agent.
 CHECK_SCRIPT = COLLECTION / "roles/environment/files/check.py"
 
 

@@ -24,7 +24,7 @@ def wait_for_chips(seconds: float = 30) -> None:
                 time.sleep(0.2)
 
 
-@ray.remote(max_calls=1)  # a process of its own for each trial, as only its exit frees the chips
+@ray.remote(max_calls=1)  # Each trial gets a process of its own, since only its exit frees the chips.
 def train_on_worker(rate: float) -> tuple[str, float]:
     wait_for_chips()
     import jax
@@ -63,7 +63,7 @@ def trial(rate: float) -> tuple[str, list[str], float]:
 
 if __name__ == "__main__":
     ray.init(log_to_driver=False)
-    head = next(key for key in ray.cluster_resources() if key.endswith("-head"))  # such as TPU-v4-16-head
+    head = next(key for key in ray.cluster_resources() if key.endswith("-head"))  # An example is TPU-v4-16-head.
     trials = [trial.options(resources={head: 1}, num_cpus=0).remote(rate) for rate in RATES]
     for rate, (name, addresses, loss) in zip(RATES, ray.get(trials), strict=True):
         print(f"rate {rate:<5}  loss {loss:.4f}  on {name} ({', '.join(addresses)})")

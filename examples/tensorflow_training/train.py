@@ -10,9 +10,9 @@ STEPS, ROWS, FEATURES = 40, 32, 8
 def connect() -> tf.distribute.Strategy:
     if os.environ.get("TPUVM_PLATFORM", "tpu") != "tpu":
         return tf.distribute.OneDeviceStrategy("/cpu:0")
-    name = os.environ["TPU_NAME"]  # `local` on one host, and on a pod the slice's name
+    name = os.environ["TPU_NAME"]  # This is `local` on one host, and the workers' addresses on a pod.
     resolver = tf.distribute.cluster_resolver.TPUClusterResolver(name)
-    if name != "local":  # the chips are driven by a server on each worker
+    if name != "local":  # The chips are driven by a server on each worker.
         tf.config.experimental_connect_to_cluster(resolver)
     tf.tpu.experimental.initialize_tpu_system(resolver)
     return tf.distribute.TPUStrategy(resolver)
@@ -29,7 +29,7 @@ def main() -> None:
     def on_replica(x: tf.Tensor) -> tf.Tensor:
         with tf.GradientTape() as tape:
             loss = tf.reduce_mean(tf.square(x @ weights - x @ truth))
-        weights.assign_sub(0.1 * tape.gradient(loss, weights))  # the replicas' updates are averaged
+        weights.assign_sub(0.1 * tape.gradient(loss, weights))  # The replicas' updates are averaged.
         return loss
 
     step = tf.function(lambda x: strategy.reduce("MEAN", strategy.run(on_replica, (x,)), axis=None))

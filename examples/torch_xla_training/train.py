@@ -24,7 +24,7 @@ def train(index: int) -> None:
         optimizer.zero_grad()
         loss = torch.nn.functional.mse_loss(model(x.to(device)), (x @ truth).to(device))
         loss.backward()
-        xm.optimizer_step(optimizer, barrier=True)  # averages the gradients over every replica of the slice
+        xm.optimizer_step(optimizer, barrier=True)  # This averages the gradients over every replica of the slice.
         if number % 10 == 0:
             xm.master_print(f"step {number:2d}  loss {loss.item():.4f}")
 
@@ -33,4 +33,4 @@ if __name__ == "__main__":
     if os.environ["PJRT_DEVICE"] == "TPU":
         torch_xla.launch(train)
     else:
-        train(0)  # torch_xla's collectives abort across CPU replicas, so the local cloud gets one
+        train(0)  # The local cloud gets one replica, since torch_xla's collectives abort across CPU replicas.

@@ -11,9 +11,9 @@ from typing import Any
 from provision.catalog.versions import version_key
 from provision.errors import BadInput, shown
 
-TIERS = ("spot", "preemptible", "reserved")  # besides on-demand
+TIERS = ("spot", "preemptible", "reserved")  # These are offered besides on-demand.
 _CHIPS_PER_WORKER = 4
-_CUBE = 64  # chips in a 4x4x4 cube
+_CUBE = 64  # This is the number of chips in a 4x4x4 cube.
 
 
 @functools.cache
@@ -57,7 +57,7 @@ class AcceleratorType:
 
     @property
     def name(self) -> str:
-        """As the API spells it."""
+        """Return the name as the API spells it."""
         return f"{self.chip.family}-{self.size}"
 
     @property
@@ -134,13 +134,13 @@ def _chip_name(generation: str, suffix: str | None) -> str:
 
 
 def _nearest_size(chip: Chip, size: int) -> str:
-    """The smallest that is large enough."""
+    """Return the smallest type that is large enough."""
     types = chip.types()
     return f"{chip.name}-{next((t for t in types if t.size >= size), types[-1]).size}"
 
 
 def _guess(spelled: str) -> str:
-    machine_type = re.match(r"ct(\d)(e|p|lp|l)?-\w+-(\d)t", spelled)  # Compute Engine's names count chips
+    machine_type = re.match(r"ct(\d)(e|p|lp|l)?-\w+-(\d)t", spelled)  # Compute Engine's names count chips.
     match = machine_type or re.search(r"(\d)(e|p|l[a-z]*)?\D*(\d{0,6})", spelled)
     if match is None:
         return "v6e-8"

@@ -31,14 +31,15 @@ class Environment:
     python: str
     framework: str = "none"
     glibc: str = "2.31"
-    hosts: str = "any"  # or "one", or "pod"
-    chips: list[str] = field(default_factory=list)  # empty: all
-    runtime_version: str = ""  # empty: the chip's own
+    hosts: str = "any"  # It may also be "one" or "pod".
+    chips: list[str] = field(default_factory=list)  # An empty list means all chips.
+    runtime_version: str = ""  # If it is empty, the chip's own is used.
     pins: list[str] = field(default_factory=list)
     omit: list[str] = field(default_factory=list)
     find_links: list[str] = field(default_factory=list)
     variables: dict[str, str] = field(default_factory=dict)
-    client_variables: dict[str, str] = field(default_factory=dict)  # if any, one client on worker 0 drives the pod
+    # If there are any, one client on worker 0 drives the pod.
+    client_variables: dict[str, str] = field(default_factory=dict)
 
     def misfit(self, accelerator: AcceleratorType) -> str | None:
         """Why this cannot run on that type, if it cannot."""
@@ -52,13 +53,13 @@ class Environment:
 
 
 def read_yaml(text: str) -> Any:
-    """For files that we wrote ourselves."""
+    """Parse YAML that tpuvm itself wrote. It lacks the limits that files from users need."""
     return yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
 
 
 @functools.cache
 def all_environments() -> dict[str, Environment]:
-    """Oldest first within each framework."""
+    """Return the catalog, oldest first within each framework."""
     paths = sorted(ENVIRONMENTS.glob("*.yml"), key=lambda path: (path.stem.partition("-")[0], version_key(path.stem)))
     return {path.stem: Environment(path.stem, **read_yaml(path.read_text())) for path in paths}
 
@@ -68,7 +69,7 @@ def all_names() -> list[str]:
 
 
 def alias_of(name: str) -> str:
-    """`jax` for `jax-0.10`, say."""
+    """Return the name without its version, such as `jax` for `jax-0.10`."""
     return _NEWEST[name.partition("-")[0]]
 
 

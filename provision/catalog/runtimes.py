@@ -18,7 +18,10 @@ def _describe(runtime: str) -> dict[str, Any] | None:
 
 
 def runtime_glibc(runtime: str | None) -> str:
-    """This runtime version's, or with none the oldest among the chips' own. Empty if we do not know it."""
+    """Return the glibc of this runtime version, or else the oldest among the chips' defaults.
+
+    It is empty if unknown.
+    """
     runtimes = [runtime] if runtime else [chip.runtime for chip in chips().values()]
     versions: list[str] = [(_describe(one) or {}).get("glibc", "") for one in runtimes]
     return min(versions, key=version_key)

@@ -11,7 +11,7 @@ from provision.text import format_workers
 @dataclass(frozen=True)
 class Finding:
     id: str
-    severity: str  # error, warning or info
+    severity: str  # It is "error", "warning" or "info".
     worker: int | None
     message: str
     fix: str = ""
@@ -20,9 +20,9 @@ class Finding:
 @dataclass(frozen=True)
 class Report:
     findings: list[Finding] = field(default_factory=list)
-    summary: str = ""  # what was proved; empty if nothing was
-    left_out: list[str] = field(default_factory=list)  # packages of the lock that CPU workers do without
-    process_0_worker: int | None = None  # where jax.process_index() was 0, if the check ran JAX
+    summary: str = ""  # It says what was proved, and is empty if nothing was.
+    left_out: list[str] = field(default_factory=list)  # CPU workers do without these packages of the lock.
+    process_0_worker: int | None = None  # This worker had jax.process_index() 0, if the check ran JAX.
 
     @property
     def ok(self) -> bool:
@@ -39,7 +39,7 @@ class Report:
         }
 
     def merged(self) -> list[tuple[Finding, str]]:
-        """The same finding on many workers once, with its text. Numbers, such as a process's, may differ."""
+        """Merge the same finding from many workers into one. Numbers in its text, such as a process id, may differ."""
         alike: dict[tuple[object, ...], list[Finding]] = {}
         for one in self.findings:
             gist = one.message if one.worker is None else re.sub(r"\d+", "", one.message)

@@ -52,7 +52,7 @@ class Subject:
 
     @property
     def holders(self) -> list[ProcessInfo]:
-        """Less the runtime's own server, which on a TensorFlow pod always holds the chips."""
+        """Leave out the runtime's own server, which on a TensorFlow pod always holds the chips."""
         return [one for one in self.facts["holders"] if not (self.is_tensorflow_pod and one["system"])]
 
 
@@ -91,7 +91,7 @@ def judge_host(worker: Subject) -> Iterator[Finding]:
 
 
 def judge_pod(workers: list[Subject]) -> Iterator[Finding]:
-    """What shows only when all are seen together."""
+    """Find the problems that show only when all workers are compared."""
     holding = [worker for worker in workers if worker.holders]
     for worker in workers:
         if holding and not worker.holders:

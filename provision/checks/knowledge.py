@@ -76,7 +76,7 @@ def noise(sort: Literal["harmless", "handled", "remarks"]) -> re.Pattern[str]:
 
 
 def finding(kind: str, name: str, worker: int | None, message: str, severity: str = "", fix: str = "") -> Finding:
-    """About the slice of that name, with the kind's own severity and fix unless others are given."""
+    """Make a finding about the named slice, with the kind's own severity and fix unless others are given."""
     known = kinds()[kind]
     return Finding(kind, severity or known.severity, worker, message, fix or about(name, known.fix))
 

@@ -67,6 +67,6 @@ def explain(chunks: Iterable[bytes], name: str = "NAME", *, quote_log: bool = Tr
 
 
 def likely_causes(output: Iterable[bytes], name: str) -> list[str]:
-    """To print under a failure whose output the user has just seen."""
+    """Return the explanation to print under a failure whose output the user has just seen."""
     known = [one for one in explain(output, name, quote_log=False).findings if one.id != "unknown"]
     return [f"{one.message} [{one.id}]\nFix: {one.fix}" for one in known]

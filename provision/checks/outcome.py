@@ -6,7 +6,7 @@ import re
 from provision.checks import knowledge, unknown
 from provision.checks.scan import Match, Scan, scan
 
-_NEAR = 4000  # bytes between a line and the failure that it may explain
+_NEAR = 4000  # A line may explain a failure that comes within this many bytes.
 _PROGRESS = re.compile(
     r"(?i)\b(step|epoch|iter(ation)?|batch|loss|accuracy)['\"]?[ :=\[]+\d|\d(it/s|s/it|m?s/step| tok(en)?s/s)"
     r"|\b(Tpu|Cpu)Device\(id=|device='xla:\d"

@@ -16,7 +16,10 @@ _FRAMEWORKS = ("torch-xla", "jax", "tensorflow-tpu")  # torch_xla may bring jax 
 
 
 def _libtpu_pin(worker: Subject, framework: str) -> str | None:
-    """The lock's, else the framework's. TensorFlow's admits releases that abort, so for it the catalog's counts."""
+    """Take the wanted libtpu from the lock, or else from the framework.
+
+    TensorFlow's own range admits releases that abort, so for it the catalog counts.
+    """
     python, installed = worker.facts["python"], worker.facts["environment"]
     pins = installed["definition"].get("pins", []) if installed else []
     if not pins and framework == "tensorflow-tpu":
@@ -99,7 +102,7 @@ def _judge_pod_variables(worker: Subject, variables: dict[str, str | None]) -> I
 
 
 def judge_differences(workers: list[Subject]) -> Iterator[Finding]:
-    """Against what most of them have. Where there is a lock, a drift from it has been told of already."""
+    """Compare each worker with the majority. Where there is a lock, drift from it has been reported already."""
 
     def contents(worker: Subject) -> frozenset[str]:
         python = worker.facts["python"]

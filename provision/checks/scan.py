@@ -12,11 +12,12 @@ from ahocorasick_rs import BytesAhoCorasick, Implementation
 from provision.checks import knowledge
 from provision.checks.knowledge import Signature
 
-_CONTEXT = 4000  # bytes before a line that count as above it, and that carry over from chunk to chunk
-_BELOW = 300  # bytes after a line that may say that it was retried
+_CONTEXT = 4000  # This many bytes before a line count as above it, and carry over from chunk to chunk.
+_BELOW = 300  # This many bytes after a line may say that it was retried.
 _LONGEST_LINE = 1500
 _LONGEST_TEXT = 200
-_BLOCK = 1 << 17  # bytes handled at a time, since lists of their lines and finds take many times the room
+# Only this many bytes are handled at a time, since lists of their lines and matches take far more memory.
+_BLOCK = 1 << 17
 _DIGITS = string.digits.encode()
 _STRAY = bytes(set(range(256)) - {*range(32, 127), *b"\n\r\t\x1b"})
 _SPACING = bytes.maketrans(b"\r\t", b"\n ")
@@ -44,10 +45,10 @@ class Passage:
 @dataclass(frozen=True)
 class Match:
     signature: Signature
-    line: str  # from its start, or from far enough before the text
-    excerpt: str  # the part of the line to quote
-    position: int  # grows through the log
-    handled: bool  # the program retried, or took it for a warning
+    line: str  # It begins at the line's start, or far enough before the text.
+    excerpt: str  # This is the part of the line to quote.
+    position: int  # It grows through the log.
+    handled: bool  # The program retried, or took it for a warning.
     around: Passage
 
 
@@ -105,7 +106,7 @@ def _is_handled_below_or_above(folded: bytes, first: int, end: int) -> bool:
 
 
 class _Search:
-    """One signature's way through the log. It keeps the first match, and the first that was not handled."""
+    """The search for one signature. It keeps the first match, and the first that was not handled."""
 
     def __init__(self, signature: Signature) -> None:
         self.signature = signature

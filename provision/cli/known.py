@@ -7,7 +7,7 @@ from provision.workers.connect import connected
 
 
 def chosen_routes(opener: Opener, names: tuple[str, ...]) -> dict[str, Route]:
-    """Those that are named are reached first, so that their addresses and keys are today's."""
+    """Named slices are contacted first, so that their addresses and keys are current."""
     if not names and (known := inventory.known_routes()):
         return known
     fleets = [connected(opener(name)) for name in names or [None]]

@@ -43,7 +43,7 @@ def parse_variables(pairs: tuple[str, ...]) -> dict[str, str]:
 
 
 def one_worker(ctx: Context, worker: str) -> tuple[Fleet, int, dict[str, str]]:
-    """Connected, so that a changed address or host key has been dealt with before ssh takes over."""
+    """Connect first, so that a changed address or host key has been dealt with before ssh takes over."""
 
     def connect(fleet: Fleet) -> tuple[int, dict[str, str]]:
         indexes, client = place_job(ctx, fleet, worker)

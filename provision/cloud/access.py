@@ -8,7 +8,7 @@ from provision.cloud.failures import CloudError
 
 class AccessApi(DiscoveredApi):
     def _ask_project(self, method: str, body: dict[str, Any]) -> Any:
-        """Resource Manager's reply, or None if there is no telling."""
+        """Return Resource Manager's reply, or None if it cannot be asked."""
         if self._config.endpoint("compute") and not self._config.endpoint("cloudresourcemanager"):
             return None  # The project is not at Google's usual address.
         projects = self._build("cloudresourcemanager").projects()
@@ -18,12 +18,12 @@ class AccessApi(DiscoveredApi):
             return None
 
     def missing_permissions(self, permissions: list[str]) -> list[str] | None:
-        """Those that the caller lacks on the project, or None if there is no telling."""
+        """Return the permissions that the caller lacks on the project, or None if that is unknown."""
         held = self._ask_project("testIamPermissions", {"permissions": permissions})
         return None if held is None else [name for name in permissions if name not in held.get("permissions", [])]
 
     def roles_of(self, service_account: str) -> set[str] | None:
-        """Those granted to it by name on the project itself, or None if there is no telling."""
+        """Return the roles granted to the account by name on the project itself, or None if that is unknown."""
         # In older versions of a policy, a role with a condition goes by another name.
         policy = self._ask_project("getIamPolicy", {"options": {"requestedPolicyVersion": 3}})
         if policy is None:

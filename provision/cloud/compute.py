@@ -23,9 +23,8 @@ _OPERATION_CODES = {
 class ComputeApi(DiscoveredApi):
     @functools.cached_property
     def _compute(self) -> Any:
-        if (
-            host := self._config.endpoint("compute")
-        ) and "/compute/" not in host:  # gcloud completes a bare host so too
+        host = self._config.endpoint("compute")
+        if host and "/compute/" not in host:  # gcloud completes a bare host in the same way.
             return self._build("compute", f"{host.rstrip('/')}/compute/v1/")
         return self._build("compute")
 

@@ -1,4 +1,4 @@
-"""Tell Google's failures apart. Capacity, quota and rate limit share a code, so the words decide."""
+"""Tell Google's failures apart. Capacity, quota and rate limit share a code, so the message decides."""
 
 import enum
 import re
@@ -75,7 +75,7 @@ _BY_OPERATION_CODE = {
 }
 NO_CAPACITY = (Kind.STOCKOUT, Kind.QUOTA, Kind.RESERVATION)
 PASSING = (Kind.UNCERTAIN, Kind.RATE_LIMIT, Kind.BUSY)
-# What a long wait outlasts: these say nothing about the slice, and end with time or with a new login.
+# A long wait outlasts these, since they say nothing about the slice, and end with time or with a new login.
 OUTAGES = (*PASSING, Kind.ZONE_UNLISTED, Kind.SIGNED_OUT)
 
 
@@ -110,7 +110,7 @@ def signed_out(error: BaseException) -> CloudError:
 
 
 def with_retries(call: Callable[[], T]) -> T:
-    """Repeat a call that is safe to repeat while its failures look passing."""
+    """Retry a call that is safe to repeat for as long as its failures look transient."""
     retrying = tenacity.Retrying(
         retry=tenacity.retry_if_exception(lambda error: isinstance(error, CloudError) and error.kind in PASSING),
         wait=tenacity.wait_exponential(multiplier=0.2, max=15) + tenacity.wait_random(0, 0.1),

@@ -26,7 +26,7 @@ class Group:
 
     @property
     def first(self) -> Slice:
-        """As it is, or as it was asked for if it does not exist."""
+        """Return the slice as it is, or as it was asked for if it does not exist."""
         return next(iter([*self.slices, *self.asked_for]), Slice(self.name, self.zone, "unknown", State.UNKNOWN))
 
     @property

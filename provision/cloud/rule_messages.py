@@ -1,4 +1,4 @@
-"""Between Compute Engine's firewall rules and our model."""
+"""Convert between Compute Engine's firewall rules and our model."""
 
 from datetime import datetime
 from typing import Any

@@ -51,7 +51,7 @@ class Applier:
     images: Mapping[int, str] = field(default_factory=dict)  # These are the workers' folders with an unpacked image.
 
     def forget(self, stale: Stale) -> None:
-        """First of all, so that a layer left half applied is never taken for whole."""
+        """This comes first, so that a layer that is left half applied is never taken to be complete."""
         self._stamp({index: dict.fromkeys([*outdated, "check"]) for index, outdated in stale.items()})
 
     def apply_roles(self, stale: Stale) -> None:

@@ -23,7 +23,7 @@ def _digest_files(paths: Iterable[Path]) -> str:
 
 @functools.cache
 def _module_digest(module: str) -> str:
-    """So that a release of ours that changes what a layer writes gets to write it."""
+    """The module's digest makes a release that changes what a layer writes apply that layer again."""
     return _digest_files([COLLECTION / "plugins/modules" / f"{module}.py"])
 
 
@@ -75,7 +75,7 @@ class Blueprint:
 
     @functools.cached_property
     def digests(self) -> dict[str, str]:
-        """Of each layer that has anything to do. The addresses fix a worker's index too."""
+        """Return the digest of each layer that has anything to do. The addresses fix a worker's index too."""
         contents: dict[str, Any] = {
             "system": [self.apt, self.disks, _module_digest("system_tuning")],
             "variables": [self.variables, self.addresses, self.slice_count, _module_digest("login_variables")],

@@ -118,7 +118,7 @@ class Context:
         return re.sub(r"[^a-z0-9_-]", "_", owner.lower())[:63]
 
     def check_name(self) -> None:
-        """For commands that load no spec, and so would not hear of a bad name otherwise."""
+        """Check the name, for commands that load no spec and so would not report a bad one otherwise."""
         try:
             names.check_name(self.name)
         except BadInput as problem:

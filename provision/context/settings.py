@@ -24,8 +24,8 @@ class Settings:
     variables: Mapping[str, str] = field(repr=False)  # The environment, for its TPUVM_ and CLOUDSDK_ variables.
     flags: dict[str, Any] = field(default_factory=dict)
     config: Config | None = None
-    binding: Binding | None = None  # Only one that is for this cloud and project.
-    snapshot: "Spec | None" = None  # The settings of an earlier time, which hold whatever the files say now.
+    binding: Binding | None = None  # A binding for another cloud or project is left out.
+    snapshot: "Spec | None" = None  # These settings of an earlier time hold whatever the files say now.
     _loaded: "Spec | None" = field(default=None, init=False, repr=False)
 
     @property

@@ -1,4 +1,4 @@
-"""One look at a project and, if the slice is there, at all of its workers."""
+"""Diagnose a project and, if the slice exists, all of its workers."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -58,7 +58,7 @@ class Diagnosis:
         )
 
     def _add(self, look: Callable[[], Iterator[Finding]]) -> None:
-        """One look that fails hides no other."""
+        """Turn a failed step into a finding, so that the other steps still run."""
         try:
             for finding in look():
                 self.findings.append(finding)

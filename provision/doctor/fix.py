@@ -68,7 +68,7 @@ class _Fixer:
         return [index for index in ended if busy[index].facts["lock_file"]]
 
     def rebuild(self) -> None:
-        """Only an environment of ours, and only where the problem is in it and not in a variable."""
+        """Rebuild only an environment that tpuvm installed, and only if the problem is in it and not in a variable."""
         diagnosis = self._diagnosis
         ours = {worker.index for worker in diagnosis.workers if worker.facts["environment"]}
         fixable = [one for one in diagnosis.findings if isinstance(one, RebuildableFinding)]

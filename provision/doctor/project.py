@@ -49,7 +49,7 @@ def unused_file(ctx: Context) -> Iterator[Finding]:
 
 
 def access(ctx: Context) -> Iterator[Finding]:
-    """Without these nothing else can be looked at."""
+    """Check the prerequisites of every other check."""
     from provision.cloud.credentials import find_caller
 
     def caller() -> object:

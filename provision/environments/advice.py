@@ -9,7 +9,7 @@ from provision.text import format_list
 
 
 def warnings(lock: Lock) -> list[str]:
-    """Those that the lock alone shows, so that a colleague who did not make it hears them too."""
+    """Return the warnings that the lock alone shows, so that a colleague who did not make it gets them too."""
     packages = {package.name: package for package in lock.packages}
     found = []
     if built := [f"{one.name} {one.version}" for one in lock.packages if one.source_only]:

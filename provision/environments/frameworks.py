@@ -28,7 +28,7 @@ Solved = tuple[Environment, Resolution]
 @dataclass(frozen=True)
 class Chooser:
     solve: Callable[[Environment], Solved]  # It also chooses the environment's Python and build.
-    prefers_oldest: bool = False  # the project's lower bounds are its pins
+    prefers_oldest: bool = False  # The project's lower bounds are its pins.
 
     def choose(self, candidates: list[Environment]) -> Solved:
         """`candidates` are of one framework, best first."""
@@ -85,7 +85,7 @@ def _is_newer(candidate: Environment, own: dict[str, str]) -> bool:
 
 
 def family(framework: str) -> list[Environment]:
-    """Oldest first."""
+    """Return the catalog's entries for this framework, oldest first."""
     return [environment for environment in all_environments().values() if environment.framework == framework]
 
 

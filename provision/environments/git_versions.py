@@ -17,7 +17,7 @@ _UNKNOWN = "0.0.0"
 
 
 def find(lock: Lock, workdir: Path | None, events: Events) -> dict[str, str]:
-    """By each such package's path in the workdir."""
+    """Return each such package's version, by its path in the workdir."""
     versions = {}
     for package in lock.packages:
         if workdir and package.path and not package.hashes and Project(workdir / package.path).has_git_version:

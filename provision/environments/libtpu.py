@@ -21,7 +21,7 @@ def catalog_locks() -> dict[str, Lock]:
 
 
 def known_releases(python: str) -> dict[str, Package]:
-    """The catalog's, by version. One has no hashes if the catalog's are for another Python's wheel."""
+    """Return the catalog's releases by version. One has no hashes if the catalog's are for another Python's wheel."""
     releases: dict[str, Package] = {}
     for lock in catalog_locks().values():
         same_python = version_key(lock.environment.python)[:2] == version_key(python)[:2]

@@ -16,7 +16,7 @@ from provision.errors import BadInput
 @dataclass(frozen=True)
 class LockedSolver:
     lock: ProjectLock
-    resolver: Resolver  # with the project's settings, and none of its requirements
+    resolver: Resolver  # It has the project's settings, and none of its requirements.
 
     def resolve(self, environment: Environment, preferred: list[Package]) -> Resolution:
         locked = self._select(environment)

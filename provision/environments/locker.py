@@ -31,7 +31,7 @@ CPU_TORCH_PAGE = "https://download.pytorch.org/whl/cpu/torch/"
 @dataclass(frozen=True)
 class Locker:
     spec: Spec
-    base: Path  # where the requirements' relative paths start
+    base: Path  # The requirements' relative paths start here.
     events: Events = field(default_factory=Events)
 
     @property
@@ -136,7 +136,7 @@ class Locker:
             raise conflicts.explain(failure, self._adjusted(candidates[0]), self.requirements.lines, fits) from failure
 
     def _candidates(self, old: Lock | None, accelerator: AcceleratorType | None) -> list[Environment]:
-        """The locked one first, so that nothing moves by itself; then the newest first."""
+        """Try the locked environment first, so that nothing moves by itself, and then the newest first."""
         newest = find_environment(self.spec.env, accelerator)
         if is_definition(self.spec.env):
             return [newest]

@@ -23,7 +23,7 @@ def digest_of(value: object) -> str:
 
 
 def _filled(value: Any) -> dict[str, Any]:
-    """Without empty fields, so that a field added in a later release changes no digest."""
+    """Empty fields are left out, so that a field added in a later release changes no digest."""
     return {key: item for key, item in dataclasses.asdict(value).items() if item}
 
 
@@ -31,17 +31,17 @@ def _filled(value: Any) -> dict[str, Any]:
 class Package:
     name: str
     version: str = ""
-    url: str = ""  # a direct download
-    git: str = ""  # or a repository, with the ref asked for and the commit that it named
+    url: str = ""  # This is set for a direct download.
+    git: str = ""  # These are set for a repository: its address, the ref asked for and the commit that it named.
     ref: str = ""
     commit: str = ""
-    path: str = ""  # or a file or folder, relative to the workdir
+    path: str = ""  # This is set for a file or folder, relative to the workdir.
     editable: bool = False
     subdirectory: str = ""
     hashes: list[str] = field(default_factory=list)
-    index: str = ""  # the one index that it may come from, if the project ties it to one
-    source_only: bool = False  # it has no wheel for the workers
-    scripts: str = ""  # a digest of an editable package's commands, so that a new one gets installed
+    index: str = ""  # The package may come only from this index, if the project ties it to one.
+    source_only: bool = False  # It has no wheel for the workers.
+    scripts: str = ""  # This digest of an editable package's commands makes a new one get installed.
 
     @property
     def is_from_default_index(self) -> bool:
@@ -59,13 +59,13 @@ class Package:
 
 @dataclass(frozen=True)
 class Lock:
-    requested: str  # `env` as the user gave it: pt-2.x, say
-    inputs: str  # a digest of what was resolved, to tell when the lock is stale
+    requested: str  # This is `env` as the user gave it, such as pt-2.x.
+    inputs: str  # This digest of what was resolved tells when the lock is stale.
     environment: Environment
     packages: list[Package]
-    indexes: list[str] = field(default_factory=list)  # option lines that the user wrote
-    resolution: str = ""  # the strategy that chose the versions, which a lock by another one does not keep
-    format: int = FORMAT  # it decides how `inputs` is worked out
+    indexes: list[str] = field(default_factory=list)  # These are the option lines that the user wrote.
+    resolution: str = ""  # This strategy chose the versions. Locking by another one does not keep them.
+    format: int = FORMAT  # It decides how `inputs` is worked out.
 
     def _contents(self) -> dict[str, Any]:
         packages = [_filled(package) for package in self.packages]

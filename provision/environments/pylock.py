@@ -46,7 +46,7 @@ class Platform:
         return {tag: rank for rank, tag in enumerate(ordered)}
 
     def wheels(self, entry: Entry) -> list[Entry]:
-        """Those that install here, best first."""
+        """Return the wheels that install here, best first."""
         ranked = []
         for wheel in entry.get("wheels", []):
             ranks = [self._ranks[tag] for tag in _tags_of(wheel) if tag in self._ranks]
@@ -100,9 +100,9 @@ def is_pypi(url: str) -> bool:
 @dataclass(frozen=True)
 class EntryReader:
     platform: Platform
-    folder: Path  # where the entries' relative paths start
+    folder: Path  # The entries' relative paths start here.
     workdir: Path | None
-    mask: Callable[[str], str]  # puts `${NAME}` in a URL in place of a credential
+    mask: Callable[[str], str]  # It puts `${NAME}` in a URL in place of a credential.
 
     def package(self, entry: Entry, by_location: bool) -> Package:
         """`by_location` fixes the very file, for a package that the workers' default index may not have."""

@@ -29,8 +29,9 @@ def read_version_file(requirements: Requirements, top: Path | None) -> str:
 @dataclass(frozen=True)
 class PythonChoice:
     fixed: str = ""
-    fixed_by: str = ""  # the key or file that fixes it
-    ranges: list[tuple[str, str]] = field(default_factory=list)  # a file's name, and the versions that it allows
+    fixed_by: str = ""  # This key or file fixes the version.
+    # Each is a file's name, and the versions that it allows.
+    ranges: list[tuple[str, str]] = field(default_factory=list)
 
     def choose(self, default: str) -> str:
         """The default if the project allows it, and else the nearest version that it does allow."""

@@ -20,23 +20,25 @@ _INDEX_OPTIONS = ("--index-url", "--extra-index-url", "--find-links")
 
 @dataclass
 class Requirements:
-    base: Path  # relative paths start here
-    title: str = "requirements"  # what messages call it
-    lines: list[str] = field(default_factory=list)  # for uv, with every -r followed
-    arguments: list[str] = field(default_factory=list)  # for uv, where a line cannot say it
+    base: Path  # Relative paths start here.
+    title: str = "requirements"  # Messages call it this.
+    lines: list[str] = field(default_factory=list)  # These go to uv, with every -r followed.
+    arguments: list[str] = field(default_factory=list)  # These go to uv where a line cannot express them.
     constraints: list[str] = field(default_factory=list)
-    indexes: list[tuple[str, str | Path]] = field(default_factory=list)  # an option, and its URL or folder
-    tied_to_index: set[str] = field(default_factory=set)  # packages that may come from one index only
+    indexes: list[tuple[str, str | Path]] = field(default_factory=list)  # Each is an option, and its URL or folder.
+    tied_to_index: set[str] = field(default_factory=set)  # These packages may come from one index only.
     prereleases: bool = False
-    logins: dict[str, str] = field(default_factory=dict)  # host: `${NAME}`, as written before the @
-    project: Project | None = None  # the one that `requirements` names
-    lock_file: Path | None = None  # its own lock, which is obeyed
+    # This maps a host to the `${NAME}` that is written before the @.
+    logins: dict[str, str] = field(default_factory=dict)
+    project: Project | None = None  # This is the one that `requirements` names.
+    lock_file: Path | None = None  # This is the project's own lock, which is obeyed.
     extras: list[str] = field(default_factory=list)
     groups: list[str] = field(default_factory=list)
-    python: list[tuple[str, str]] = field(default_factory=list)  # a file's name, and the versions that it allows
+    # Each is a file's name, and the versions that it allows.
+    python: list[tuple[str, str]] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
-    files: list[Path] = field(default_factory=list)  # every one that was read
-    fingerprints: list[str] = field(default_factory=list)  # their contents, less what cannot change a lock
+    files: list[Path] = field(default_factory=list)  # These are all the files that were read.
+    fingerprints: list[str] = field(default_factory=list)  # These are their contents, less what cannot change a lock.
     _included: set[tuple[Path, bool]] = field(default_factory=set)
 
     @property
@@ -44,7 +46,7 @@ class Requirements:
         return not (self.lines or self.project or self.lock_file)
 
     def variables(self) -> list[str]:
-        """Those that it names. Resolving sends their values to wherever the requirements say."""
+        """Return the variables that it names. Resolving sends their values to wherever the requirements say."""
         text = "\n".join([*self.fingerprints, *self.logins.values()])
         return sorted(set(re.findall(r"\$\{(\w+)\}", text)) - {"PROJECT_ROOT"})
 
@@ -122,7 +124,7 @@ class Requirements:
             self.logins[host] = login
 
     def with_login(self, url: str) -> str:
-        """With the variables that the user wrote for its host, and no other credential."""
+        """Return the URL with the variables that the user wrote for its host, and no other credential."""
         match = re.match(r"(https?://)(?:[^/@]*@)?([^/]+)(.*)", url)
         if match is None:
             return url

@@ -12,8 +12,9 @@ from provision.environments.lockfile import Package
 @dataclass(frozen=True)
 class Resolution:
     packages: list[Package]
-    glibc_minor: int  # of the oldest glibc on which every package with wheels has one
-    parents: Callable[[], dict[str, set[str]]]  # who depends on each; worked out when asked, since that may run uv
+    glibc_minor: int  # This is the minor version of the oldest glibc on which every package with wheels has one.
+    # It says who depends on each package, and is called only when needed, since it may run uv.
+    parents: Callable[[], dict[str, set[str]]]
 
     @property
     def versions(self) -> dict[str, str]:
@@ -23,7 +24,7 @@ class Resolution:
         return dataclasses.replace(self, packages=[package for package in self.packages if package.name not in names])
 
     def pruned(self, names: Collection[str]) -> "Resolution":
-        """Without these, and without whatever only they need."""
+        """Remove these packages, and whatever only they need."""
         dropped = set(names) & set(self.versions)
         while dropped:
             orphans = {name for name, parents in self.parents().items() if parents and parents <= dropped}

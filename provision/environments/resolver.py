@@ -24,11 +24,11 @@ class Resolver:
     uv: Uv
     requirements: Requirements
     workdir: Path | None = None
-    glibc: str = ""  # the workers' own, where it is known to be newer than the environment asks for
+    glibc: str = ""  # This is the workers' own, where it is known to be newer than the environment asks for.
     omit: list[str] = field(default_factory=list)
     overrides: list[str] = field(default_factory=list)
     strategy: str | None = None
-    use_catalog: bool = True  # for libtpu, in place of the index
+    use_catalog: bool = True  # libtpu is taken from the catalog, in place of the index.
 
     def resolve(self, environment: Environment, preferred: list[Package]) -> Resolution:
         """The environment's pins cannot move. Preferred versions move only where a requirement demands it."""
@@ -158,7 +158,7 @@ class Resolver:
                 raise BadInput(f"it has no extra {extra!r}", hint="correct `extras` in tpuvm.yaml")
 
     def mask(self, url: str) -> str:
-        """With `${NAME}` where the user wrote it, never the value that uv put there."""
+        """Put `${NAME}` back where the user wrote it, in place of the value that uv put there."""
         for name, secret in self.uv.secrets.items():
             if not name.endswith("_USERNAME"):
                 url = url.replace(secret.reveal(), f"${{{name}}}")

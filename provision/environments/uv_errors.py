@@ -37,11 +37,11 @@ class NotOnIndex(Unresolvable):
 
     def __init__(self, wanted: str, message: str, hint: str) -> None:
         super().__init__(message, hint=hint)
-        self.wanted = wanted  # a name, with a version if the index has only others
+        self.wanted = wanted  # Each is a name, with a version if the index has only others.
 
 
 class Refused(NotOnIndex):
-    """It answers 401 or 403."""
+    """The index answers 401 or 403."""
 
 
 def classify(printed: str) -> BadInput:

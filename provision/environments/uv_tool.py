@@ -24,7 +24,7 @@ _IGNORED_VARIABLES = ("UV_LOCKED", "UV_FROZEN", "UV_PYTHON")
 @dataclass(frozen=True)
 class Uv:
     scratch: Path
-    secrets: Mapping[str, Secret] = field(default_factory=dict)  # only those that the requirements name
+    secrets: Mapping[str, Secret] = field(default_factory=dict)  # These are only the ones that the requirements name.
     _interpreters: dict[tuple[int, ...], str] = field(default_factory=dict)
 
     def attempt(self, arguments: list[str], folder: Path, stdin: str = "") -> subprocess.CompletedProcess[str]:
@@ -60,7 +60,7 @@ class Uv:
         return result
 
     def interpreter(self, python: str) -> str:
-        """One for build back ends to run in: of the workers' version if this machine has it, else our own."""
+        """Return a Python for build back ends: the workers' version if this machine has it, and else our own."""
         minor = version_key(python)[:2]
         if minor == sys.version_info[:2]:
             return sys.executable

@@ -80,7 +80,7 @@ def warn_of_holders(holders: Mapping[int, list[ProcessInfo]], events: Events) ->
 
 
 class Launch:
-    """Making one readies every worker and starts nothing, so it is safe to try again. `follow` starts the job."""
+    """Creating one prepares every worker and starts nothing, so it is safe to retry. `follow` starts the job."""
 
     def __init__(self, fleet: Fleet, indexes: list[int], job: Job) -> None:
         self._fleet, self.indexes, self._job = fleet, indexes, job

@@ -53,7 +53,10 @@ class ExitPolicy:
 
 
 def start(fleet: Fleet, indexes: list[int], job_id: str, job: Job, policy: ExitPolicy, events: Events) -> None:
-    """On all of these workers, or on none. A worker refuses an id that it has had, so this never starts one twice."""
+    """Start the job on all of these workers, or on none.
+
+    A worker refuses an id that it has had, so this never starts a job twice.
+    """
     ring = not job.keep_going and len(indexes) > 1
     if len(indexes) > 1 and (obstacle := fleet.call(indexes[0], ProbePeer(peer=indexes[-1]))):
         hint = f"`tpuvm sync {fleet.name}` lets them in, and `tpuvm doctor {fleet.name}` tells what else is in the way"
@@ -91,7 +94,7 @@ def _confirm_start(fleet: Fleet, indexes: list[int], job_id: str, errors: list[W
     missing = [index for index in doubtful if not _has_started(listings.get(index, []), job_id)]
     if not missing:
         return
-    # Cancelled and not lost, so that its --then is not done.
+    # The job is marked cancelled and not lost, so that its --then is not done.
     why = records.exit_details(ExitReason.CANCELLED, None)
     others = [index for index in indexes if index not in missing]
     ended = fleet.attempt(lambda index: fleet.call(index, EndJob(job=job_id, why=why)), others)[0]
@@ -117,7 +120,7 @@ def tolerate(errors: Iterable[WorkerError], answered: Mapping[int, object], even
 
 
 def listing(fleet: Fleet, events: Events) -> list[Attempt]:
-    """Oldest first."""
+    """Return the attempts, oldest first."""
     kept, errors = fleet.attempt(lambda index: {one["id"]: one for one in fleet.call(index, ListJobs())})
     tolerate(errors, kept, events)
     ids = {job_id for theirs in kept.values() for job_id in theirs}

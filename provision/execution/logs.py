@@ -30,7 +30,7 @@ class LogReader:
         return [index for index in self.indexes if index not in self.records]
 
     def outcome(self) -> Attempt:
-        """Of a job that was followed to its end. A worker that could not be read was lost."""
+        """Return the result of a job that was followed to its end. A worker that could not be read was lost."""
         if not any(self.records.values()):
             raise TpuvmError(f"the job {self.job_id} was lost with its workers' disks")
         return combine({**dict.fromkeys(self.indexes), **self.records})

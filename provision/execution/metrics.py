@@ -83,7 +83,7 @@ class Monitor:
                 session.limit(60 + self._interval)
 
     def sample(self, wait_seconds: float) -> None:
-        """Once, waiting that long for the chips' figures. It fails only if no worker answers."""
+        """Take one reading, waiting that long for the chips' figures. It fails only if no worker answers."""
         deadline = time.monotonic() + wait_seconds
 
         def enough(reading: Reading) -> bool:

@@ -31,7 +31,10 @@ def has_waiting_input(descriptor: int) -> bool:
 
 
 def copy_input(descriptor: int, sessions: Iterable[Session], stopped: threading.Event) -> None:
-    """Until the input ends or `stopped` is set. The slowest worker sets the pace, so nothing piles up in memory."""
+    """Copy the input until it ends or `stopped` is set.
+
+    The slowest worker sets the pace, so nothing piles up in memory.
+    """
     while not stopped.is_set():
         if not select.select([descriptor], [], [], 0.2)[0]:
             continue

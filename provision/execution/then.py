@@ -83,7 +83,7 @@ def _describe_reason(reason: Mapping[str, Any]) -> str:
 
 
 def pending(fleet: Fleet, indexes: Iterable[int] | None = None) -> list[Then]:
-    """Everyone's, from the workers that answer."""
+    """Return every user's pending --then, from the workers that answer."""
     answers = fleet.attempt(lambda index: fleet.call(index, ListPendingThens()), indexes)[0]
     found = [Then.from_record(record["job"], record) for records in answers.values() for record in records]
     return sorted(found, key=lambda then: then.job)

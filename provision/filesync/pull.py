@@ -64,7 +64,7 @@ class Receiver:
             self.pulled.skipped.append(entry["name"])
 
     def _stays_inside(self, link: Path, target: str) -> bool:
-        """`..` only at its start, since after another link it could lead anywhere."""
+        """A link may have `..` only at its start, since after another link it could lead anywhere."""
         plain = not os.path.isabs(target) and os.path.normpath(target) == target.removeprefix("./").rstrip("/")
         return plain and self._holds(link.parent / target)
 

@@ -114,7 +114,8 @@ class Library:
 
     def _keys_of(self, digest: str) -> list[str]:
         content = self._read(blob_key(digest)) if digest and self.store.exists(blob_key(digest)) else b""
-        archive = re.search(rb'"archive": \{\s*"sha256": "([0-9a-f]{64})"', content)  # Even a damaged one may say.
+        # Even a damaged manifest may name its archive.
+        archive = re.search(rb'"archive": \{\s*"sha256": "([0-9a-f]{64})"', content)
         return [*([blob_key(archive[1].decode())] if archive else []), blob_key(digest)]
 
     def _pointer(self, name: str) -> str:

@@ -25,7 +25,7 @@ class Store(Protocol):
     def chunks(self, key: str) -> Iterator[bytes]: ...
 
     def put(self, key: str, source: Path, overwrite: bool = False) -> bool:
-        """All of it or nothing. False if the key is taken, as decided by the store in one step."""
+        """Write all of it or nothing. Returns False if the key is taken, which the store decides in one step."""
 
     def keys(self, folder: str) -> list[str]: ...
 

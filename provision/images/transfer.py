@@ -58,7 +58,10 @@ def save(
 
 
 def _store_archive(fleet: Fleet, index: int, outgoing: str, store: Store, archive: Archive, events: Events) -> None:
-    """Written even if it is there: the content is the same, so that is harmless, and it fixes a damaged copy."""
+    """Write the archive even if it exists.
+
+    The content is the same, so that is harmless, and it fixes a damaged copy.
+    """
     key = blob_key(archive["sha256"])
     if url := store.upload_url(key, archive["bytes"]):
         try:

@@ -57,7 +57,7 @@ def alone_variables(accelerator: AcceleratorType) -> dict[str, str]:
 
 
 def _accelerator_of(ctx: Context) -> AcceleratorType:
-    """From the cloud, since the config may have been edited since the slice was made."""
+    """Ask the cloud, since the config may have been edited since the slice was made."""
     from provision.slices import lookup
 
     group = lookup.require(ctx.cloud, ctx.ref)
@@ -67,7 +67,10 @@ def _accelerator_of(ctx: Context) -> AcceleratorType:
 
 
 def job_variables(ctx: Context, fleet: Fleet, job: Job) -> dict[str, str]:
-    """The job's own, with a request to be alone worked out. A slice of one worker needs nothing for that."""
+    """Return the job's variables, with a request to be alone worked out.
+
+    A slice of one worker needs nothing for that.
+    """
     if not _asks_for_alone(job):
         return job.variables
     own = {name: value for name, value in job.variables.items() if name not in ALONE}

@@ -88,7 +88,7 @@ def chosen_workers(fleet: Fleet, job: Attempt, workers: str) -> list[int]:
 
 
 def follow(ctx: Context, fleet: Fleet, reader: LogReader, between: Callable[[], None] = lambda: None) -> None:
-    """To the job's end, through dropped links. Raises SliceLost. `between` is called before each new try."""
+    """Follow the job to its end, through dropped links. Raises SliceLost. `between` is called before each retry."""
     tries = 0
     while errors := reader.read(fleet, follow=True):
         lost = [index for error in errors for index in _unreachable(error)]

@@ -47,7 +47,7 @@ def main(folder: Path) -> None:
         asyncio.new_event_loop().run_until_complete(serve(folder))
         clear(folder)
         (folder / "address.json").unlink(missing_ok=True)
-        os._exit(0)  # open connections have nothing left to say
+        os._exit(0)  # Exit at once, without waiting for open connections.
 
 
 if __name__ == "__main__":

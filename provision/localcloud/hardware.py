@@ -56,7 +56,7 @@ class Hardware:
         return {"type": _ENUM_NAMES[self.family], "topology": self.topology}
 
     def device_files(self, runtime: str) -> list[str]:
-        """None under a runtime for other chips: the service accepts one, and the worker then finds no TPU."""
+        """A runtime for other chips gives no devices. The service accepts one, and the worker then finds no TPU."""
         if not runtime.startswith("tpu-vm-tf-") and _OWN_RUNTIME.get(self.family, runtime) != runtime:
             return []
         prefix = "dev/vfio/" if self.family in _OWN_RUNTIME else "dev/accel"

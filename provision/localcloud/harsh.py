@@ -14,9 +14,9 @@ from .refusals import Json
 _FAULT_CHANCE = 0.12
 _LOST_REPLY_CHANCE = 0.25
 _LONGEST_BURST = 3
-_CALM_CALLS = 4  # after each burst, so that bursts never add up to an outage
+_CALM_CALLS = 4  # These follow each burst, so that bursts never add up to an outage.
 _OUTAGE_CHANCE = 0.1
-_OUTAGE_SECONDS = 16  # longer than the retries of a single call
+_OUTAGE_SECONDS = 16  # This is longer than the retries of a single call.
 _SLICE_CHANGE = re.compile(r"(POST|DELETE) \S*/(nodes|queuedResources)(/[^/:]+)?")
 _UNAVAILABLE: Json = {"action": "refuse", "status": "UNAVAILABLE"}
 _RATE_LIMITED: Json = {

@@ -21,7 +21,7 @@ def issue_token(call: Call) -> Json:
 
 
 def iam_policy(call: Call, project: str) -> Json:
-    """Only the default account's role, which organisations made since May 2024 do not grant."""
+    """Only the default account's role is modelled, which organisations made since May 2024 do not grant."""
     call.world.require("resourcemanager.projects.getIamPolicy", f"projects/{project}")
     if call.world.conditions.powerless_workers:
         return {"version": 1}
@@ -68,7 +68,7 @@ def authorized_keys(world: World, node: Node, login: str) -> list[str]:
 
 
 def home_keys(machine: Machine, login: str, source: str) -> list[str]:
-    """Those in the login's authorized_keys that are for this source. Lines for any source are not modelled."""
+    """Return the login's authorized_keys that are for this source. Lines for any source are not modelled."""
     path = machine.root / "home" / login / ".ssh/authorized_keys"
     text = path.read_text() if re.fullmatch(r"\w[\w.-]*", login) and path.exists() else ""
     return [key for sources, key in re.findall(r'(?m)^from="([^"]*)" (.*)', text) if source in sources.split(",")]

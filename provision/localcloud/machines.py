@@ -54,18 +54,18 @@ def _python_search_path() -> str:
 @dataclass
 class Machine:
     root: Path
-    secret: str  # names it to the metadata server
+    secret: str  # The metadata server knows the worker by this.
     hostname: str
     internal_ip: str
     ssh_port: int
     device_files: list[str]
     declared: dict[str, str]
-    overrides: dict[str, str]  # an empty value removes the variable
+    overrides: dict[str, str]  # An empty value removes the variable.
     external_ip: str | None = None
     published_key: str | None = None
     services: "asyncio.Task[None] | None" = None
     shutdown: "asyncio.Task[None] | None" = None
-    preempted: bool = False  # as its metadata server has it
+    preempted: bool = False  # This is what its metadata server reports.
     process_groups: set[int] = field(default_factory=set)
     connections: set[asyncssh.SSHServerConnection] = field(default_factory=set)
     logins: int = 0
@@ -73,7 +73,7 @@ class Machine:
     _variables: dict[str, str] = field(init=False)
 
     def install(self) -> None:
-        """A fresh boot disk."""
+        """Give the worker a fresh boot disk."""
         self.replace_host_key()
         self.published_key = None
         for folder in ("bin", "etc", "home", "tmp", "dev/vfio"):
@@ -163,8 +163,8 @@ class Machine:
             )
 
     def bytes_from_outside(self) -> int:
-        """What its open connections from beyond the slice have brought, by the kernel's count."""
+        """Return the bytes received on its open connections from outside the slice, as the kernel counts them."""
         sockets = [c.get_extra_info("socket") for c in self.connections]
         outside = [one for one in sockets if one and one.getsockname()[0] == self.external_ip]
         infos = [one.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 136) for one in outside]
-        return sum(int.from_bytes(info[128:], sys.byteorder) for info in infos)  # tcpi_bytes_received
+        return sum(int.from_bytes(info[128:], sys.byteorder) for info in infos)  # This field is tcpi_bytes_received.

@@ -22,7 +22,7 @@ def _find(call: Call, project: str, zone: str, node_id: str, verb: str) -> Node:
 
 
 def _operate(call: Call, node: Node, verb: str, state: str, work: Coroutine[Any, Any, None]) -> Json:
-    """One operation at a time on a node, which stands in `state` meanwhile."""
+    """Allow one operation at a time on a node, which is in `state` meanwhile."""
     if node.busy:
         work.close()
         raise refusals.busy()
@@ -76,7 +76,7 @@ async def remove(world: World, node: Node) -> None:
 
 
 def preempt_node(world: World, node: Node, state: str | None = None) -> None:
-    """Its workers go at once, and the API shows that after the `preemption_lag`."""
+    """Preempt the node. Its workers go at once, and the API shows that after the `preemption_lag`."""
     usual = "PREEMPTED" if "queuedResource" in node.body else world.conditions.preempted_state
     power.preempt(world, node)
     if lag := world.conditions.preemption_lag:

@@ -23,7 +23,7 @@ async def boot(world: World, node: Node, coordinator_port: int = 0) -> None:
     for machine in node.machines:
         endpoints.append({"ipAddress": machine.internal_ip, "port": 8470})
         if node.body["networkConfig"].get("enableExternalIps"):
-            machine.external_ip = world.next_addresses()[1]  # an ephemeral address does not outlast a stop
+            machine.external_ip = world.next_addresses()[1]  # An ephemeral address does not outlast a stop.
             endpoints[-1]["accessConfig"] = {"externalIp": machine.external_ip}
     for machine in node.machines:
         start_services(world, node, machine)
@@ -50,7 +50,8 @@ def _build(world: World, node: Node, coordinator_port: int) -> None:
         own = {
             "GCE_METADATA_HOST": f"127.0.0.1:{world.port}{metadata.PREFIX}{secret}",
             "TPU_RUNTIME_METRICS_PORTS": str(free_port()),
-            "RAY_TMPDIR": f"/proc/{os.getpid()}/cwd/vm/{node_id}/{index}",  # short enough for Ray's sockets
+            # The path is short enough for Ray's sockets.
+            "RAY_TMPDIR": f"/proc/{os.getpid()}/cwd/vm/{node_id}/{index}",
         }
         machine = Machine(
             secret=secret,
@@ -153,7 +154,7 @@ async def reboot(world: World, node: Node, machines: list[Machine]) -> None:
 
 
 async def wipe(world: World, node: Node, machine: Machine) -> None:
-    """What maintenance can do: a fresh boot disk, and with it a new host key."""
+    """Give a worker a fresh boot disk and a new host key, as maintenance can."""
     await halt([machine])
     await asyncio.to_thread(shutil.rmtree, machine.root)
     machine.install()

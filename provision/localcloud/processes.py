@@ -9,7 +9,10 @@ from pathlib import Path
 
 
 def find_processes(root: Path, groups: Collection[int] = ()) -> list[int]:
-    """Those in the recorded groups, and whatever left them: it still carries its worker's root in its variables."""
+    """Find the processes in the recorded groups.
+
+    One that left its group is found by the worker's root in its variables.
+    """
     marker = re.compile(rb"(^|\0)TPUVM_SYSTEM_ROOT=" + re.escape(bytes(root)) + rb"[/\0]")
     found = []
     for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):

@@ -5,7 +5,7 @@ from typing import Any
 
 Json = dict[str, Any]
 
-# status: (HTTP code, gRPC code)
+# This maps each status to its HTTP code and gRPC code.
 CODES = {
     "INVALID_ARGUMENT": (400, 3),
     "FAILED_PRECONDITION": (400, 9),

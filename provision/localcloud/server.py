@@ -39,7 +39,7 @@ class Call:
         return {**reply, "nextPageToken": f"at-{end}"} if end < len(items) else reply
 
 
-# (method, path pattern, handler); the handler gets the call and the pattern's groups.
+# A route is a method, a path pattern and a handler, which gets the call and the pattern's groups.
 Route = tuple[str, str, Callable[..., Json]]
 
 
@@ -80,7 +80,7 @@ class Server:
             do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = respond
 
             def log_message(self, format: str, *args: Any) -> None:
-                pass  # a path can hold the token
+                pass  # A path can hold the token.
 
         listener = _Listener(("127.0.0.1", 0), Handler)
         threading.Thread(target=listener.serve_forever, daemon=True).start()
@@ -96,7 +96,7 @@ class Server:
         try:
             if path.startswith(metadata.PREFIX):
                 return 200, await metadata.answer(self._world, path, query, headers.get("Metadata-Flavor", ""))
-            if path.startswith("/token/"):  # an OAuth client knows only an address, so the token goes in that
+            if path.startswith("/token/"):  # An OAuth client knows only an address, so the token goes in that.
                 path, token, payload = "/token", path.removeprefix("/token/"), b""
             if worker := metadata.holder(self._world, token):
                 metadata.admit(self._world, worker, path)
@@ -157,7 +157,7 @@ class Server:
         for route_method, pattern, handler in self._routes:
             if route_method == method and (match := re.fullmatch(pattern, path)):
                 try:
-                    # A copy, since the reply is written out later, on another thread.
+                    # The reply is copied, since it is written out later, on another thread.
                     return dict(json.loads(json.dumps(handler(call, *match.groups()))))
                 except (KeyError, TypeError, ValueError) as error:
                     raise Refusal("INVALID_ARGUMENT", f"Malformed request: {error!r}") from error

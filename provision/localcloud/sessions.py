@@ -39,7 +39,7 @@ async def run_session(machine: Machine, session: Session) -> None:
     }
     if agent := session.channel.get_agent_path():
         variables["SSH_AUTH_SOCK"] = agent
-    profile = str(machine.root / "etc/profile")  # this machine's own would put its real sudo back on the path
+    profile = str(machine.root / "etc/profile")  # This machine's own would put its real sudo back on the path.
     if session.command is not None:
         arguments = ["-c", session.command]
     elif session.term_type:
@@ -104,7 +104,7 @@ async def _on_terminal(machine: Machine, session: Session, argv: list[str], opti
         await asyncio.wait([showing, gone], timeout=1, return_when=asyncio.FIRST_COMPLETED)
         for task in (showing, typing, gone):
             task.cancel()
-        os.close(master)  # hangs up on whatever still runs
+        os.close(master)  # This hangs up on whatever still runs.
         return await ended
 
 

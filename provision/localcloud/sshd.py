@@ -62,7 +62,7 @@ class _Files(asyncssh.SFTPServer):
         self._home = bytes(machine.home(channel.get_extra_info("username")))
 
     def exit(self) -> None:
-        self.channel.exit(0)  # scp fails without an exit status, which sftp-server would give
+        self.channel.exit(0)  # scp fails without an exit status, which sftp-server would give.
 
     def map_path(self, path: bytes) -> bytes:
         return os.path.join(self._home, path)
@@ -79,7 +79,7 @@ async def listen(world: World, node: Node, machine: Machine) -> AsyncIterator[No
             client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             if not firewall.admits(world, node, source, client.getsockname()[0]):
                 with client:
-                    await asyncio.sleep(_SILENCE_SECONDS)  # a firewall drops packets; it does not refuse them
+                    await asyncio.sleep(_SILENCE_SECONDS)  # A firewall drops packets and does not refuse them.
                 return
             connection = await asyncssh.run_server(
                 client,

@@ -1,4 +1,4 @@
-"""Calls that Google does not have: they stage trouble, and show what was asked."""
+"""Calls that Google does not have: they inject failures, and show what was asked."""
 
 import dataclasses
 
@@ -118,7 +118,7 @@ def drop_links(call: Call) -> Json:
 
 
 def add_fault(call: Call) -> Json:
-    """Meet calls that `match` with an `action` (refuse, hang-up, stall, gather), before or `after` doing them."""
+    """Apply an `action` (refuse, hang-up, stall, gather) to calls that `match`, before or `after` doing them."""
     call.world.faults.append({"match": "", "skip": 0, "times": 1, **call.body})
     return {}
 

@@ -41,7 +41,7 @@ class Project:
     networks: set[str] = field(default_factory=lambda: {"default"})
     firewalls: dict[str, Json] = field(default_factory=dict)
     metadata: dict[str, str] = field(default_factory=dict)
-    disks: dict[str, Json] = field(default_factory=dict)  # by "zone/name"
+    disks: dict[str, Json] = field(default_factory=dict)  # The keys are "zone/name".
 
     def __post_init__(self) -> None:
         everything = [{"IPProtocol": protocol, "ports": ["0-65535"]} for protocol in ("tcp", "udp")]
@@ -72,9 +72,9 @@ class Node:
     project: str
     zone: str
     hardware: Hardware
-    body: Json  # as GET returns it
+    body: Json  # This is the node as GET returns it.
     machines: list[Machine] = field(default_factory=list)
-    busy: bool = False  # an operation is running on it
+    busy: bool = False  # An operation is running on it.
 
     @property
     def name(self) -> str:
@@ -110,11 +110,12 @@ class World:
         self.nodes: dict[str, Node] = {}
         self.requests: dict[str, QueuedRequest] = {}
         self.operations: dict[str, Json] = {}
-        self.answered: dict[str, Json] = {}  # operations by requestId
-        self.issued_tokens: dict[str, float] = {}  # token: when it expires
-        self.login_keys: dict[str, set[str]] = {}  # OS Login: account to keys
-        self.host_keys_asked: dict[str, float] = {}  # host key: when it was first asked for
-        self.other_host_keys: dict[str, str] = {}  # host key: the wrong one that is published in its place
+        self.answered: dict[str, Json] = {}  # This maps a requestId to its operation.
+        self.issued_tokens: dict[str, float] = {}  # This maps a token to when it expires.
+        self.login_keys: dict[str, set[str]] = {}  # This maps an OS Login account to its keys.
+        self.host_keys_asked: dict[str, float] = {}  # This maps a host key to when it was first asked for.
+        # This maps a host key to the wrong one that is published in its place.
+        self.other_host_keys: dict[str, str] = {}
         self.faults: list[Json] = []
         self.harsh: Harsh | None = None
         self.calls: list[Json] = []

@@ -73,7 +73,7 @@ def _retry(ctx: Context, call: Callable[[], T], *, seconds: float, kinds: tuple[
 
 
 def _rules_of_name(ctx: Context, found: list[Group], *, shared: bool) -> list[Rule]:
-    """With those left in other zones by earlier slices of this name, unless a slice there still needs them."""
+    """Include the rules that earlier slices of this name left in other zones, unless a slice there needs them."""
     networks = [ctx.spec.network, *(group.first.network for group in found)]
     ours, hidden = our_rules(ctx.cloud, networks)
     if hidden:

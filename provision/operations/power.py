@@ -70,7 +70,7 @@ def stop(ctx: Context, shared: bool) -> Group:
     with locks.holding(ctx.spec.name, "stop", ctx.events):
         group = _change_state(ctx, "stop", State.READY, State.STOPPED, send, shared=shared)
         if not ctx.displaced:
-            recoveries.cancel(ctx.name)  # Not before: a job whose slice runs on keeps its recovery.
+            recoveries.cancel(ctx.name)  # This comes last, since a job whose slice runs on keeps its recovery.
     if route := ctx.known_route():
         fleet_of(ctx, route).close()
     return group

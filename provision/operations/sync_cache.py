@@ -16,7 +16,7 @@ _RELEVANT_VARIABLES = re.compile(r"TPUVM_(?!CONFIG$|SSH_PORT$)|HOME$")
 
 
 def settings_digest(ctx: Context) -> str:
-    """Of everything that the sync settings are worked out from."""
+    """Return a digest of everything that the sync settings are worked out from."""
     settings = ctx.settings
     config = settings.config.path if settings.config else ""
     sources = [

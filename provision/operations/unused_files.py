@@ -24,7 +24,7 @@ def find(ctx: Context) -> Path | None:
 
 
 def describe(path: Path) -> tuple[str, str]:
-    """What is amiss, and the way to take the file."""
+    """Say what is wrong, and how to use the file."""
     name = os.path.relpath(path)
     return (
         f"{name} lists packages, and is not used: workers get none of them",

@@ -20,7 +20,7 @@ def link(slices: list[tuple[Context, Group]]) -> None:
             name=identity.rule_name(_PURPOSE),
             network=group.first.network,
             allows=True,
-            traffic=(Traffic("tcp"),),  # Ray picks most of its ports as it goes
+            traffic=(Traffic("tcp"),),  # Ray picks most of its ports as it goes.
             source_tags=tuple(other.tag for other in identities if other is not identity),
             target_tags=(identity.tag,),
             description=identity.description,

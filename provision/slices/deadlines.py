@@ -61,7 +61,7 @@ class Deadlines:
 
     @classmethod
     def anchored(cls, found: Slice) -> "Deadlines":
-        """Its own, with the lifetime's start fixed, so that a successor gets only what is left of it."""
+        """Fix the start of the slice's lifetime, so that a replacement gets only what is left of it."""
         stored = cls.of(found)
         return dataclasses.replace(stored, since=stored.since or (found.created.timestamp() if found.created else None))
 

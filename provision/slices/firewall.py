@@ -67,7 +67,7 @@ class Firewall:
             return None
 
     def plan(self, needs: Needs, *, tidy: bool = False) -> RulePlan:
-        """With `tidy`, also what an earlier slice of this name left in another zone."""
+        """With `tidy`, this includes the rules that an earlier slice of this name left in another zone."""
         rules = self._rules(needs.network)
         if rules is None:
             return RulePlan()
@@ -135,7 +135,7 @@ class Firewall:
 
 
 def without_a_slice(cloud: Cloud, marked: list[tuple[Rule, Identity]]) -> list[Rule]:
-    """Those of these rules whose slice is known to be gone."""
+    """Return those of these rules whose slice is known to be gone."""
     if not marked:
         return []
     inventory = cloud.inventory()

@@ -27,7 +27,7 @@ class Needs:
         return Flow(SSH, sources, self.addresses, self.tags)
 
     def flows(self) -> dict[str, Flow]:
-        """By the purpose of the rule that would admit each."""
+        """Return the flows, by the purpose of the rule that would admit each."""
         flows = {"iap": self.ssh_flow((IAP_RANGE,))} if self.through_iap else {}
         if self.ssh_sources or not self.through_iap:
             flows["ssh"] = self.ssh_flow(self.ssh_sources or (EVERYWHERE,))

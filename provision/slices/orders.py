@@ -123,7 +123,7 @@ def _for_zone(
 ) -> tuple[Order, Needs]:
     spec, project = wanted.spec, cloud.project
     identity = Identity(project, zone, spec.name, owner)
-    own_network = network.startswith(f"projects/{project}/")  # Bare names do there, as gcloud sends them.
+    own_network = network.startswith(f"projects/{project}/")  # Bare names are enough there, and gcloud sends them too.
     backend = cloud.backend_for(wanted.accelerator)
     order = Order(
         name=spec.name,

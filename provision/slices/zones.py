@@ -53,7 +53,7 @@ class ZoneSearch:
         return max(_SHORTEST_SHARE, self.remaining / len(self._round)) if self.seconds else None
 
     def next_zone(self) -> str | None:
-        """None once nothing is left to try."""
+        """Return the next zone, or None once nothing is left to try."""
         if not self._round:
             self._round = [zone for zone in self.zones if self.failures[zone].kind in _TRIES_IN_A_ROUND]
             if not self._round or not self.remaining:
@@ -65,7 +65,7 @@ class ZoneSearch:
                 self.sleep(min(_STATUS_SECONDS, pause - start))
             self._backoff = min(self._backoff * 2, _LONGEST_BACKOFF)
         elif self._tries:
-            self.sleep(0.5 * 2 ** (self._tries - 1))  # Eight tries outlast a limit by the minute.
+            self.sleep(0.5 * 2 ** (self._tries - 1))  # Eight tries outlast a per-minute rate limit.
         zone = self._round[0]
         self._attempts[zone] += 1
         self.events.status(zone, f"asking (try {self._attempts[zone]})")

@@ -14,7 +14,7 @@ def parse_assignments(pairs: Iterable[str], flag: str) -> dict[str, str]:
 
 
 def parse_duration(given: str) -> float:
-    """In seconds."""
+    """Return the duration in seconds."""
     text = given.strip().lower().replace(" ", "")
     if text not in ("0", "off", "none", "never") and not re.fullmatch(r"(\d{1,7}(\.\d+)?[smhd])+", text, re.ASCII):
         raise BadInput(f"{shown(given)} is not a duration: give its unit, as in 90s, 30m, 6h or 2d")

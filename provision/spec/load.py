@@ -40,7 +40,7 @@ def _file_layer(config: Config) -> _Layer:
 
 
 def _layers(sources: Sources) -> list[_Layer]:
-    """Weakest first."""
+    """Return the sources, weakest first."""
     here = Path.cwd()
     keys = [key for key in (*Spec.model_fields, "zone") if key not in _FILES_ONLY]
     variables = {key: value for key in keys if (value := sources.variables.get(f"TPUVM_{key.upper()}"))}

@@ -10,7 +10,7 @@ from provision.resources import render
 from provision.spec.model import Spec
 from provision.spec.validation import validate
 
-# Shown as comments where they are not set.
+# These are shown as comments where they are not set.
 _SUGGESTED: dict[str, Any] = {
     "name": "lab",
     "type": "v5e-8",

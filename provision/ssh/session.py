@@ -71,7 +71,7 @@ class Session:
         self._is_quiet = True
 
     def expect_heartbeats(self, seconds: float) -> None:
-        """For an endless reply that is never silent for long: limit each read, in place of the whole."""
+        """Limit each read and not the whole reply, for an endless one that is never silent for long."""
         self.limit(None)
         self._heartbeat_seconds = seconds
 
@@ -108,7 +108,7 @@ class Session:
         self._connection.cut()
 
     def await_greeting(self) -> None:
-        """Until it comes nothing is asked, so a connection that fails before then can safely be tried again."""
+        """Nothing is asked before the greeting, so a connection that fails until then can safely be retried."""
         while not (line := self._read(None)).endswith(wire.GREETING):
             if line.endswith(bootstrap.MISSING):
                 self.send([bootstrap.delivery()])
@@ -152,7 +152,7 @@ class Session:
         return reply
 
     def _read(self, size: int | None) -> bytes:
-        """That many bytes, or with None a line."""
+        """Read that many bytes, or with None a line."""
         try:
             with self._blocking():
                 content = (

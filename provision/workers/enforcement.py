@@ -23,7 +23,7 @@ class Enforcement:
     lacks_rights: bool = False
 
     def applied_to(self, deadlines: Deadlines) -> Deadlines:
-        """Those of them that will hold."""
+        """Return the deadlines that are enforced."""
         return dataclasses.replace(
             deadlines,
             idle_timeout=deadlines.idle_timeout if self.idle_timeout else 0,

@@ -11,7 +11,7 @@ _TAKEN = ("all", "ungrouped", "workers")
 
 
 def known_routes() -> dict[str, Route]:
-    """Of every name that was last seen up."""
+    """Return the route of every name that was last seen up."""
     return {name: route for name in bindings.all_names() if (route := routes.load(name))}
 
 

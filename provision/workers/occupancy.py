@@ -16,7 +16,10 @@ _ANSWER_SECONDS = 10
 
 
 def running_work(access: SliceAccess) -> list[str]:
-    """In words. Workers that do not answer get a warning and only a few seconds, since the bill runs meanwhile."""
+    """Describe the running work.
+
+    Workers that do not answer get a warning and only a few seconds, since the bill runs meanwhile.
+    """
     quiet = access.with_events(Events())
     answers: queue.SimpleQueue[list[RunningJob]] = queue.SimpleQueue()
     failures: list[str] = []

@@ -13,7 +13,10 @@ def include_line() -> str:
 
 
 def install_include() -> tuple[Path, bool]:
-    """The user's SSH config, and whether the line had to be added. At its top, since below a Host it is that host's."""
+    """Return the user's SSH config, and whether the line had to be added.
+
+    It goes at the top, since below a Host line it would apply to that host alone.
+    """
     path = Path.home() / ".ssh/config"
     real, line = path.resolve(), os.fsencode(include_line())
     content = real.read_bytes() if real.exists() else b""

@@ -27,7 +27,7 @@ _TPU_ONLY = ("libtpu", "libtpu-nightly")
 
 
 def left_out(lock: dict[str, Any]) -> list[str]:
-    """The lock's packages that this worker does without: one that declares the CPU never loads libtpu."""
+    """Return the lock's packages that this worker skips. A worker that declares the CPU never loads libtpu."""
     if os.environ.get("TPUVM_PLATFORM") != "cpu":
         return []
     return [package["name"] for package in lock["packages"] if package["name"] in _TPU_ONLY]
@@ -91,7 +91,10 @@ def _is_local(package: dict[str, Any]) -> bool:
 
 
 def _install_together(folder: str, lock: dict[str, Any], workdir: str, packages: list[dict[str, Any]]) -> None:
-    """In as few runs of uv as can be: one for each index that packages are tied to, and one for those with no hash."""
+    """Install in as few runs of uv as possible.
+
+    There is one for each index that packages are tied to, and one for packages with no hash.
+    """
     batches: dict[tuple[bool, str], list[str]] = {}
     for package in packages:
         batches.setdefault(("hashes" not in package, package.get("index", "")), []).append(_line(package, workdir))

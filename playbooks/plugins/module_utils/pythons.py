@@ -54,7 +54,7 @@ def fetch_wheel(version: str, sha256: str) -> bytes:
 
 
 def install_uv(version: str, sha256: str) -> None:
-    """A cache that workers share, if they have one, keeps it for the others."""
+    """If the workers share a cache, it keeps the download for the others."""
     os.makedirs(ours("bin"), exist_ok=True)
     cache = os.environ.get("UV_CACHE_DIR") or ours("tmp")
     kept, draft = os.path.join(cache, f"uv-{sha256}"), ours("bin", "uv.draft")
@@ -69,7 +69,7 @@ def install_uv(version: str, sha256: str) -> None:
         os.remove(draft)
     try:
         os.link(kept, draft)
-    except OSError:  # it is on another disk
+    except OSError:  # The file is on another disk.
         shutil.copy(kept, draft)
     os.replace(draft, ours("bin", "uv"))
 

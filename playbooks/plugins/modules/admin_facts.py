@@ -29,7 +29,7 @@ def probe(module: AnsibleModule) -> dict[str, Any]:
         )
     return {
         "granted": granted,
-        "root": os.environ.get("TPUVM_SYSTEM_ROOT", "/"),  # read here, since sudo drops variables
+        "root": os.environ.get("TPUVM_SYSTEM_ROOT", "/"),  # This is read here, since sudo drops variables.
         "notice": "" if granted else "no admin rights, so system tuning was skipped",
     }
 

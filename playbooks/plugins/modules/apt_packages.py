@@ -26,7 +26,7 @@ def is_installed(wanted: str) -> bool:
 
 
 def apt_get(arguments: list[str], deadline: float) -> str:
-    """Its complaint, if it failed. apt's own option for waiting does not cover the lock that `update` takes."""
+    """Return apt's error, if it failed. Its own option for waiting does not cover the lock that `update` takes."""
     while True:
         result = attempt(["apt-get", "-q", "-y", *arguments], DEBIAN_FRONTEND="noninteractive", LC_ALL="C")
         if result.returncode == 0:

@@ -24,7 +24,7 @@ from ansible.module_utils.basic import AnsibleModule
 from ..module_utils.worker import Failure, answer, attempt, read, run, write
 
 _ARRIVAL_SECONDS = 60
-_NOTHING_FOUND = 2  # blkid's exit code
+_NOTHING_FOUND = 2  # This is blkid's exit code.
 # With `nofail` alone, a shutdown unmounts the disk while jobs are still saving to it. Ordered before logins, it is
 # unmounted after they have ended. The price is that logins wait 90 s at boot for a disk that was detached.
 _BOOT_OPTIONS = "nofail,x-systemd.before=systemd-user-sessions.service"
@@ -39,7 +39,10 @@ def await_device(path: str) -> None:
 
 
 def is_blank(device: str) -> bool:
-    """No signature that blkid knows, and nothing at the start either: it says the same of a disk it cannot read."""
+    """A blank disk has no signature that blkid knows, and no data at its start.
+
+    Both are checked, since blkid also finds no signature on a disk that it cannot read.
+    """
     with open(device, "rb") as disk:
         untouched = not disk.read(1 << 20).strip(b"\0")
     return untouched and attempt(["blkid", "--probe", device]).returncode == _NOTHING_FOUND

@@ -81,7 +81,7 @@ def build(folder: str, wanted: dict[str, Any], identity: str) -> None:
         relocation.relocate(folder, manifest["origin"], ours(packed) if packed else python)
         packages.complete_image(folder, lock, workdir, manifest.get("left_out", []))
         absent = [name for name in absent if name in manifest.get("left_out", [])]
-        if identity == lock["digest"]:  # standing in for an install, so today's code belongs in it
+        if identity == lock["digest"]:  # The image stands in for an install, so today's code belongs in it.
             packages.install_local(folder, lock, workdir, wanted["versions"], wanted["build_variables"])
     else:
         command = [ours("bin", "uv"), "venv", "--quiet", "--relocatable", "--no-project", "--python", python, folder]
@@ -131,7 +131,7 @@ def install(module: AnsibleModule) -> dict[str, Any]:
         try:
             if is_in_place(identity) and not wanted["rebuild"]:
                 return {"changed": False}
-            prune()  # what a killed install left may be filling the disk
+            prune()  # What a killed install left behind may be filling the disk.
             folder = os.path.realpath(ours("envs", f"{identity[:12]}-{os.urandom(3).hex()}"))
             build(folder, wanted, identity)
             switch(folder)

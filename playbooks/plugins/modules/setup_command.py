@@ -34,7 +34,7 @@ def require_still_wanted(digest: str) -> None:
 
 
 def end_group(process: subprocess.Popen[bytes]) -> None:
-    """The command and all that it started: SIGTERM, and SIGKILL for whatever is left after a grace period."""
+    """End the command and all that it started with SIGTERM, and with SIGKILL after a grace period."""
     deadline = time.monotonic() + _GRACE_SECONDS
     with contextlib.suppress(ProcessLookupError, PermissionError):
         os.killpg(process.pid, signal.SIGTERM)
@@ -46,7 +46,10 @@ def end_group(process: subprocess.Popen[bytes]) -> None:
 
 
 def run_script(workdir: str, log: IO[bytes], digest: str) -> int:
-    """Its exit status. It runs on if the laptop goes away, but not once something else is asked for."""
+    """Return the command's exit status.
+
+    It runs on if the laptop goes away, but is ended once another setup is asked for.
+    """
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda received, frame: sys.exit(128 + received))
     argv = ["bash", "--norc", ours("setup.sh")]

@@ -1,4 +1,4 @@
-"""Between the TPU API's messages and our model."""
+"""Convert between the TPU API's messages and our model."""
 
 import re
 from typing import Any

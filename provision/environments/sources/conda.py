@@ -14,7 +14,7 @@ SUFFIXES = (".yml", ".yaml")
 
 @dataclass
 class CondaFile:
-    python: str = ""  # a specifier, such as ==3.10.*
+    python: str = ""  # This is a specifier, such as ==3.10.*.
     pip: list[str] = field(default_factory=list)
     conda_only: list[str] = field(default_factory=list)
 

@@ -19,9 +19,9 @@ from provision.errors import BadInput
 @dataclass(frozen=True)
 class ProjectLock:
     entries: list[Entry]
-    folder: Path  # where their relative paths start
+    folder: Path  # Their relative paths start here.
     parents: dict[str, set[str]] = field(default_factory=dict)
-    groups: list[str] = field(default_factory=list)  # those that its markers are evaluated with
+    groups: list[str] = field(default_factory=list)  # Its markers are evaluated with these.
     warning: str = ""
 
 

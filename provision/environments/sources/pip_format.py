@@ -33,7 +33,7 @@ class Option:
 class Wanted:
     text: str
     editable: bool = False
-    ignored: str = ""  # options on its line that have no effect there, in pip either
+    ignored: str = ""  # These options on its line have no effect there, in pip either.
 
 
 def logical_lines(text: str) -> Iterator[tuple[int, str]]:

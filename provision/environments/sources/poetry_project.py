@@ -40,5 +40,5 @@ def export_lock(uv: Uv, requirements: Requirements) -> ProjectLock:
 
 
 def add_dependencies(uv: Uv, requirements: Requirements) -> None:
-    """For a project that has no lock."""
+    """Read the requirements of a project that has no lock."""
     requirements.lines += _ask(uv, requirements)["lines"]

@@ -12,7 +12,7 @@ from poetry_plugin_export import walker
 
 
 def as_entry(package: Any, marker: str) -> dict[str, Any]:
-    """In the shape of a pylock.toml, except that Poetry knows its files' names and not their addresses."""
+    """Return the package as a pylock.toml entry. Poetry knows only the names of its files, not their addresses."""
     entry: dict[str, Any] = {"name": package.name, "version": package.version.text, "marker": marker}
     files = [{"name": file["file"], "hashes": dict([file["hash"].split(":", 1)])} for file in package.files]
     subdirectory = package.source_subdirectory or ""

@@ -118,7 +118,7 @@ class Project:
 
     @property
     def extras(self) -> list[str]:
-        """Those that can be seen. A build back end may add others."""
+        """Return those that its files declare. A build back end may add others."""
         tables = (
             "project.optional-dependencies",
             "tool.poetry.extras",

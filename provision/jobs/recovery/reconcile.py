@@ -70,7 +70,7 @@ def status_of(record: JobRecord) -> JobStatus:
 
 
 def start_attempt(monitor: Monitor) -> None:
-    """Unless the workers have it already, as they do if the last watcher died just after starting it."""
+    """Start the attempt, unless the workers have it, as they do if the last watcher died just after starting it."""
     ctx, record = monitor.ctx, monitor.record
     fleet = connected(ctx)
     attempts = detached.listing(ctx)[1]

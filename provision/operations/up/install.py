@@ -48,7 +48,7 @@ class Installer:
     changes: list[Change] = field(default_factory=list)
 
     def install(self, seen: Seen) -> Report | None:
-        """The check's report, or None if nothing called for one."""
+        """Return the check's report, or None if no check was needed."""
         inputs, events = self.inputs, self.ctx.events
         self.changes += of_kind(ChangeKind.WORKERS, planned_changes(inputs, self.blueprint, seen))
         stale = only({index: self.blueprint.stale_layers(worker) for index, worker in seen.items()}, *ORDER)

@@ -63,7 +63,7 @@ class Preparation:
 
     @functools.cached_property
     def prepared(self) -> list[tuple[Order, Needs]]:
-        """Asked for only if a slice has to be created."""
+        """This is needed only if a slice has to be created."""
         return orders.prepare(self.ctx.cloud, self.ctx.ref, self.ctx.owner, self.ctx.events, self.wanted)
 
     @property

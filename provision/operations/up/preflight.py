@@ -22,7 +22,7 @@ class Preflight:
     environment: Environment
 
     def may_use(self, group: Group) -> None:
-        """For any slice that turns up under the name, at the start or later."""
+        """These checks apply to any slice that turns up under the name, at the start or later."""
         ctx, options = self.ctx, self.options
         if group.managed or not options.adopt:
             lookup.claim(ctx.ref, ctx.owner, group, "up", shared=options.shared)

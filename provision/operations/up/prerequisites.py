@@ -40,7 +40,7 @@ def deadline_rights(ctx: Context) -> Iterator[Problem]:
 
 
 def google_access(ctx: Context, network: str, zone: str, subnetwork: str | None) -> Iterator[Problem]:
-    """For workers with no external address. Cloud NAT gives them Google's APIs too."""
+    """Check that workers with no external address can reach Google's APIs. Cloud NAT is enough for that too."""
     compute = ctx.cloud.compute
     name = (subnetwork or network).rpartition("/")[2]
     if if_permitted(True, compute.has_google_access, network, zone, name):
@@ -57,7 +57,7 @@ def google_access(ctx: Context, network: str, zone: str, subnetwork: str | None)
 
 
 def package_access(ctx: Context, network: str, zone: str, subnetwork: str | None) -> Iterator[Problem]:
-    """For workers with no external address."""
+    """Check that workers with no external address can reach a package index."""
     name = subnetwork.rpartition("/")[2] if subnetwork else None
     if if_permitted(True, ctx.cloud.compute.has_nat, network, zone, name):
         return

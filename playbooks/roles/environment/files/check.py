@@ -101,7 +101,7 @@ def check_torch_xla(wanted: dict[str, Any]) -> str:
     if PLATFORM == "tpu":
         torch_xla.launch(torch_step, args=(wanted["devices"], 0))
         return f"torch_xla {torch_xla.__version__} took an optimizer step on {wanted['devices']} TPU devices"
-    torch_step(0, 0, wanted["local_devices"])  # its collectives abort across CPU replicas
+    torch_step(0, 0, wanted["local_devices"])  # Its collectives abort across CPU replicas.
     return f"torch_xla {torch_xla.__version__} took an optimizer step on one of {wanted['local_devices']} CPU devices"
 
 
@@ -112,7 +112,7 @@ def check_tensorflow(wanted: dict[str, Any]) -> str:
         resolver = tf.distribute.cluster_resolver.TPUClusterResolver(os.environ.get("TPU_NAME", "local"))
         if wanted["client"]:
             tf.config.experimental_connect_to_cluster(resolver)
-        elif not tf.config.list_physical_devices("TPU"):  # it lists a TPU_SYSTEM device even with no TPU
+        elif not tf.config.list_physical_devices("TPU"):  # TensorFlow lists a TPU_SYSTEM device even with no TPU.
             expect_devices("cpu", 0, 0)
         tf.tpu.experimental.initialize_tpu_system(resolver)
     else:

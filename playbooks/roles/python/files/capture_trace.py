@@ -10,7 +10,7 @@ def varint(number: int) -> bytes:
 
 
 def message(fields: dict) -> bytes:
-    """In protobuf's wire format, which saves installing XProf for the sake of one request."""
+    """Encode in protobuf's wire format, which saves installing XProf for the sake of one request."""
     return b"".join(
         varint(key << 3) + varint(value)
         if isinstance(value, int)

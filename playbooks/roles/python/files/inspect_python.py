@@ -15,7 +15,7 @@ IMPORTS = {"torch-xla": "import torch, torch_xla", "jax": "import jax, jaxlib"}
 
 
 def try_import(statement: str) -> str:
-    """What it printed, if it failed."""
+    """Return what the import printed if it failed, and otherwise an empty string."""
     variables = {**os.environ, "PJRT_DEVICE": "CPU", "JAX_PLATFORMS": "cpu"}
     try:
         done = subprocess.run([sys.executable, "-c", statement], env=variables, capture_output=True, timeout=240)
