@@ -1,6 +1,8 @@
+import gc
 import os
 import re
 import signal
+import sys
 import tempfile
 from pathlib import Path
 
@@ -14,6 +16,14 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 NOWHERE = "127.0.0.1:9"
+
+# Under PYTHONDONTWRITEBYTECODE every run would compile every test, and the fork server would inherit the setting.
+sys.dont_write_bytecode = False
+gc.set_threshold(100_000)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # What is loaded by now stays, so no collection needs to look at it.
 
 
 @pytest.fixture(scope="session", autouse=True)

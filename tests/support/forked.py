@@ -16,17 +16,13 @@ from pathlib import Path
 from unittest import mock
 
 from provision.cli import main
+from provision.localcloud import control
 from provision.resources import COLLECTION
 
 BARE, QUICK = ([sys.executable, __file__, shortcut] for shortcut in ("bare", "quick"))
-_FORKS = multiprocessing.get_context("forkserver")
-_FORKS.set_forkserver_preload(
-    [
-        f"provision.{name}"
-        for name in ("cli.up", "cloud.compute", "cloud.tpu_api.client", "operations.up.apply", "spec.load")
-    ]
-    + ["ansible_runner", "jinja2", "unittest.mock", "provision.environments.conflicts", "provision.doctor.fix"]
-)
+FORKS = multiprocessing.get_context("forkserver")
+# The fork server skips this without a word if it cannot be imported, so tests/unit/test_preload.py checks that it is.
+FORKS.set_forkserver_preload(["tests.support.preload"])
 _ON_WORKER = """
 import importlib, json, sys, types
 sys.modules["ansible.module_utils.basic"] = types.SimpleNamespace(AnsibleModule=None)
@@ -79,20 +75,47 @@ def _main(shortcut):
         main()
 
 
-def _child(shortcut, arguments, cwd, variables, folder):
+def _enter(cwd, variables, out, err):
+    """Leave the fork server's folder, variables and streams for those of a new process."""
     os.chdir(cwd)
     os.environ.clear()
     os.environ.update(variables)
-    for descriptor, path in enumerate([os.devnull, f"{folder}/out", f"{folder}/err"]):
-        os.dup2(os.open(path, os.O_RDWR | os.O_CREAT), descriptor)
-    sys.argv, tempfile.tempdir = ["tpuvm", *arguments], None
+    tempfile.tempdir = None
+    for descriptor, path in enumerate([os.devnull, out, err]):
+        opened = os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND)
+        os.dup2(opened, descriptor)
+        os.close(opened)
+
+
+def _child(shortcut, arguments, cwd, variables, folder):
+    _enter(cwd, variables, f"{folder}/out", f"{folder}/err")
+    sys.argv = ["tpuvm", *arguments]
     _main(shortcut)
+
+
+def _cloud(folder, variables):
+    from provision.localcloud.__main__ import main as serve
+
+    os.setsid()
+    _enter(folder, variables, folder / "log", folder / "log")
+    serve(folder)
+
+
+def start_cloud(folder):
+    """The local cloud, without the imports that are nearly all of its start."""
+    folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+    process = FORKS.Process(target=_cloud, args=(folder, dict(os.environ)), daemon=True)
+    process.start()
+    while not (cloud := control.find(folder)):
+        process.join(0.01)
+        assert process.is_alive(), (folder / "log").read_text()
+    return cloud
 
 
 def run_forked(command, arguments, cwd, variables, timeout):
     """In a process of its own that has the imports done, which are most of a short command's time."""
     with tempfile.TemporaryDirectory() as folder:
-        process = _FORKS.Process(target=_child, args=(command[-1], arguments, cwd, variables, folder))
+        process = FORKS.Process(target=_child, args=(command[-1], arguments, cwd, variables, folder))
         process.start()
         try:
             process.join(timeout)

@@ -100,7 +100,7 @@ class User:
 class Lab(User):
     def __init__(self, folder, cache=""):
         super().__init__(folder)
-        self.cloud = control.start(self.home / "local")
+        self.cloud = forked.start_cloud(self.home / "local")
         self.worker_variables = {"UV_CACHE_DIR": str(cache)}
         self.conditions(pace=0.05, worker_variables=self.worker_variables)
 
