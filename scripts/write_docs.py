@@ -52,7 +52,7 @@ def commands(group: click.Group, context: click.Context) -> Iterator[str]:
         yield section
 
 
-def troubles() -> Iterator[str]:
+def troubleshooting_sections() -> Iterator[str]:
     for name, kind in knowledge.kinds().items():
         signs = [one for one in knowledge.signatures() if name in one.causes]
         signs.sort(key=lambda one: one.causes.index(name))
@@ -94,7 +94,7 @@ def pages() -> dict[Path, str]:
     endings = {
         "config.md": keys(),
         "commands.md": "\n".join(commands(tpuvm, click.Context(tpuvm, info_name="tpuvm"))),
-        "troubleshooting.md": "\n".join(troubles()),
+        "troubleshooting.md": "\n".join(troubleshooting_sections()),
     }
     written = {ROOT / "docs" / name: ending for name, ending in endings.items()}
     return {

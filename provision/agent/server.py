@@ -32,7 +32,7 @@ class _TimedReader(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         if not select.select([self._descriptor], [], [], self.timeout)[0]:
             raise Failure(
-                f"gave up after {self.timeout:.0f} s without a word from tpuvm; was it suspended?",
+                f"gave up after {self.timeout:.0f} s with no data from tpuvm; was it suspended?",
                 ErrorCode.READ_TIMEOUT,
             )
         return os.readv(self._descriptor, [buffer])

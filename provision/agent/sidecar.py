@@ -136,7 +136,7 @@ def _watch_chips(job: str, timeout: float) -> None:
             try:
                 working = any(device["duty_cycle"] > 0 for device in reader.read() or [])
             except Failure:
-                working = True  # There is a service and we cannot read it, so there is no telling.
+                working = True  # The service cannot be read, so the chips may be in use.
             if working:
                 os.utime(records.path(job, "job.json"))
         time.sleep(min(30, timeout / 8))

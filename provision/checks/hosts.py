@@ -79,7 +79,7 @@ def judge_host(worker: Subject) -> Iterator[Finding]:
         yield worker.finding("tpu-logs-permission", "you cannot write to /tmp/tpu_logs")
     for disk in facts["full_disks"]:
         largest = ", ".join(f"{path} ({size / 1e9:.1f} GB)" for path, size in disk["largest"])
-        state = "can take no more files" if disk["out_of_files"] else f"has {disk['free'] / 1e9:.1f} GB free"
+        state = "has run out of inodes" if disk["out_of_files"] else f"has {disk['free'] / 1e9:.1f} GB free"
         yield worker.finding("boot-disk-full", f"the disk of {disk['path']} {state}. Largest: {largest}")
     if kills := facts["memory_kills"]:
         message = f"since it booted, the kernel has killed {count(kills, 'process')} for lack of host memory"

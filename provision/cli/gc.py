@@ -7,7 +7,7 @@ from provision.operations.gc import collect, garbage
 
 
 @click.command("gc", epilog="Example: tpuvm gc --yes")
-@click.option("--shared", is_flag=True, help="Take in what colleagues left too.")
+@click.option("--shared", is_flag=True, help="Include what colleagues left.")
 @click.option("-y", "--yes", is_flag=True, help="Remove it all. Without this it is only listed.")
 @json_option
 @with_context()

@@ -17,7 +17,7 @@ from provision.state import bindings, home, recoveries
 
 @click.group("local", epilog="Example: tpuvm local preempt demo")
 def command() -> None:
-    """The local cloud: a stand-in for Google on this machine, to try things and practise trouble."""
+    """The local cloud: a stand-in for Google on this machine, to try things and simulate failures."""
 
 
 def _steer(action: str, **arguments: object) -> None:
@@ -33,7 +33,7 @@ def _steer(action: str, **arguments: object) -> None:
     "seed",
     type=int,
     metavar="SEED",
-    help="Until it stops, mix in slow operations, passing errors, lost replies, late keys and late preemptions.",
+    help="Until it stops, mix in slow operations, transient errors, lost replies, late keys and late preemptions.",
 )
 def start(seed: int | None) -> None:
     """Start it, if it is not running."""

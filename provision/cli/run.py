@@ -56,7 +56,7 @@ def _notice_unread_input(ctx: Context, *, can_pass: bool) -> bool:
 @click.option("--show", "shown", default="all", metavar="W", help="Whose output to show. Default: all.")
 @click.option("--var", "pairs", multiple=True, metavar="K=V", help="A variable for this command.")
 @click.option("--keep-going", is_flag=True, help="A failure on one worker does not end the others.")
-@click.option("--alone", is_flag=True, help="Each worker uses its own chips only, as if it were no part of a pod.")
+@click.option("--alone", is_flag=True, help="Each worker uses its own chips only, as if it were not in a pod.")
 @click.option("--sync", "sync_first", is_flag=True, help="Sync first.")
 @click.option("--stdin", "pass_stdin", is_flag=True, help="Give this command's standard input to every worker.")
 @click.option("-t", "terminal", is_flag=True, help="Give it a terminal, on one worker.")

@@ -17,7 +17,7 @@ _FIRST_READING_SECONDS = 300  # A worker installs tpu-info for its first reading
 
 @click.command("top", epilog="Example: tpuvm top lab")
 @name_argument
-@click.option("--once", is_flag=True, help="Print every worker once. So it does with no terminal, too.")
+@click.option("--once", is_flag=True, help="Print every worker once. This is the default with no terminal.")
 @click.option("--interval", type=click.FloatRange(0.5), default=2.0, metavar="SECONDS", help="Default: 2.")
 @json_option
 @with_context()

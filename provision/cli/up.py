@@ -130,7 +130,7 @@ def _show_result(ctx: Context, outcome: "Outcome") -> None:
         ("environment", f"{environment.name}, Python {environment.python}, on {group.first.runtime_version}"),
         (
             "code",
-            f"~/{inputs.tree.folder}" if inputs.tree else "none: this is no git repository, and no workdir is set",
+            f"~/{inputs.tree.folder}" if inputs.tree else "none: this is not a git repository, and no workdir is set",
         ),
     ]
     if outcome.report:

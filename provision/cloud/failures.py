@@ -74,9 +74,9 @@ _BY_OPERATION_CODE = {
     14: Kind.INTERNAL,
 }
 NO_CAPACITY = (Kind.STOCKOUT, Kind.QUOTA, Kind.RESERVATION)
-PASSING = (Kind.UNCERTAIN, Kind.RATE_LIMIT, Kind.BUSY)
+TRANSIENT = (Kind.UNCERTAIN, Kind.RATE_LIMIT, Kind.BUSY)
 # A long wait outlasts these, since they say nothing about the slice, and end with time or with a new login.
-OUTAGES = (*PASSING, Kind.ZONE_UNLISTED, Kind.SIGNED_OUT)
+OUTAGES = (*TRANSIENT, Kind.ZONE_UNLISTED, Kind.SIGNED_OUT)
 
 
 def _error(message: str, reason: str, otherwise: Kind, project: str) -> CloudError:
@@ -112,7 +112,7 @@ def signed_out(error: BaseException) -> CloudError:
 def with_retries(call: Callable[[], T]) -> T:
     """Retry a call that is safe to repeat for as long as its failures look transient."""
     retrying = tenacity.Retrying(
-        retry=tenacity.retry_if_exception(lambda error: isinstance(error, CloudError) and error.kind in PASSING),
+        retry=tenacity.retry_if_exception(lambda error: isinstance(error, CloudError) and error.kind in TRANSIENT),
         wait=tenacity.wait_exponential(multiplier=0.2, max=15) + tenacity.wait_random(0, 0.1),
         stop=tenacity.stop_after_attempt(7) | tenacity.stop_after_delay(3 * CALL_SECONDS),
         reraise=True,

@@ -78,6 +78,6 @@ class _Fixer:
         try:
             up(diagnosis.ctx, Options(shared=diagnosis.shared))
         except TpuvmError as error:
-            self._events.warning(f"The rebuild did not end well: {error.message}")
+            self._events.warning(f"The rebuild failed: {error.message}")
             return self.done.append(f"tried to rebuild the environment on {format_workers(broken)}")
         self.done.append(f"rebuilt the environment on {format_workers(broken)}")

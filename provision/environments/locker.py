@@ -185,7 +185,7 @@ class Locker:
                 if scripts := Project(self.spec.workdir / package.path).scripts():
                     packages[name] = dataclasses.replace(package, scripts=digest_of(scripts)[:12])
             elif not (package.hashes or package.git or package.path or name == "libtpu"):
-                raise BadInput(f"no SHA-256 can be had for {name} {package.version}", hint="require its wheel's URL")
+                raise BadInput(f"no SHA-256 is available for {name} {package.version}", hint="require its wheel's URL")
         resolution = dataclasses.replace(resolution, packages=[packages[name] for name in sorted(packages)])
         resolution = resolution.without(self.spec.omit)
         if warning := advice.tensorflow_warning(environment.framework, resolution):

@@ -18,9 +18,7 @@ def run(folder: Path | None, *arguments: str, text: str = "", **variables: str) 
                 ["git", *arguments], cwd=folder, input=text.encode(), capture_output=True, timeout=600, env=environment
             )
     except FileNotFoundError as error:
-        raise BadInput(
-            "tpuvm needs `git`, for one thing to tell which files are ignored", hint="install git"
-        ) from error
+        raise BadInput("tpuvm needs `git`, which tells it which files are ignored", hint="install git") from error
     except subprocess.TimeoutExpired as error:
         raise BadInput(f"`git {verb}` did not finish in 10 min") from error
 

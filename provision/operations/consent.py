@@ -16,7 +16,7 @@ from provision.state import trust
 def consent(ctx: Context, asked: Iterable[str], dry_run: bool = False) -> None:
     if ctx.settings.config and not dry_run:
         trust.require(ctx.settings.config.path, asked, ctx.yes, ctx.events)
-    elif ctx.settings.config and (new := trust.unagreed(ctx.settings.config.path, asked)):
+    elif ctx.settings.config and (new := trust.not_yet_agreed(ctx.settings.config.path, asked)):
         ctx.events.notice("\n  - ".join([f"You will be asked before {ctx.settings.config.path} gets:", *new]))
 
 

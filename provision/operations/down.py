@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable
 from typing import TypeVar
 
-from provision.cloud.failures import OUTAGES, PASSING, CloudError, Kind
+from provision.cloud.failures import OUTAGES, TRANSIENT, CloudError, Kind
 from provision.cloud.group import Group
 from provision.cloud.model import Rule
 from provision.context.context import Context
@@ -25,7 +25,7 @@ def down(ctx: Context, *, shared: bool, approve: Callable[[DeletionPlan], None])
     """Returns only once the API says that it is all gone. `approve` raises to cancel, and then nothing has changed."""
     name = ctx.spec.name
     # Nothing is under way yet, so a missing login is reported at once.
-    approved, _ = _survey(ctx, shared=shared, seconds=_FIRST_LOOK_SECONDS, kinds=PASSING)
+    approved, _ = _survey(ctx, shared=shared, seconds=_FIRST_LOOK_SECONDS, kinds=TRANSIENT)
     if not ctx.displaced:  # Otherwise these belong to the name's slice in another project.
         approved = dataclasses.replace(approved, recovery=recoveries.pending(name), holder=locks.holder(name))
         if any(group.ready for group in approved.groups):

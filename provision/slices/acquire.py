@@ -189,7 +189,7 @@ class Acquirer:
             raise NoCapacity(f"{self.ref.title} is still in the queue in {group.zone}, after {format_duration(waited)}")
         if self._queued_until and self.clock.monotonic() > self._queued_until and group.state is State.QUEUED:
             self._delete(group)
-            self._fail_pending(CloudError(Kind.STOCKOUT, "None came while the request was queued."))
+            self._fail_pending(CloudError(Kind.STOCKOUT, "No capacity came while the request was queued."))
 
     def _update(self, group: Group) -> bool:
         """Make one change that the slices need, if there is one. Metadata has no etag, so the next look checks it."""

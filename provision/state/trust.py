@@ -15,13 +15,13 @@ def _record(config: Path) -> Path:
     return home.path("trusted", f"{hashlib.sha256(bytes(config.resolve())).hexdigest()[:32]}.json")
 
 
-def unagreed(config: Path, asked: Iterable[str]) -> list[str]:
+def not_yet_agreed(config: Path, asked: Iterable[str]) -> list[str]:
     agreed = read_json(str(_record(config)), [])
     return [item for item in dict.fromkeys(asked) if item not in agreed]
 
 
 def require(config: Path, asked: Iterable[str], yes: bool, events: Events) -> None:
-    new = unagreed(config, asked)
+    new = not_yet_agreed(config, asked)
     if not new:
         return
     listed = "\n  - ".join([f"{config} asks for:", *new])

@@ -45,7 +45,7 @@ def read(path: Path) -> dict[str, Any]:
         raise AnsibleError(f"tpuvm_lock: cannot read {path.absolute()}: {error.strerror}") from None
     except (yaml.YAMLError, KeyError, TypeError):
         pass
-    raise AnsibleError(f"tpuvm_lock: {path} is no lock, or was edited; write it anew with `tpuvm lock --upgrade`")
+    raise AnsibleError(f"tpuvm_lock: {path} is not a lock, or was edited; write it again with `tpuvm lock --upgrade`")
 
 
 class LookupModule(LookupBase):  # type: ignore[misc,unused-ignore]

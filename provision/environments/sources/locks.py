@@ -34,7 +34,7 @@ def read_pylock(path: Path, requirements: Requirements) -> ProjectLock:
     entries = content.get("packages")
     is_named = isinstance(entries, list) and all(isinstance(one, dict) and "name" in one for one in entries)
     if not str(content.get("lock-version")).startswith("1.") or not is_named:
-        raise BadInput("it is no lock of version 1, with a list of named `packages`", hint="export it again")
+        raise BadInput("it is not a version 1 lock with a list of named `packages`", hint="export it again")
     parents: dict[str, set[str]] = {}
     for entry in content["packages"]:
         for dependency in entry.get("dependencies", []):

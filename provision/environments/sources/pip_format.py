@@ -95,4 +95,4 @@ def _options(line: str) -> Iterator[Option]:
                 parts.append(words.pop(0))
             yield Option(name, " ".join(parts))
         else:
-            raise BadInput(f"{shown(name)} is no option of a requirements file, or lacks its value", hint="remove it")
+            raise BadInput(f"{shown(name)} is not a requirements file option, or lacks its value", hint="remove it")

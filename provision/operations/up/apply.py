@@ -4,7 +4,7 @@ import dataclasses
 import functools
 
 from provision.agent.protocol_worker import StayBusy
-from provision.cloud.failures import PASSING
+from provision.cloud.failures import TRANSIENT
 from provision.context.context import Context
 from provision.errors import Interrupted, SliceLost, TpuvmError
 from provision.filesync.tree import scan
@@ -48,7 +48,7 @@ def up(ctx: Context, options: Options, pinned: Pinned | None = None) -> Outcome:
             ctx.events.notice(f"Project {project}, as {caller.account or 'an unnamed account'} ({caller.source}).")
         zones = [*spec.zones, *([ctx.binding.zone] if ctx.binding else [])]
         inventory = outages.retry(
-            lambda: ctx.cloud.inventory(), ctx.events, ctx.clock, seconds=spec.wait, kinds=PASSING
+            lambda: ctx.cloud.inventory(), ctx.events, ctx.clock, seconds=spec.wait, kinds=TRANSIENT
         )
         group = lookup.choose(ctx.ref, lookup.same_name_slices(ctx.cloud, ctx.ref, inventory, zones or None))
         spec = inputs.inherit(spec, group)
@@ -117,7 +117,7 @@ def _converge(ready: Preparation, changes: list[Change]) -> Outcome:
         events.warning(f"Google does not show the metadata of {ctx.title}, so its keys and deadlines stay as they are.")
     # The slice is billed from here on, so a short outage must not leave it half set up.
     retry = functools.partial(
-        outages.retry, events=ctx.events, clock=ctx.clock, seconds=ready.inputs.spec.boot_timeout, kinds=PASSING
+        outages.retry, events=ctx.events, clock=ctx.clock, seconds=ready.inputs.spec.boot_timeout, kinds=TRANSIENT
     )
     ctx.bind(group.zone, client_variables=ready.inputs.client_variables(group.first.name))
     if not ready.pinned:

@@ -83,7 +83,7 @@ def _for_existing_slice(ready: Preparation, group: Group) -> Outcome:
 
 
 def _observe(ready: Preparation, group: Group, pending: set[ChangeKind]) -> Seen | None:
-    """What the workers have, or None if there is no telling until the pending changes are made."""
+    """What the workers have, or None if that is unknown until the pending changes are made."""
     if not group.workers:
         return _empty_workers(ready)
     if pending & _SSH_FAILS_BEFORE:
