@@ -25,7 +25,7 @@ def kind_of(status: os.stat_result) -> str:
 
 
 def mount_points() -> set[str]:
-    """From the kernel's table, since `os.path.ismount` misses a bind mount from the same disk."""
+    """Read the kernel's mount table, since `os.path.ismount` misses a bind mount from the same disk."""
     points = set()
     for line in read_bytes("/proc/self/mountinfo").splitlines():
         escaped = line.split(b" ")[4]

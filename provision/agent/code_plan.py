@@ -112,7 +112,7 @@ class Plan:
         return kind == FILE and not is_link(entry.fingerprint)
 
     def _plan_backup(self, name: str, status: os.stat_result) -> None:
-        """For a synced file that is about to go. Only sync's own untouched copy needs none."""
+        """Plan to back up a synced file that is about to go, unless it is sync's own untouched copy."""
         entry, path = self._record.files[name], self.path(name)
         if current_fingerprint(path, status, entry) != entry.fingerprint:
             self.kept.append(name)

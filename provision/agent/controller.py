@@ -41,7 +41,7 @@ def play(channel: Channel, request: RunPlaybook) -> None:
 
 
 def _python(folder: str, wanted: dict[str, str]) -> str:
-    """By the python role's own code, which needs no Ansible."""
+    """Get a Python with the python role's own code, which needs no Ansible."""
     sys.path.insert(0, os.path.join(folder, "ansible_collections/tpuvm/workers/plugins"))
     pythons: Any = __import__("module_utils.pythons").pythons
     try:

@@ -66,7 +66,7 @@ def as_script(variables: Mapping[str, str]) -> str:
 
 
 def write_variables(group: str, variables: Mapping[str, str]) -> None:
-    """For every job and shell that starts from now on."""
+    """Set these variables for every job and shell that starts from now on."""
     write_private(ours("variables", f"{group}.sh"), as_script(variables))
 
 

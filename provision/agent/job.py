@@ -164,7 +164,10 @@ def _read_verdict(connection: int) -> bytes:
 
 
 def _relay(channel: Channel, streams: dict[IO[bytes], bytes], exited: int) -> None:
-    """Until the command exits. A background process may hold the pipes open for ever, so their end is no sign."""
+    """Relay output until the command exits.
+
+    A background process may hold the pipes open for ever, so their end is not waited for.
+    """
     kinds = {stream.fileno(): kind for stream, kind in streams.items()}
     while True:
         over = exited in select.select([exited, *kinds], [], [])[0]

@@ -37,7 +37,7 @@ def start_command(
 
 
 def exit_code(status: int) -> int:
-    """As a shell has it."""
+    """Turn a wait status into an exit code, as a shell does."""
     return 128 + os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)
 
 

@@ -37,7 +37,7 @@ def _quoted(path: str) -> str:
 
 
 def digest() -> str | None:
-    """Of what `introduce` was last given, while that still holds."""
+    """Return the digest of what `introduce` was last given, if that still holds."""
     record = read_json(ours("peers", "record.json"))
     return record["digest"] if record and has_line(home(".ssh", "authorized_keys"), record["line"]) else None
 

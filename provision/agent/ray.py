@@ -32,7 +32,7 @@ def accepts(channel: Channel, request: ProbeRayHead) -> bool:
 
 @SetRayAddress.handler
 def announce(channel: Channel, request: SetRayAddress) -> None:
-    """For Ray's own processes, and so that a plain `ray.init()` in a job or a shell joins the cluster."""
+    """Set the variables that Ray's processes need, and with which a plain `ray.init()` joins the cluster."""
     write_private(ours("ray-token"), request.token)
     variables = {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN_PATH": ours("ray-token"), "RAY_USAGE_STATS_ENABLED": "0"}
     write_variables("ray", {**variables, "RAY_ADDRESS": request.address} if request.address else {})

@@ -14,7 +14,7 @@ from .wire import Channel, ErrorCode, Failure
 
 
 def _run(*command: str) -> None:
-    """As ourselves, and failing that with sudo."""
+    """Run the command as ourselves, and with sudo if that fails."""
     done = subprocess.run(command, capture_output=True, text=True)
     if done.returncode and not (shutil.which("sudo") and _succeeds("sudo", "-n", *command)):
         raise Failure(f"{done.stderr.strip()}, and sudo is not available", ErrorCode.PERMISSION_DENIED)

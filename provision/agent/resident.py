@@ -64,7 +64,7 @@ def _kill(socket_path: str) -> None:
 
 
 def _login_script() -> bytes:
-    """Less our own line, which does nothing for the agent."""
+    """Return .bashrc without our own line, which does nothing for the agent."""
     return split_marked(read_bytes(home(".bashrc")))[1]
 
 

@@ -38,7 +38,7 @@ def systemd_is_stopping() -> bool:
 
 
 class Signals:
-    """From its making on, SIGTERM and SIGHUP are noted and no longer end this process."""
+    """Once this exists, SIGTERM and SIGHUP are recorded and no longer end this process."""
 
     def __init__(self) -> None:
         self._received: dict[int, float] = {}

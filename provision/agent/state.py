@@ -42,7 +42,7 @@ def platform() -> str:
 
 
 def deadlines() -> Any:
-    """Those that a watchdog is enforcing here, if one is."""
+    """Return the deadlines that a watchdog is enforcing here, if one is running."""
     folder = system("var/lib/tpuvm")
     return read_json(f"{folder}/deadlines.json") if is_held(f"{folder}/warden.lock") else None
 

@@ -74,7 +74,7 @@ def code_of(error: OSError) -> ErrorCode:
 
 
 def decode_error(content: bytes) -> Failure:
-    """From the content of an ERROR frame."""
+    """Build the failure from the content of an ERROR frame."""
     reply: ErrorReply = json.loads(content)
     return Failure(reply["message"], ErrorCode(reply["code"]))
 

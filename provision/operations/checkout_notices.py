@@ -39,7 +39,7 @@ def _current_project(ctx: Context, synced: Path) -> Path | None:
 
 
 def warn_of_other_checkout(ctx: Context) -> None:
-    """For commands that run or read what is in the synced folder. It asks nothing of the workers."""
+    """Commands that run or read what is in the synced folder call this. It asks nothing of the workers."""
     for synced in synced_folders(ctx):
         project = _current_project(ctx, synced)
         if project is None or project in (synced, git_root(synced)):

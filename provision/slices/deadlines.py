@@ -77,7 +77,7 @@ class Deadlines:
         return dataclasses.replace(self, backend=plan.backend, nodes=plan.nodes)
 
     def replacing(self, old: "Deadlines", now: datetime) -> "Deadlines":
-        """For a slice that is running: a new lifetime starts now, so that it never ends the slice at once."""
+        """On a running slice a new lifetime starts now, so that it never ends the slice at once."""
         since = old.since if old.max_lifetime == self.max_lifetime else now.timestamp()
         return dataclasses.replace(self, since=since)
 

@@ -18,7 +18,7 @@ class Failure(Exception):
 
 
 def home(*parts: str) -> str:
-    """From HOME, never from `~`, which Ansible looks up in the account database."""
+    """The home comes from HOME and never from `~`, which Ansible looks up in the account database."""
     return os.path.join(os.environ["HOME"], *parts)
 
 
