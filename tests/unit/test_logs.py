@@ -173,6 +173,19 @@ def test_a_run_that_went_on_has_no_error(log):
     assert logs.explain([log.encode()]).ok
 
 
+@pytest.mark.parametrize(
+    ("line", "named"),
+    [
+        ("python: can't open file '/home/me/trian.py': [Errno 2] No such file or directory", False),
+        ("OSError: [Errno 9] Bad file descriptor", False),
+        ("OSError: Unable to open file (os error 13)", False),
+        ("OSError: [Errno 24] Trop de fichiers ouverts", True),
+    ],
+)
+def test_only_its_own_error_number_names_the_open_file_limit(line, named):
+    assert (("open-file-limit", "error") in verdicts(line)) is named
+
+
 # These wordings are made up, so that no signature has them word for word.
 REWORDED = [
     ("tpu-busy", "RuntimeError: TPU device is held by another process"),
