@@ -25,7 +25,7 @@ _SHORTEST_WINDOW_SECONDS = 1  # CPU time is counted in hundredths of a second, s
 _CPU_SHARE = 0.05  # This is a share of one core.
 _READ_BYTES_PER_SECOND = 256 << 10  # A shell loop that only polls reads libraries at a fraction of this.
 _WRITTEN_BYTES_PER_SECOND = 16 << 10
-_WAKE_UP_BYTES = 8  # An idle event loop writes this much to wake itself.
+_EVENTFD_BYTES = 8
 _TYPING_SECONDS = 15  # The kernel updates a terminal's access time only every 8 s.
 
 
@@ -39,7 +39,14 @@ def is_working(before: logins.Usage, process: Process, seconds: float) -> bool:
         return True
     if process.interactive:  # A status bar or an editor's heartbeat writes a little for ever.
         return False
-    return now.written_to_disk > before.written_to_disk or written > _WAKE_UP_BYTES * (now.writes - before.writes)
+    # The disk's counter moves only when a clean page is written to, which for a slow log is twice a minute.
+    return now.written_to_disk > before.written_to_disk or not _are_wake_ups(written, now.writes - before.writes)
+
+
+def _are_wake_ups(written: int, writes: int) -> bool:
+    """Whether these can all be an idle event loop waking itself, with 1 byte to a pipe or 8 to an eventfd."""
+    eventfd_writes, left_over = divmod(written - writes, _EVENTFD_BYTES - 1)
+    return written <= writes or (left_over == 0 and eventfd_writes <= writes)
 
 
 class Monitor:

@@ -131,6 +131,8 @@ def _leads_ssh_session(pid: int, table: dict[int, Stat], variables: dict[bytes, 
     entry = table[pid]
     if entry.session != pid or entry.parent == 1:
         return False
+    if _is_agent(entry.parent):  # A job's command leads a session too, but is no shell.
+        return False
     if b"SSH_CONNECTION" in variables:
         return True
     return entry.parent in table and table[entry.parent].name.startswith(b"sshd")

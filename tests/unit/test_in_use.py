@@ -5,7 +5,17 @@ from unittest import mock
 
 import pytest
 
-from provision.agent import activity, google, outputs, own_slice, own_slice_tpu_api, then, watchdog, watchdog_service
+from provision.agent import (
+    activity,
+    google,
+    logins,
+    outputs,
+    own_slice,
+    own_slice_tpu_api,
+    then,
+    watchdog,
+    watchdog_service,
+)
 from provision.agent.logins import Process, Usage
 from provision.agent.protocol_worker import ProbeOutputs, TryRights
 from provision.slices.deadlines import Deadlines
@@ -21,6 +31,8 @@ NODE = "projects/p/locations/z/nodes/lab"
         pytest.param(Usage(), False, False, id="asleep"),
         pytest.param(Usage(cpu_seconds=0.05, read=40_000), False, False, id="a loop that polls"),
         pytest.param(Usage(written=800, writes=100), False, False, id="an event loop that wakes itself"),
+        pytest.param(Usage(written=19, writes=5), False, False, id="a loop that wakes by pipe and by eventfd"),
+        pytest.param(Usage(written=30, writes=10), False, True, id="a log of short lines"),
         pytest.param(Usage(written=3000, writes=10, written_to_disk=4096), True, False, id="a status bar"),
         pytest.param(Usage(cpu_seconds=2), True, True, id="computing"),
         pytest.param(Usage(read=20 * MB), True, True, id="an upload"),
@@ -32,6 +44,19 @@ NODE = "projects/p/locations/z/nodes/lab"
 def test_what_counts_as_work(usage, interactive, working):
     process = Process(pid=1, started=0, terminal=0, is_shell=False, interactive=interactive, usage=usage)
     assert activity.is_working(Usage(), process, seconds=10) is working
+
+
+@pytest.mark.parametrize(("parent", "is_shell"), [(b"sshd: me\0", True), (b"python3\0-I\0-S\0tpuvm\0", False)])
+def test_a_jobs_command_is_not_taken_for_a_shell(monkeypatch, parent, is_shell):
+    files = {
+        "/proc/7/stat": b"7 (sleep) S 6 7 7 0" + b" 0" * 20,
+        "/proc/7/environ": b"SSH_CONNECTION=1\0",
+        "/proc/6/cmdline": parent,
+    }
+    monkeypatch.delenv("TPUVM_SYSTEM_ROOT", raising=False)
+    monkeypatch.setattr(logins, "all_ids", lambda: [7])
+    monkeypatch.setattr(logins, "read_bytes", lambda path: files.get(path, b""))
+    assert [process.is_shell for process in logins.user_processes()] == [is_shell]
 
 
 @pytest.mark.parametrize(
