@@ -26,7 +26,9 @@ def command(ctx: Context, job_id: str | None, everything: bool, as_json: bool) -
         return show_json({"cancelled": result.attempts, "withdrawn": withdrawn, "then": pending})
     sentences = [f"Cancelled {', '.join(result.attempts)}."] if result.attempts else []
     sentences += [f"Withdrew the --then {then.action} of {then.job}." for then in result.withdrawn]
-    if sentences and not result.pending:
+    if result.between_slices:
+        sentences.append(_describe_what_is_left(ctx))
+    elif sentences and not result.pending:
         sentences.append(f"{ctx.title} is left as it is.")
     show(" ".join(sentences) or "There is nothing to cancel.")
     for then in result.pending:
@@ -34,3 +36,10 @@ def command(ctx: Context, job_id: str | None, everything: bool, as_json: bool) -
         show(f"{whose} {then.job}: {then.describe()}.")
         if then.can_be_withdrawn and not then.user:
             show(f"`tpuvm cancel {ctx.name} {then.job}` withdraws that.")
+
+
+def _describe_what_is_left(ctx: Context) -> str:
+    from provision.slices import cost
+
+    left, may_exist = cost.what_is_left(ctx.cloud, ctx.ref)
+    return f"Now {left}." + (f" `tpuvm down {ctx.name}` deletes it." if may_exist else "")

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import click
 
 from provision.cli.options import json_option, name_argument, next_command, with_context
+from provision.cli.output import recovery_notes
 from provision.cli.output.console import show, show_json, show_table
 from provision.context.context import Context
 from provision.execution.attempt import Attempt, JobState
@@ -20,10 +21,19 @@ _COMMAND_WIDTH = 34
 @with_context()
 def command(ctx: Context, as_json: bool) -> None:
     """List your detached jobs on the slice, oldest first, with any --then that is still to happen."""
-    jobs = service.list_jobs(ctx, service.JobStore.of_slice(ctx.name))
+    store = service.JobStore.of_slice(ctx.name)
+    jobs = service.list_jobs(ctx, store)
     attempts = sorted((attempt for job in jobs for attempt in job.attempts), key=lambda one: (one.started, one.id))
+    pending = store.pending()
+    current = next((attempt for attempt in attempts if attempt.attempt_id == pending), None)
+    if current is None:
+        recovery_notes.say_if_recovering(ctx)
+    elif current.state is not JobState.SUCCEEDED:
+        recovery_notes.warn_if_unwatched(ctx)
     if as_json:
         return show_json([_as_data(attempt) for attempt in attempts])
+    if pending and not jobs:
+        return show(f"{ctx.title} has no job of yours yet.")
     if not jobs:
         return show(f"{ctx.title} has no jobs of yours. `{next_command(ctx, 'run')} --detach -- ...` starts one.")
     show_table([("JOB", "STATE", "EXIT", "RAN FOR", "COMMAND"), *map(_row, attempts)])

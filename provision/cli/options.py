@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from provision.cli import completion
-from provision.errors import BadInput
+from provision.errors import BadInput, SliceLost
 from provision.spec.arguments import parse_duration
 
 if TYPE_CHECKING:
@@ -115,7 +115,14 @@ def with_context(start_local: bool = True, despite_config: bool = False) -> Deco
 
     def decorate(command: Command) -> Command:
         def use(opener: "Opener", name: str | None = None, **arguments: Any) -> Any:
-            return command(opener(name), **arguments)
+            ctx = opener(name)
+            try:
+                return command(ctx, **arguments)
+            except SliceLost as error:
+                from provision.cli.output import recovery_notes
+
+                recovery_notes.add_to_error(ctx, error)
+                raise
 
         return _with_opener(use, command, start_local=start_local, despite_config=despite_config)
 

@@ -15,16 +15,23 @@ from provision.text import format_duration
 @with_context()
 def command(ctx: Context, as_json: bool) -> None:
     """Show one slice, its workers, and how their packages have drifted from what was installed."""
-    from provision.operations.status import status
+    from provision.cli.output import recovery_notes
+    from provision.operations.status import shows_ready, status
     from provision.slices.cost import format_price
 
     one = status(ctx)
+    if shows_ready(one):
+        recovery_notes.warn_if_unwatched(ctx)
+    else:
+        recovery_notes.say_if_recovering(ctx)
     if as_json:
         return show_json(one)
     show(f"{ctx.title} is {one['state']}.")
     multislice = f"{one['slices']} x " if one["slices"] > 1 else ""
     free = "free here; on Google " if ctx.local else ""
     so_far = f"; {dollars(one['cost_so_far'])} so far" if one["cost_so_far"] and not ctx.local else ""
+    if one["hourly_price"] and one["cost_so_far"] is None:
+        so_far = f"; not billed while {one['state']}"
     rows = [
         ("slice", f"{multislice}{one['type']} ({one['tier']}) in {one['zone']}"),
         ("runtime", one["runtime_version"]),

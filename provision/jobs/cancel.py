@@ -20,6 +20,7 @@ class Cancelled:
     attempts: list[str] = field(default_factory=list)
     withdrawn: list[Then] = field(default_factory=list)
     pending: list[Then] = field(default_factory=list)  # These will still end the slice.
+    between_slices: bool = False  # The recovery may have left a request, or a slice that is being created.
 
 
 def cancel(ctx: Context, store: JobStore, wanted: str | None, *, everything: bool = False) -> Cancelled:
@@ -31,7 +32,7 @@ def cancel(ctx: Context, store: JobStore, wanted: str | None, *, everything: boo
     except TpuvmError as error:
         if recovering and _is_between_slices(ctx, error):
             store.cancel()
-            return Cancelled([str(recovering)])
+            return Cancelled([str(recovering)], between_slices=True)
         error.left = error.left or "nothing was cancelled"
         raise
     if recovering:

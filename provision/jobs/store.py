@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from provision.jobs.recovery.record import JobRecord
 
 _RECORD_FILE = "ledger.json"
+_LOCK_WAIT_SECONDS = 0.5  # `is_watched` holds the lock for a moment.
 
 
 class JobStore:
@@ -66,16 +67,31 @@ class JobStore:
     def watcher_log(self) -> Path:
         return self._folder.with_name("watcher.log")
 
+    @property
+    def _lock_file(self) -> Path:
+        """It lies beside the folder, as it outlasts `discard`."""
+        return self._folder.with_name("watcher.lock")
+
+    def is_watched(self) -> bool:
+        """Whether some process is recovering the job."""
+        import filelock
+
+        try:
+            with filelock.FileLock(self._lock_file, timeout=0):
+                return False
+        except filelock.Timeout:
+            return True
+
     @contextlib.contextmanager
     def watcher_lock(self, when_held: BadInput) -> Iterator[None]:
-        """Only its holder may save or discard the job. It lies beside the folder, as it outlasts `discard`."""
+        """Only its holder may save or discard the job."""
         import filelock
 
         home.folder()  # The lock would make its missing parents open to everyone.
         self._folder.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        lock = filelock.FileLock(self._folder.with_name("watcher.lock"))
+        lock = filelock.FileLock(self._lock_file)
         try:
-            lock.acquire(timeout=0)
+            lock.acquire(timeout=_LOCK_WAIT_SECONDS)
         except filelock.Timeout:
             raise when_held from None
         try:

@@ -18,5 +18,5 @@ def allow_problem(spec: Spec, accelerator: AcceleratorType, zones: list[str]) ->
     )
     return (
         f"{spec.tier} {accelerator.name} in {', '.join(zones)} is outside `allow` in {home.user_config()} "
-        f"(it allows: {granted or 'nothing'})"
+        f"(it allows: {granted or 'nothing'}). Ask for what it allows, or add this to it"
     )

@@ -23,6 +23,7 @@ def remove(cloud: Cloud, original: Group, events: Events, clock: Clock) -> None:
     for _ in polls(_SECONDS, clock=clock):
         left = outages.retry(partial(_remains, cloud, original), events, clock, seconds=deadline - clock.monotonic())
         if not left:
+            events.status(original.name, "deleted")
             return
         group = left[0]
         # A request outlives its slices, so it needs a deletion of its own even while they are being deleted.

@@ -95,6 +95,8 @@ def claim(ref: SliceRef, owner: str, group: Group, verb: str, *, shared: bool) -
 
 def ways_past_owner(ref: SliceRef, verb: str) -> str:
     joining = f"if they agree: tpuvm {verb} {ref.typed} --shared"
+    if verb == "run":
+        return f"{joining} ..."  # The user's flags and command have to follow.
     if verb != "up":
         return joining
     own = tidy_name(f"{ref.name[:30]}-{local_user()}")

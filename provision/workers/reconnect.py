@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from provision.cloud.group import Group
-from provision.cloud.states import EndReason
+from provision.cloud.states import IN_QUEUE, EndReason, State
 from provision.context.ref import SliceRef
 from provision.errors import SliceLost, TpuvmError
 from provision.polling import polls
@@ -22,16 +22,16 @@ T = TypeVar("T")
 
 
 def require_ready(ref: SliceRef, group: Group | None) -> Group:
-    if group is None or not group.ready:
-        state = (
-            "is gone"
-            if group is None
-            else "was preempted"
-            if any(one.end_reason is EndReason.PREEMPTED for one in group.slices)
-            else f"is {group.backend_state}"
-        )
-        raise SliceLost(f"{ref.title} {state}", hint=f"`tpuvm up {ref.name}` brings it back")
-    return group
+    if group is not None and group.ready:
+        return group
+    hint = f"`tpuvm up {ref.name}` brings it back"
+    if group is None:
+        raise SliceLost(f"{ref.title} is gone", hint=hint)
+    if any(one.end_reason is EndReason.PREEMPTED for one in group.slices):
+        raise SliceLost(f"{ref.title} was preempted", hint=hint)
+    if group.state in (*IN_QUEUE, State.CREATING):
+        hint = f"`tpuvm up {ref.name}` waits for it and sets it up; `tpuvm down {ref.name}` gives it up"
+    raise SliceLost(f"{ref.title} is {group.backend_state}", hint=hint)
 
 
 def reach(

@@ -74,7 +74,7 @@ def test_a_recovery_is_cancelled_unseen_only_between_two_slices(monkeypatch, tmp
     monkeypatch.setattr(cancel, "listing", mock.Mock(side_effect=error))
     monkeypatch.setattr(lookup, "same_name_slices", mock.Mock(side_effect=found))
     if cancelled:
-        assert cancel.cancel(TARGET, store, "1-aaaa").attempts == ["1-aaaa-r1"]
+        assert cancel.cancel(TARGET, store, "1-aaaa") == cancel.Cancelled(["1-aaaa-r1"], between_slices=True)
     else:
         with pytest.raises(TpuvmError):
             cancel.cancel(TARGET, store, "1-aaaa")

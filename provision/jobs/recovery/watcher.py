@@ -13,8 +13,10 @@ from provision.jobs.model import JobStatus
 from provision.jobs.recovery.monitor import Monitor, RecoveryEnded
 from provision.jobs.recovery.reconcile import NotRecovered, reconcile
 from provision.jobs.store import JobStore
+from provision.polling import polls
 
 _RETRY_SECONDS = 5
+_START_SECONDS = 10
 
 
 def watch(monitor: Monitor, new_output: Callable[[int], Output]) -> JobStatus:
@@ -52,6 +54,15 @@ def start_in_background(ctx: Context, store: JobStore) -> None:
             stdout=subprocess.DEVNULL,
             stderr=log,
             start_new_session=True,
+        )
+    for _ in polls(_START_SECONDS, first=0.1, clock=ctx.clock):
+        if process.poll() is not None or store.is_watched():
+            break
+    if process.poll() is not None and store.pending() and not store.is_watched():
+        raise TpuvmError(
+            f"the job's watcher exited at once; {store.watcher_log} tells why",
+            left=f"the job {store.pending()} is kept, but nothing is watching it",
+            hint=f"`tpuvm run {ctx.name} --recover` takes it up, and `tpuvm cancel {ctx.name}` ends it",
         )
     ctx.events.notice(
         f"Process {process.pid} watches it from this machine, which has to stay on. Its log: {store.watcher_log}"

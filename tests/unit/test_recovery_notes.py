@@ -1,0 +1,97 @@
+"""What commands say of a job that this machine is to recover, and of a slice that is not there to use."""
+
+import contextlib
+from types import SimpleNamespace
+from unittest import mock
+
+import pytest
+
+from provision.cli import cancel, jobs, options
+from provision.cloud.group import Group
+from provision.cloud.model import Slice
+from provision.cloud.states import State
+from provision.errors import BadInput, SliceLost, TpuvmError
+from provision.execution.attempt import Attempt, JobState
+from provision.jobs import service
+from provision.jobs.model import JobStatus
+from provision.jobs.recovery import watcher
+from provision.jobs.store import JobStore
+from provision.slices import lookup
+from provision.state import recoveries
+from provision.workers.reconnect import require_ready
+from tests.support.clock import FakeClock
+
+REF = SimpleNamespace(name="lab", title="'lab'", local=False)
+
+
+@pytest.fixture
+def ctx(monkeypatch, tmp_path):
+    """A context that commands are opened with, for a name whose job is at its second attempt."""
+    monkeypatch.setenv("TPUVM_HOME", str(tmp_path))
+    recoveries.folder("lab").path.mkdir(parents=True)
+    recoveries.folder("lab").set_pending("1-aaaa-r1")
+    context = mock.Mock(title="'lab'", ref=REF, clock=FakeClock())
+    context.name = "lab"
+    monkeypatch.setattr("provision.context.open.open_context", lambda *_, **__: context)
+    monkeypatch.setattr("provision.cli.output.display.for_stderr", lambda verbose: context.events)
+    return context
+
+
+def watching(is_watched):
+    return JobStore.of_slice("lab").watcher_lock(BadInput("")) if is_watched else contextlib.nullcontext()
+
+
+@pytest.mark.parametrize(
+    ("state", "is_watched", "said"),
+    [
+        ("running", True, None),
+        ("running", False, "Nothing is watching the job 1-aaaa"),
+        ("failed", False, "Nothing is watching the job 1-aaaa"),
+        ("succeeded", False, None),
+        (None, True, "is bringing the job 1-aaaa back"),
+        (None, False, "Nothing is watching the job 1-aaaa"),
+    ],
+)
+def test_jobs_tells_whether_the_job_is_being_recovered(ctx, monkeypatch, capsys, state, is_watched, said):
+    listed = [JobStatus.of(Attempt("1-aaaa-r1", JobState(state), None, "train", [0], 0))] if state else []
+    monkeypatch.setattr(service, "list_jobs", lambda *_: listed)
+    with watching(is_watched):
+        jobs.command.main(["lab"], standalone_mode=False)
+    assert [said in call.args[0] for call in ctx.events.method_calls] == ([True] if said else [])
+    assert "starts one" not in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("is_watched", "left", "hint"),
+    [(True, "trying to bring the job 1-aaaa back", "tpuvm cancel lab"), (False, "is kept", "tpuvm run lab --recover")],
+)
+def test_a_lost_slice_is_not_left_to_up_while_its_job_is_kept(ctx, is_watched, left, hint):
+    @options.with_context()
+    def command(ctx):
+        raise SliceLost("it was preempted", hint="`tpuvm up lab` brings it back")
+
+    with watching(is_watched), pytest.raises(SliceLost) as raised:
+        command(local=False, config=None, verbose=0)
+    assert left in raised.value.left and hint in raised.value.hint and "tpuvm up" not in raised.value.hint
+
+
+@pytest.mark.parametrize(("state", "said"), [(None, "nothing is billed"), (State.CREATING, "`tpuvm down lab` deletes")])
+def test_cancel_between_two_slices_says_what_is_left(ctx, monkeypatch, capsys, state, said):
+    monkeypatch.setattr(service, "cancel", lambda *_, **__: service.Cancelled(["1-aaaa-r1"], between_slices=True))
+    monkeypatch.setattr(lookup, "find", lambda *_: state and Group("lab", "z", [Slice("lab", "z", "v3-8", state)]))
+    cancel.command.main(["lab"], standalone_mode=False)
+    assert said in capsys.readouterr().out
+
+
+def test_a_background_watcher_that_exits_at_once_is_not_said_to_watch(ctx, monkeypatch):
+    monkeypatch.setattr(watcher.subprocess, "Popen", lambda *_, **__: SimpleNamespace(pid=1, poll=lambda: 1))
+    with pytest.raises(TpuvmError, match="exited at once"):
+        watcher.start_in_background(ctx, JobStore.of_slice("lab"))
+    ctx.events.notice.assert_not_called()
+
+
+@pytest.mark.parametrize(("state", "hint"), [(State.CREATING, "waits for it"), (State.STOPPED, "brings it back")])
+def test_only_a_slice_that_has_been_there_is_brought_back(state, hint):
+    with pytest.raises(SliceLost) as raised:
+        require_ready(REF, Group("lab", "z", [Slice("lab", "z", "v3-8", state)]))
+    assert hint in raised.value.hint
