@@ -41,7 +41,7 @@ def command(ctx: Context, as_json: bool) -> None:
         ("cost", free + format_price(one["hourly_price"], one["tier"]) + so_far),
     ]
     show_table([*rows, *_deadline_rows(one)], indent="  ")
-    _show_unenforced(ctx, one["deadlines"])
+    _show_unenforced(ctx, one)
     for then in one["then"] or []:
         whose = f"{then['user']}'s job" if then["user"] else "Job"
         show(f"\n{whose} {then['job']}: {then['summary']}.")
@@ -78,10 +78,16 @@ def _deadline_rows(one: dict[str, Any]) -> list[tuple[str, str]]:
     return rows
 
 
-def _show_unenforced(ctx: Context, asked: dict[str, Any] | None) -> None:
+def _show_unenforced(ctx: Context, one: dict[str, Any]) -> None:
+    asked = one["deadlines"]
     if not asked or not asked["problems"]:
         return
-    billed = "The slice is billed until you delete it" if asked["not_enforced"] else "Its deadline may act late"
+    if not asked["not_enforced"]:
+        billed = "Its deadline may act late"
+    elif one["deleted_at"]:
+        billed = "The slice is billed until its lifetime is over, even while it is idle"
+    else:
+        billed = "The slice is billed until you delete it"
     show(f"\n{billed}: {'; '.join(asked['problems'])}.")
     if "fix" in asked:
         show(f"The account needs the cloud-platform scope, and: {asked['fix']}")

@@ -9,7 +9,7 @@ import pytest
 from provision.cloud.group import Group
 from provision.cloud.model import QueuedRequest, Slice
 from provision.cloud.states import EndReason, State
-from provision.errors import BadInput, NoCapacity, SliceLost, TpuvmError
+from provision.errors import BadInput, Interrupted, NoCapacity, SliceLost, TpuvmError
 from provision.events import Events
 from provision.execution.attempt import JobState, combine
 from provision.jobs import detached, exit_policy, service
@@ -202,6 +202,16 @@ def test_a_paused_job_comes_back_when_it_is_asked_for(world):
         world.wait()
     assert "run lab --recover` brings the job back" in raised.value.hint
     assert service.submit(world.ctx, JobSpec([], retry=RetryPolicy()), world.store).attempt == 1
+    assert world.wait().id == f"{JOB}-r1"
+
+
+@pytest.mark.parametrize("interruption", [Interrupted("interrupted"), KeyboardInterrupt()])
+def test_ctrl_c_ends_the_search_for_a_slice_and_keeps_the_job(world, interruption):
+    world.store_job()
+    world.endings, world.up_failures = ["preempt", "succeed"], [interruption]
+    with pytest.raises(Interrupted) as raised:
+        world.wait()
+    assert len(world.ups) == 1 and "is kept" in raised.value.left and "run lab --recover" in raised.value.hint
     assert world.wait().id == f"{JOB}-r1"
 
 

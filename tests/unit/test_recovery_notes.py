@@ -6,7 +6,7 @@ from unittest import mock
 
 import pytest
 
-from provision.cli import cancel, jobs, options
+from provision.cli import cancel, jobs, options, status
 from provision.cloud.group import Group
 from provision.cloud.model import Slice
 from provision.cloud.states import State
@@ -95,3 +95,10 @@ def test_only_a_slice_that_has_been_there_is_brought_back(state, hint):
     with pytest.raises(SliceLost) as raised:
         require_ready(REF, Group("lab", "z", [Slice("lab", "z", "v3-8", state)]))
     assert hint in raised.value.hint
+
+
+@pytest.mark.parametrize(("deleted_at", "until"), [(None, "until you delete it"), (1, "until its lifetime is over")])
+def test_status_says_what_ends_the_bill_when_the_idle_timeout_does_not(ctx, capsys, deleted_at, until):
+    deadlines = {"not_enforced": ["idle_timeout"], "problems": ["on worker 0 the watchdog is stuck"]}
+    status._show_unenforced(ctx, {"deadlines": deadlines, "deleted_at": deleted_at})
+    assert until in capsys.readouterr().out

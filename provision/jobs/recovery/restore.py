@@ -6,7 +6,7 @@ from dataclasses import replace
 from provision.agent.protocol import ExitReason
 from provision.cloud.group import Group
 from provision.cloud.states import State
-from provision.errors import BadInput, NoCapacity, SliceLost, TpuvmError
+from provision.errors import BadInput, Interrupted, NoCapacity, SliceLost, TpuvmError
 from provision.execution import detached
 from provision.jobs.detached import listing
 from provision.jobs.recovery.monitor import Monitor, RecoveryEnded
@@ -42,7 +42,7 @@ def restore(monitor: Monitor) -> None:
             monitor.find_loss()  # This ends the recovery if somebody ended the slice.
         except TpuvmError as error:
             failures += 1
-            if isinstance(error, BadInput) or failures >= _SETUP_TRIES:
+            if isinstance(error, BadInput | Interrupted) or failures >= _SETUP_TRIES:
                 raise
             ctx.events.warning(f"Trying again: {error.message}")
             # `up` may have deleted the old slice and got no new one, so finding none says nothing.

@@ -7,13 +7,15 @@ import sys
 from collections.abc import Callable
 
 from provision.context.context import Context
-from provision.errors import TpuvmError
+from provision.errors import Interrupted, TpuvmError
 from provision.execution.attached import Output
 from provision.jobs.model import JobStatus
 from provision.jobs.recovery.monitor import Monitor, RecoveryEnded
 from provision.jobs.recovery.reconcile import NotRecovered, reconcile
+from provision.jobs.recovery.record import Step
 from provision.jobs.store import JobStore
 from provision.polling import polls
+from provision.slices import cost
 
 _RETRY_SECONDS = 5
 _START_SECONDS = 10
@@ -37,11 +39,25 @@ def watch(monitor: Monitor, new_output: Callable[[int], Output]) -> JobStatus:
             if record.step is step_before:
                 with contextlib.suppress(RecoveryEnded):
                     monitor.pause(_RETRY_SECONDS)
+    except (KeyboardInterrupt, Interrupted):
+        if record.step is Step.FOLLOW:
+            raise
+        raise _interrupted_between_attempts(monitor) from None
     except NotRecovered:
         raise
     except TpuvmError as error:
         error.hint = f"{error.hint}\n`tpuvm run {record.slice_name} --recover` takes the job up again".strip()
         raise
+
+
+def _interrupted_between_attempts(monitor: Monitor) -> Interrupted:
+    ctx = monitor.ctx
+    slice_left = cost.what_is_left(ctx.cloud, ctx.ref)[0]
+    return Interrupted(
+        "interrupted",
+        left=f"the job {monitor.record.id} is kept, but is no longer being brought back; {slice_left}",
+        hint=f"`tpuvm run {ctx.name} --recover` takes it up; `tpuvm down {ctx.name}` drops it, with any slice",
+    )
 
 
 def start_in_background(ctx: Context, store: JobStore) -> None:
