@@ -36,8 +36,12 @@ class Receiver:
 
     def _place(self, name: str) -> Path:
         path = self._root / name
-        if {"", ".", ".."} & set(name.split("/")) or "\0" in name or not self._holds(path.parent):
-            raise WorkerError({self.pulled.worker: f"it sent {shown(name)}, which would land outside {self._root}"})
+        outside = f"it sent {shown(name)}, which would land outside {self._root}"
+        if {"", ".", ".."} & set(name.split("/")) or "\0" in name:
+            raise WorkerError({self.pulled.worker: outside})
+        if not self._holds(path.parent):
+            link = next(parent for parent in reversed(path.parents) if parent.is_symlink())
+            raise WorkerError({self.pulled.worker: f"{outside}, since {link} is a link; pull into another folder"})
         path.parent.mkdir(parents=True, exist_ok=True)
         return path
 
@@ -47,6 +51,7 @@ class Receiver:
     def begin(self, entry: dict[str, Any]) -> None:
         self.finish()
         path = self._place(entry["name"])
+        _refuse_other_kind(path, wants_folder=entry["kind"] == "folder")
         draft = path.with_name(f".tpuvm-{os.urandom(6).hex()}")
         if entry["kind"] == "folder":
             path.mkdir(exist_ok=True)
@@ -87,6 +92,14 @@ class Receiver:
             Path(self._file.name).unlink(missing_ok=True)
             with contextlib.suppress(OSError):  # On a full disk, closing fails as the last write did.
                 self._file.close()
+
+
+def _refuse_other_kind(path: Path, *, wants_folder: bool) -> None:
+    hint = "move it aside, or pull into another folder"
+    if wants_folder and os.path.lexists(path) and not path.is_dir():
+        raise TpuvmError(f"{path} is a file here, and a folder on the worker", hint=hint)
+    if not wants_folder and path.is_dir() and not path.is_symlink():
+        raise TpuvmError(f"{path} is a folder here, and a file on the worker", hint=hint)
 
 
 def pull(fleet: Fleet, indexes: list[int], remote: str, target: Path, events: Events) -> list[Pulled]:

@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+from provision.errors import TpuvmError
 from provision.filesync.pull import Receiver
 from provision.ssh.failures import WorkerError
 
@@ -44,3 +45,21 @@ def test_a_full_disk_is_left_without_a_draft(tmp_path):
         os.dup2(full.fileno(), receiver._file.fileno())
     receiver.drop()
     assert os.listdir(tmp_path) == []
+
+
+@pytest.mark.parametrize(
+    ("entry", "message"),
+    [
+        (("folder", "file", ""), "folder is a folder here, and a file on the worker"),
+        (("folder", "link", "file"), "folder is a folder here, and a file on the worker"),
+        (("file", "folder", ""), "file is a file here, and a folder on the worker"),
+        (("link/a/b", "file", ""), "link is a link; pull into another folder"),
+    ],
+)
+def test_what_is_in_the_way_is_named_and_left(tmp_path, entry, message):
+    (tmp_path / "folder").mkdir()
+    (tmp_path / "file").write_text("mine")
+    (tmp_path / "link").symlink_to(tmp_path.parent)
+    with pytest.raises(TpuvmError, match=message):
+        receive(tmp_path, entry)
+    assert sorted(os.listdir(tmp_path)) == ["file", "folder", "link"] and (tmp_path / "file").read_text() == "mine"
