@@ -20,11 +20,13 @@ _PEM_REMARK = re.compile(rb"\s|#|$|(?:Bag|Key) Attributes|subject=|issuer=|Certi
 _DER = re.compile(
     rb"(?s)\x30(?:\x82..|\x81.|[\x20-\x7f])\x02\x01(?:\x00\x02[\x81\x82]|\x00\x30.\x06|\x01\x04[\x20\x30\x42]|\x03\x30\x82)"
 )
+# An encrypted PKCS #8 key has no version. It starts with the identifier of a PKCS #5 or PKCS #12 cipher.
+_ENCRYPTED_DER = re.compile(rb"(?s)\x30(?:\x82..|\x81.)\x30.\x06[\x09\x0a]\x2a\x86\x48\x86\xf7\x0d\x01[\x05\x0c]")
 
 
 def is_key(content: bytes) -> bool:
     """Whether the whole file is a key: PEM, OpenSSH, PuTTY, PGP, age, DER, or Google's JSON credentials."""
-    if _DER.match(content):
+    if _DER.match(content) or _ENCRYPTED_DER.match(content):
         return True
     text = content[len(codecs.BOM_UTF8) :] if content.startswith(codecs.BOM_UTF8) else content
     text = text.lstrip()

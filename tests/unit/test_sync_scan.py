@@ -35,6 +35,7 @@ POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\ns
         json.dumps({"refresh_token": "1//0", "type": "authorized_user"}),
         bytes.fromhex("308204be020100300d06092a864886f70d"),
         bytes.fromhex("308204a40201000282010100"),
+        bytes.fromhex("3082052d305706092a864886f70d01050d"),
         bytes.fromhex("308209c1020103308209"),
     ],
 )
