@@ -52,6 +52,8 @@ class Context:
             binding = bindings.load(names.check_name(chosen))
         if binding and not binding.applies_to(local=local, project=flags.get("project")):
             binding, displaced = None, binding
+        if found and binding:
+            binding = binding.for_config(found.path)
         if found is None and binding and binding.config and Path(binding.config).exists():
             found = Config.read(Path(binding.config))
         cloud_config = CloudConfig.from_environment(local=binding.local if binding else local)

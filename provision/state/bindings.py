@@ -11,6 +11,7 @@ from provision.state import home
 
 FORMAT = 1
 _NEVER_REMEMBERED = ("name", "project", "wait", "workdir")
+_ABOUT_THE_PROJECT = ("requirements", "extras", "groups", "omit", "overrides", "resolution", "python")
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,15 @@ class Binding:
         if local and not self.local:
             return False
         return not project or project.lower() == self.project
+
+    def for_config(self, config: Path) -> "Binding":
+        """Flags that chose one project's packages must not change the lock of another that uses the same name."""
+        if not self.workdir or str(config) == self.config:
+            return self
+        if config.resolve().is_relative_to(Path(self.workdir).resolve()):
+            return self
+        flags = {key: value for key, value in self.flags.items() if key not in _ABOUT_THE_PROJECT}
+        return dataclasses.replace(self, flags=flags)
 
     def to_stored(self) -> dict[str, Any]:
         return {

@@ -91,3 +91,13 @@ def test_sync_settings_keep_their_keys():
     }
     assert json.loads(settings.dumps()) == stored
     assert SyncSettings.loads(json.dumps({**stored, "added_later": 1})) == settings
+
+
+@pytest.mark.parametrize(
+    ("config", "kept"),
+    [("/configs/lab.yaml", True), ("/work/one/big.yaml", True), ("/work/two/tpuvm.yaml", False)],
+)
+def test_another_project_does_not_inherit_the_flags_that_chose_packages(config, kept):
+    flags = {"type": "v3-8", "groups": ["dev"], "requirements": "/work/one/uv.lock"}
+    binding = Binding("lab", False, "p", "z", config="/configs/lab.yaml", workdir="/work/one", flags=flags)
+    assert binding.for_config(Path(config)).flags == (flags if kept else {"type": "v3-8"})
