@@ -1,10 +1,12 @@
 """From the settings to `Requirements`: which kind of file they name, and which extras and groups they choose."""
 
+import os
 import re
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
+from provision.environments import index_logins
 from provision.environments.requirements import Requirements
 from provision.environments.sources import discovery
 from provision.environments.sources.project import LARGEST_LOCK, Project, read_toml, strings_in
@@ -12,6 +14,7 @@ from provision.errors import BadInput, nearest
 from provision.spec.documents import read_text
 from provision.spec.model import Spec
 from provision.spec.values import split_extras
+from provision.text import format_list
 
 _UNSUPPORTED = {
     "pdm.lock": "pdm export -o requirements.txt",
@@ -99,8 +102,17 @@ def _choose(kind: str, chosen: list[str] | None, offered: list[str], title: str,
 def _take_index_logins(requirements: Requirements, project: Project, secrets: list[str]) -> None:
     """uv and Poetry read an index's login from variables named after it. Workers get those that are secrets."""
     for index in project.indexes():
-        name = re.sub(r"\W", "_", str(index.get("name", ""))).upper()
-        for prefix in (f"UV_INDEX_{name}", f"POETRY_HTTP_BASIC_{name}"):
-            if f"{prefix}_PASSWORD" in secrets and "://" in index["url"]:
-                user = f"${{{prefix}_USERNAME}}" if f"{prefix}_USERNAME" in secrets else ""
-                requirements.logins[index["url"].split("/")[2]] = f"{user}:${{{prefix}_PASSWORD}}"
+        if "://" not in index["url"]:
+            continue
+        host = index["url"].split("/")[2]
+        for prefix in index_logins.prefixes(str(index.get("name", ""))):
+            username, password = f"{prefix}_USERNAME", f"{prefix}_PASSWORD"
+            if password in secrets:
+                user = f"${{{username}}}" if username in secrets else ""
+                requirements.logins[host] = f"{user}:${{{password}}}"
+                # The lock's addresses name these variables, so listing one makes it stale.
+                requirements.fingerprints.append(requirements.logins[host])
+            if unlisted := [name for name in (username, password) if name in os.environ and name not in secrets]:
+                requirements.notices.append(
+                    f"Workers cannot log in to the index at {host} until `secrets` lists {format_list(unlisted)}."
+                )

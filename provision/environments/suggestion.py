@@ -48,7 +48,9 @@ def _fill(suggestion: Suggestion, folder: Path, given: str | None) -> None:
         suggestion.settings["groups"] = requirements.groups
     if env := next(filter(None, map(discovery.framework_for, _evidence(requirements))), None):
         suggestion.settings["env"] = env
-    if requirements.project and (unused := sorted(set(requirements.project.extras) - set(requirements.extras))):
+    unused = sorted(set(requirements.project.extras) - set(requirements.extras)) if requirements.project else []
+    # A pylock.toml holds what it was exported with, whatever extras the project has.
+    if unused and not (requirements.lock_file and requirements.lock_file.suffix == ".toml"):
         suggestion.remarks.append(f"Extras that `extras` could add: {format_list(unused, 12)}.")
     if others:
         suggestion.remarks.append(f"Also seen, and not used: {format_list(others, 3)}.")

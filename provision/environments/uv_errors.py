@@ -66,11 +66,26 @@ def classify(printed: str) -> BadInput:
             hint="check the address, the network and your credentials, and try again",
         )
     if subject and re.search(r"build backend|build_\w+` failed|Failed to build", reason):
-        return _build_failure(subject[1], reason)
+        return _build_failure(subject[1], reason, is_local=" @ file:" in subject[1] or subject[1].startswith("file:"))
+    if "The build backend returned an error" in reason:  # uv knows no name for a setup.py that cannot run.
+        return _build_failure("a local project", reason, is_local=True)
+    if needed := re.match(r"Required uv version `(.+?)` does not match the running version `(.+?)`", reason):
+        return BadInput(
+            f"its `required-version` asks for uv {needed[1]}, and tpuvm resolves with uv {needed[2]}",
+            hint="run `uv lock` with your own uv, and tpuvm obeys that lock; or loosen `required-version`",
+        )
+    if variable := re.match(r"Invalid URL in .*?://\S*\$\{(\w+)\}@", reason):
+        return BadInput(
+            f"the address that names {variable[1]} is no valid URL",
+            hint=f"list {variable[1]} under `secrets`, and write a / in its value as %2F, a # as %23 and a ? as %3F",
+        )
     # The lines with a bar quote the file, whose line number is given anyway.
     said = [line for line in reason.splitlines() if line.strip() and not re.match(r"\s*\d* *\|", line)]
     lines = [line.strip().removeprefix("cause: ") for line in said]
-    return BadInput(": ".join(lines[:5])[:_LONGEST_REASON], hint="correct that, and run `tpuvm lock`")
+    hint = "correct that, and run `tpuvm lock`"
+    if re.search(r"401 Unauthorized|403 Forbidden", reason):
+        hint = "check your credentials for that address, and list their variables under `secrets`"
+    return BadInput(": ".join(lines[:5])[:_LONGEST_REASON], hint=hint)
 
 
 def _last_cause(reason: str) -> str:
@@ -78,11 +93,11 @@ def _last_cause(reason: str) -> str:
     return str(causes[-1] if causes else reason.splitlines()[0])[:300]
 
 
-def _build_failure(package: str, reason: str) -> Unresolvable:
+def _build_failure(package: str, reason: str, *, is_local: bool) -> Unresolvable:
     errors = re.findall(r"(?m)^\s*((?:[\w.]*(?:Error|Exception)|error): .+)", reason)
     parent = re.search(r"was included because `([^`]+)`", reason)
     brought = f" (which {parent[1]} brings in)" if parent else ""
-    if " @ file:" in package or package.startswith("file:"):
+    if is_local:
         hint = "make `pip install -e` work on that folder, or list its dependencies in a requirements file"
     else:
         hint = "choose a version that has a wheel under `overrides`, set another `python`, or leave it out with `omit`"
@@ -109,6 +124,8 @@ def _no_solution(reason: str) -> Unresolvable:
             hint=f"check your credentials for it, or ask its administrator to allow {package}",
         )
     hint = "check its name and version, or add the index that has it"
+    if package == "pip":
+        hint = "tpuvm adds pip to every environment: add an index that has it, or write `omit: [pip]` in tpuvm.yaml"
     for prefix, page in _GOOGLE_PAGES.items():
         if package.startswith(prefix):
             hint = f"Google publishes older releases itself: add `find_links: [{page}]` to tpuvm.yaml"

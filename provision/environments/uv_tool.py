@@ -11,7 +11,7 @@ from pathlib import Path
 import uv
 
 from provision.catalog.versions import version_key
-from provision.environments import uv_errors
+from provision.environments import index_logins, uv_errors
 from provision.errors import TpuvmError
 from provision.secret import Secret, redact
 from provision.state import home
@@ -28,10 +28,11 @@ class Uv:
     _interpreters: dict[tuple[int, ...], str] = field(default_factory=dict)
 
     def attempt(self, arguments: list[str], folder: Path, stdin: str = "") -> subprocess.CompletedProcess[str]:
+        secrets = {**index_logins.derived_secrets(self.secrets), **self.secrets}
         variables = {
             "UV_CACHE_DIR": str(home.folder("cache", "uv")),
             **{name: value for name, value in os.environ.items() if name not in _IGNORED_VARIABLES},
-            **{name: secret.reveal() for name, secret in self.secrets.items()},
+            **{name: secret.reveal() for name, secret in secrets.items()},
             "TMPDIR": str(self.scratch),
             "UV_NO_WRAP": "1",
             "GIT_TERMINAL_PROMPT": "0",
@@ -40,7 +41,7 @@ class Uv:
         try:
             result = subprocess.run(
                 command,
-                input=stdin,
+                input=index_logins.with_quoted_variables(stdin),
                 cwd=folder,
                 env=variables,
                 capture_output=True,
@@ -50,7 +51,7 @@ class Uv:
             )
         except subprocess.TimeoutExpired as error:
             raise TpuvmError(f"resolving the requirements took over {_TIMEOUT_SECONDS} s") from error
-        result.stderr = redact(result.stderr, self.secrets.values())
+        result.stderr = redact(result.stderr, secrets.values())
         return result
 
     def run(self, arguments: list[str], folder: Path, stdin: str = "") -> subprocess.CompletedProcess[str]:

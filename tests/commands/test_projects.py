@@ -1,5 +1,6 @@
 """Projects in the shapes that their owners ship, locked against a small index on loopback."""
 
+import base64
 import subprocess
 
 import pytest
@@ -10,8 +11,9 @@ from provision.environments import format1
 from provision.spec.model import Spec
 from tests.support.lab import git
 from tests.support.packages import write_project, write_wheel
-from tests.support.servers import serving_index
+from tests.support.servers import serving_folder, serving_index
 
+PASSWORD = "hunter2/a#b%41"
 JAX_EXTRAS = [
     'libtpu-nightly==0.1.dev1; extra == "tpu"',
     'jax-cuda12-plugin; extra == "cuda12"',
@@ -34,6 +36,14 @@ def index(tmp_path_factory):
         write_wheel(folder, "jaxlib", version)
         write_wheel(folder, "jax", version, [f"jaxlib=={version}", *(JAX_EXTRAS if version == "0.4.28" else [])])
     with serving_index(folder, refused=["libtpu"]) as url:
+        yield f"{url}/simple"
+
+
+@pytest.fixture
+def private_index(tmp_path):
+    """It wants a login, and publishes no hashes."""
+    write_wheel(tmp_path / "simple/one", "one", "0.5")
+    with serving_folder(tmp_path, "Basic " + base64.b64encode(f"me@corp:{PASSWORD}".encode()).decode()) as url:
         yield f"{url}/simple"
 
 
@@ -158,6 +168,35 @@ def test_poetry_with_a_lock_and_without(user, uv_cache):
     )
     assert lock(user) == {"six": "1.15.0"} and "poetry.lock is stale" in user.said
     assert read_lock(user)["packages"][1]["hashes"] == ["sha256:abc"]
+
+
+def test_poetry_without_a_lock_takes_a_package_from_the_source_that_it_names(user, uv_cache, private_index):
+    login = {"POETRY_HTTP_BASIC_CORP_USERNAME": "me@corp", "POETRY_HTTP_BASIC_CORP_PASSWORD": PASSWORD}
+    user.variables.update(login, UV_CACHE_DIR=str(uv_cache))
+    user.write(
+        "pyproject.toml",
+        '[tool.poetry]\npackage-mode = false\n[tool.poetry.dependencies]\none = {version = "*", source = "corp"}\n'
+        f'[[tool.poetry.source]]\nname = "corp"\nurl = "{private_index}"\npriority = "explicit"\n',
+    )
+    user.configure(requirements="pyproject.toml", secrets=list(login))
+    assert lock(user, "--yes") == {"one": "0.5"}
+    assert "${POETRY_HTTP_BASIC_CORP_PASSWORD}@" in read_lock(user)["packages"][0]["url"]
+
+
+def test_the_login_of_a_named_index_reaches_workers_and_not_the_lock(lab, uv_cache, private_index):
+    login = {"UV_INDEX_MY_CORP_USERNAME": "me@corp", "UV_INDEX_MY_CORP_PASSWORD": PASSWORD}
+    lab.variables.update(login, UV_CACHE_DIR=str(uv_cache))
+    more = '[tool.uv.sources]\none = {index = "my-corp"}\n'
+    pyproject(lab, "one", more=f'{more}[[tool.uv.index]]\nname = "my-corp"\nurl = "{private_index}"')
+    uv_run(lab, "lock")
+    lab.configure(type="v3-8", requirements="uv.lock")
+    assert lock(lab) == {"one": "0.5"} and "until `secrets` lists UV_INDEX_MY_CORP_USERNAME" in lab.said
+    lab.configure(type="v3-8", requirements="uv.lock", secrets=list(login))
+    lab("lock", "--check", "--yes", code=1)
+    assert lock(lab, "--yes") == {"one": "0.5"} and "`secrets` lists" not in lab.said
+    lab.up("--yes")
+    assert lab.sh("one")[0].startswith("0.5 ")
+    assert "hunter2" not in (lab.project / "tpuvm.lock").read_text()
 
 
 def test_a_conda_file_gives_its_python_and_pip_list(owner):

@@ -2,11 +2,13 @@
 
 import pytest
 
+from provision.environments import uv_errors
 from provision.environments.locker import Locker
 from provision.environments.lockfile import Lock
 from provision.environments.pylock import EntryReader, Platform
 from provision.environments.python_version import PythonChoice
-from provision.environments.sources import pip_format
+from provision.environments.requirements import Requirements
+from provision.environments.sources import locks, pip_format
 from provision.environments.suggestion import suggest
 from provision.errors import BadInput
 from provision.spec.model import Spec
@@ -150,3 +152,38 @@ def test_a_package_with_no_wheel_for_workers_is_marked(tmp_path, tag, source_onl
     package = EntryReader(platform, tmp_path, tmp_path, str).package(entry, by_location=False)
     assert (package.source_only, "sha256:b" in package.hashes) == (source_only, not source_only)
     assert platform.glibc_needed(entry) == glibc
+
+
+@pytest.mark.parametrize(
+    ("printed", "message", "hint"),
+    [
+        (
+            "The build backend returned an error\n  cause: Call to `a.b` failed (exit status: 1)\n\n  [stderr]\n"
+            "  Traceback (most recent call last):\n  ModuleNotFoundError: No module named 'torch'\n",
+            "its build fails: ModuleNotFoundError: No module named 'torch'",
+            "pip install -e",
+        ),
+        ("Required uv version `==0.5.0` does not match the running version `0.9.1`.", "uv ==0.5.0", "`uv lock`"),
+        ("Invalid URL in `-` at position 0: http://me:${TOKEN}@h/simple\n  cause: invalid port", "TOKEN", "%2F"),
+        ("No solution found\n  cause: Because pip was not found in the package registry", "no pip", "omit: [pip]"),
+        ("Failed to download `http://h/a.whl`\n  cause: client error (401 Unauthorized)", "401", "`secrets`"),
+    ],
+)
+def test_a_failure_of_uv_is_given_its_cause_and_next_step(printed, message, hint):
+    error = uv_errors.classify(f"error: {printed}")
+    assert message in error.message and hint in error.hint and "Traceback" not in error.message
+
+
+@pytest.mark.parametrize("entry", ["name = 3", "name = 'a'\ndependencies = ['b']", "name = 'a'\nversion = 1"])
+def test_a_pylock_with_values_of_the_wrong_type_is_refused(tmp_path, entry):
+    write(tmp_path, {"pylock.toml": f"lock-version = '1.0'\n[[packages]]\n{entry}"})
+    with pytest.raises(BadInput, match="not a version 1 lock"):
+        locks.read_pylock(tmp_path / "pylock.toml", Requirements(tmp_path))
+
+
+def test_init_offers_no_extra_that_a_pylock_cannot_give(tmp_path):
+    files = {"pyproject.toml": PROJECT + "optional-dependencies.gpu = []", "pylock.toml": "lock-version = '1.0'"}
+    write(tmp_path, files)
+    assert suggest(tmp_path).remarks == []
+    (tmp_path / "pylock.toml").unlink()
+    assert suggest(tmp_path).remarks == ["Extras that `extras` could add: gpu."]

@@ -11,11 +11,17 @@ from .worker import Failure, attempt, ours, run, uv_variables, write
 
 # Passes on only the secrets that the lock names, since a package's build runs with these variables.
 _WITH_SECRETS = """
-tpuvm_set() { case " $wanted " in *" $1 "*) export "$1=$2" ;; esac; }
-wanted=$1; shift
+url_quote() { "$python" -I -c 'import sys, urllib.parse as p; print(p.quote(sys.stdin.buffer.read(), safe=""))'; }
+tpuvm_set() {
+    case " $wanted " in *" $1 "*) export "$1=$2" ;; esac
+    case " $wanted " in *" QUOTED_$1 "*) export "$1=$2" "QUOTED_$1=$(printf %s "$2" | url_quote)" ;; esac
+}
+wanted=$1; python=$2; shift 2
 if [ -f "$HOME/.tpuvm/secrets.sh" ]; then . "$HOME/.tpuvm/secrets.sh"; fi
 exec "$@"
 """
+# uv and Poetry define these as plain text, so a `/` or `#` in one has to be quoted before it goes into a URL.
+_INDEX_LOGIN = re.compile(r"\$\{((?:UV_INDEX|POETRY_HTTP_BASIC)_\w+_(?:USERNAME|PASSWORD))\}")
 # Build back ends that take a version from git accept it from one of these.
 _VERSION_VARIABLES = (
     "SETUPTOOLS_SCM_PRETEND_VERSION",
@@ -65,11 +71,12 @@ def _not_on_index(package: str, printed: str) -> str:
 
 
 def _install(folder: str, lines: list[str], options: list[str], variables: dict[str, str]) -> None:
-    text = "\n".join(lines) + "\n"
+    text = _INDEX_LOGIN.sub(r"${QUOTED_\1}", "\n".join(lines) + "\n")
     write(os.path.join(folder, "wanted.txt"), text)
     secrets = " ".join(re.findall(r"\$\{(\w+)\}", text))
-    command = [ours("bin", "uv"), "pip", "install", "--quiet", "--python", os.path.join(folder, "bin", "python")]
-    command = ["sh", "-c", _WITH_SECRETS, "sh", secrets, *command, "--no-deps", *options, "-r", "wanted.txt"]
+    python = os.path.join(folder, "bin", "python")
+    command = [ours("bin", "uv"), "pip", "install", "--quiet", "--python", python]
+    command = ["sh", "-c", _WITH_SECRETS, "sh", secrets, python, *command, "--no-deps", *options, "-r", "wanted.txt"]
     if variables:
         command = ["env", *(f"{name}={value}" for name, value in variables.items()), *command]
     own = {"GIT_TERMINAL_PROMPT": "0", **uv_variables()}

@@ -32,7 +32,7 @@ def stale_warning(lock: str, command: str) -> str:
 def read_pylock(path: Path, requirements: Requirements) -> ProjectLock:
     content = read_toml(path, LARGEST_LOCK)
     entries = content.get("packages")
-    is_named = isinstance(entries, list) and all(isinstance(one, dict) and "name" in one for one in entries)
+    is_named = isinstance(entries, list) and all(map(_is_well_formed, entries))
     if not str(content.get("lock-version")).startswith("1.") or not is_named:
         raise BadInput("it is not a version 1 lock with a list of named `packages`", hint="export it again")
     parents: dict[str, set[str]] = {}
@@ -43,6 +43,14 @@ def read_pylock(path: Path, requirements: Requirements) -> ProjectLock:
     unmet = _unmet_dependencies(content["packages"], requirements)
     warning = f"{path.name} is stale: it lacks {unmet[0]}, which pyproject.toml asks for." if unmet else ""
     return ProjectLock(content["packages"], path.parent, parents, groups, warning)
+
+
+def _is_well_formed(entry: object) -> bool:
+    if not isinstance(entry, dict) or not isinstance(entry.get("name"), str):
+        return False
+    dependencies = entry.get("dependencies", [])
+    are_tables = isinstance(dependencies, list) and all(isinstance(one, dict) for one in dependencies)
+    return are_tables and isinstance(entry.get("version", ""), str)
 
 
 def _unmet_dependencies(entries: list[Entry], requirements: Requirements) -> list[str]:
@@ -61,6 +69,10 @@ def export_uv_lock(uv: Uv, requirements: Requirements) -> ProjectLock:
     command = ["export", "--frozen", "--no-config", "--no-default-groups", "--no-header"]
     command += [f"--extra={name}" for name in requirements.extras]
     command += [f"--group={name}" for name in requirements.groups]
+    # uv downloads a file whose index gives no hash, and finds the login for that by the index's name.
+    for index in requirements.project.indexes() if requirements.project else []:
+        if re.fullmatch(r"[\w.-]+", str(index.get("name", ""))) and re.fullmatch(r"https?://[^@$]+", index["url"]):
+            command.append(f"--index={index['name']}={index['url']}")
     exported = uv.run([*command, "--format=pylock.toml"], requirements.base).stdout
     annotated = uv.run([*command, "--no-hashes"], requirements.base).stdout
     entries = tomllib.loads(exported).get("packages", [])

@@ -1,10 +1,13 @@
 """A Poetry project, read by Poetry itself. uv fetches that into its cache the first time."""
 
 import json
+import re
 import sys
+import tempfile
 from pathlib import Path
 from typing import Any
 
+from provision.environments import cuda
 from provision.environments.requirements import Requirements
 from provision.environments.sources.locks import ProjectLock, stale_warning
 from provision.environments.uv_tool import Uv
@@ -41,4 +44,34 @@ def export_lock(uv: Uv, requirements: Requirements) -> ProjectLock:
 
 def add_dependencies(uv: Uv, requirements: Requirements) -> None:
     """Read the requirements of a project that has no lock."""
-    requirements.lines += _ask(uv, requirements)["lines"]
+    indexes = requirements.project.indexes() if requirements.project else []
+    urls = {str(index.get("name")).lower(): index["url"] for index in indexes if not cuda.is_cuda_page(index["url"])}
+    tied: dict[str, list[dict[str, str]]] = {}
+    for dependency in _ask(uv, requirements)["dependencies"]:
+        requirements.lines.append(dependency["line"])
+        if dependency["source"].lower() in urls:
+            tied.setdefault(dependency["source"].lower(), []).append(dependency)
+            requirements.tied_to_index.add(dependency["name"])
+    for source, dependencies in tied.items():
+        path = Path(tempfile.mkdtemp(dir=uv.scratch), "pyproject.toml")
+        path.write_text(_tied_to_index(dependencies, source, urls[source]), encoding="utf-8")
+        requirements.arguments.append(path.as_uri())
+
+
+def _tied_to_index(dependencies: list[dict[str, str]], source: str, url: str) -> str:
+    """A pyproject.toml, since nothing else tells uv to take a package from one index and not from its namesakes."""
+    name = json.dumps(re.sub(r"\W", "-", source))
+    lines = [
+        "[project]",
+        'name = "poetry-source"',
+        'version = "0"',
+        f"dependencies = {json.dumps([dependency['line'] for dependency in dependencies])}",
+        "[[tool.uv.index]]",
+        f"name = {name}",
+        f"url = {json.dumps(url)}",
+        'format = "flat"' if url.endswith(".html") else 'format = "simple"',
+        "explicit = true",
+        "[tool.uv.sources]",
+        *sorted({f"{json.dumps(dependency['name'])} = {{ index = {name} }}" for dependency in dependencies}),
+    ]
+    return "\n".join(lines)

@@ -53,16 +53,17 @@ def export(poetry: Any, root: Any, groups: list[str], extras: list[str]) -> dict
     return {"packages": entries, "parents": parents, "fresh": poetry.locker.is_fresh()}
 
 
-def requirement_lines(root: Any, extras: list[str]) -> list[str]:
-    lines = []
+def dependencies(root: Any, extras: list[str]) -> list[dict[str, str]]:
+    found = []
     for dependency in root.all_requires:
         if dependency.is_optional() and not set(dependency.in_extras) & set(extras):
             continue
         if dependency.is_directory() and dependency.develop:
-            lines.append(f"-e {dependency.full_path.as_uri()}")
+            line = f"-e {dependency.full_path.as_uri()}"
         else:
-            lines.append(dependency.to_pep_508(with_extras=False))
-    return lines
+            line = dependency.to_pep_508(with_extras=False)
+        found.append({"name": dependency.name, "line": line, "source": dependency.source_name or ""})
+    return found
 
 
 def answer(question: dict[str, Any]) -> dict[str, Any]:
@@ -71,7 +72,7 @@ def answer(question: dict[str, Any]) -> dict[str, Any]:
     python = "" if root.python_constraint.is_any() else str(root.python_constraint)
     if question["locked"]:
         return {"python": python, **export(poetry, root, question["groups"], question["extras"])}
-    return {"python": python, "lines": requirement_lines(root, question["extras"])}
+    return {"python": python, "dependencies": dependencies(root, question["extras"])}
 
 
 if __name__ == "__main__":

@@ -168,7 +168,11 @@ class Project:
         def matches(key: str) -> set[Path]:
             patterns = [Path(pattern) for pattern in self.strings(f"tool.uv.workspace.{key}")]
             usable = [pattern for pattern in patterns if pattern.parts and not pattern.is_absolute()]
-            return {path.resolve() for pattern in usable for path in self.folder.glob(str(pattern))}
+            try:
+                return {path.resolve() for pattern in usable for path in self.folder.glob(str(pattern))}
+            except ValueError as error:
+                message = f"{self.folder / 'pyproject.toml'}: tool.uv.workspace.{key}: {error}"
+                raise BadInput(message, hint="correct that pattern") from error
 
         return sorted(path for path in matches("members") - matches("exclude") if (path / "pyproject.toml").is_file())
 
