@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import json
 import re
+import sys
 import tempfile
 import tomllib
 from dataclasses import dataclass, field
@@ -150,12 +151,21 @@ class Resolver:
             try:
                 compile_with("first-index")
             except BadInput as failure:
-                if isinstance(failure, uv_errors.Refused):
+                if isinstance(failure, uv_errors.Refused) and self._is_refused(absence.wanted, lines):
                     raise
             raise absence from None
         for extra in re.findall(r"@ file:\S+` does not have an extra named `(.+?)`", printed):
             if extra in self.requirements.extras:
                 raise BadInput(f"it has no extra {extra!r}", hint="correct `extras` in tpuvm.yaml")
+
+    def _is_refused(self, wanted: str, lines: list[str]) -> bool:
+        """uv mentions a refusal of any package, such as libtpu, so the missing one is asked for alone."""
+        if wanted.partition("==")[0] in self.requirements.tied_to_index:
+            return True
+        indexes = [line for line in lines if line.startswith(("--index-url", "--extra-index-url"))]
+        command = ["pip", "compile", "-", "--no-deps", "--index-strategy=first-index", f"--python={sys.executable}"]
+        result = self.uv.attempt(command, self.requirements.base, "\n".join([*indexes, wanted]))
+        return result.returncode != 0 and isinstance(uv_errors.classify(result.stderr), uv_errors.Refused)
 
     def mask(self, url: str) -> str:
         """Put `${NAME}` back where the user wrote it, in place of the value that uv put there."""
