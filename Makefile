@@ -4,6 +4,9 @@ BIN := $(CURDIR)/.venv/bin
 DEMO := cd examples/jax_training && TPUVM_HOME="$${TPUVM_HOME:-$(CURDIR)/.cache/demo}" "$(BIN)/tpuvm"
 INSTALL := UV_CACHE_DIR="$${UV_CACHE_DIR:-$(CURDIR)/.cache/uv}" "$(BIN)/uv" pip install --quiet --compile-bytecode --python .venv
 
+# With this set, pytest would compile its plugins on every run.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test test-fast test-frameworks test-installs test-vm test-harsh test-google lint bench bench-scale bench-install docs
 
 .venv/installed: pyproject.toml
@@ -33,7 +36,7 @@ test-frameworks: .venv/installed-dev
 	"$(BIN)/pytest" -m frameworks -v $(if $(ENV),-k "$(ENV)") tests/frameworks
 
 test-installs: .venv/installed-dev
-	"$(BIN)/pytest" -m installs -v tests/package
+	"$(BIN)/pytest" -m installs -v tests/package tests/system
 
 test-vm: .venv/installed-dev
 	"$(BIN)/python" -m tests.vm

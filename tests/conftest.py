@@ -4,6 +4,8 @@ import re
 import signal
 import sys
 import tempfile
+import threading
+import time
 from pathlib import Path
 
 import pytest
@@ -20,6 +22,11 @@ NOWHERE = "127.0.0.1:9"
 # Under PYTHONDONTWRITEBYTECODE every run would compile every test, and the fork server would inherit the setting.
 sys.dont_write_bytecode = False
 gc.set_threshold(100_000)
+
+
+def pytest_collection_modifyitems(items):
+    """A test that sets a timeout of its own is a long one. Those start first, so that none runs alone at the end."""
+    items.sort(key=lambda item: item.get_closest_marker("timeout") is None)
 
 
 def pytest_collection_finish():
@@ -57,6 +64,18 @@ def sealed_off(tmp_path_factory):
 @pytest.fixture(scope="session")
 def uv_cache():
     return Path(os.environ.get("UV_CACHE_DIR") or REPOSITORY / ".cache/uv")
+
+
+@pytest.fixture
+def no_sleep(monkeypatch):
+    """The test's own thread never sleeps. Other threads still do, since their loops would otherwise spin."""
+    sleep, own_thread = time.sleep, threading.current_thread()
+
+    def sleep_in_other_threads(seconds):
+        if threading.current_thread() is not own_thread:
+            sleep(seconds)
+
+    monkeypatch.setattr(time, "sleep", sleep_in_other_threads)
 
 
 @pytest.fixture

@@ -37,7 +37,7 @@ def test_with_no_luck_each_zone_gives_its_reason(bare):
 
 def test_waiting_retries_only_what_can_succeed(bare):
     zones(bare, a="no-type", b="none", c="rate-limit")
-    process = bare.start("up", "lab", "--local", "--type", "v3-8", "--zone", f"{A},{B}", "--wait", "5m")
+    process = bare.background("up", "lab", "--local", "--type", "v3-8", "--zone", f"{A},{B}", "--wait", "5m")
     wait_until(lambda: bare.creates().count(B) >= 2)
     bare("local", "capacity", B, "normal")
     assert process.wait(timeout=120) == 0
@@ -63,7 +63,7 @@ def test_a_queued_request_moves_on_when_its_share_of_the_wait_is_over(bare):
 
 def test_down_removes_a_request_that_has_no_slice_yet(bare):
     zones(bare, a="none")
-    process = bare.start("up", "lab", "--local", "--type", "v3-8", "--zone", A, "--queued")
+    process = bare.background("up", "lab", "--local", "--type", "v3-8", "--zone", A, "--queued")
     wait_until(lambda: request_state(bare) == "WAITING_FOR_RESOURCES")
     process.terminate()
     assert "it is billed from when it is ready" in process.communicate()[1]
@@ -107,7 +107,7 @@ def test_up_replaces_a_dead_slice_and_waits_for_one_in_a_state_that_it_does_not_
     mutations = bare.mutations()
     bare.cloud.steer("fields", name="lab", fields={"state": "A_STATE_FROM_THE_FUTURE"})
     assert bare("ls", "--json").json[0]["state"] == "UNRECOGNISED"
-    process = bare.start("up")
+    process = bare.background("up")
     assert any(A in line for line in process.stderr), "it did not say that it waits"
     bare.cloud.steer("fields", name="lab", fields={"state": "READY"})
     assert process.wait(timeout=60) == 0 and bare.mutations() == mutations
@@ -118,7 +118,7 @@ def test_a_slice_preempted_during_setup_is_made_again(lab):
     lab.configure(spot=True, setup="if [ -e slow ]; then touch ~/started; sleep 600; fi")
     lab.write("slow", "")
     lab.conditions(preemption_lag=4)
-    process = lab.start("up", "--local")
+    process = lab.background("up", "--local")
     wait_until(lambda: lab.inspect()["workers"].get("lab") and (lab.worker_home() / "started").exists())
     (lab.project / "slow").unlink()
     lab("local", "preempt", "lab")
@@ -155,9 +155,9 @@ def test_stop_and_start(lab):
 def test_two_ups_at_once_and_a_dead_holder(bare):
     bare.configure(zone=A)
     zones(bare, a="none")
-    first = bare.start("up", "--local", "--wait", "1h")
+    first = bare.background("up", "--local", "--wait", "1h")
     wait_until(bare.creates)
-    second = bare.start("up", "--local")
+    second = bare.background("up", "--local")
     assert f"`tpuvm up` (process {first.pid})" in second.stderr.readline()
     first.kill()
     zones(bare)
@@ -170,8 +170,8 @@ def test_two_machines_racing_end_with_one_slice(bare):
     # Both find nothing, and then both create.
     bare.cloud.steer("fault", match="GET .*/networks/default", action="gather", times=2)
     racers = [
-        bare.start("up", "lab", "--local", "--type", "v3-8", "--zone", A),
-        twin.start("up", "lab", "--type", "v3-8", "--zone", B),
+        bare.background("up", "lab", "--local", "--type", "v3-8", "--zone", A),
+        twin.background("up", "lab", "--type", "v3-8", "--zone", B),
     ]
     codes = [racer.wait(timeout=120) for racer in racers]
     assert len(bare.nodes()) == 1 and 0 in codes

@@ -69,7 +69,7 @@ def test_a_busy_slice_is_left_alone_and_an_idle_one_deletes_itself(lab):
 def test_a_deadline_holds_for_a_queued_slice_that_comes_after_the_laptop_closed(lab):
     lab.cloud.steer("capacity", zone=ZONE, condition="none")
     lab.configure(queued=True, zone=ZONE, max_lifetime="2s")
-    process = lab.start("up", "--local")
+    process = lab.background("up", "--local")
     wait_until(lambda: lab.inspect()["requests"])
     process.kill()
     lab.cloud.steer("capacity", zone=ZONE, condition="normal")

@@ -36,7 +36,7 @@ def test_the_job_is_done_and_nothing_is_left(lab, seed):
     log.touch()
     note = f'[ $TPUVM_WORKER != 0 ] || echo "$1" >> {log}'
     job = f"note() {{ {note}; }}; note started; [ $TPUVM_ATTEMPT != 0 ] || sleep 600; note done"
-    watcher = lab.start("run", "--recover", "--", job)
+    watcher = lab.background("run", "--recover", "--", job)
     try:
         wait_until(lambda: log.read_text() or watcher.poll() is not None, seconds=200)
         wait_until(lambda: preempt(lab))

@@ -7,6 +7,7 @@ import pytest
 from provision.localcloud.metadata import TOKEN_PREFIX
 from tests.support.buckets import gcs_bucket, s3_bucket
 from tests.support.contents import contents
+from tests.support.lab import TPUVM
 from tests.support.packages import write_project, write_wheel
 from tests.support.pythons import fill_mirror, search_path_with_only
 from tests.support.servers import serving_folder
@@ -21,6 +22,8 @@ def cut_off(lab):
     lab.workers_get(UV_CACHE_DIR="", UV_DEFAULT_INDEX=NOWHERE, PIP_INDEX_URL=NOWHERE, UV_OFFLINE="1")
 
 
+@pytest.mark.timeout(900)
+@pytest.mark.usefixtures("quick")
 def test_the_same_machine_again_without_an_index(lab, scratch):
     """The workers see only Python 3.10, as Google's do, so the image has to carry the interpreter too."""
     (mirror := scratch / "mirror").mkdir()
@@ -50,9 +53,11 @@ def test_the_same_machine_again_without_an_index(lab, scratch):
     bo = lab.colleague("bo")
     shutil.copy(lab.project / "mine.py", bo.project)
     bo.write("tpuvm.yaml", f"image_store: {store}\nname: other\nzone: us-central2-b\ntype: v4-16\n")
+    bo.command = TPUVM  # The image has to carry what worker 0 needs to run Ansible.
     restored = bo("up", "--image", "pure", "--json", env={"TPUVM_ANSIBLE_FROM": "worker"})
     assert restored.json["check"]["ok"] and "getting Ansible ready" in restored.err
     assert "from this machine" not in restored.err
+    bo.command = lab.command
     home = lab.worker_home(1, "other", "bo")
     assert contents(home) == built
     assert bo("up", "--json").json["changes"] == []
@@ -84,7 +89,7 @@ def test_up_saves_and_reuses_by_digest(lab, store):
     assert automatic["name"] == "lock-" + lab("lock", "--json").json["digest"][:16]
     assert "kept for environments fresh" in lab("image", "save", automatic["name"], "--force", code=2).err
 
-    savers = [lab.start("image", "save", "mine") for _ in range(2)]
+    savers = [lab.background("image", "save", "mine") for _ in range(2)]
     assert 0 in [saver.wait(timeout=120) for saver in savers]
     lab.sh('touch "$VIRTUAL_ENV/later"')
     assert "--force" in lab("image", "save", "mine", code=2).err

@@ -11,7 +11,7 @@ from tests.support.lab import ZONE, wait_until
 def kill_during(lab, command, call, *, after):
     lab.cloud.steer("fault", match=call, action="stall", after=after)
     earlier = len(lab.mutations())
-    process = lab.start(*command)
+    process = lab.background(*command)
     wait_until(lambda: any(call.get("fault") for call in lab.mutations()[earlier:]))
     process.kill()
     process.communicate()

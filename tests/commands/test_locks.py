@@ -9,7 +9,8 @@ import yaml
 
 from provision.environments import locker
 from provision.spec.model import Spec
-from tests.support.lab import git, wait_until
+from tests.support import forked
+from tests.support.lab import TPUVM, git, wait_until
 from tests.support.packages import write_project, write_wheel
 from tests.support.servers import serving_folder
 
@@ -139,6 +140,7 @@ def test_every_kind_of_requirement_installs(lab, scratch):
     assert lab.sh(f"cd / && python -c '{imports}'") == [str(lab.worker_home() / "project/mine.py")]
 
 
+@pytest.mark.usefixtures("quick")
 def test_a_failed_or_killed_install_leaves_the_old_environment_and_a_job_keeps_its_own(lab):
     wheels, version = lab.project / "wheels", "python -c 'import thing; print(thing.VERSION)'"
 
@@ -151,7 +153,7 @@ def test_a_failed_or_killed_install_leaves_the_old_environment_and_a_job_keeps_i
     write_wheel(wheels, "thing", "1.0")
     want("thing==1.0")
     lab.up()
-    job = lab.start("run", "--", f"touch ~/started; until [ -e ~/go ]; do sleep 0.1; done; {version}")
+    job = lab.background("run", "--", f"touch ~/started; until [ -e ~/go ]; do sleep 0.1; done; {version}")
     wait_until((lab.worker_home() / "started").exists)
 
     write_wheel(wheels, "thing", "2.0")
@@ -168,7 +170,9 @@ def test_a_failed_or_killed_install_leaves_the_old_environment_and_a_job_keeps_i
         on_build="open(os.environ['HOME'] + '/building', 'w').write(str(os.getpgid(0))); time.sleep(600)",
     )
     want("thing==3.0", "./slow")
-    killed = lab.start("up")
+    lab.command = TPUVM  # The shortcut would hand the killed build to Ansible, which would start it again.
+    killed = lab.background("up")
+    lab.command = forked.QUICK
     group = wait_until(lambda: (file := lab.worker_home() / "building").exists() and file.read_text())
     os.killpg(int(group), signal.SIGKILL)
     assert killed.wait(timeout=60) == 1

@@ -1,10 +1,12 @@
 """The manual, the help and the schema say what the program does."""
 
+import importlib
 import json
 import re
 import shlex
 import subprocess
 import sys
+from unittest import mock
 
 import click
 import jsonschema
@@ -13,8 +15,10 @@ import yaml
 
 from provision.cli import tpuvm
 from provision.spec.schema import json_schema
+from tests.support import forked
 from tests.support.lab import REPOSITORY
 
+TRIAL_SCRIPT = REPOSITORY / "scripts/test_google.py"
 PAGES = [REPOSITORY / "README.md", *REPOSITORY.glob("docs/*.md"), *REPOSITORY.glob("*/README.md")]
 
 
@@ -28,6 +32,7 @@ def all_commands(group=tpuvm):
         yield from all_commands(command) if isinstance(command, click.Group) else ()
 
 
+@pytest.mark.timeout(900)
 @pytest.mark.usefixtures("quick")
 def test_getting_started(lab):
     """To a colleague the local cloud is Google. Only gcloud's lines, and pip's, are left out."""
@@ -41,24 +46,38 @@ def test_getting_started(lab):
     assert "[CpuDevice(id=0)]" in done.stdout and lab.creates() and lab.leftovers() == []
 
 
-def test_the_trial_on_google_can_be_rehearsed(lab):
-    command = [sys.executable, REPOSITORY / "scripts/test_google.py", "--env", "base"]
+def test_the_trial_on_google_passes_on_the_local_cloud(quick, monkeypatch, capsys):
+    """The script runs in this process, so that its many commands can be forked."""
+
+    def run_command(command, cwd, **options):
+        arguments = command[command.index("provision") + 1 :]
+        code, out, err = forked.run_forked(quick.command, arguments, cwd, quick.environment(), timeout=500)
+        return subprocess.CompletedProcess(command, code, err + out)
+
+    for name, value in quick.variables.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.syspath_prepend(TRIAL_SCRIPT.parent)
+    monkeypatch.setattr(sys, "argv", [str(TRIAL_SCRIPT), "--env", "base", "--local", "--probes"])
+    script = importlib.import_module(TRIAL_SCRIPT.stem)
+    monkeypatch.setattr(script, "subprocess", mock.Mock(run=run_command))
+    monkeypatch.setattr(script, "signal", mock.Mock())
+
+    code, report = script.main(), capsys.readouterr().out
+    assert code == 0 and report.startswith("Passed: ") and "[0] hello" in report, report
+    observations = ("a key that ends in", "node PREEMPTED", "operations: create", "node: labels shown")
+    for seen in (*observations, "STOPPED: accepted"):
+        assert seen in report, report
+    assert len(quick.creates()) == 3 and quick.leftovers() == []
+
+
+def test_the_trial_on_google_asks_first_and_deletes_the_slice_when_it_fails(lab):
+    command = [sys.executable, TRIAL_SCRIPT, "--env", "base"]
     unasked = subprocess.run(command, env=lab.environment(), stdin=subprocess.DEVNULL, capture_output=True, text=True)
     assert "Nothing was created" in unasked.stderr
-    done = subprocess.run([*command, "--local", "--probes"], env=lab.environment(), capture_output=True, text=True)
-    assert done.stdout.startswith("Passed: ") and "[0] hello" in done.stdout, done.stdout + done.stderr
-    for seen in (
-        "a key that ends in",
-        "node PREEMPTED",
-        "operations: create",
-        "node: labels shown",
-        "STOPPED: accepted",
-    ):
-        assert seen in done.stdout, done.stdout
     lab.cloud.steer("fault", match="getGuestAttributes", action="refuse", status="UNAUTHENTICATED", times=99)
     failed = subprocess.run([*command, "--local"], env=lab.environment(), capture_output=True, text=True)
     assert failed.returncode == 1 and failed.stdout.startswith("FAILED")
-    assert len(lab.creates()) == 4 and lab.leftovers() == []
+    assert len(lab.creates()) == 1 and lab.leftovers() == []
 
 
 def test_the_generated_pages_are_current():

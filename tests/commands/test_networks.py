@@ -177,7 +177,7 @@ def test_credentials_refresh_in_the_middle_of_a_wait(bare, sign_in):
     person.variables.update(CLOUDSDK_AUTH_ACCESS_TOKEN="", TPUVM_OWNER="")
     sign_in(person, f"{bare.cloud.url}token/{bare.cloud.token}")
     bare.conditions(zones={ZONE: "none"})
-    process = person.start("up", "lab", "--type", "v3-8", "--zone", ZONE, "--queued")
+    process = person.background("up", "lab", "--type", "v3-8", "--zone", ZONE, "--queued")
     wait_until(lambda: bare.inspect()["requests"] or process.poll())
     issued = bare.inspect()["tokens_issued"]
     bare.cloud.steer("expire-tokens")

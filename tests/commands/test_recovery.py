@@ -12,12 +12,24 @@ from tests.support.lab import PROJECT, REPOSITORY, wait_until
 pytestmark = pytest.mark.usefixtures("quick")
 
 ZONES = ["us-central2-b", "europe-west4-a"]
+STEPS = 120
+# The attempts that are to be preempted sleep at each step, so that a few steps last long enough on any machine.
+PACED_TRAINING = f"""
+import os, time, train
+def slow_step(*arguments, step=train.step):
+    time.sleep(0.4)
+    return step(*arguments)
+if int(os.environ["TPUVM_ATTEMPT"]) < 2:
+    train.step = slow_step
+train.train(steps={STEPS}, every=5, profile=False)
+"""
 
 
 @pytest.mark.timeout(1200)
 def test_training_preempted_twice_ends_with_the_same_weights(lab):
     shutil.copytree(REPOSITORY / "examples/jax_resuming", lab.project, dirs_exist_ok=True)
-    train = ["--show", "0", "--", "python", "train.py", "--steps", "600", "--every", "50"]
+    lab.write("paced.py", PACED_TRAINING)
+    train = ["--show", "0", "--", "python", "train.py", "--steps", STEPS, "--every", "20"]
     with gcs_bucket({""}, []) as variables:
         emulator = variables["CLOUDSDK_API_ENDPOINT_OVERRIDES_STORAGE"].removesuffix("/storage/v1/")
         lab.variables.update(variables)
@@ -32,7 +44,7 @@ def test_training_preempted_twice_ends_with_the_same_weights(lab):
         lab("cancel")
         assert "jax.profiler.start_server(9012)" in lab("profile", code=1).err
 
-        watcher = lab.start("run", "--recover", *train)
+        watcher = lab.background("run", "--recover", "--show", "0", "--", "python", "paced.py")
         read_until(watcher, "saved step")
         lab.write("train.py", "raise SystemExit('a later edit')")
         lab("local", "preempt", "resuming")
@@ -47,7 +59,7 @@ def test_training_preempted_twice_ends_with_the_same_weights(lab):
         for attempt, resumed in ((job, first), (f"{job}-r1", second)):
             log = lab.read_bucket(f"run/tpuvm-logs/resuming/{attempt}/worker-0.log").decode()
             assert f"stopped by SIGTERM after step {resumed[1]}\n" in log, "no finished step is lost"
-    assert 0 < int(first[1]) < int(second[1]) < 600 and weights[0] in calm
+    assert 0 < int(first[1]) < int(second[1]) < STEPS and weights[0] in calm
     assert lab.creates() == [ZONES[0]] * 3 + [ZONES[1]] and len(lab.nodes()) == 1
 
 
@@ -57,13 +69,13 @@ def test_a_watcher_that_is_killed_while_it_restores_the_slice(lab):
     deadline = lab.up("--yes", "--json").json["deleted_at"]
     runs = lab.folder / "runs"
     line = f"echo $TPUVM_ATTEMPT $TOKEN | tee -a {runs}; sleep 600"
-    read_until(watcher := lab.start("run", "--recover", "--max-preemptions", "1", "--", line), "0 kept")
+    read_until(watcher := lab.background("run", "--recover", "--max-preemptions", "1", "--", line), "0 kept")
     lab("local", "preempt", "lab")
     wait_until(lambda: len(lab.creates()) == 2)
     watcher.kill()
     assert "no `outputs`" in watcher.communicate()[1]
 
-    read_until(watcher := lab.start("run", "--recover"), "1 kept")
+    read_until(watcher := lab.background("run", "--recover"), "1 kept")
     assert lab("status", "--json").json["deleted_at"] == pytest.approx(deadline, abs=1)
     lab.cloud.steer("wipe", name="lab", worker=0)
     assert watcher.wait(timeout=120) == 1 and "--max-preemptions" in watcher.stderr.read()
@@ -74,8 +86,8 @@ def test_it_undoes_no_deletion_from_elsewhere(lab):
     lab.configure(spot=True)
     lab.up()
     lab("run", "--recover", "--", "exit 3", code=3)
-    read_until(watcher := lab.start("run", "--recover", "--", "echo running; sleep 600"), "running")
-    read_until(follower := lab.start("logs", "-f"), "running")
+    read_until(watcher := lab.background("run", "--recover", "--", "echo running; sleep 600"), "running")
+    read_until(follower := lab.background("logs", "-f"), "running")
     lab.conditions(pace=0)
     lab.cloud.call("DELETE", f"/v2/{lab.nodes()[0]['name']}")
     assert "by somebody or by a deadline" in watcher.communicate(timeout=120)[1] and len(lab.creates()) == 1

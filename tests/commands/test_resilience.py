@@ -35,7 +35,7 @@ def test_start_renews_the_lifetime_even_if_google_lets_no_stopped_slice_be_updat
 def test_down_gets_past_an_up_that_is_stuck(bare):
     bare.configure(zone=A, queued=True)
     bare("local", "capacity", A, "none")
-    stuck = bare.start("up", "--local")
+    stuck = bare.background("up", "--local")
     try:
         assert any("WAITING_FOR_RESOURCES" in line for line in stuck.stderr)
         stuck.send_signal(signal.SIGSTOP)

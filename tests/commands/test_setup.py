@@ -7,7 +7,7 @@ from tests.support.lab import is_running, wait_until
 
 def test_a_changed_setup_ends_the_one_that_an_interrupted_up_left(quick):
     quick.configure(setup="sleep 900 & echo $! > ~/old; wait")
-    process = quick.start("up", "--local")
+    process = quick.background("up", "--local")
     wait_until(lambda: quick.inspect()["workers"].get("lab"))
     old = quick.worker_home() / "old"
     wait_until(lambda: old.exists() and old.read_text())

@@ -12,6 +12,7 @@ import shlex
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from unittest import mock
 
@@ -91,6 +92,62 @@ def _child(shortcut, arguments, cwd, variables, folder):
     _enter(cwd, variables, f"{folder}/out", f"{folder}/err")
     sys.argv = ["tpuvm", *arguments]
     _main(shortcut)
+
+
+def _background_child(shortcut, arguments, cwd, variables, pipes):
+    _enter(cwd, variables, os.devnull, os.devnull)
+    for descriptor, pipe in enumerate(pipes, start=1):
+        os.dup2(pipe.fileno(), descriptor)
+        pipe.close()
+    sys.argv = ["tpuvm", *arguments]
+    _main(shortcut)
+
+
+class Background:
+    """A forked command with no input and two pipes of text, and as much of `subprocess.Popen` as tests need."""
+
+    def __init__(self, command, arguments, cwd, variables):
+        self.args = arguments
+        readers, writers = zip(FORKS.Pipe(duplex=False), FORKS.Pipe(duplex=False), strict=True)
+        request = (command[-1], arguments, cwd, variables, writers)
+        self._process = FORKS.Process(target=_background_child, args=request, daemon=True)
+        self._process.start()
+        self.pid = self._process.pid
+        self.stdout, self.stderr = (os.fdopen(os.dup(reader.fileno())) for reader in readers)
+        for end in (*readers, *writers):
+            end.close()
+
+    @property
+    def returncode(self):
+        return self._process.exitcode
+
+    def poll(self):
+        return self.returncode
+
+    def wait(self, timeout=None):
+        self._process.join(timeout)
+        if self.returncode is None:
+            raise subprocess.TimeoutExpired(self.args, timeout)
+        return self.returncode
+
+    def send_signal(self, number):
+        if self.returncode is None:
+            os.kill(self.pid, number)
+
+    def terminate(self):
+        self._process.terminate()
+
+    def kill(self):
+        self._process.kill()
+
+    def communicate(self, timeout=None):
+        with ThreadPoolExecutor() as threads:
+            texts = [threads.submit(stream.read) for stream in (self.stdout, self.stderr)]
+            try:
+                self.wait(timeout)
+            finally:
+                self.kill()
+        return tuple(text.result() for text in texts)
 
 
 def _cloud(folder, variables):

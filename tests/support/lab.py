@@ -73,6 +73,10 @@ class User:
         command = [*self.command, *map(str, arguments)]
         return subprocess.Popen(command, cwd=self.project, env=self.environment(**env or {}), text=True, **pipes)
 
+    def background(self, *arguments):
+        """Like `start`, but with the imports done. Use `start` where the streams or the exit itself are the subject."""
+        return forked.Background(self.command, list(map(str, arguments)), self.project, self.environment())
+
     def __call__(self, *arguments, code=0, timeout=500, env=None):
         words, variables = list(map(str, arguments)), self.environment(**env or {})
         result = Result(*forked.run_forked(self.command, words, self.project, variables, timeout))

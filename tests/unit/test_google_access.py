@@ -4,7 +4,6 @@ import contextlib
 import os
 import ssl
 import subprocess
-import time
 from urllib.parse import parse_qs, urlsplit
 
 import google.auth
@@ -32,14 +31,13 @@ def project():
 
 
 @pytest.fixture
-def server(monkeypatch):
+def server(monkeypatch, no_sleep):
     """A Google at which Ada has signed in with application default credentials."""
     for name in list(os.environ):
         if name.lower().endswith(("_proxy", "_ca_bundle", "_ca_certs_file")):
             monkeypatch.delenv(name)
     # The storage library would look the bucket up in the background, and take replies meant for the test.
     monkeypatch.setenv("DISABLE_GCS_PYTHON_CLIENT_OTEL_BUCKET_METADATA", "true")
-    monkeypatch.setattr(time, "sleep", lambda seconds: None)
     with mock_google() as server:
         server.login, server.quota_project = "ada", None
 
