@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from provision.catalog.accelerators import AcceleratorType
-from provision.catalog.environments import Environment, newest_suiting
+from provision.catalog.environments import Environment, all_environments, newest_suiting
 from provision.catalog.runtimes import choose_runtime, runtime_misfit
 from provision.errors import BadInput
 from provision.spec.definitions import find_environment
@@ -39,6 +39,9 @@ def fit_problems(
         ]
     if misfit := environment.misfit(accelerator):
         other = newest_suiting(environment.name, accelerator)
+        if other and environment.name not in all_environments():
+            # The user's own pin chose this release, so another --env would only conflict with it.
+            return [f"{misfit} (raise your pin, as far as {other.name}, or try another type; `up --force` overrides)"]
         return [f"{misfit} (try {f'--env {other.name}' if other else 'another type'}; --force overrides)"]
     if runtime and (misfit := runtime_misfit(runtime, accelerator, environment)):
         return [f"{misfit} (try --runtime-version {choose_runtime(accelerator, environment)}; --force overrides)"]

@@ -108,7 +108,7 @@ def test_an_alias_takes_the_newest_entry_that_fits_or_the_projects_own_pin(owner
     owner.configure(env="jax", requirements=["jax[cuda12]==0.4.28"])
     assert lock(owner) == {"jax": "0.4.28", "jaxlib": "0.4.28", "libtpu-nightly": "0.1.dev1"}
     assert "not one that tpuvm has tested" in owner.said
-    assert "not on v6e-8" in owner("lock", "--type", "v6e-8", code=2).err
+    assert "not on v6e-8 (raise your pin" in owner("lock", "--type", "v6e-8", code=2).err
     assert "--env jax, which follows" in owner("lock", "--env", "jax-0.10", code=2).err
     assert "libtpu-nightly" not in lock(owner, "--env", "base") and "`env: jax` adds that" in owner.said
 
