@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import os
 import re
+import shlex
 import subprocess
 
 from . import limits, processes
-from .files import ours, read_bytes, system, workdir
+from .files import home, ours, read_bytes, read_json, system, workdir
 from .wire import ErrorCode, Failure
 
 
@@ -25,8 +26,14 @@ def start_command(
     given = {name: value for name, value in variables.items() if name not in fixed}
     environment = {**os.environ, "PYTHONUNBUFFERED": "1", **given, "TPUVM_FIXED_VARIABLES": " ".join([*fixed, *given])}
     del environment["TPUVM_BARE"]
+    script = '. "$HOME/.tpuvm/activate.sh" && exec -- "$@"'
+    folder = read_json(ours("workdir.json"), "")
+    if not os.path.isdir(home(folder)):
+        # The command still runs, since it may be the one that brings the folder back, by mounting its disk.
+        notice = f"tpuvm: ~/{folder} is gone, so this runs in the home folder. `tpuvm sync` sends the code again."
+        script = f"echo {shlex.quote(notice)} >&2; {script}"
     return subprocess.Popen(
-        ["bash", "--norc", "-c", '. "$HOME/.tpuvm/activate.sh" && exec -- "$@"', "tpuvm", *argv],
+        ["bash", "--norc", "-c", script, "tpuvm", *argv],
         cwd=workdir(),
         env=environment,
         stdin=stdin,

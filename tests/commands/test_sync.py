@@ -165,6 +165,12 @@ def test_a_known_slice_needs_no_schema_and_no_google(pod):
         assert module in done.stderr and not re.search(r"pydantic|google\.|ansible|rich", done.stderr)
 
 
+def test_a_command_says_so_when_the_synced_folder_is_gone(pod):
+    shutil.rmtree(pod.worker_home(0) / "project")
+    assert "~/project is gone" in pod("run", "--worker", "0", "--", "true").err
+    assert "is gone" not in pod("run", "--sync", "--worker", "0", "--", "true").err
+
+
 def test_a_wiped_worker_catches_up(pod):
     pod.cloud.steer("wipe", name="lab", worker=3)
     wait_until(lambda: not (pod.worker_home(3) / "project").exists())
