@@ -24,7 +24,7 @@ from provision.agent.protocol_sync import (
 from provision.events import Events
 from provision.filesync import checkouts
 from provision.filesync.archive import write_change
-from provision.filesync.clashes import Clashes, in_folder, refuse_clashes
+from provision.filesync.clashes import Clashes, in_folder, refuse_clashes, refuse_overlap
 from provision.filesync.tree import Tree
 from provision.filesync.user_files import UserFiles
 from provision.ssh.broadcast import deliver
@@ -92,12 +92,14 @@ def send(
 
     When `recovering`, a worker that got this very tree is left as the job made it, rather than refused.
     """
+    if tree and not recovering:
+        refuse_overlap(tree, user_files.fingerprints)
     synced = plan(tree, user_files, seen)
     outdated = {index: code for index in synced.code if (code := seen[index]["code"])}
     changes = _changes(fleet, tree, outdated) if tree else []
     if synced.secrets:
         found = fleet.ask(PreflightUserFiles(fingerprints=user_files.fingerprints), synced.secrets)
-        refuse_clashes(found, fleet.name, code=False)
+        refuse_clashes(found, fleet.name, tree=None)
     if tree and changes:
         in_the_way: dict[int, Mapping[str, str]] = {}
         for change in list(changes):
@@ -108,7 +110,7 @@ def send(
                 changes.remove(change)
             else:
                 in_the_way.update(clashes)
-        refuse_clashes(in_the_way, fleet.name, code=True)
+        refuse_clashes(in_the_way, fleet.name, tree=tree)
         _warn_of_replacing(fleet.name, tree, outdated.values(), events)
         _send_code(fleet, tree, changes, synced, events, overwrite)
     if tree and tree.checkout:
@@ -118,7 +120,7 @@ def send(
         content = user_files.packed()
         replies = deliver(fleet, synced.secrets, lambda: [content], len(content), events, PlaceUserFiles())
         _report(replies, events)
-        refuse_clashes(_clashes_in(replies), fleet.name, code=False, others_changed=True)
+        refuse_clashes(_clashes_in(replies), fleet.name, tree=None, others_changed=True)
     return synced
 
 
@@ -190,7 +192,7 @@ def _send_code(
         _report(replies, events)
         # A job may have made something since the preflight.
         late = in_folder(tree.folder, _clashes_in(replies))
-        refuse_clashes(late, fleet.name, code=True, others_changed=len(fleet.indexes) > 1)
+        refuse_clashes(late, fleet.name, tree=tree, others_changed=len(fleet.indexes) > 1)
         synced.edited |= change.edited
         synced.sent = max(synced.sent, len(change.sent))
         synced.deleted = max(synced.deleted, *(len(change.gone) - len(reply["left"]) for reply in replies.values()))

@@ -242,6 +242,31 @@ def test_a_file_can_move_from_the_code_to_files(pod):
     assert (pod.workdirs[0] / ".env").stat().st_mode & 0o777 == 0o600
 
 
+def test_files_cannot_give_another_version_of_a_synced_file(pod):
+    assert "different versions of ~/project/train.py" in refused(pod, files={"project/train.py": b"other"})
+    pod.sync({"project/train.py": b"two"})
+    assert contents(pod.workdirs[0]) == {"train.py": b"two"}
+
+
+def test_the_next_step_for_a_folder_that_became_a_link_is_one_that_works(pod):
+    write(pod.laptop / "lib/a.py", "")
+    pod.sync()
+    write(pod.workdirs[0] / "lib/__pycache__/a.pyc", "")
+    shutil.rmtree(pod.laptop / "lib")
+    (pod.laptop / "lib").symlink_to("elsewhere")
+    with pytest.raises(BadInput) as refusal:
+        pod.sync()
+    assert "move ~/project/lib aside" in refusal.value.hint and "list /lib in .tpuvmignore" in refusal.value.hint
+
+
+def test_the_next_step_for_a_broken_link_in_place_of_the_synced_folder(pod):
+    shutil.rmtree(pod.workdirs[0])
+    pod.workdirs[0].symlink_to("unmounted")
+    with pytest.raises(BadInput) as refusal:
+        pod.sync()
+    assert "make ~/project a writable folder" in refusal.value.hint
+
+
 def test_an_edit_made_on_a_worker_is_kept(pod):
     write(pod.workdirs[1] / "train.py", "mine")
     assert pod.sync().code == [1]
