@@ -87,14 +87,21 @@ def start(settings: dict[str, Any]) -> None:
                 os.kill(old, signal.SIGKILL)  # It has nothing to save, and may be suspended.
         if not watchdog.limits(settings):
             return
-        under_systemd = _start_unit()
-        deadline = time.monotonic() + _START_SECONDS
-        while time.monotonic() < deadline:
-            if not under_systemd:
-                _start_loop()  # This is tried in each round, as a loop that was just ending may have held the lock.
-            if _pid() not in (None, old):
-                return
-            time.sleep(0.05)
+        # systemctl can accept a unit and never run it, as it does in a chroot or behind a boot job that is stuck.
+        if _start_unit() and (_await_new_watchdog(old) or _unit_is_active()):
+            return
+        _await_new_watchdog(old, start_loop=True)
+
+
+def _await_new_watchdog(old: int | None, *, start_loop: bool = False) -> bool:
+    deadline = time.monotonic() + _START_SECONDS
+    while time.monotonic() < deadline:
+        if start_loop:
+            _start_loop()  # This is tried in each round, as a loop that was just ending may have held the lock.
+        if _pid() not in (None, old):
+            return True
+        time.sleep(0.05)
+    return False
 
 
 def _assignments() -> list[str]:
@@ -130,6 +137,13 @@ def _start_unit() -> bool:
     except (OSError, subprocess.SubprocessError):
         return False
     return True
+
+
+def _unit_is_active() -> bool:
+    with contextlib.suppress(OSError, subprocess.SubprocessError):
+        answer = subprocess.run(["systemctl", "is-active", UNIT], capture_output=True, timeout=10)
+        return answer.stdout.strip() == b"active"
+    return False
 
 
 def _start_loop() -> None:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from provision.agent.limits import LOW_LOCKED_MEMORY_BYTES
 from provision.state import keys
 from tests.support.lab import PROJECT, ZONE, Lab, wait_until
 
@@ -103,6 +104,8 @@ def test_the_watchdog_and_repairs_use_sudo(lab):
     lab.configure(image=lab.image, idle_timeout="1h")
     err = lab("up").err
     assert "will not work" in err and "without sudo" not in err, "there is no metadata server here"
+    # This systemctl accepts the unit and never runs it, so the watchdog has to start without it.
+    assert "systemctl restart --no-block tpuvm-watchdog.service" in recorded()
     (watchdog,) = wait_until(lambda: lab.lockers(ROOT / "var/lib/tpuvm/warden.lock"))
     assert os.stat(f"/proc/{watchdog}").st_uid == 0
     lab.configure(image=lab.image, idle_timeout="off")
@@ -113,7 +116,10 @@ def test_the_watchdog_and_repairs_use_sudo(lab):
     before = {one["id"]: one for one in lab("doctor", "--json", code=1).json["findings"]}
     assert "another user" in before["stale-lockfile"]["message"] and "tpu-logs-permission" in before
     after = {one["id"] for one in lab("doctor", "--fix", "--json", code=1).json["findings"]}
-    assert after == {"tpu-device-missing"}
+    # In a container even root may be unable to raise the limit on locked memory, and `doctor` then has to say so.
+    limit = inside("ulimit -l unlimited 2>/dev/null || true; ulimit -Hl").strip()
+    is_low = limit != "unlimited" and int(limit) * 1024 < LOW_LOCKED_MEMORY_BYTES
+    assert after == ({"tpu-device-missing", "memory-limit"} if is_low else {"tpu-device-missing"})
 
     subprocess.run(["mount", "-t", "tmpfs", "-o", "size=1m", "tmpfs", ROOT / "tmp"], check=True)
     put("tmp/cache/model", "x" * 1_040_000)
