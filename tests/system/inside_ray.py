@@ -12,6 +12,8 @@ from tests.support import forked
 from tests.support.lab import Lab, wait_until
 
 STAGE = Path(os.environ["STAGE"])
+SIZE = os.environ["SIZE"]
+NODES = int(os.environ["NODES"])
 
 
 def fetched(path, token):
@@ -31,10 +33,10 @@ def test_a_sweep_runs_on_every_worker_of_two_slices():
     lab.network()
     shutil.copytree(STAGE / "project", lab.project, dirs_exist_ok=True)
     for name in ("east", "west"):
-        lab.up(name, "--network", "closed")
+        lab.up(name, "--type", SIZE, "--network", "closed")
     workers = {worker["internal_ip"] for slice_workers in lab.inspect()["workers"].values() for worker in slice_workers}
 
-    assert lab("ray", "up", "east", "west", "--json").json["nodes"] == 4
+    assert lab("ray", "up", "east", "west", "--json").json["nodes"] == NODES
     tags = {node["tags"][0] for node in lab.nodes()}
     links = [rule for rule in lab.our_rules() if rule["name"].endswith("-ray")]
     assert [({*rule["sourceTags"], *rule["targetTags"]}, rule.get("sourceRanges")) for rule in links] == [
@@ -48,11 +50,11 @@ def test_a_sweep_runs_on_every_worker_of_two_slices():
     token = lab("ssh", "east", "--", "cat .tpuvm/ray-token").out
     status = wait_until(lambda: fetched("api/v0/nodes", token))
     assert fetched("api/v0/nodes", "guess") == ""
-    assert all(f'"{name}"' in status for name in ("TPU", "TPU-v4-16-head", "accelerator_type:TPU-V4", "east", "west"))
+    assert all(f'"{name}"' in status for name in ("TPU", f"TPU-{SIZE}-head", "accelerator_type:TPU-V4", "east", "west"))
     assert '"usageStatsEnabled": false' in fetched("usage_stats_enabled", token)
     tunnel.terminate()
 
     assert lab("ray", "down", "--json").json == {"stopped": ["east", "west"]}
     assert not [rule for rule in lab.our_rules() if rule["name"].endswith("-ray")]
     assert subprocess.run(["pgrep", "raylet|gcs_server"]).returncode == 1
-    assert lab.sh("echo ${RAY_ADDRESS-none}", "west") == ["none"] * 2
+    assert lab.sh("echo ${RAY_ADDRESS-none}", "west") == ["none"] * (NODES // 2)

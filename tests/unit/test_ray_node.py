@@ -43,3 +43,4 @@ def test_a_node_that_fails_to_start_is_retried_twice(tmp_path, worker, role, fai
     calls = (tmp_path / "calls").read_text().splitlines()
     assert len(calls) == attempts
     assert all(role in call for call in calls)
+    assert ('"TPU-v4-16-head": 1' in calls[0]) == (worker == 0)
