@@ -25,10 +25,14 @@ TPUVM = [sys.executable, "-m", "provision"]
 
 def wait_until(condition, seconds=90):
     deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.05)
-    return result
+    while True:
+        asked = time.monotonic()
+        if result := condition():
+            return result
+        now = time.monotonic()
+        assert now < deadline, "it never happened"
+        # A condition that runs a command would otherwise keep a core busy for the whole wait.
+        time.sleep(min(max(2 * (now - asked), 0.05), 1))
 
 
 def git(folder, *arguments):
