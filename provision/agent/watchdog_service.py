@@ -166,7 +166,7 @@ def _start_loop() -> None:
 
 
 def _pid() -> int | None:
-    """Of the watchdog that is running. Others take its lock too, but only for an instant and only shared."""
+    """Return the running watchdog's process id. Others take its lock too, but only briefly and only shared."""
     if not is_held(path(watchdog.LOCK_FILE)):
         return None
     with open("/proc/locks") as table:

@@ -106,7 +106,7 @@ def _with_opener(use: Callable[..., Any], command: Command, **how: bool) -> Comm
 
 
 def with_opener(command: Command) -> Command:
-    """For a command that may need no context at all."""
+    """Decorate a command that may need no context at all."""
     return _with_opener(command, command)
 
 

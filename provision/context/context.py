@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 @dataclass
 class Context:
-    """For `operations/` and above. Lower code takes the parts that it uses."""
+    """Code in `operations/` and above takes this. Lower code takes only the parts that it uses."""
 
     settings: Settings
     cloud_config: CloudConfig

@@ -60,7 +60,7 @@ def reach(
             # A wiped worker publishes its new key late, and a new one may change its key while it boots.
             if waited > min(30, access.spec.boot_timeout / 5):
                 _raise_if_key_changed(access.ref, fresh, failure, among=known_machines)
-            _raise_if_hopeless(access, group, fresh, failure, waited)
+            _raise_if_permanent(access, group, fresh, failure, waited)
         route = fresh
         fleet = fleet_of(access, route)
         try:
@@ -79,7 +79,7 @@ def reach(
             group = check_slice()
     assert failure and route
     _raise_if_key_changed(access.ref, route, failure, among={host.machine for host in route.hosts})
-    _raise_if_hopeless(access, group, route, failure, float("inf"))
+    _raise_if_permanent(access, group, route, failure, float("inf"))
     if _tunnel_failed(route, failure) and (tunnel_failure := tunnels.probe(route.tunnel, access.cloud_config)):
         raise _tunnel_error(access, tunnel_failure) from failure
     raise _explain(access, group, login, failure) from failure
@@ -102,7 +102,7 @@ def _tunnel_error(access: SliceAccess, failure: tunnels.TunnelFailure) -> TpuvmE
     return TpuvmError(message, hint=tunnels.hint(access.spec.jump_host))
 
 
-def _raise_if_hopeless(
+def _raise_if_permanent(
     access: SliceAccess, group: Group, route: routes.Route, failure: Unreachable, waited: float
 ) -> None:
     stuck = {Cause.SILENT, Cause.DROPPED} & set(failure.causes.values())
@@ -157,7 +157,7 @@ def _explain(access: SliceAccess, group: Group, login: Login, failure: Unreachab
 
 
 def last_fleet(access: SliceAccess) -> Fleet:
-    """By the route that `reach` last tried."""
+    """Use the route that `reach` last tried."""
     route = routes.load(access.ref.name)
     assert route
     return fleet_of(access, route)

@@ -78,9 +78,14 @@ def holding_a_token(folder):
 @pytest.mark.parametrize("ansible_from", ["laptop", "worker"])
 def test_a_planted_token_reaches_the_job_and_nothing_else(lab, laptop, private, ansible_from):
     lab.configure(
-        type="v4-16", secrets=["TOKEN", "FROM_FILE"], env_file=".env", credentials="Git, huggingface, wandb",
-        repos=[private], setup='echo "$TOKEN $HF_TOKEN" > /dev/null', ansible_from=ansible_from,
-    )  # fmt: skip
+        type="v4-16",
+        secrets=["TOKEN", "FROM_FILE"],
+        env_file=".env",
+        credentials="Git, huggingface, wandb",
+        repos=[private],
+        setup='echo "$TOKEN $HF_TOKEN" > /dev/null',
+        ansible_from=ansible_from,
+    )
     lab.write(".env", "\ufeffexport FROM_FILE='planted $HOME'\r\nUNLISTED=planted\r\n")
     lab.variables["TOKEN"] = TOKEN
     commands = ["up --local --yes"]
@@ -89,9 +94,8 @@ def test_a_planted_token_reaches_the_job_and_nothing_else(lab, laptop, private, 
         commands += ["logs", "top --once", "inventory", "ssh-config", "pull tpuvm.yaml ../pulled", "ssh -- true"]
     commands.append("image save kept")
     with watching_arguments(arguments := set()):
-        results = [
-            lab(*line.replace(" --", " -vvv --", 1).split(), *["-vvv"] * ("--" not in line)) for line in commands
-        ]
+        verbose = [line.replace(" --", " -vvv --", 1) if "--" in line else f"{line} -vvv" for line in commands]
+        results = [lab(*line.split()) for line in verbose]
     assert ("getting Ansible ready" in results[0].err) == (ansible_from == "worker")
     assert "planted" not in "".join(result.out + result.err for result in results) + str(lab.inspect())
     assert any(b"ansible" in line for line in arguments) and not any(b"planted" in line for line in arguments)

@@ -92,10 +92,15 @@ def test_a_slice_that_we_did_not_set_up(lab):
     found = findings(lab, "theirs", "--local")
     assert "v2-alpha-tpuv6e suits it" in found["wrong-runtime-version", None]["message"]
     expected = {
-        ("tpu-device-missing", 0), ("libtpu-missing", 1), ("libpython-missing", 2), ("torch-abi-mismatch", 3),
-        ("workers-differ", 3), ("tensorflow-grabs-libtpu", 0), ("workers-unreachable", 1),
+        ("tpu-device-missing", 0),
+        ("libtpu-missing", 1),
+        ("libpython-missing", 2),
+        ("torch-abi-mismatch", 3),
+        ("workers-differ", 3),
+        ("tensorflow-grabs-libtpu", 0),
+        ("workers-unreachable", 1),
         ("workers-unreachable", None),
-    }  # fmt: skip
+    }
     assert expected <= set(found) and not {("workers-unreachable", 0), ("workers-differ", 0)} & set(found)
     assert "labels" not in lab.nodes()[0]
 
@@ -132,8 +137,12 @@ def test_problems_of_the_machine_are_found_and_fixed(pod):
     assert set(found) == {
         *(("tpu-logs-permission", n) for n in range(4)),
         *((kind, n) for kind in ("stale-lockfile", "pod-partial-launch") for n in range(3)),
-        ("tpu-device-missing", 1), ("host-oom", 2), ("dpkg-lock", 2), ("tpu-busy", 3), ("hung-job", None),
-    }  # fmt: skip
+        ("tpu-device-missing", 1),
+        ("host-oom", 2),
+        ("dpkg-lock", 2),
+        ("tpu-busy", 3),
+        ("hung-job", None),
+    }
     assert printed.count("[tpu-logs-permission] workers 0-3") == printed.count("[tpu-logs-permission]") == 1
 
     (lab.root(1) / "dev/accel3").touch()

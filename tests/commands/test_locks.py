@@ -118,9 +118,16 @@ def test_every_kind_of_requirement_installs(lab, scratch):
     with serving_folder(wheel.parent, "Basic " + base64.b64encode(b"me:planted-token").decode()) as url:
         private = url.replace("//", "//me:${TOKEN}@")
         lines = [
-            "--pre", "-f wheels", "-r more/base.txt", "found[more]", "colorama; sys_platform == 'win32'", "-e .",
-            "./dist/filed-1.0-py3-none-any.whl", f"fetched @ {private}/{wheel.name}", f"git+{remote.as_uri()}@main",
-        ]  # fmt: skip
+            "--pre",
+            "-f wheels",
+            "-r more/base.txt",
+            "found[more]",
+            "colorama; sys_platform == 'win32'",
+            "-e .",
+            "./dist/filed-1.0-py3-none-any.whl",
+            f"fetched @ {private}/{wheel.name}",
+            f"git+{remote.as_uri()}@main",
+        ]
         lab.write("requirements.txt", "\ufeff" + "\r\n".join(lines))
         lab.write("more/base.txt", "docopt==0.6.2  # it has no wheel\n")
         lab.configure(requirements="requirements.txt", secrets=["TOKEN"])

@@ -206,7 +206,7 @@ def test_a_conda_file_gives_its_python_and_pip_list(owner):
     assert "ffmpeg" in owner.said
 
 
-def test_a_missing_package_is_not_blamed_on_the_refusal_of_another(owner):
+def test_a_missing_package_is_not_confused_with_a_refused_one(owner):
     owner.configure(requirements=["one==9", "libtpu"])
     assert "the package index has no one==9" in owner("lock", code=2).err
 

@@ -19,7 +19,7 @@ from provision.agent.protocol_worker import GetFacts, Ping, StampLayers
 from provision.agent.wire import ErrorCode
 from provision.resources import PACKAGE
 from provision.ssh import bootstrap
-from tests.support.syncing import write
+from tests.support.folder_pod import write
 
 TOPICS = [f"provision.agent.{path.stem}" for path in sorted(PACKAGE.glob("agent/protocol_*.py"))]
 for topic in TOPICS:

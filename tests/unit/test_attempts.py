@@ -7,9 +7,9 @@ from provision.execution.attempt import combine
 
 def record(*, running=False, cause=None, worker=None, code=0, time=1):
     """It has the keys that workers store."""
-    blame = {"cause": cause, "worker": worker, "exit_code": code, "time": time} if cause else None
+    details = {"cause": cause, "worker": worker, "exit_code": code, "time": time} if cause else None
     launch = {"id": "1-aaaa-r2", "argv": ["train"], "workers": [0, 1], "started": 0}
-    return {**launch, "running": running, "exit_code": code, "ended": time, "blame": blame}
+    return {**launch, "running": running, "exit_code": code, "ended": time, "blame": details}
 
 
 FAILED_FIRST = record(cause="failed", worker=1, code=7)

@@ -33,17 +33,17 @@ def uses_of_state_strings(source):
     """The lines that spell one of Google's states, or that decide anything by `backend_state`."""
     lines = set()
     for node in ast.walk(ast.parse(source)):
-        examined = []
+        operands = []
         if isinstance(node, ast.Compare):
-            examined = [node.left, *node.comparators]
+            operands = [node.left, *node.comparators]
         elif isinstance(node, ast.Match):
-            examined = [node.subject]
+            operands = [node.subject]
         elif isinstance(node, ast.Attribute):
-            examined = [node.value]
+            operands = [node.value]
         elif isinstance(node, ast.Subscript):
-            examined = [node.slice]
+            operands = [node.slice]
         is_state = isinstance(node, ast.Constant) and node.value in GOOGLE_STATES
-        if is_state or any(isinstance(part, ast.Attribute) and part.attr == "backend_state" for part in examined):
+        if is_state or any(isinstance(part, ast.Attribute) and part.attr == "backend_state" for part in operands):
             lines.add(node.lineno)
     return sorted(lines)
 

@@ -6,8 +6,8 @@ from provision.context.context import Context
 from provision.errors import BadInput
 from provision.operations.checkout_notices import confirm_other_project, warn_of_other_checkout
 from provision.state import bindings
+from tests.support.folder_pod import Heard, write
 from tests.support.lab import git
-from tests.support.syncing import Heard, write
 
 
 class Declining(Heard):

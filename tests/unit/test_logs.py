@@ -12,37 +12,67 @@ CASES = [
     ("boot-disk-full", "OSError: [Errno 28] No space left on device"),
     ("data-disk-attach", "pd-balanced disk type cannot be used by ct6e-standard-4t machine type."),
     ("dpkg-lock", "E: Could not get lock /var/lib/dpkg/lock-frontend. It is held by process 912 (unattended-upgr)"),
-    ("hbm-oom", "XlaRuntimeError: RESOURCE_EXHAUSTED: XLA:TPU compile permanent error. Ran out of memory in memory space hbm."),
+    (
+        "hbm-oom",
+        "XlaRuntimeError: RESOURCE_EXHAUSTED: XLA:TPU compile permanent error. Ran out of memory in memory space hbm.",
+    ),
     ("host-oom", "RuntimeError: DataLoader worker (pid 77) is killed by signal: Killed."),
     ("host-oom", "train.sh: line 4: 8812 Killed                  python train.py"),
     ("hung-job", "UNAVAILABLE: The following tasks are unhealthy (stopped sending heartbeats):"),
-    ("libpython-missing", "ImportError: libpython3.12.so.1.0: cannot open shared object file: No such file or directory"),
+    (
+        "libpython-missing",
+        "ImportError: libpython3.12.so.1.0: cannot open shared object file: No such file or directory",
+    ),
     ("libtpu-mismatch", "Unexpected PJRT_Client_Create_Args size: expected 72, got 88."),
     ("libtpu-mismatch", "F tpu_ops.inc:9] ConfigureDistributedTpuOp_DoWork not available in this library."),
     ("libtpu-missing", "RuntimeError: Failed to open /env/libtpu/libtpu.so: cannot open shared object file"),
-    ("libtpu-missing", "A Google TPU may be present on this machine, but either a TPU-enabled jaxlib or libtpu is not installed."),
+    (
+        "libtpu-missing",
+        "A Google TPU may be present on this machine, but either a TPU-enabled jaxlib or libtpu is not installed.",
+    ),
     ("no-capacity", 'There is no more capacity in the zone "us-east5-b"'),
     ("no-capacity", "Insufficient reserved capacity. Contact customer support to increase your reservation."),
     ("numpy-2", "A module that was compiled using NumPy 1.x cannot be run in\nNumPy 2.3.1 as it may crash."),
     ("pod-partial-launch", "UserWarning: TPU backend initialization is taking more than 60.0 seconds."),
     ("preempted-leftover", 'ERROR: This TPU has terminal state "PREEMPTED", so it cannot be used anymore.'),
-    ("quota-exceeded", "Quota limit 'TPUV5PPerProjectPerZoneForTPUAPI' has been exceeded. Limit: 0 in zone us-east5-a."),
+    (
+        "quota-exceeded",
+        "Quota limit 'TPUV5PPerProjectPerZoneForTPUAPI' has been exceeded. Limit: 0 in zone us-east5-a.",
+    ),
     ("ssh-agent", "Could not open a connection to your authentication agent."),
     ("ssh-host-key-changed", "@    WARNING: REMOTE HOST IDENTIFICATION HAS CHANGED!     @"),
-    ("ssh-key-rejected", "me@203.0.113.7: Permission denied (publickey).\n[/usr/bin/ssh] exited with return code [255]."),
+    (
+        "ssh-key-rejected",
+        "me@203.0.113.7: Permission denied (publickey).\n[/usr/bin/ssh] exited with return code [255].",
+    ),
     ("ssh-unreachable", "ssh: connect to host 203.0.113.7 port 22: Connection timed out"),
-    ("stale-lockfile", "libtpu.so already in use by another process probably owned by another user.\nNo GPU/TPU found, falling back to CPU."),
+    (
+        "stale-lockfile",
+        "libtpu.so already in use by another process probably owned by another user.\nNo GPU/TPU found, falling back to CPU.",
+    ),
     ("tensorflow-grabs-libtpu", "F init_fns.inc:100] TpuEmbeddingEngine_ConfigureHost not available in this library."),
     ("tf-pod-env", "RuntimeError: TPU cores on each host is not same. This should not happen!"),
-    ("torch-abi-mismatch", "ImportError: /env/_XLAC.cpython-312-x86_64-linux-gnu.so: undefined symbol: _ZN5torch8autograd"),
-    ("tpu-busy", "ABORTED: The TPU is already in use by process with pid 4242.\nA Google TPU may be present on this machine"),
+    (
+        "torch-abi-mismatch",
+        "ImportError: /env/_XLAC.cpython-312-x86_64-linux-gnu.so: undefined symbol: _ZN5torch8autograd",
+    ),
+    (
+        "tpu-busy",
+        "ABORTED: The TPU is already in use by process with pid 4242.\nA Google TPU may be present on this machine",
+    ),
     ("tpu-busy", "open(/dev/vfio/2): Device or resource busy: Couldn't open iommu group /dev/vfio/2"),
     ("tpu-device-missing", "TPU initialization failed: No jellyfish device found."),
-    ("tpu-logs-permission", "Could not open the log file '/tmp/tpu_logs/tpu_driver.w-0.me.log.INFO.1': Permission denied"),
+    (
+        "tpu-logs-permission",
+        "Could not open the log file '/tmp/tpu_logs/tpu_driver.w-0.me.log.INFO.1': Permission denied",
+    ),
     ("wheel-unavailable", "ERROR: No matching distribution found for jax[tpu]==0.10.2"),
     ("wrong-runtime-version", "INTERNAL: Failed to get global TPU topology."),
-    ("wrong-runtime-version", '  File "/env/torch_xla/core/xla_model.py", line 9\nValueError: range() arg 3 must not be zero'),
-]  # fmt: skip
+    (
+        "wrong-runtime-version",
+        '  File "/env/torch_xla/core/xla_model.py", line 9\nValueError: range() arg 3 must not be zero',
+    ),
+]
 HEALTHY = """\
 WARNING:root:libtpu.so and TPU device found. Setting PJRT_DEVICE=TPU.
 E0000 cuda_dnn.cc:8310] Unable to register cuDNN factory: Attempting to register factory for plugin cuDNN
@@ -95,8 +125,10 @@ def test_each_rule_names_known_kinds_and_has_a_valid_pattern():
 def test_several_causes_are_ranked_and_told_apart():
     findings = logs.explain([b"A Google TPU may be present on this machine"], "lab").findings
     assert [(one.id, one.severity) for one in findings] == [
-        ("libtpu-missing", "error"), ("tpu-busy", "info"), ("stale-lockfile", "info"),
-    ]  # fmt: skip
+        ("libtpu-missing", "error"),
+        ("tpu-busy", "info"),
+        ("stale-lockfile", "info"),
+    ]
     assert "To tell: `tpuvm doctor lab` names the process" in findings[1].message
 
 

@@ -81,8 +81,8 @@ class World:
         for event in self.endings.pop(0).split("+"):
             if event in ("succeed", "crash"):
                 code = 0 if event == "succeed" else 3
-                blame = {"cause": "failed", "worker": 0, "exit_code": code, "time": 1} if code else None
-                self.records[reader.job_id].update(running=False, exit_code=code, ended=1, blame=blame)
+                details = {"cause": "failed", "worker": 0, "exit_code": code, "time": 1} if code else None
+                self.records[reader.job_id].update(running=False, exit_code=code, ended=1, blame=details)
                 reader.records[0] = self.records[reader.job_id]
             elif event == "wipe":
                 self.records, reader.records[0] = {}, None

@@ -58,8 +58,13 @@ def test_a_bad_file_names_its_cause(tmp_path, content, cause):
         read(tmp_path, content)
 
 
-VALUES = st.recursive(st.none() | st.text(max_size=12), lambda inner: st.lists(inner, max_size=2) | st.dictionaries(
-    st.sampled_from(["name", "url", "mount", "A", ""]), inner, max_size=2))  # fmt: skip
+VALUES = st.recursive(
+    st.none() | st.text(max_size=12),
+    lambda inner: (
+        st.lists(inner, max_size=2)
+        | st.dictionaries(st.sampled_from(["name", "url", "mount", "A", ""]), inner, max_size=2)
+    ),
+)
 
 
 @settings(max_examples=300)
@@ -67,8 +72,8 @@ VALUES = st.recursive(st.none() | st.text(max_size=12), lambda inner: st.lists(i
 def test_any_value_is_taken_or_refused_by_its_key(tmp_path_factory, key, value):
     try:
         read(tmp_path_factory.getbasetemp(), yaml.safe_dump({key: value}))
-    except BadInput as fault:
-        assert key in fault.message
+    except BadInput as problem:
+        assert key in problem.message
 
 
 def test_the_order_of_sources(tmp_path, monkeypatch):
@@ -97,7 +102,7 @@ def test_workers():
             parse_workers(text, 5)
 
 
-def test_a_fault_names_where_the_value_was_written(tmp_path):
+def test_a_problem_names_where_the_value_was_written(tmp_path):
     with pytest.raises(BadInput) as refusal:
         read(tmp_path, "name: my_lab\n", name="my_lab")
     assert "tpuvm.yaml: name: 'my_lab' cannot" in refusal.value.message and "NAME" not in refusal.value.message

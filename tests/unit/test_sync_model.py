@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 
 from provision.errors import BadInput
-from tests.support.syncing import FolderPod, contents, write
+from tests.support.folder_pod import FolderPod, contents, write
 
 # So few names and contents that the two sides often choose the same.
 NAMES = st.sampled_from(["a", "b", "a/a", "a/b", "b/a", "a/a/a"])

@@ -15,7 +15,7 @@ from provision.agent.wire import ErrorCode, Failure
 from provision.errors import BadInput
 from provision.filesync import transfer
 from provision.filesync.archive import write_change
-from tests.support.syncing import FolderPod, Heard, contents, write
+from tests.support.folder_pod import FolderPod, Heard, contents, write
 
 KEY = b"-----BEGIN RSA PRIVATE KEY-----\nMIIE\n-----END RSA PRIVATE KEY-----\n"
 

@@ -10,8 +10,8 @@ from provision.agent.private_keys import contains_key, is_key
 from provision.errors import BadInput
 from provision.filesync import checkouts
 from provision.filesync.tree import scan
+from tests.support.folder_pod import Heard, write
 from tests.support.lab import git
-from tests.support.syncing import Heard, write
 
 BODY = "A" * 64 + "\n"
 PEM = f"-----BEGIN PRIVATE KEY-----\n{BODY}-----END PRIVATE KEY-----\n"

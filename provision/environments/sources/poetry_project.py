@@ -59,7 +59,7 @@ def add_dependencies(uv: Uv, requirements: Requirements) -> None:
 
 
 def _tied_to_index(dependencies: list[dict[str, str]], source: str, url: str) -> str:
-    """A pyproject.toml, since nothing else tells uv to take a package from one index and not from its namesakes."""
+    """A pyproject.toml, since nothing else tells uv to take a package from one index when others have that name."""
     name = json.dumps(re.sub(r"\W", "-", source))
     lines = [
         "[project]",
