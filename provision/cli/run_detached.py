@@ -9,6 +9,7 @@ from provision.cli.output.job_result import Display
 from provision.context.context import Context
 from provision.errors import BadInput, Interrupted
 from provision.execution.attached import Job
+from provision.execution.attempt import JobState
 from provision.jobs import service
 from provision.jobs.service import JobSpec, JobStore, RetryPolicy
 from provision.spec.arguments import parse_workers
@@ -41,7 +42,10 @@ def run_detached(ctx: Context, spec: JobSpec, display: Display, *, detach: bool,
     if detach:
         if spec.retry:
             service.watch_in_background(ctx, store)
-        ctx.events.notice(f"It runs on {ctx.title}. {_next_steps(ctx)}.")
+        if job.state is JobState.RECOVERING:
+            ctx.events.notice(f"It is being brought back on {ctx.title}. Once it runs, {_next_steps(ctx)}.")
+        else:
+            ctx.events.notice(f"It runs on {ctx.title}. {_next_steps(ctx)}.")
         if display.as_json:
             show_json({"id": str(job.attempt_id), "state": "running", "exit_code": None})
         else:

@@ -32,7 +32,10 @@ class LogReader:
     def outcome(self) -> Attempt:
         """Return the result of a job that was followed to its end. A worker that could not be read was lost."""
         if not any(self.records.values()):
-            raise TpuvmError(f"the job {self.job_id} was lost with its workers' disks")
+            raise TpuvmError(
+                f"the job {self.job_id} was lost with its workers' disks",
+                hint="`tpuvm jobs` shows whether it is being recovered; `outputs` may have a copy of its log",
+            )
         return combine({**dict.fromkeys(self.indexes), **self.records})
 
     def read(self, fleet: Fleet, follow: bool) -> list[WorkerError]:

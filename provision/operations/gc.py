@@ -6,6 +6,7 @@ from provision.context.context import Context
 from provision.slices import lookup
 from provision.slices.cleanup import DeletionPlan, delete_all
 from provision.slices.firewall import our_rules, without_a_slice
+from provision.state import recoveries
 
 _ORPHAN_AGE = timedelta(hours=1)
 
@@ -17,6 +18,12 @@ def garbage(ctx: Context, *, shared: bool) -> DeletionPlan:
         ctx.events.warning(f"Google cannot list {', '.join(inventory.unreachable)} just now; they are left alone.")
     everything = lookup.recognised(ctx.cloud, inventory)
     dead = [group for group in everything if group.dead and group.managed and (shared or group.owner == me)]
+    # Recovery would take the deletion for somebody's wish to end the job.
+    for group in [group for group in dead if recoveries.pending(group.name)]:
+        ctx.events.warning(
+            f"'{group.name}' is left alone, as its job is to be recovered; `tpuvm down {group.name}` ends both."
+        )
+        dead.remove(group)
     dead_names = {(group.name, group.zone) for group in dead}
     kept_names = {(group.name, group.zone) for group in everything if group not in dead}
     networks = [ctx.spec.network, *(group.first.network for group in everything if group.managed)]

@@ -12,7 +12,7 @@ from provision.polling import polls
 from provision.slices import cost, lookup, outages
 from provision.slices.restart import Restart
 from provision.state import locks, recoveries
-from provision.workers import safeguards
+from provision.workers import occupancy, safeguards
 from provision.workers.access import fleet_of
 from provision.workers.connect import observe
 from provision.workers.reconnect import reach, require_ready
@@ -64,7 +64,13 @@ def _send(ctx: Context, call: Callable[[Group], None], group: Group) -> None:
 
 
 def stop(ctx: Context, shared: bool) -> Group:
+    work_was_named = False
+
     def send(group: Group) -> None:
+        nonlocal work_was_named
+        if not work_was_named and not ctx.displaced and (running := occupancy.running_work(ctx)):
+            ctx.events.warning("\n  - ".join([f"Stopping {ctx.title} ends:", *running]))
+        work_was_named = True
         ctx.cloud.backend_of(group).stop(group)
 
     with locks.holding(ctx.spec.name, "stop", ctx.events):

@@ -10,6 +10,7 @@ from provision.errors import BadInput
 from provision.operations import gc
 from provision.slices import delete
 from provision.slices.cleanup import NotAllDeleted
+from provision.state import recoveries
 from tests.support.fake_lab import A, B
 
 
@@ -133,6 +134,16 @@ def test_gc_frees_the_quota_of_a_dead_request(fake):
     fake.backend.preempt(A, "lab")
     gc.collect(fake.context(), gc.garbage(fake.context(), shared=False))
     assert fake.leftovers() == []
+
+
+def test_gc_leaves_a_preempted_slice_until_its_recovery_is_over(fake):
+    fake.up(spot=True)
+    fake.backend.preempt(A, "lab")
+    recoveries.folder("lab").path.mkdir(parents=True)
+    recoveries.folder("lab").set_pending("1-aaaa")
+    assert gc.garbage(fake.context(), shared=False).describe() == []
+    recoveries.cancel("lab")
+    assert [group.name for group in gc.garbage(fake.context(), shared=False).groups] == ["lab"]
 
 
 def test_gc_leaves_a_dead_slice_that_tpuvm_did_not_make(fake):

@@ -47,6 +47,13 @@ def test_a_call_is_sent_only_from_the_state_that_takes_it(fake, command, before,
     assert command(fake).state is after and calls(fake) == sent
 
 
+def test_stop_names_the_work_that_it_ends(fake, monkeypatch):
+    fake.existing()
+    monkeypatch.setattr(power.occupancy, "running_work", lambda access: ["the job 1-aaaa of bo ('train')"])
+    stop(fake)
+    assert ["the job 1-aaaa of bo" in text for text in fake.events.warnings] == [True]
+
+
 @pytest.mark.parametrize(("state", "said"), [(State.ENDED, "is fake-ended"), (State.REPAIRING, "not STOPPED after 30")])
 def test_a_slice_that_never_stops_is_reported(fake, state, said):
     fake.existing()

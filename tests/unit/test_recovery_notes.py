@@ -6,7 +6,7 @@ from unittest import mock
 
 import pytest
 
-from provision.cli import cancel, jobs, options, status
+from provision.cli import cancel, jobs, options, run_detached, status
 from provision.cloud.group import Group
 from provision.cloud.model import Slice
 from provision.cloud.states import State
@@ -81,6 +81,14 @@ def test_cancel_between_two_slices_says_what_is_left(ctx, monkeypatch, capsys, s
     monkeypatch.setattr(lookup, "find", lambda *_: state and Group("lab", "z", [Slice("lab", "z", "v3-8", state)]))
     cancel.command.main(["lab"], standalone_mode=False)
     assert said in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(("state", "said"), [(JobState.RUNNING, "It runs on"), (JobState.RECOVERING, "brought back")])
+def test_a_job_that_is_taken_up_is_said_to_run_only_if_it_does(ctx, monkeypatch, state, said):
+    monkeypatch.setattr(service, "submit", lambda *_, **__: JobStatus("1-aaaa", state, 1))
+    display = SimpleNamespace(shown="all", as_json=False)
+    run_detached.run_detached(ctx, service.JobSpec([]), display, detach=True, sync_first=False)
+    assert said in ctx.events.notice.call_args.args[0]
 
 
 def test_a_background_watcher_that_exits_at_once_is_not_said_to_watch(ctx, monkeypatch):
