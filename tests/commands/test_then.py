@@ -53,7 +53,11 @@ def test_a_pending_deletion_is_shown_withdrawn_and_bounded(lab):
     shell = lab.start("ssh", "--worker", "1", "--", "echo in; cat", stdin=subprocess.PIPE)
     shell.stdout.readline()
     (lab.worker_home(1) / "go").touch()
-    block_outputs = f'[ $TPUVM_WORKER = 1 ] || (mv "{outputs}" "{outputs}.old" && touch "{outputs}")'
+    # Worker 1 waits, or the copy of its log could make the folder again between the two commands.
+    block_outputs = (
+        f'[ $TPUVM_WORKER = 1 ] || (mv "{outputs}" "{outputs}.old" && touch "{outputs}"); '
+        f'until [ -f "{outputs}" ]; do sleep 0.1; done'
+    )
     told = lab("run", "--then", "down", "--", block_outputs).err
     assert "a shell is open" in told and "could not be copied" in told and "--then-wait" in told
     assert "nothing was started" in lab("run", "--then", "down", "--", "true", code=1).err
