@@ -81,7 +81,7 @@ def _scan_path(spec: Spec, written: Path, base: Path) -> Requirements:
     _take_index_logins(requirements, project, spec.secrets)
     chosen_extras = [*(spec.extras or []), *inline_extras] if inline_extras else spec.extras
     # A build back end may know of extras that cannot be seen here, so those are checked when uv has asked it.
-    hidden = lock_file is None and project.has_hidden_extras
+    hidden = lock_file is None and project.has_dynamic_dependencies
     requirements.extras = _choose("extra", chosen_extras, extras, requirements.title, check=not hidden)
     requirements.groups = _choose("group", spec.groups, groups, requirements.title, check=True)
     return requirements

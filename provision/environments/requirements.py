@@ -27,6 +27,9 @@ class Requirements:
     constraints: list[str] = field(default_factory=list)
     indexes: list[tuple[str, str | Path]] = field(default_factory=list)  # Each is an option, and its URL or folder.
     tied_to_index: set[str] = field(default_factory=set)  # These packages may come from one index only.
+    # uv keeps a local package's metadata until pyproject.toml or setup.py changes, and does not watch the files that
+    # they read. These options make it ask the build back end again.
+    refresh_options: list[str] = field(default_factory=list)
     prereleases: bool = False
     # This maps a host to the `${NAME}` that is written before the @.
     logins: dict[str, str] = field(default_factory=dict)
@@ -153,6 +156,10 @@ class Requirements:
         self._take_indexes(project)
         for listing in project.dependency_files():
             self._watch_list(listing)
+        if project.has_dynamic_dependencies:
+            option = f"--refresh-package={project.name}" if project.name else "--refresh"
+            if option not in self.refresh_options:
+                self.refresh_options.append(option)
         for dependency in project.local_dependencies():
             self.watch_local(dependency)
 

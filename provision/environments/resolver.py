@@ -141,6 +141,8 @@ class Resolver:
     def _compile(self, arguments: list[str], lines: list[str]) -> None:
         def compile_with(strategy: str) -> str:
             command = ["pip", "compile", "-", "--no-header", f"--index-strategy={strategy}", *arguments]
+            command += self.requirements.refresh_options
+            self.requirements.refresh_options.clear()  # Later runs can use what this one builds.
             return self.uv.run(command, self.requirements.base, "\n".join(lines)).stderr
 
         try:

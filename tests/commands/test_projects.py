@@ -272,3 +272,5 @@ def test_the_project_is_installed_with_its_version_from_git_and_sync_sees_a_chan
     assert "installs nothing" not in lab("sync").err
     lab.write("needs.txt", "six==1.17.0\n")
     assert "needs.txt changed, and sync installs nothing" in lab("sync").err
+    lab("lock", "--check", code=1)
+    assert "six 1.16.0 -> 1.17.0" in lab("lock").out

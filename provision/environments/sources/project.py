@@ -131,7 +131,7 @@ class Project:
         return list(dict.fromkeys(map(canonicalize_name, names)))
 
     @property
-    def has_hidden_extras(self) -> bool:
+    def has_dynamic_dependencies(self) -> bool:
         return bool(self.setup_text) or self._is_dynamic
 
     @property
