@@ -16,6 +16,7 @@ from provision.errors import BadInput
 @dataclass(frozen=True)
 class LockedSolver:
     lock: ProjectLock
+    everything: list[Entry]  # What we add takes its version from here, if another extra or group has locked it.
     resolver: Resolver  # It has the project's settings, and none of its requirements.
 
     def resolve(self, environment: Environment, preferred: list[Package]) -> Resolution:
@@ -93,7 +94,16 @@ class LockedSolver:
         resolver = dataclasses.replace(
             self.resolver, requirements=requirements, omit=[*self.resolver.omit, *sorted(resolved_names)]
         )
-        return resolver.resolve(dataclasses.replace(environment, pins=wanted), preferred)
+        resolver = dataclasses.replace(resolver, own_libtpu=self._libtpu_releases(environment))
+        versions = {package.name: package for package in preferred}
+        versions.update({entry["name"]: Package(entry["name"], entry["version"]) for entry in self.everything})
+        return resolver.resolve(dataclasses.replace(environment, pins=wanted), list(versions.values()))
+
+    def _libtpu_releases(self, environment: Environment) -> dict[str, Package]:
+        resolver = self.resolver
+        reader = EntryReader(resolver.platform(environment), self.lock.folder, resolver.workdir, resolver.mask)
+        entries = [entry for entry in self.everything if entry["name"] == "libtpu" and reader.platform.wheels(entry)]
+        return {entry["version"]: reader.package(entry, by_location=False) for entry in entries}
 
 
 def _is_from_pypi(entry: Entry) -> bool:

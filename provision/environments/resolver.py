@@ -30,6 +30,7 @@ class Resolver:
     overrides: list[str] = field(default_factory=list)
     strategy: str | None = None
     use_catalog: bool = True  # libtpu is taken from the catalog, in place of the index.
+    own_libtpu: dict[str, Package] = field(default_factory=dict)  # These releases are in the project's lock.
 
     def resolve(self, environment: Environment, preferred: list[Package]) -> Resolution:
         """The environment's pins cannot move. Preferred versions move only where a requirement demands it."""
@@ -52,7 +53,7 @@ class Resolver:
 
     def _resolve(self, environment: Environment, preferred: list[Package]) -> Resolution:
         folder = Path(tempfile.mkdtemp(dir=self.uv.scratch))
-        known = libtpu.known_releases(environment.python) if self.use_catalog else {}
+        known = {**libtpu.known_releases(environment.python), **self.own_libtpu} if self.use_catalog else {}
         (placeholders := folder / "placeholders").mkdir()
         lines = [*self._index_lines(environment), *environment.pins, "pip>=23", *self.requirements.lines]
         for version in known:

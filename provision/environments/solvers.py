@@ -31,7 +31,7 @@ def for_project(uv: Uv, spec: Spec, requirements: Requirements, glibc: str, even
         lock = locks.read_pylock(lock_file, requirements)
     if lock.warning:
         events.warning(lock.warning)
-    return LockedSolver(lock, dataclasses.replace(resolver, strategy=None))
+    return LockedSolver(lock, locks.all_entries(lock_file), dataclasses.replace(resolver, strategy=None))
 
 
 def _overrides(spec: Spec) -> list[str]:

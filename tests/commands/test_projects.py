@@ -139,6 +139,23 @@ sources = {member = {workspace = true}}"""
     assert "tensorflow" not in lock(owner) and "uv.lock is stale" in owner.said
 
 
+def test_what_a_tpu_needs_besides_comes_from_the_lock_where_another_extra_has_it(user, scratch):
+    wheels, refused = scratch / "index", []
+    write_wheel(wheels, "pip", "99.0")
+    write_wheel(wheels, "libtpu", "0.0.6")
+    write_wheel(wheels, "requests", "1.0")
+    write_wheel(wheels, "jax", "0.4.37", ['libtpu==0.0.6; extra == "tpu"', 'requests; extra == "tpu"'])
+    pyproject(user, "jax", more='[project.optional-dependencies]\ncloud = ["jax[tpu]"]')
+    user.configure(env="jax", requirements="uv.lock")
+    with serving_index(wheels, refused) as url:
+        user.variables["UV_DEFAULT_INDEX"] = f"{url}/simple"
+        uv_run(user, "lock")
+        write_wheel(wheels, "requests", "2.0")
+        refused.append("libtpu")
+        assert lock(user) == {"jax": "0.4.37", "libtpu": "0.0.6", "requests": "1.0"}
+    assert all(package["hashes"] for package in read_lock(user)["packages"])
+
+
 def test_pylock_is_obeyed(owner):
     pyproject(owner, "one", "two; python_version < '3.11'", more='requires-python = ">=3.10"')
     uv_run(owner, "lock", "-P", "one==1.0")

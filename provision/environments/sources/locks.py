@@ -25,6 +25,20 @@ class ProjectLock:
     warning: str = ""
 
 
+def all_entries(path: Path) -> list[Entry]:
+    """Return every release in a uv.lock or poetry.lock, also those of extras and groups that were not chosen."""
+    entries = []
+    for package in read_toml(path, LARGEST_LOCK).get("package", []):
+        wheels = [
+            {"name": file.get("file"), "url": file.get("url", ""), "hashes": dict([file["hash"].split(":", 1)])}
+            for file in package.get("wheels") or package.get("files", [])
+            if "hash" in file
+        ]
+        if "version" in package:
+            entries.append({"name": package["name"], "version": package["version"], "wheels": wheels})
+    return entries
+
+
 def stale_warning(lock: str, command: str) -> str:
     return f"{lock} is stale: it does not match pyproject.toml. Workers get what it says; `{command}` updates it."
 
