@@ -75,7 +75,8 @@ def compare() -> None:
     quietly(*TPUVM, "lock")
     lock = read_lock(Path("tpuvm.lock"))
     assert lock
-    versions = {package.name: package.version for package in lock.packages}
+    # A local worker does not get libtpu, so the baselines leave it out too.
+    versions = {package.name: package.version for package in lock.packages if package.name != "libtpu"}
     Path("pins.txt").write_text("".join(f"{name}=={version}\n" for name, version in versions.items()))
 
     by_lock = by_tpuvm("lock")
