@@ -167,7 +167,9 @@ def test_a_preempted_slice_has_ended_and_keeps_its_name(world, queued):
     assert (group.name, group.end_reason, group.billed) == ("lab", EndReason.PREEMPTED, False)
     assert (group.first.tier, group.first.labels) == ("spot", LABELS)
     assert failure_of(world.backend.create, world.order(queued=queued)) is Kind.EXISTS
-    world.backend.delete(group)
+    # A request is still suspending for a moment after its slice has ended, and cannot be deleted until then.
+    world.wait(lambda: world.backend.why_cannot_delete_yet(world.groups()[0]) is None)
+    world.backend.delete(world.groups()[0])
     assert world.groups() == []
 
 
