@@ -43,7 +43,11 @@ class World:
             groups = self.groups()
             for group in groups:
                 if group.state is not State.DELETING and not self.backend.why_cannot_delete_yet(group):
-                    self.backend.delete(group)
+                    try:
+                        self.backend.delete(group)
+                    except CloudError as error:
+                        # A preempted slice's request may start to suspend between the listing and this call.
+                        assert error.kind is Kind.BUSY
             return not groups
 
         self.wait(is_empty)
@@ -167,9 +171,7 @@ def test_a_preempted_slice_has_ended_and_keeps_its_name(world, queued):
     assert (group.name, group.end_reason, group.billed) == ("lab", EndReason.PREEMPTED, False)
     assert (group.first.tier, group.first.labels) == ("spot", LABELS)
     assert failure_of(world.backend.create, world.order(queued=queued)) is Kind.EXISTS
-    # A request is still suspending for a moment after its slice has ended, and cannot be deleted until then.
-    world.wait(lambda: world.backend.why_cannot_delete_yet(world.groups()[0]) is None)
-    world.backend.delete(world.groups()[0])
+    world.delete_all()
     assert world.groups() == []
 
 
