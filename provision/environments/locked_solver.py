@@ -27,9 +27,13 @@ class LockedSolver:
         packages = sorted([*locked.packages, *new.packages], key=lambda package: package.name)
         return Resolution(packages, max(locked.glibc_minor, added.glibc_minor), locked.parents)
 
+    def _reader(self, environment: Environment) -> EntryReader:
+        resolver = self.resolver
+        return EntryReader(resolver.platform(environment), self.lock.folder, resolver.workdir, resolver.mask)
+
     def _select(self, environment: Environment) -> Resolution:
         resolver = self.resolver
-        reader = EntryReader(resolver.platform(environment), self.lock.folder, resolver.workdir, resolver.mask)
+        reader = self._reader(environment)
         try:
             entries = {
                 entry["name"]: entry
@@ -100,8 +104,7 @@ class LockedSolver:
         return resolver.resolve(dataclasses.replace(environment, pins=wanted), list(versions.values()))
 
     def _libtpu_releases(self, environment: Environment) -> dict[str, Package]:
-        resolver = self.resolver
-        reader = EntryReader(resolver.platform(environment), self.lock.folder, resolver.workdir, resolver.mask)
+        reader = self._reader(environment)
         entries = [entry for entry in self.everything if entry["name"] == "libtpu" and reader.platform.wheels(entry)]
         return {entry["version"]: reader.package(entry, by_location=False) for entry in entries}
 

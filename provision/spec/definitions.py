@@ -14,7 +14,7 @@ from provision.spec.validation import validate
 
 class Definition(Frozen):
     framework: Literal["jax", "torch_xla", "tensorflow", "none"] = "none"
-    python: Annotated[str, v.matching(r"3\.([89]|[1-9]\d)(\.\d+)?", "a Python version from 3.8 up, such as 3.11")] = ""
+    python: v.PythonVersion = ""
     glibc: Annotated[str, v.matching(r"2\.(17|28|3[1-9]|40)", "2.17, 2.28, or one of 2.31 to 2.40")] = ""
     hosts: Literal["any", "one", "pod"] = "any"
     chips: Annotated[list[Literal["v2", "v3", "v4", "v5e", "v5p", "v6e"]], v.Several] = []
