@@ -7,7 +7,7 @@ INSTALL := UV_CACHE_DIR="$${UV_CACHE_DIR:-$(CURDIR)/.cache/uv}" "$(BIN)/uv" pip 
 # With this set, pytest would compile its plugins on every run.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-fast test-frameworks test-installs test-vm test-harsh test-google lint bench bench-scale bench-install docs
+.PHONY: demo test test-fast test-long test-frameworks test-installs test-vm test-harsh test-google lint bench bench-scale bench-install docs
 
 .venv/installed: pyproject.toml
 	test -x "$(BIN)/uv" || { $(PYTHON) -m venv .venv && "$(BIN)/python" -m pip install --quiet --no-cache-dir uv; }
@@ -31,6 +31,9 @@ test: .venv/installed-dev
 
 test-fast: .venv/installed-dev
 	"$(BIN)/pytest" -n 2 tests/unit
+
+test-long: .venv/installed-dev
+	"$(BIN)/pytest" -m long -n 4 --dist loadgroup
 
 test-frameworks: .venv/installed-dev
 	"$(BIN)/pytest" -m frameworks -v $(if $(ENV),-k "$(ENV)") tests/frameworks
