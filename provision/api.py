@@ -18,7 +18,7 @@ from provision.errors import BadInput, Interrupted, TpuvmError
 from provision.events import Events
 from provision.execution.attached import Job, command_argv
 from provision.execution.capture import Capture
-from provision.jobs import service
+from provision.jobcontrol import service
 from provision.operations import down as down_operation
 from provision.operations import status
 from provision.operations import sync as sync_operation

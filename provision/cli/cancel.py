@@ -5,7 +5,7 @@ import click
 from provision.cli.options import json_option, name_and_job, with_context, yes_option
 from provision.cli.output.console import show, show_json
 from provision.context.context import Context
-from provision.jobs import service
+from provision.jobcontrol import service
 
 
 @click.command("cancel", epilog="Example: tpuvm cancel lab")

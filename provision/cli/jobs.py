@@ -9,7 +9,7 @@ from provision.cli.output import recovery_notes
 from provision.cli.output.console import show, show_json, show_table
 from provision.context.context import Context
 from provision.execution.attempt import Attempt, JobState
-from provision.jobs import service
+from provision.jobcontrol import service
 from provision.text import format_duration, format_workers
 
 _COMMAND_WIDTH = 34

@@ -3,7 +3,7 @@ import click
 from provision.cli.options import name_and_job, with_context
 from provision.cli.output import job_result
 from provision.context.context import Context
-from provision.jobs import service
+from provision.jobcontrol import service
 
 
 @click.command("logs", epilog="Example: tpuvm logs lab -f --worker 0")

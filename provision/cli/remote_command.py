@@ -12,7 +12,7 @@ from provision.agent.protocol_worker import Ping
 from provision.context.context import Context
 from provision.errors import BadInput
 from provision.execution.attached import command_argv
-from provision.jobs.attached import place_job
+from provision.jobcontrol.attached import place_job
 from provision.spec.arguments import parse_assignments
 from provision.spec.names import check_variable_name
 from provision.ssh.fleet import Fleet

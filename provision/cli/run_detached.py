@@ -10,8 +10,8 @@ from provision.context.context import Context
 from provision.errors import BadInput, Interrupted
 from provision.execution.attached import Job
 from provision.execution.attempt import JobState
-from provision.jobs import service
-from provision.jobs.service import JobSpec, JobStore, RetryPolicy
+from provision.jobcontrol import service
+from provision.jobcontrol.service import JobSpec, JobStore, RetryPolicy
 from provision.spec.arguments import parse_workers
 
 

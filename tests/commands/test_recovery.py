@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from provision.jobs.service import JobStore
+from provision.jobcontrol.service import JobStore
 from tests.support.buckets import gcs_bucket
 from tests.support.jobs import read_until
 from tests.support.lab import PROJECT, REPOSITORY, wait_until

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from provision.jobs.recovery.record import Step
-from provision.jobs.store import JobStore
+from provision.jobcontrol.recovery.record import Step
+from provision.jobcontrol.store import JobStore
 
 STORED = Path(__file__).with_name("1")
 ZONE = "us-central2-b"

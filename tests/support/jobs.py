@@ -6,8 +6,8 @@ from pathlib import Path
 from provision.agent.protocol import ExitReason
 from provision.execution.attempt import Attempt, JobState
 from provision.execution.ids import JobId
-from provision.jobs.model import JobSpec, RetryPolicy
-from provision.jobs.recovery.record import JobRecord, Snapshot
+from provision.jobcontrol.model import JobSpec, RetryPolicy
+from provision.jobcontrol.recovery.record import JobRecord, Snapshot
 from provision.slices.deadlines import Deadlines
 from tests.support.lab import wait_until
 

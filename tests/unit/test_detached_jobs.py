@@ -16,9 +16,9 @@ from provision.execution.attempt import Attempt, JobState
 from provision.execution.detached import ExitPolicy
 from provision.execution.ids import AttemptId
 from provision.execution.then import Then
-from provision.jobs import cancel
-from provision.jobs.detached import select
-from provision.jobs.store import JobStore
+from provision.jobcontrol import cancel
+from provision.jobcontrol.detached import select
+from provision.jobcontrol.store import JobStore
 from provision.slices import lookup
 from provision.ssh.failures import WorkerError
 from provision.state import bindings, recoveries

@@ -12,12 +12,12 @@ from provision.cloud.states import EndReason, State
 from provision.errors import BadInput, Interrupted, NoCapacity, SliceLost, TpuvmError
 from provision.events import Events
 from provision.execution.attempt import JobState, combine
-from provision.jobs import detached, exit_policy, service
-from provision.jobs.recovery import reconcile, restore
-from provision.jobs.recovery.decisions import Action
-from provision.jobs.recovery.reconcile import NotRecovered
-from provision.jobs.recovery.record import Step
-from provision.jobs.service import JobSpec, JobStatus, JobStore, RetryPolicy
+from provision.jobcontrol import detached, exit_policy, service
+from provision.jobcontrol.recovery import reconcile, restore
+from provision.jobcontrol.recovery.decisions import Action
+from provision.jobcontrol.recovery.reconcile import NotRecovered
+from provision.jobcontrol.recovery.record import Step
+from provision.jobcontrol.service import JobSpec, JobStatus, JobStore, RetryPolicy
 from provision.slices import cost, lookup
 from provision.slices.deadlines import Deadlines
 from tests.support.clock import FakeClock

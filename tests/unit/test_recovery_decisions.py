@@ -10,11 +10,11 @@ from provision.agent.protocol import ExitReason
 from provision.errors import TpuvmError
 from provision.execution.attempt import JobState
 from provision.execution.ids import AttemptId
-from provision.jobs.recovery import record_format
-from provision.jobs.recovery.decisions import Action, Observation, retryable_exits
-from provision.jobs.recovery.preemption import Loss, LossReason
-from provision.jobs.recovery.record import Step
-from provision.jobs.service import next_action
+from provision.jobcontrol.recovery import record_format
+from provision.jobcontrol.recovery.decisions import Action, Observation, retryable_exits
+from provision.jobcontrol.recovery.preemption import Loss, LossReason
+from provision.jobcontrol.recovery.record import Step
+from provision.jobcontrol.service import next_action
 from provision.slices.deadlines import Deadlines
 from tests.support.jobs import attempt, job_record
 

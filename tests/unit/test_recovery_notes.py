@@ -12,10 +12,10 @@ from provision.cloud.model import Slice
 from provision.cloud.states import State
 from provision.errors import BadInput, SliceLost, TpuvmError
 from provision.execution.attempt import Attempt, JobState
-from provision.jobs import service
-from provision.jobs.model import JobStatus
-from provision.jobs.recovery import watcher
-from provision.jobs.store import JobStore
+from provision.jobcontrol import service
+from provision.jobcontrol.model import JobStatus
+from provision.jobcontrol.recovery import watcher
+from provision.jobcontrol.store import JobStore
 from provision.slices import lookup
 from provision.state import recoveries
 from provision.workers.reconnect import require_ready

@@ -19,7 +19,7 @@ from provision.catalog.environments import all_environments
 from provision.checks import check
 from provision.checks.hosts import RebuildableFinding, Subject, judge_host
 from provision.execution.attached import ALONE, Job, Outcome
-from provision.jobs.attached import alone_variables, job_variables, place_job
+from provision.jobcontrol.attached import alone_variables, job_variables, place_job
 from provision.resources import CHECK_SCRIPT
 from provision.spec.cross_checks import fit_problems
 from tests.support.lab import REPOSITORY, wait_until

@@ -9,7 +9,7 @@ from provision.context.context import Context
 from provision.execution.attached import Outcome, Output, describe_failure, warn_of_holders
 from provision.execution.attempt import Attempt
 from provision.execution.capture import KEPT_BYTES, Capture
-from provision.jobs import service
+from provision.jobcontrol import service
 from provision.spec.arguments import parse_workers
 from provision.text import format_workers
 

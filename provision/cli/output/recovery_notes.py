@@ -2,7 +2,7 @@
 
 from provision.context.context import Context
 from provision.errors import SliceLost
-from provision.jobs.store import JobStore
+from provision.jobcontrol.store import JobStore
 
 
 def warn_if_unwatched(ctx: Context) -> None:

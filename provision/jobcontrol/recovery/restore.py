@@ -8,8 +8,8 @@ from provision.cloud.group import Group
 from provision.cloud.states import State
 from provision.errors import BadInput, Interrupted, NoCapacity, SliceLost, TpuvmError
 from provision.execution import detached
-from provision.jobs.detached import listing
-from provision.jobs.recovery.monitor import Monitor, RecoveryEnded
+from provision.jobcontrol.detached import listing
+from provision.jobcontrol.recovery.monitor import Monitor, RecoveryEnded
 from provision.operations.up.apply import up
 from provision.operations.up.inputs import Options, Pinned
 from provision.slices import delete

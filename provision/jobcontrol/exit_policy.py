@@ -10,7 +10,7 @@ from provision.context.context import Context
 from provision.errors import BadInput, TpuvmError
 from provision.execution.detached import ExitPolicy
 from provision.execution.then import DEFAULT_WAIT_SECONDS
-from provision.jobs.model import JobSpec
+from provision.jobcontrol.model import JobSpec
 from provision.slices import lookup
 from provision.ssh.fleet import TRANSFER_SECONDS, Fleet
 from provision.workers import safeguards

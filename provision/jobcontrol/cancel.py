@@ -8,8 +8,8 @@ from provision.execution import detached, then
 from provision.execution.attempt import Attempt
 from provision.execution.ids import AttemptId
 from provision.execution.then import Then
-from provision.jobs.detached import listing, select
-from provision.jobs.store import JobStore
+from provision.jobcontrol.detached import listing, select
+from provision.jobcontrol.store import JobStore
 from provision.ssh.failures import WorkerError
 from provision.ssh.fleet import Fleet
 from provision.text import format_workers

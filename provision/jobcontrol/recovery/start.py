@@ -2,11 +2,11 @@
 
 from provision.context.context import Context
 from provision.errors import BadInput, TpuvmError, refuse
-from provision.jobs.model import JobSpec, JobStatus
-from provision.jobs.recovery import reconcile, snapshot
-from provision.jobs.recovery.monitor import Monitor, RecoveryEnded
-from provision.jobs.recovery.record import JobRecord, Step
-from provision.jobs.store import JobStore
+from provision.jobcontrol.model import JobSpec, JobStatus
+from provision.jobcontrol.recovery import reconcile, snapshot
+from provision.jobcontrol.recovery.monitor import Monitor, RecoveryEnded
+from provision.jobcontrol.recovery.record import JobRecord, Step
+from provision.jobcontrol.store import JobStore
 from provision.spec.secrets import sync_problems
 from provision.ssh.failures import Unreachable
 

@@ -5,8 +5,8 @@ from enum import Enum, auto
 
 from provision.agent.protocol import ExitReason
 from provision.execution.attempt import Attempt, JobState
-from provision.jobs.recovery.preemption import Loss
-from provision.jobs.recovery.record import JobRecord, Step
+from provision.jobcontrol.recovery.preemption import Loss
+from provision.jobcontrol.recovery.record import JobRecord, Step
 
 
 class Action(Enum):

@@ -7,7 +7,7 @@ from typing import Any
 from provision.environments.lockfile import Lock
 from provision.execution.ids import AttemptId, JobId
 from provision.filesync.tree import Tree
-from provision.jobs.model import JobSpec, RetryPolicy
+from provision.jobcontrol.model import JobSpec, RetryPolicy
 from provision.operations.up.inputs import Pinned
 from provision.slices.deadlines import Deadlines
 from provision.spec.model import Spec

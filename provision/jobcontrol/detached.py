@@ -13,8 +13,8 @@ from provision.execution.detached import ExitPolicy
 from provision.execution.ids import AttemptId
 from provision.execution.logs import LogReader
 from provision.execution.then import Then
-from provision.jobs.attached import fit_job
-from provision.jobs.model import JobSpec
+from provision.jobcontrol.attached import fit_job
+from provision.jobcontrol.model import JobSpec
 from provision.spec.arguments import parse_workers
 from provision.ssh.failures import Unreachable, WorkerError
 from provision.ssh.fleet import Fleet

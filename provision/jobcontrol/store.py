@@ -13,7 +13,7 @@ from provision.state import home, recoveries
 from provision.state.recoveries import RecoveryFolder
 
 if TYPE_CHECKING:
-    from provision.jobs.recovery.record import JobRecord
+    from provision.jobcontrol.recovery.record import JobRecord
 
 _RECORD_FILE = "ledger.json"
 _LOCK_WAIT_SECONDS = 0.5  # `is_watched` holds the lock for a moment.
@@ -36,14 +36,14 @@ class JobStore:
         return AttemptId.parse(text) if text else None
 
     def load(self) -> "JobRecord | None":
-        from provision.jobs.recovery import record_format
+        from provision.jobcontrol.recovery import record_format
 
         if self.pending() is None:
             return None
         return record_format.decode(json.loads((self._folder / _RECORD_FILE).read_text()))
 
     def save(self, record: "JobRecord") -> None:
-        from provision.jobs.recovery import record_format
+        from provision.jobcontrol.recovery import record_format
 
         home.write_atomically(self._folder / _RECORD_FILE, json.dumps(record_format.encode(record)))
         self._marks.set_pending(str(record.attempt_id))

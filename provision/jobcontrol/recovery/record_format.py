@@ -9,8 +9,8 @@ from typing import Any
 from provision.errors import TpuvmError
 from provision.execution.ids import JobId
 from provision.filesync.tree import Tree
-from provision.jobs.model import JobSpec, RetryPolicy
-from provision.jobs.recovery.record import JobRecord, Snapshot, Step
+from provision.jobcontrol.model import JobSpec, RetryPolicy
+from provision.jobcontrol.recovery.record import JobRecord, Snapshot, Step
 from provision.slices.deadlines import Deadlines
 
 FORMAT = 1

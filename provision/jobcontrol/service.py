@@ -15,18 +15,18 @@ from provision.execution.attached import Job, Outcome, Output
 from provision.execution.attempt import Attempt, JobState
 from provision.execution.ids import AttemptId, JobId, new_job_id
 from provision.execution.logs import LogReader
-from provision.jobs import attached, detached
-from provision.jobs.cancel import Cancelled, cancel
-from provision.jobs.model import JobSpec, JobStatus, RetryPolicy
-from provision.jobs.store import JobStore
+from provision.jobcontrol import attached, detached
+from provision.jobcontrol.cancel import Cancelled, cancel
+from provision.jobcontrol.model import JobSpec, JobStatus, RetryPolicy
+from provision.jobcontrol.store import JobStore
 from provision.operations.checkout_notices import warn_of_other_checkout
 from provision.ssh.fleet import Fleet
 from provision.workers.connect import connected
 
 if TYPE_CHECKING:
-    from provision.jobs.recovery.decisions import Action, Observation
-    from provision.jobs.recovery.monitor import Monitor
-    from provision.jobs.recovery.record import JobRecord
+    from provision.jobcontrol.recovery.decisions import Action, Observation
+    from provision.jobcontrol.recovery.monitor import Monitor
+    from provision.jobcontrol.recovery.record import JobRecord
 
 __all__ = [
     "Cancelled",
@@ -92,12 +92,12 @@ def submit(ctx: Context, spec: JobSpec, store: JobStore, *, sync_first: bool = F
     If the store holds a job with the same command, or `spec` has no command, that job is taken up instead.
     """
     if spec.retry:
-        from provision.jobs.recovery.start import begin
+        from provision.jobcontrol.recovery.start import begin
 
         with _only_watcher(ctx, store):
             return begin(ctx, store, spec)
 
-    from provision.jobs import exit_policy
+    from provision.jobcontrol import exit_policy
 
     _prepare_code(ctx, sync_first=sync_first)
     fleet = connected(ctx)
@@ -134,7 +134,7 @@ def wait(ctx: Context, store: JobStore, job: JobStatus, new_output: NewOutput) -
     """Follow a job to its end, and recover it meanwhile if `store` holds it. Returns its last attempt."""
     pending = store.pending()
     if pending and pending.job == job.id:
-        from provision.jobs.recovery.watcher import watch
+        from provision.jobcontrol.recovery.watcher import watch
 
         with _only_watcher(ctx, store):
             if job_monitor := monitor(ctx, store, job.id):
@@ -146,14 +146,14 @@ def wait(ctx: Context, store: JobStore, job: JobStatus, new_output: NewOutput) -
 
 def watch_in_background(ctx: Context, store: JobStore) -> None:
     """Leave the stored job's recovery to a process of its own on this machine."""
-    from provision.jobs.recovery.watcher import start_in_background
+    from provision.jobcontrol.recovery.watcher import start_in_background
 
     start_in_background(ctx, store)
 
 
 def monitor(ctx: Context, store: JobStore, job: JobId) -> "Monitor | None":
     """What `reconcile` takes for this job, or None if its recovery is over. The caller must be its only watcher."""
-    from provision.jobs.recovery.monitor import Monitor
+    from provision.jobcontrol.recovery.monitor import Monitor
 
     record = store.load()
     return Monitor(ctx, store, record) if record and record.id == job else None
@@ -161,7 +161,7 @@ def monitor(ctx: Context, store: JobStore, job: JobId) -> "Monitor | None":
 
 def next_action(record: "JobRecord", seen: "Observation") -> "Action":
     """The decision that `reconcile` acts on. It has no effects."""
-    from provision.jobs.recovery import decisions
+    from provision.jobcontrol.recovery import decisions
 
     return decisions.next_action(record, seen)
 
@@ -172,7 +172,7 @@ def reconcile(job_monitor: "Monitor", output: Output | None = None) -> JobStatus
     A running attempt is only looked at, unless there is an `output` to follow it into. A step that restores the
     slice lasts as long as `up` does.
     """
-    from provision.jobs.recovery import reconcile
+    from provision.jobcontrol.recovery import reconcile
 
     return reconcile.reconcile(job_monitor, output)
 

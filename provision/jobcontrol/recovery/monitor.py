@@ -11,10 +11,10 @@ from provision.cloud.states import EndReason
 from provision.context.context import Context
 from provision.events import Relay
 from provision.execution.attempt import Attempt
-from provision.jobs.recovery.decisions import Observation
-from provision.jobs.recovery.preemption import Loss, LossReason, apparent_loss
-from provision.jobs.recovery.record import JobRecord, Step
-from provision.jobs.store import JobStore
+from provision.jobcontrol.recovery.decisions import Observation
+from provision.jobcontrol.recovery.preemption import Loss, LossReason, apparent_loss
+from provision.jobcontrol.recovery.record import JobRecord, Step
+from provision.jobcontrol.store import JobStore
 from provision.slices import lookup, outages, preemption
 from provision.slices.deadlines import Deadlines
 from provision.state import locks

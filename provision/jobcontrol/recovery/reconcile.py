@@ -5,13 +5,13 @@ from dataclasses import replace
 from provision.errors import TpuvmError
 from provision.execution.attached import Output
 from provision.execution.attempt import JobState
-from provision.jobs import detached, exit_policy
-from provision.jobs.model import JobStatus
-from provision.jobs.recovery.decisions import Action, Observation, next_action, retryable_exits
-from provision.jobs.recovery.monitor import Monitor, RecoveryEnded
-from provision.jobs.recovery.observe import loss_behind, observe
-from provision.jobs.recovery.record import JobRecord, Step
-from provision.jobs.recovery.restore import restore
+from provision.jobcontrol import detached, exit_policy
+from provision.jobcontrol.model import JobStatus
+from provision.jobcontrol.recovery.decisions import Action, Observation, next_action, retryable_exits
+from provision.jobcontrol.recovery.monitor import Monitor, RecoveryEnded
+from provision.jobcontrol.recovery.observe import loss_behind, observe
+from provision.jobcontrol.recovery.record import JobRecord, Step
+from provision.jobcontrol.recovery.restore import restore
 from provision.slices import cost
 from provision.workers.connect import connected
 

@@ -8,9 +8,9 @@ from provision.context.context import Context
 from provision.errors import BadInput
 from provision.execution.ids import new_job_id
 from provision.filesync.tree import Tree
-from provision.jobs.model import JobSpec
-from provision.jobs.recovery.record import JobRecord, Snapshot
-from provision.jobs.store import JobStore
+from provision.jobcontrol.model import JobSpec
+from provision.jobcontrol.recovery.record import JobRecord, Snapshot
+from provision.jobcontrol.store import JobStore
 from provision.operations import sync
 from provision.operations.up import inputs
 from provision.slices import lookup

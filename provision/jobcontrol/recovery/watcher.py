@@ -9,11 +9,11 @@ from collections.abc import Callable
 from provision.context.context import Context
 from provision.errors import Interrupted, TpuvmError
 from provision.execution.attached import Output
-from provision.jobs.model import JobStatus
-from provision.jobs.recovery.monitor import Monitor, RecoveryEnded
-from provision.jobs.recovery.reconcile import NotRecovered, reconcile
-from provision.jobs.recovery.record import Step
-from provision.jobs.store import JobStore
+from provision.jobcontrol.model import JobStatus
+from provision.jobcontrol.recovery.monitor import Monitor, RecoveryEnded
+from provision.jobcontrol.recovery.reconcile import NotRecovered, reconcile
+from provision.jobcontrol.recovery.record import Step
+from provision.jobcontrol.store import JobStore
 from provision.polling import polls
 from provision.slices import cost
 

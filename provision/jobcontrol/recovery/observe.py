@@ -8,11 +8,11 @@ from provision.errors import BadInput, SliceLost, TpuvmError
 from provision.execution.attached import Output
 from provision.execution.attempt import Attempt, JobState
 from provision.execution.logs import LogReader
-from provision.jobs import detached
-from provision.jobs.recovery.decisions import Observation
-from provision.jobs.recovery.monitor import Monitor, RecoveryEnded
-from provision.jobs.recovery.preemption import Loss, LossReason
-from provision.jobs.recovery.record import Step
+from provision.jobcontrol import detached
+from provision.jobcontrol.recovery.decisions import Observation
+from provision.jobcontrol.recovery.monitor import Monitor, RecoveryEnded
+from provision.jobcontrol.recovery.preemption import Loss, LossReason
+from provision.jobcontrol.recovery.record import Step
 from provision.slices import outages
 
 _START_TRIES = 3
