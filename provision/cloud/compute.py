@@ -20,7 +20,7 @@ _OPERATION_CODES = {
 }
 
 
-class ComputeApi(DiscoveredApi):
+class ComputeService(DiscoveredApi):
     @functools.cached_property
     def _compute(self) -> Any:
         host = self._config.endpoint("compute")
@@ -28,6 +28,8 @@ class ComputeApi(DiscoveredApi):
             return self._build("compute", f"{host.rstrip('/')}/compute/v1/")
         return self._build("compute")
 
+
+class ComputeApi(ComputeService):
     @functools.cached_property
     def _firewalls(self) -> Any:
         return self._compute.firewalls()

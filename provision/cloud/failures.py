@@ -33,6 +33,7 @@ class Kind(enum.Enum):
     NOT_FOUND = "not found"
     EXISTS = "already exists"
     BUSY = "busy"
+    IN_USE = "in use"  # Another resource depends on it, and has to be deleted first.
     UNCERTAIN = "no clear answer"  # The call may or may not have been carried out.
     REFUSED = "refused"
 
@@ -79,13 +80,17 @@ TRANSIENT = (Kind.UNCERTAIN, Kind.RATE_LIMIT, Kind.BUSY)
 OUTAGES = (*TRANSIENT, Kind.ZONE_UNLISTED, Kind.SIGNED_OUT)
 
 
+def permission_hint(project: str) -> str:
+    return f"ask an owner of {project} for that permission; roles/tpu.admin has all of the TPU API's"
+
+
 def _error(message: str, reason: str, otherwise: Kind, project: str) -> CloudError:
     kind = next((kind for kind, words in _BY_WORDS if re.search(words, f"{message} {reason}")), otherwise)
     service = "compute" if "Compute Engine" in message else "oslogin" if "OS Login" in message else "tpu"
     hint = {
         Kind.API_DISABLED: f"gcloud services enable {service}.googleapis.com --project {project}",
         Kind.SIGNED_OUT: "gcloud auth application-default login (and unset CLOUDSDK_AUTH_ACCESS_TOKEN, if it is stale)",
-        Kind.FORBIDDEN: f"ask an owner of {project} for that permission; roles/tpu.admin has all of the TPU API's",
+        Kind.FORBIDDEN: permission_hint(project),
         Kind.UNCERTAIN: "check the network, and run the command again",
     }.get(kind, "")
     return CloudError(kind, f"Google says: {message}", hint)

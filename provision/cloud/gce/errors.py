@@ -1,0 +1,66 @@
+"""Compute Engine's failures as `CloudError`s. A refusal has a `reason`, and a failed operation has a `code`."""
+
+from typing import Any
+
+from provision.cloud import failures
+from provision.cloud.failures import CloudError, Kind
+
+ADMIN_ROLE = "roles/compute.instanceAdmin.v1"
+_BY_REASON = {
+    "accessNotConfigured": Kind.API_DISABLED,
+    "quotaExceeded": Kind.QUOTA,
+    "rateLimitExceeded": Kind.RATE_LIMIT,
+    "userRateLimitExceeded": Kind.RATE_LIMIT,
+    "resourceNotReady": Kind.BUSY,
+    "resourceInUseByAnotherResource": Kind.IN_USE,
+    "conditionNotMet": Kind.BUSY,  # The fingerprint is stale, so the resource has to be read again.
+}
+# Of several codes in one failure, the earliest here decides. A group short of quota also says that it has too few VMs.
+_BY_CODE = {
+    "QUOTA_EXCEEDED": Kind.QUOTA,
+    "PERMISSIONS_ERROR": Kind.FORBIDDEN,
+    "ZONE_RESOURCE_POOL_EXHAUSTED": Kind.STOCKOUT,
+    "ZONE_RESOURCE_POOL_EXHAUSTED_WITH_DETAILS": Kind.STOCKOUT,
+    "POOL_CAPACITY_INSUFFICIENT": Kind.STOCKOUT,
+    "INSUFFICIENT_CAPACITY": Kind.STOCKOUT,
+    "ACCELERATOR_INTERCONNECT_CONFIG_FAILED": Kind.INTERNAL,
+    "INTERNAL_ERROR": Kind.INTERNAL,
+    "UNSUPPORTED_OPERATION": Kind.PREEMPTED,
+    "RESOURCE_NOT_FOUND": Kind.NOT_FOUND,
+    "RESOURCE_ALREADY_EXISTS": Kind.EXISTS,
+    "RESOURCE_NOT_READY": Kind.BUSY,
+    "CONDITION_NOT_MET": Kind.BUSY,
+    "RESOURCE_IN_USE_BY_ANOTHER_RESOURCE": Kind.IN_USE,
+    "RATE_LIMIT_EXCEEDED": Kind.RATE_LIMIT,
+    "RESOURCE_OPERATION_RATE_EXCEEDED": Kind.RATE_LIMIT,
+    "VM_MIN_COUNT_NOT_REACHED": Kind.STOCKOUT,
+}
+_BY_HTTP_STATUS = {403: Kind.FORBIDDEN, 404: Kind.NOT_FOUND, 409: Kind.EXISTS, 500: Kind.INTERNAL, 503: Kind.STOCKOUT}
+
+
+def _hint(kind: Kind, project: str) -> str:
+    return {
+        Kind.API_DISABLED: f"gcloud services enable compute.googleapis.com --project {project}",
+        Kind.FORBIDDEN: f"ask an owner of {project} for {ADMIN_ROLE} and roles/iam.serviceAccountUser",
+        Kind.QUOTA: "Compute Engine's TPU quota is apart from the TPU API's, counts chips in a region, and starts at 0",
+    }.get(kind, "")
+
+
+def refine(failure: CloudError, project: str) -> None:
+    """Correct a refusal by its reason, since 403 alone may mean quota, a rate limit, an API that is off or no right."""
+    entries = getattr(failure.__cause__, "errors", None) or []
+    reasons = [entry.get("reason") for entry in entries if isinstance(entry, dict)]
+    kind = next((_BY_REASON[reason] for reason in reasons if reason in _BY_REASON), failure.kind)
+    if kind is not failure.kind:
+        failure.kind, failure.hint = kind, _hint(kind, project)
+    elif kind is Kind.FORBIDDEN and failure.hint == failures.permission_hint(project):
+        failure.hint = _hint(kind, project)
+
+
+def from_entries(entries: list[dict[str, Any]], project: str, http_status: int = 0) -> CloudError:
+    """The `errors` of an operation, or of a managed group's status."""
+    by_code = {entry.get("code"): entry for entry in entries}
+    code = next((code for code in _BY_CODE if code in by_code), None)
+    entry = by_code[code] if code else entries[0]
+    kind = _BY_CODE[code] if code else _BY_HTTP_STATUS.get(http_status, Kind.REFUSED)
+    return CloudError(kind, f"Google says: {entry.get('message') or entry.get('code')}", _hint(kind, project))
