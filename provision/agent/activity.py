@@ -64,7 +64,11 @@ class Monitor:
             processes = logins.user_processes()
             self._measure(processes)
             found = [_use("process", pid) for pid in self._working]
+        # A notebook holds the chips from its first cell until it is closed, so only a running cell says it is in use.
+        kernels = {process.pid for process in processes if process.is_kernel}
         for holder in chips.holders():
+            if holder["pid"] in kernels:
+                continue
             if self._roots_count or not holder["system"]:
                 found.append({"kind": "chip", "process": holder})
         if _tpuvm_is_busy():

@@ -31,6 +31,7 @@ class Process(NamedTuple):
     is_shell: bool  # It has a terminal, or is the command of an SSH session that is still connected.
     interactive: bool  # It is a shell, belongs to one, or draws one.
     usage: Usage
+    is_kernel: bool = False  # The Jupyter of `tpuvm open` started it.
 
 
 class Stat(NamedTuple):
@@ -68,19 +69,23 @@ def user_processes() -> list[Process]:
         if entry and not entry.is_zombie:
             table[pid] = entry
     root = os.fsencode(os.environ.get("TPUVM_SYSTEM_ROOT", "")).rstrip(b"/")
-    users, shells = [], set()
+    users, shells, kernels = [], set(), set()
     for pid, entry in table.items():
         variables = _variables(pid)
-        if not _is_a_users(pid, table, variables, root):
+        server = variables.get(b"TPUVM_SERVICE_PID")  # This is set for a server of `tpuvm open` and all it starts.
+        if server == b"%d" % pid or not _is_a_users(pid, table, variables, root):
             continue
         users.append(pid)
-        if entry.terminal or _leads_ssh_session(pid, table, variables):
+        if server == b"%d" % entry.parent and not entry.terminal:
+            kernels.add(pid)
+        elif entry.terminal or _leads_ssh_session(pid, table, variables):
             shells.add(pid)
     found = []
     for pid in users:
         entry = table[pid]
         interactive = pid in shells or entry.session in shells or entry.name.lower().startswith(_MULTIPLEXERS)
-        found.append(Process(pid, entry.started, entry.terminal, pid in shells, interactive, _usage(pid, entry)))
+        usage = _usage(pid, entry)
+        found.append(Process(pid, entry.started, entry.terminal, pid in shells, interactive, usage, pid in kernels))
     return found
 
 

@@ -45,6 +45,7 @@ class ErrorCode(str, Enum):
     ANSIBLE_FAILED = "ansible-failed"
     METRICS_UNAVAILABLE = "metrics-unavailable"
     PROFILER_FAILED = "profiler-failed"
+    SERVICE_FAILED = "service-failed"
     CHIPS_BUSY = "chips-busy"
     UNSUPPORTED = "unsupported"
     BUG = "bug"

@@ -23,6 +23,7 @@ VERBS = {
     "cancel": "End a detached job",
     "top": "Watch the chips and hosts of every worker",
     "profile": "Capture a trace from a running job",
+    "open": "Reach Jupyter, TensorBoard or a port on a worker",
     "ssh": "Open a shell or a tunnel on one worker",
     "ssh-config": "Give ssh, rsync and editors an alias for each worker",
     "inventory": "Print an Ansible inventory",
