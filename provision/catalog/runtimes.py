@@ -4,12 +4,16 @@ import re
 from typing import Any
 
 from provision.catalog.accelerators import AcceleratorType, chips, hardware_data
+from provision.catalog.backends import COMPUTE_ENGINE
 from provision.catalog.environments import Environment
 from provision.catalog.versions import version_key
 from provision.errors import nearest, shown
 
 
-def choose_runtime(accelerator: AcceleratorType, environment: Environment) -> str:
+def choose_runtime(accelerator: AcceleratorType, environment: Environment, backend: str | None = None) -> str:
+    """The default runtime version, or on Compute Engine the default image's family."""
+    if (backend or accelerator.backends[0]) == COMPUTE_ENGINE:
+        return accelerator.compute.image_family
     return environment.runtime_version or accelerator.chip.runtime
 
 
@@ -22,7 +26,7 @@ def runtime_glibc(runtime: str | None) -> str:
 
     It is empty if unknown.
     """
-    runtimes = [runtime] if runtime else [chip.runtime for chip in chips().values()]
+    runtimes = [runtime] if runtime else [chip.runtime for chip in chips().values() if chip.runtime]
     versions: list[str] = [(_describe(one) or {}).get("glibc", "") for one in runtimes]
     return min(versions, key=version_key)
 

@@ -44,11 +44,9 @@ class Cloud:
 
         return {TpuApiBackend.name: TpuApiBackend(self.project, lambda: self.caller.credentials, self.config)}
 
-    def backend_for(self, accelerator: AcceleratorType) -> SliceBackend:
+    def backend_for(self, accelerator: AcceleratorType, asked: str | None = None) -> SliceBackend:
         """The back end that makes new slices of this type."""
-        from provision.cloud.model import TPU_API
-
-        return self.backends[TPU_API]
+        return self.backends[asked or accelerator.backends[0]]
 
     def backend_of(self, subject: Group | Slice | Order) -> SliceBackend:
         return self.backends[subject.backend]

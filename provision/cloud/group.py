@@ -76,10 +76,21 @@ class Group:
         return part.state if part else State.CREATING
 
     @property
-    def backend_state(self) -> str:
+    def shown_state(self) -> str:
         """The state as JSON and messages show it."""
         part = self._deciding_part
-        return part.backend_state if part else State.CREATING.name
+        return part.shown_state if part else State.CREATING.name
+
+    @property
+    def backend_state(self) -> str:
+        """The state in its own API's words."""
+        part = self._deciding_part
+        return (part.backend_state if part else "") or self.shown_state
+
+    @property
+    def ends_at(self) -> datetime | None:
+        """When Google itself deletes the first of its slices."""
+        return min((one.ends_at for one in self.slices if one.ends_at), default=None)
 
     @property
     def end_reason(self) -> EndReason | None:

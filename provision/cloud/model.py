@@ -5,13 +5,13 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any
 
 from provision.catalog.accelerators import AcceleratorType
+from provision.catalog.backends import BOOT_DISK_GB
+from provision.catalog.backends import COMPUTE_ENGINE as COMPUTE_ENGINE
+from provision.catalog.backends import TPU_API as TPU_API
 from provision.cloud.states import EndReason, State
 
 if TYPE_CHECKING:
     from provision.cloud.failures import CloudError  # `run` needs this module, and starts sooner without that one.
-
-# The name of the first back end. Stored data that names no back end means this one.
-TPU_API = "tpu-api"
 
 
 @dataclass(frozen=True)
@@ -32,10 +32,10 @@ class Slice:
     zone: str
     type: str
     state: State
-    backend_state: str = ""  # The state as JSON and messages show it, in the TPU API's words. It is never compared.
+    shown_state: str = ""  # The state as JSON and messages show it, in the TPU API's words. It is never compared.
     end_reason: EndReason | None = None
     backend: str = TPU_API
-    runtime_version: str = ""
+    runtime_version: str = ""  # On Compute Engine this is the name of the boot image or its family.
     id: str = ""
     topology: str = ""
     tier: str = "on-demand"
@@ -50,6 +50,11 @@ class Slice:
     request: str | None = None  # This names the queued request that owns it.
     created: datetime | None = None
     in_maintenance: bool = False
+    backend_state: str = ""  # The state in its own API's words. It is only ever shown.
+    ends_at: datetime | None = None  # Google itself deletes the slice then.
+    reservation: str | None = None
+    boot_disk_gb: int | None = None
+    boot_image: str | None = None  # The path of the image that was asked for. None means the chip's default.
 
 
 @dataclass(frozen=True)
@@ -60,11 +65,13 @@ class QueuedRequest:
     zone: str
     state: State
     slices: list[Slice]  # These are the slices as they were asked for. A request has no labels but theirs.
-    backend_state: str = ""
+    shown_state: str = ""
     end_reason: EndReason | None = None
     backend: str = TPU_API
     failure: "CloudError | None" = field(default=None, compare=False)
     created: datetime | None = None
+    backend_state: str = ""
+    waiting_reason: str = ""  # Why Google has not served it yet, where Google says.
 
 
 @dataclass(frozen=True)
@@ -90,6 +97,10 @@ class Order:
     queued: bool = False
     queue_seconds: float | None = None  # How long a queued order may wait for capacity. None means no limit.
     backend: str = TPU_API
+    reservation: str | None = None  # A name, or the path of a reservation that another project shares.
+    boot_disk_gb: int = BOOT_DISK_GB
+    boot_image: str | None = None  # projects/P/global/images/[family/]NAME. None means the type's default.
+    lifetime_seconds: float | None = None  # Google is asked to delete the slice once it has run this long.
 
     @property
     def slice_names(self) -> list[str]:

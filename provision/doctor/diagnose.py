@@ -48,7 +48,7 @@ class Diagnosis:
             self._add(lambda: project.leftovers(ctx))
             self._add(lambda: self._of_slice(group) if group else placement.placement(ctx))
         if group is None or not group.ready:
-            state = f"{ctx.title} is {group.backend_state}" if group else f"there is no slice {ctx.title}"
+            state = f"{ctx.title} is {group.shown_state}" if group else f"there is no slice {ctx.title}"
             return Report(self.findings, f"{state}, so only the project was looked at")
         with ctx.events.phase("Workers"):
             self._add(lambda: self._of_workers(group))
@@ -68,7 +68,7 @@ class Diagnosis:
     def _of_slice(self, group: Group) -> Iterator[Finding]:
         ctx = self.ctx
         if group.dead:
-            yield knowledge.finding("preempted-leftover", ctx.name, None, f"{ctx.title} is {group.backend_state}")
+            yield knowledge.finding("preempted-leftover", ctx.name, None, f"{ctx.title} is {group.shown_state}")
         if not group.ready:
             return
         yield from placement.firewall(ctx, needs_of(ctx.cloud.project, ctx.spec, ctx.owner, group), exists=True)

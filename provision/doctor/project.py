@@ -110,7 +110,7 @@ def leftovers(ctx: Context) -> Iterator[Finding]:
             name = group.request.name if group.request else group.name
             fix = "tpuvm gc --yes" if mine else ctx.cloud.backend_of(group).delete_command(group)
             harm = "holds quota" if group.request else "keeps its name"
-            message = f"{name} in {group.zone} is {group.backend_state}, and {harm}"
+            message = f"{name} in {group.zone} is {group.shown_state}, and {harm}"
             yield knowledge.finding("preempted-leftover", ctx.name, None, message, "warning", fix)
         elif mine and group.billed and age > _FORGOTTEN and not Deadlines.of(group.first):
             message = (

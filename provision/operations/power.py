@@ -36,10 +36,10 @@ def _change_state(
             for _ in polls(_SECONDS, clock=ctx.clock):
                 locks.raise_if_cancelled(name)
                 if group.dead:
-                    raise TpuvmError(f"{ctx.title} is {group.backend_state}", hint=f"tpuvm up {name}")
+                    raise TpuvmError(f"{ctx.title} is {group.shown_state}", hint=f"tpuvm up {name}")
                 if group.state is goal:
                     return group
-                ctx.events.status(group.name, group.backend_state)
+                ctx.events.status(group.name, group.shown_state)
                 if group.state is origin:
                     _send(ctx, call, group)
                 look = partial(lookup.refresh, ctx.cloud, group)

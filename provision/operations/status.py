@@ -28,7 +28,7 @@ def summary(group: Group, *, local: bool) -> dict[str, Any]:
         "name": group.name,
         "zone": group.zone,
         "type": group.first.type,
-        "state": group.backend_state,
+        "state": group.shown_state,
         "managed": group.managed,
         "local": local,
         "owner": group.owner,

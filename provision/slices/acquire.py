@@ -84,9 +84,7 @@ class Acquirer:
             if group is None:
                 pause = _FIRST_PAUSE  # The search for a zone sets its own pace.
             elif self._waited > self.wanted.spec.wait + _PROVISION_SECONDS:
-                raise TpuvmError(
-                    f"{self.ref.title} is still {group.backend_state} after {format_duration(self._waited)}"
-                )
+                raise TpuvmError(f"{self.ref.title} is still {group.shown_state} after {format_duration(self._waited)}")
             else:
                 self._sleep(pause)
                 pause = min(pause * 1.4, _LONGEST_PAUSE)
@@ -180,7 +178,7 @@ class Acquirer:
 
     def _wait(self, group: Group) -> None:
         waited = self._waited
-        self.events.status(group.zone, group.backend_state)
+        self.events.status(group.zone, group.shown_state)
         if group.state is State.HIDDEN:
             raise TpuvmError(f"Google has hidden {self.ref.title}, and does not say why", hint="ask Google's support")
         if group.state not in IN_QUEUE:
@@ -239,7 +237,7 @@ class Acquirer:
             inventory = self._retry(self.cloud.inventory, seconds=0)
             dead = [request for request in inventory.requests if request.state is State.ENDED]
             for request in dead:
-                lines.append(f"the {request.backend_state} request {request.name} in {request.zone} still holds quota")
+                lines.append(f"the {request.shown_state} request {request.name} in {request.zone} still holds quota")
             if dead:
                 hint = "`tpuvm gc` removes our dead requests; `gcloud compute tpus queued-resources delete` any other"
         failure: type[TpuvmError] = NoCapacity

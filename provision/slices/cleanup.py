@@ -26,7 +26,7 @@ class DeletionPlan:
         items = []
         for group in self.groups:
             kind = "request" if group.request and not group.slices else "slice"
-            items.append(f"the {kind} {group.name} in {group.zone} ({group.first.type}, {group.backend_state})")
+            items.append(f"the {kind} {group.name} in {group.zone} ({group.first.type}, {group.shown_state})")
         if self.recovery:
             items.append(f"the recovery of the job {self.recovery}")
         return items + [f"the firewall rule {rule.name}" for rule in self.rules]

@@ -18,7 +18,7 @@ def format_price(price: float | None, tier: str = "on-demand") -> str:
 
 
 def describe_billing(ref: SliceRef, group: Group) -> str:
-    what = f"{ref.title} in {group.zone} is {group.backend_state}"
+    what = f"{ref.title} in {group.zone} is {group.shown_state}"
     price = format_price(group.hourly_price, group.first.tier)
     if ref.local:
         price += " on Google; here it is free"

@@ -45,7 +45,7 @@ def remove(cloud: Cloud, original: Group, events: Events, clock: Clock) -> None:
             if failures > _MOST_FAILURES or error.kind not in (Kind.NOT_FOUND, Kind.INTERNAL, Kind.EXISTS):
                 raise
     title = lookup.ref_of(cloud, original).title
-    raise TpuvmError(f"{title} is still {outermost.backend_state} after {_SECONDS // 3600} h")
+    raise TpuvmError(f"{title} is still {outermost.shown_state} after {_SECONDS // 3600} h")
 
 
 def _remains(cloud: Cloud, original: Group) -> list[Group]:

@@ -40,7 +40,7 @@ def choose(ref: SliceRef, found: list[Group]) -> Group | None:
         narrowed = [group for group in found if group.zone in ref.zones]
         if len({group.zone for group in narrowed}) != 1:
             listed = "".join(
-                f"\n  - {group.zone}: {group.first.type}, {group.backend_state}, owner {group.owner or 'unknown'}"
+                f"\n  - {group.zone}: {group.first.type}, {group.shown_state}, owner {group.owner or 'unknown'}"
                 for group in found
             )
             raise BadInput(f"{len(found)} slices are named {ref.title}:{listed}", hint="choose one with --zone")

@@ -4,17 +4,20 @@ import dataclasses
 from dataclasses import dataclass
 
 from provision.catalog.accelerators import AcceleratorType
+from provision.catalog.backends import BOOT_DISK_GB
 from provision.catalog.zones import zone_warning
 from provision.cloud.client import Cloud
 from provision.cloud.model import Attachment, Order, network_path
 from provision.context.ref import SliceRef
 from provision.errors import BadInput
 from provision.events import Events
+from provision.slices import lifetime
 from provision.slices.allow import allow_problem, outside_grant
 from provision.slices.deadlines import Deadlines
 from provision.slices.firewall import if_permitted
 from provision.slices.firewall_plan import AUTO_SUBNETS, Needs
 from provision.slices.labels import Identity
+from provision.spec.boot_disk import image_path
 from provision.spec.model import Spec
 from provision.state import keys
 
@@ -124,7 +127,7 @@ def _for_zone(
     spec, project = wanted.spec, cloud.project
     identity = Identity(project, zone, spec.name, owner)
     own_network = network.startswith(f"projects/{project}/")  # Bare names are enough there, and gcloud sends them too.
-    backend = cloud.backend_for(wanted.accelerator)
+    backend = cloud.backend_for(wanted.accelerator, spec.backend)
     order = Order(
         name=spec.name,
         zone=zone,
@@ -143,6 +146,10 @@ def _for_zone(
         count=spec.slices,
         queued=spec.uses_queue,
         backend=backend.name,
+        reservation=spec.reservation,
+        boot_disk_gb=spec.boot_disk_size or BOOT_DISK_GB,
+        boot_image=image_path(spec.boot_image, project) if spec.boot_image else None,
+        lifetime_seconds=lifetime.for_order(spec, wanted.deadlines.max_lifetime),
     )
     deadlines = wanted.deadlines.with_plan(backend.self_delete_plan(order))
     order = dataclasses.replace(order, metadata=deadlines.within(with_key(spec.metadata, wanted.login)))

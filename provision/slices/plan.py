@@ -53,7 +53,7 @@ def differences(wanted: Wanted, environment: Environment, group: Group, *, force
 
 
 def deletion(group: Group) -> Change:
-    return Change(ChangeKind.DELETE, f"delete {group.name}, which is {group.backend_state}")
+    return Change(ChangeKind.DELETE, f"delete {group.name}, which is {group.shown_state}")
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,6 @@
 import dataclasses
 from dataclasses import dataclass
 
-from provision.catalog.accelerators import TIERS
 from provision.clock import Clock
 from provision.cloud.client import Cloud
 from provision.cloud.failures import OUTAGES, CloudError, Kind
@@ -21,7 +20,7 @@ _RENEW_SECONDS = 300
 
 def require_grant(spec: Spec, group: Group) -> None:
     """The slice is billed at its own tier, whichever one the config names."""
-    as_it_is = spec.replace(**{tier: tier == group.first.tier for tier in TIERS})
+    as_it_is = spec.at_tier(group.first.tier).replace(backend=group.backend)
     if group.accelerator and outside_grant(as_it_is, group.accelerator, [group.zone]):
         raise BadInput(allow_problem(as_it_is, group.accelerator, [group.zone]))
 

@@ -6,7 +6,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
-from provision.catalog.accelerators import TIERS, AcceleratorType, chips, find_type
+from provision.catalog.accelerators import TIER_KEYS, AcceleratorType, chips, find_type
+from provision.catalog.backends import TPU_API
 from provision.spec import values as v
 from provision.spec.sync_settings import SyncSettings
 from provision.spec.values import matching
@@ -45,18 +46,20 @@ class Disk(Frozen):
 class Grant(Frozen):
     zone: Annotated[list[v.Zone], v.Several] = []
     type: Annotated[list[str], v.Several] = []
-    tier: Annotated[list[Literal["on-demand", "spot", "preemptible", "reserved"]], v.Several] = []
+    tier: Annotated[list[v.Tier], v.Several] = []
+    backend: Annotated[list[v.Backend], v.Several] = []
 
     @field_validator("type")
     @classmethod
     def _chips_or_types(cls, names: list[str]) -> list[str]:
         return [name.lower() if name.lower() in chips() else v.type_name(name) for name in names]
 
-    def covers(self, zone: str, accelerator: AcceleratorType, tier: str) -> bool:
+    def covers(self, zone: str, accelerator: AcceleratorType, tier: str, backend: str | None = None) -> bool:
         return (
             (not self.zone or zone in self.zone)
             and (not self.type or accelerator.name in self.type or accelerator.chip.name in self.type)
             and (not self.tier or tier in self.tier)
+            and (not self.backend or (backend or accelerator.backends[0]) in self.backend)
         )
 
 
@@ -70,6 +73,16 @@ class Spec(Frozen):
     runtime_version: Annotated[str, matching(r"[\w.-]{1,100}", "a runtime version", True)] | None = Field(
         None, description="Google's system image. Default: chosen from the chip, the environment and the size."
     )
+    backend: v.Backend | None = Field(
+        None, description="The API that makes the slice. Default: `tpu-api`, or `compute-engine` for TPU7x."
+    )
+    boot_disk_size: v.DiskSize | None = Field(
+        None, description="On Compute Engine, each worker's boot disk, such as `200GB` or `1TB`. Default: 100 GB."
+    )
+    boot_image: v.BootImage | None = Field(
+        None,
+        description="On Compute Engine, an image's name, `family/NAME`, path or URL. Default: Google's for the chip.",
+    )
     project: v.Project | None = Field(None, description="Google Cloud project. Default: gcloud's.")
     zones: Annotated[list[v.Zone], v.Several] = Field(
         [], description="Tried in order (`zone` for one). Default: gcloud's, else the catalog's, once you confirm."
@@ -77,11 +90,17 @@ class Spec(Frozen):
     spot: bool = Field(False, description="Spot capacity.")
     preemptible: bool = Field(False, description="Preemptible capacity, which lasts 24 hours at most.")
     reserved: bool = Field(False, description="Capacity from a reservation.")
+    reservation: v.Reservation | None = Field(
+        None, description="The reservation to draw on: a name, or `projects/OWNER/reservations/NAME` for a shared one."
+    )
+    flex_start: bool = Field(
+        False, description="Flex-start capacity: wait in a queue, then run for `max_lifetime` (7 days at most)."
+    )
     queued: bool = Field(False, description="Ask through a queued resource.")
     slices: int = Field(1, ge=1, le=256, description="Slices in a multislice group. Above 1 it implies `queued`.")
     wait: v.Seconds = Field(0, ge=0, description="How long to keep trying for capacity, such as `6h`.")
     allow: Annotated[list[Grant], v.OneOrMore] | None = Field(
-        None, description="The `zone`, `type` and `tier` combinations that may be created. User's config only."
+        None, description="The `zone`, `type`, `tier` and `backend` that may be created. User's config only."
     )
     owner: str | None = Field(None, description="The owner label. Default: your Google account, else your login.")
 
@@ -204,7 +223,12 @@ class Spec(Frozen):
 
     @property
     def tier(self) -> str:
-        return next((tier for tier in TIERS if getattr(self, tier)), "on-demand")
+        return next((tier for key, tier in TIER_KEYS.items() if getattr(self, key)), "on-demand")
+
+    @property
+    def chosen_backend(self) -> str:
+        """The back end of a new slice."""
+        return self.backend or (self.accelerator.backends[0] if self.accelerator else TPU_API)
 
     @property
     def uses_queue(self) -> bool:
@@ -215,6 +239,10 @@ class Spec(Frozen):
         urls = [repo.url for repo in self.repos]
         listed = self.requirements if isinstance(self.requirements, Path) else None
         return SyncSettings(self.workdir, self.env_file, self.secrets, list(self.credentials), self.files, urls, listed)
+
+    def at_tier(self, tier: str, reservation: str | None = None) -> Self:
+        switches = {key: chosen == tier for key, chosen in TIER_KEYS.items()}
+        return self.replace(**{**switches, "reservation": reservation})
 
     def replace(self, **changes: Any) -> Self:
         return self.model_copy(update=changes)

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, ValidationInfo
 
@@ -14,6 +14,7 @@ from provision.catalog.environments import spell_environment
 from provision.catalog.zones import find_zone
 from provision.errors import BadInput, shown
 from provision.spec.arguments import parse_duration
+from provision.spec.boot_disk import image_reference, size_in_gb
 from provision.spec.names import check_image_name, check_name, check_variable_name
 
 T = TypeVar("T")
@@ -138,6 +139,21 @@ def _lowered(value: Any) -> Any:
     return value.lower() if isinstance(value, str) else list(map(_lowered, value)) if isinstance(value, list) else value
 
 
+def _hyphenated(value: Any) -> Any:
+    return re.sub(r"[_ ]", "-", value.strip().lower()) if isinstance(value, str) else value
+
+
+def _reservation(text: str) -> str:
+    """A name, or `projects/P/reservations/NAME`. The zone in a longer path is always the slice's own."""
+    path = re.sub(r"^https?://[^/]+/compute/\w+/", "", text.strip().lower())
+    owner = r"(projects/[a-z0-9][-a-z0-9.:]*/)(?:(?:zones|locations)/[-a-z0-9]+/)?reservations/"
+    match = re.fullmatch(rf"(?:{owner})?([a-z][-a-z0-9]{{0,62}})", path)
+    if match is None:
+        raise ValueError(f"{shown(text)} is not a reservation's name, or projects/OWNER/reservations/NAME")
+    return f"{match[1]}reservations/{match[2]}" if match[1] else match[2]
+
+
+Hyphenated = BeforeValidator(_hyphenated)
 LowerCase = BeforeValidator(_lowered)
 PlacedPath = Annotated[str, AfterValidator(_placed_path)]
 Several = BeforeValidator(_listed)
@@ -160,4 +176,9 @@ AddressRange = Annotated[str, AfterValidator(_address_range)]
 Text = Annotated[str, BeforeValidator(_text)]
 ImageName = Annotated[str, AfterValidator(_for_schema(check_image_name))]
 Project = Annotated[str, matching(r"([a-z0-9.-]+:)?[a-z0-9][a-z0-9-]{0,62}", "a project id, such as my-project", True)]
+DiskSize = Annotated[int, BeforeValidator(size_in_gb)]
+BootImage = Annotated[str, AfterValidator(image_reference)]
+Backend = Annotated[Literal["tpu-api", "compute-engine"], Hyphenated]
+Tier = Annotated[Literal["on-demand", "spot", "preemptible", "reserved", "flex-start"], Hyphenated]
+Reservation = Annotated[str, AfterValidator(_reservation)]
 ResourceName = Annotated[str, matching(r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?", "a name of letters, digits and hyphens")]

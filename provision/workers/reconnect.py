@@ -31,7 +31,7 @@ def require_ready(ref: SliceRef, group: Group | None) -> Group:
         raise SliceLost(f"{ref.title} was preempted", hint=hint)
     if group.state in (*IN_QUEUE, State.CREATING):
         hint = f"`tpuvm up {ref.name}` waits for it and sets it up; `tpuvm down {ref.name}` gives it up"
-    raise SliceLost(f"{ref.title} is {group.backend_state}", hint=hint)
+    raise SliceLost(f"{ref.title} is {group.shown_state}", hint=hint)
 
 
 def reach(

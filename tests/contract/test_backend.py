@@ -118,7 +118,7 @@ def test_a_slice_is_listed_as_it_was_ordered_until_it_is_deleted(world):
     (group,) = world.groups()
     one = group.first
     assert (group.name, group.zone, group.backend, group.request) == ("lab", ZONE, backend.name, None)
-    assert (group.state, group.backend_state, group.end_reason, group.billed) == (State.READY, "READY", None, True)
+    assert (group.state, group.shown_state, group.end_reason, group.billed) == (State.READY, "READY", None, True)
     assert (one.type, one.tier, one.runtime_version) == ("v4-16", "on-demand", order.runtime_version)
     assert (one.labels, one.tags, one.metadata) == (LABELS, TAGS, METADATA)
     assert one.network.endswith("/global/networks/default") and one.id and one.created
@@ -151,7 +151,7 @@ def test_a_slice_that_can_stop_starts_again(world):
         pytest.skip("this back end stops no slice")
     world.backend.stop(group)
     stopped = world.reaches(State.STOPPED)
-    assert (stopped.backend_state, stopped.end_reason, stopped.billed) == ("STOPPED", EndReason.BY_USER, False)
+    assert (stopped.shown_state, stopped.end_reason, stopped.billed) == ("STOPPED", EndReason.BY_USER, False)
     world.backend.start(stopped)
     started = world.reaches(State.READY)
     assert (started.first.id, started.end_reason) == (group.first.id, None)

@@ -56,4 +56,4 @@ def test_a_nodes_state_is_shown_in_googles_word_unless_it_is_newer_than_the_libr
     ):
         shared_lab.cloud.steer("fields", name="lab", fields={"state": word, "newField": {"a": 1}})
         (found,) = backend.inventory().slices
-        assert (found.backend_state, found.state, found.end_reason) == (shown, state, end_reason)
+        assert (found.shown_state, found.state, found.end_reason) == (shown, state, end_reason)

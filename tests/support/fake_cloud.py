@@ -19,10 +19,10 @@ _END_REASONS = {State.STOPPED: EndReason.BY_USER, State.DELETING: EndReason.BY_U
 
 
 def in_state(resource, state, end_reason=None):
-    """Its `backend_state` is no API's word where it need not be, so code that compared it would fail on the fake."""
+    """Its `shown_state` is no API's word where it need not be, so code that compared it would fail on the fake."""
     word = state.name if state in (State.READY, State.STOPPED) else f"fake-{state.name.lower()}"
     return dataclasses.replace(
-        resource, state=state, backend_state=word, end_reason=end_reason or _END_REASONS.get(state)
+        resource, state=state, shown_state=word, end_reason=end_reason or _END_REASONS.get(state)
     )
 
 
@@ -300,5 +300,5 @@ class FakeCloud(Cloud):
         self.compute = FakeCompute(clock)
         self.caller = SimpleNamespace(account=None)
 
-    def backend_for(self, accelerator):
+    def backend_for(self, accelerator, asked=None):
         return self.backend

@@ -110,7 +110,7 @@ def test_a_slice_that_may_come_back_is_waited_for_and_not_touched(fake, state):
     fake.acquire()
     fake.backend.set_state(A, "lab", state)
     fake.backend.calls.clear()
-    shown = fake.group().backend_state
+    shown = fake.group().shown_state
     fake.backend.later(600, lambda: fake.backend.set_state(A, "lab", State.READY))
     assert fake.acquire()[1] == [] and fake.backend.calls == [] and shown in fake.events.statuses
 

@@ -27,10 +27,11 @@ NODE_STATES = {state.name for state in tpu_v2.Node.State if state}
 REQUEST_STATES = {state.name for state in tpu_v2.QueuedResourceState.State if state}
 COMPUTE_ENGINE_STATES = {"PENDING", "STAGING", "RUNNING", "PENDING_STOP", "DEPROVISIONING", "REACTIVATING"}
 GOOGLE_STATES = NODE_STATES | REQUEST_STATES | COMPUTE_ENGINE_STATES
+SHOWN = ("shown_state", "backend_state")
 
 
 def uses_of_state_strings(source):
-    """The lines that spell one of Google's states, or that decide anything by `backend_state`."""
+    """The lines that spell one of Google's states, or that decide anything by `shown_state`."""
     lines = set()
     for node in ast.walk(ast.parse(source)):
         operands = []
@@ -43,7 +44,7 @@ def uses_of_state_strings(source):
         elif isinstance(node, ast.Subscript):
             operands = [node.slice]
         is_state = isinstance(node, ast.Constant) and node.value in GOOGLE_STATES
-        if is_state or any(isinstance(part, ast.Attribute) and part.attr == "backend_state" for part in operands):
+        if is_state or any(isinstance(part, ast.Attribute) and part.attr in SHOWN for part in operands):
             lines.add(node.lineno)
     return sorted(lines)
 
@@ -62,12 +63,12 @@ def test_no_state_of_googles_is_compared_outside_the_back_ends():
     [
         ('group.state == "READY"', True),
         ('DEAD = ("PREEMPTED", "TERMINATED")', True),
-        ("group.backend_state in DEAD", True),
-        ("group.backend_state.startswith(prefix)", True),
-        ("MEANINGS[group.backend_state]", True),
-        ("match group.backend_state:\n case _: pass", True),
+        ("group.shown_state in DEAD", True),
+        ("group.shown_state.startswith(prefix)", True),
+        ("MEANINGS[group.shown_state]", True),
+        ("match group.shown_state:\n case _: pass", True),
         ("group.state is State.READY", False),
-        ('f"it is {group.backend_state}, not READY"', False),
+        ('f"it is {group.shown_state}, not READY"', False),
     ],
 )
 def test_the_search_finds_each_way_to_compare(source, is_found):

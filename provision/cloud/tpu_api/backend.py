@@ -50,8 +50,8 @@ class TpuApiBackend:
             self.client.delete_node(group.first)
 
     def why_cannot_delete_yet(self, group: Group) -> str | None:
-        if group.request and group.request.backend_state in states.UNDELETABLE_REQUEST:
-            return f"{group.request.backend_state}, which Google cannot cancel"
+        if group.request and group.request.shown_state in states.UNDELETABLE_REQUEST:
+            return f"{group.request.shown_state}, which Google cannot cancel"
         return None
 
     def delete_command(self, group: Group) -> str:

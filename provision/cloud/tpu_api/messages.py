@@ -74,8 +74,8 @@ def slice_from(node: tpu_v2.Node, full_name: str = "", tier: str = "") -> Slice:
     parts = (full_name or node.name).split("/")
     network = node.network_configs[0] if node.network_configs else node.network_config
     network_name = network.network or "default"
-    backend_state = _enum_name(tpu_v2.Node.State, tpu_v2.Node.pb(node).state)
-    state, end_reason = states.of_node(backend_state)
+    shown_state = _enum_name(tpu_v2.Node.State, tpu_v2.Node.pb(node).state)
+    state, end_reason = states.of_node(shown_state)
     return Slice(
         name=parts[5],
         zone=parts[3],
@@ -83,7 +83,8 @@ def slice_from(node: tpu_v2.Node, full_name: str = "", tier: str = "") -> Slice:
         type=node.accelerator_type or _type_name(node.accelerator_config),
         topology=node.accelerator_config.topology,
         state=state,
-        backend_state=backend_state,
+        shown_state=shown_state,
+        backend_state=shown_state,
         end_reason=end_reason,
         runtime_version=node.runtime_version,
         tier=tier or next((name for name in TIERS if getattr(node.scheduling_config, name)), "on-demand"),
@@ -123,14 +124,15 @@ def request_from(request: tpu_v2.QueuedResource, project: str) -> QueuedRequest:
         slices += [slice_from(spec.node, "/".join([*parts[:4], "nodes", name]), tier) for name in names]
     error = request.state.failed_data.error
     raw = tpu_v2.QueuedResourceState.pb(request.state)
-    backend_state = _enum_name(tpu_v2.QueuedResourceState.State, raw.state)
-    state, end_reason = states.of_request(backend_state, by_user=raw.state_initiator == _BY_USER, error_code=error.code)
+    shown_state = _enum_name(tpu_v2.QueuedResourceState.State, raw.state)
+    state, end_reason = states.of_request(shown_state, by_user=raw.state_initiator == _BY_USER, error_code=error.code)
     return QueuedRequest(
         name=parts[5],
         zone=parts[3],
         state=state,
         slices=slices,
-        backend_state=backend_state,
+        shown_state=shown_state,
+        backend_state=shown_state,
         end_reason=end_reason,
         failure=failures.from_operation(error.code, error.message, project) if error.message else None,
         created=request.create_time,

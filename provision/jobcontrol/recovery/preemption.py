@@ -36,7 +36,7 @@ def apparent_loss(group: Group | None) -> Loss | None:
     if group is None or (group.request and group.request.end_reason is EndReason.BY_USER):
         return Loss(LossReason.ENDED_ON_PURPOSE)
     if group.end_reason is EndReason.BY_USER:
-        return Loss(LossReason.ENDED_ON_PURPOSE, group.backend_state)
+        return Loss(LossReason.ENDED_ON_PURPOSE, group.shown_state)
     if not group.ready or any(one.in_maintenance for one in group.slices):
-        return Loss(LossReason.PREEMPTED, group.backend_state)
+        return Loss(LossReason.PREEMPTED, group.shown_state)
     return None

@@ -56,7 +56,7 @@ def _for_existing_slice(ready: Preparation, group: Group) -> Outcome:
     if step is Step.START:
         changes.append(Change(ChangeKind.START, f"start {group.name}"))
     elif step is Step.WAIT:
-        changes.append(Change(ChangeKind.WAIT, f"wait, as it is {group.backend_state}"))
+        changes.append(Change(ChangeKind.WAIT, f"wait, as it is {group.shown_state}"))
     identity = Identity(ctx.cloud.project, group.zone, group.name, ctx.owner)
     self_delete = ctx.cloud.backend_of(group).self_delete_plan(group)
     for one in group.slices:

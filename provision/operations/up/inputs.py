@@ -144,7 +144,7 @@ def resolve(ctx: Context, spec: Spec, options: Options, pinned: Pinned | None = 
     else:
         resolved = lock_operation.resolve(ctx, accelerator)
         lock, environment = resolved.lock, resolved.lock.environment
-    runtime = spec.runtime_version or choose_runtime(accelerator, environment)
+    runtime = spec.runtime_version or choose_runtime(accelerator, environment, spec.backend)
     if not options.force and (
         problems := cross_checks.fit_problems(accelerator, environment, runtime, slices=spec.slices)
     ):
