@@ -8,6 +8,7 @@ from provision.errors import BadInput, TpuvmError
 from provision.spec import gcloud
 
 LOOPBACK = "127.0.0.1"
+CONTROLLER_ADDRESS = "TPUVM_CONTROLLER_ADDRESS"
 _GOOGLE_STORAGE = "https://storage.googleapis.com"
 
 
@@ -67,6 +68,11 @@ class CloudConfig:
         if not (port.isascii() and port.isdigit() and 0 < int(port) < 65536):
             raise BadInput(f"TPUVM_SSH_PORT must be a port number, not {port!r}")
         return int(port)
+
+    @property
+    def controller_address(self) -> str | None:
+        """On a controller's VM, its internal address. From there workers are reached directly, by theirs."""
+        return self.variables.get(CONTROLLER_ADDRESS) or None
 
     def _local_variable(self, name: str) -> str:
         """There is no default for a local name, because every default leads to Google."""

@@ -8,6 +8,7 @@ import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from provision.agent import user_files as on_worker
 from provision.agent.files import as_script
@@ -43,6 +44,25 @@ class UserFiles:
     def packed(self) -> bytes:
         files = {name: (base64.b64encode(content).decode(), mode) for name, (content, mode) in self.files.items()}
         return gzip.compress(json.dumps(files).encode(), 3)
+
+    def to_stored(self) -> dict[str, Any]:
+        """This holds the secrets themselves, so it belongs in an owner-only file."""
+        return {
+            "format": 1,
+            "files": {name: [base64.b64encode(content).decode(), mode] for name, (content, mode) in self.files.items()},
+            "variables": {name: secret.reveal() for name, secret in self.variables.items()},
+            "secrets": {name: secret.reveal() for name, secret in self.secrets.items()},
+            "git_logins": {site: [user, token.reveal()] for site, (user, token) in self.git_logins.items()},
+        }
+
+    @classmethod
+    def from_stored(cls, stored: dict[str, Any]) -> "UserFiles":
+        return cls(
+            files={name: (base64.b64decode(content), mode) for name, (content, mode) in stored["files"].items()},
+            variables={name: Secret(value) for name, value in stored["variables"].items()},
+            secrets={name: Secret(value) for name, value in stored["secrets"].items()},
+            git_logins={site: (user, Secret(token)) for site, (user, token) in stored["git_logins"].items()},
+        )
 
 
 def requests(settings: SyncSettings, project: Path, git_sites: Iterable[str]) -> list[str]:

@@ -71,7 +71,7 @@ class Firewall:
         rules = self._rules(needs.network)
         if rules is None:
             return RulePlan()
-        plan = plan_rules(needs, rules)
+        plan = plan_rules(dataclasses.replace(needs, controller=self._cloud.config.controller_address), rules)
         if tidy:
             marked = [(rule, whose) for rule in rules if (whose := Identity.of_rule(rule))]
             ours = needs.identity

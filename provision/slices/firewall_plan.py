@@ -22,6 +22,7 @@ class Needs:
     is_pod: bool
     ssh_sources: tuple[str, ...] = ()  # With none, the caller could be anywhere.
     through_iap: bool = False
+    controller: str | None = None  # This is the internal address of the VM that recovers the slice's jobs.
 
     def ssh_flow(self, sources: tuple[str, ...]) -> Flow:
         return Flow(SSH, sources, self.addresses, self.tags)
@@ -31,6 +32,8 @@ class Needs:
         flows = {"iap": self.ssh_flow((IAP_RANGE,))} if self.through_iap else {}
         if self.ssh_sources or not self.through_iap:
             flows["ssh"] = self.ssh_flow(self.ssh_sources or (EVERYWHERE,))
+        if self.controller:
+            flows["controller"] = self.ssh_flow((f"{self.controller}/32",))
         if self.is_pod:
             flows["internal"] = Flow(EVERYTHING, self.addresses, self.addresses, self.tags, self.tags)
         return flows

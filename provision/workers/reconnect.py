@@ -164,7 +164,7 @@ def last_fleet(access: SliceAccess) -> Fleet:
 
 
 def reach_again(access: SliceAccess, work: Callable[[Fleet], T]) -> tuple[Fleet, T]:
-    require_tunnel_tools(access.spec)
+    require_tunnel_tools(access.spec, access.cloud_config)
     group = require_ready(access.ref, lookup.require(access.cloud, access.ref))
     login = find_login(access, group.first.metadata, register=False)
     return reach(access, group, login, work, min(10.0, access.spec.boot_timeout))

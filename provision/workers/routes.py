@@ -4,6 +4,7 @@ import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from provision.cloud.config import CloudConfig
 from provision.cloud.group import Group
 from provision.errors import BadInput
 from provision.slices.firewall import if_permitted
@@ -42,8 +43,9 @@ class Login:
         return BadInput(f"OS Login asks for {wants}, and tpuvm logs in with a plain key and no prompt", hint=hint)
 
 
-def require_tunnel_tools(spec: Spec) -> None:
-    if spec.tunnel_through_iap and shutil.which("gcloud") is None:
+def require_tunnel_tools(spec: Spec, config: CloudConfig | None = None) -> None:
+    is_inside = config is not None and config.controller_address is not None
+    if spec.tunnel_through_iap and not is_inside and shutil.which("gcloud") is None:
         raise BadInput("tunnel_through_iap needs gcloud", hint="install it: https://cloud.google.com/sdk/docs/install")
 
 
@@ -84,6 +86,8 @@ def route_to(
 ) -> Route:
     """Keys of machines that we know are asked for again only if `ask`."""
     spec, port = access.spec, access.cloud_config.ssh_port
+    if access.cloud_config.controller_address:
+        spec = spec.replace(internal_ips=True, tunnel_through_iap=False, jump_host=None)
     private = spec.internal_ips or spec.tunnel_through_iap or spec.jump_host
     host_keys = HostKeys(access, group, known, check_slice)
     chosen = host_keys.choose(ask, wait_seconds)

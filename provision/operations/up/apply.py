@@ -32,7 +32,7 @@ def up(ctx: Context, options: Options, pinned: Pinned | None = None) -> Outcome:
         options = dataclasses.replace(options, force=True)  # It passed preflight, or was forced, at launch.
     spec = pinned.spec if pinned else inputs.load_spec(ctx, options)
     keys.require_openssh()
-    routes.require_tunnel_tools(ctx.spec)
+    routes.require_tunnel_tools(ctx.spec, ctx.cloud_config)
     _ = ctx.cloud_config.ssh_port  # A bad port is refused before anything is billed.
     project = ctx.cloud.project
     if (old := ctx.displaced) and not old.local and not options.dry_run:

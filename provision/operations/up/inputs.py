@@ -44,6 +44,9 @@ class Pinned:
     tree: Tree | None
     repos: list[dict[str, str]]
     deadlines: Deadlines
+    # On another machine than the user's, these two cannot be read afresh.
+    user_files: UserFiles | None = None
+    versions: dict[str, str] | None = None  # These are of the local packages that take theirs from git.
 
 
 def load_spec(ctx: Context, options: Options) -> Spec:
@@ -160,7 +163,13 @@ def resolve(ctx: Context, spec: Spec, options: Options, pinned: Pinned | None = 
         if ctx.settings.from_project("playbooks")
     ]
     urls = [package.git for package in lock.packages if package.git]
-    user_files = consent.gather(ctx, ctx.settings.for_sync(spec), urls, playbooks, options.dry_run)
+    if pinned and pinned.user_files is not None:
+        user_files = pinned.user_files
+    else:
+        user_files = consent.gather(ctx, ctx.settings.for_sync(spec), urls, playbooks, options.dry_run)
+    versions = pinned.versions if pinned else None
+    if versions is None:
+        versions = {} if image or options.dry_run else git_versions.find(lock, spec.workdir, ctx.events)
     tree = pinned.tree if pinned else None
     if spec.workdir and not pinned:
         tree = scan(spec.workdir, spec.env_file, ctx.events)
@@ -182,7 +191,7 @@ def resolve(ctx: Context, spec: Spec, options: Options, pinned: Pinned | None = 
         setup=spec.setup,
         playbooks=spec.playbooks,
         rebuild=options.rebuild,
-        versions={} if image or options.dry_run else git_versions.find(lock, spec.workdir, ctx.events),
+        versions=versions,
     )
     return UpInputs(spec, accelerator, runtime, blueprint, resolved, image, tree, user_files)
 
