@@ -1,4 +1,4 @@
-"""Images in a Cloud Storage bucket."""
+"""Images, and the record in `outputs`, in a Cloud Storage bucket."""
 
 import contextlib
 from collections.abc import Callable, Iterator
@@ -9,6 +9,7 @@ from urllib.parse import quote
 from google.api_core import exceptions
 from google.cloud.storage import Client
 from google.cloud.storage.exceptions import DataCorruption, InvalidResponse
+from requests.adapters import HTTPAdapter
 
 from provision.cloud import transport
 from provision.cloud.config import CloudConfig
@@ -39,23 +40,35 @@ def _retry(request: Callable[[], Any]) -> Callable[[], Any]:
 
 
 class GcsStore:
-    def __init__(self, location: str, credentials: Any, config: CloudConfig) -> None:
+    def __init__(
+        self,
+        location: str,
+        credentials: Any,
+        config: CloudConfig,
+        *,
+        title: str = "the image store",
+        connections: int = 10,
+    ) -> None:
         self.location = location
+        self._title = title
         bucket, _, prefix = location.removeprefix("gs://").partition("/")
         self._prefix = f"{prefix}/" if prefix else ""
         self._endpoint = config.storage_endpoint
         self._credentials = credentials
+        session = transport.authorized_session(credentials, config)
+        for scheme in ("http://", "https://"):
+            session.mount(scheme, HTTPAdapter(pool_maxsize=connections))
         client = Client(
             project=None,
             credentials=credentials,
             client_options={"api_endpoint": self._endpoint},
-            _http=transport.authorized_session(credentials, config),
+            _http=session,
         )
         self._bucket = client.bucket(bucket)
 
     @contextlib.contextmanager
     def _explained(self) -> Iterator[None]:
-        unusable = f"the image store {self.location} cannot be used"
+        unusable = f"{self._title} {self.location} cannot be used"
         try:
             with transport.translated_errors(credentials=self._credentials, refusal_hint=_REFUSAL_HINT):
                 yield
@@ -88,6 +101,21 @@ class GcsStore:
             except exceptions.PreconditionFailed:
                 return False
         return True
+
+    def read(self, key: str, most: int) -> bytes | None:
+        """At most that many bytes from its start, in one request. None if there is no such object."""
+        with self._explained():
+            try:
+                blob = self._bucket.blob(self._prefix + key)
+                return bytes(blob.download_as_bytes(end=most - 1, checksum=None, raw_download=True, retry=_retry))
+            except exceptions.RequestRangeNotSatisfiable:
+                return b""  # An empty object has no first byte.
+            except exceptions.NotFound:
+                return None
+
+    def write(self, key: str, content: bytes) -> None:
+        with self._explained():
+            self._bucket.blob(self._prefix + key).upload_from_string(content, retry=_retry)
 
     def keys(self, folder: str) -> list[str]:
         with self._explained():

@@ -21,7 +21,9 @@ def prepare(ctx: Context, fleet: Fleet, spec: JobSpec) -> ExitPolicy:
     policy = ExitPolicy(
         hang_timeout=spec.hang_timeout,
         then=spec.then,
-        outputs=safeguards.outputs_place(location, ctx.name, ctx.cloud_config) if location else None,
+        outputs=safeguards.outputs_place(location, spec.record_name or ctx.name, ctx.cloud_config)
+        if location
+        else None,
         then_wait=DEFAULT_WAIT_SECONDS if spec.then_wait is None else spec.then_wait,
     )
     if spec.then:

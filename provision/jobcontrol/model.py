@@ -25,6 +25,7 @@ class JobSpec:
     hang_timeout: float = 0
     shared: bool = False
     retry: RetryPolicy | None = None  # A job without one is not recovered.
+    record_name: str | None = None  # It is recorded in `outputs` under this name, and otherwise under its slice's.
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from provision.cloud.group import Group
 from provision.cloud.model import Rule
 from provision.context.context import Context
 from provision.errors import Interrupted, TpuvmError
+from provision.record.usage import publish_own
 from provision.slices import cost, delete, lookup, outages
 from provision.slices.cleanup import RULE_SECONDS, DeletionPlan, NotAllDeleted, delete_all
 from provision.slices.firewall import our_rules, without_a_slice
@@ -103,6 +104,8 @@ def _delete(ctx: Context, plan: DeletionPlan) -> None:
         if not error.slice_remains:
             _forget_slice(ctx)
         raise
+    if plan.groups:
+        publish_own(ctx)
     _forget_slice(ctx)
 
 

@@ -9,7 +9,8 @@ from provision.cloud.states import State
 from provision.context.context import Context
 from provision.errors import BadInput, Interrupted, NoCapacity, TpuvmError
 from provision.polling import polls
-from provision.slices import cost, lookup, outages
+from provision.record.usage import publish_own
+from provision.slices import cost, lookup, outages, usage
 from provision.slices.restart import Restart
 from provision.state import locks, recoveries
 from provision.workers import occupancy, safeguards
@@ -35,9 +36,11 @@ def _change_state(
         with ctx.events.phase(verb.capitalize()):
             for _ in polls(_SECONDS, clock=ctx.clock):
                 locks.raise_if_cancelled(name)
+                usage.note(ctx.cloud, group, ctx.clock.now())
                 if group.dead:
                     raise TpuvmError(f"{ctx.title} is {group.shown_state}", hint=f"tpuvm up {name}")
                 if group.state is goal:
+                    publish_own(ctx)
                     return group
                 ctx.events.status(group.name, group.shown_state)
                 if group.state is origin:

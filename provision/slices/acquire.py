@@ -20,7 +20,7 @@ from provision.cloud.states import IN_QUEUE, State
 from provision.context.ref import SliceRef
 from provision.errors import NoCapacity, TpuvmError
 from provision.events import Events
-from provision.slices import delete, lookup, outages, ownership, plan
+from provision.slices import delete, lookup, outages, ownership, plan, usage
 from provision.slices.changes import Change, ChangeKind
 from provision.slices.labels import Identity
 from provision.slices.orders import Wanted
@@ -68,6 +68,7 @@ class Acquirer:
             locks.raise_if_cancelled(self.ref.name)
             if group:
                 ownership.record_slice(self.cloud, group)
+                usage.note(self.cloud, group, self.clock.now())
             step = next_step(group)
             if group is None:
                 self._create()

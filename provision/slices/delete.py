@@ -10,7 +10,7 @@ from provision.cloud.states import State
 from provision.errors import TpuvmError
 from provision.events import Events
 from provision.polling import polls
-from provision.slices import lookup, outages
+from provision.slices import lookup, outages, usage
 
 _SECONDS = 3 * 3600  # Google can provision a request for two hours, and refuses deletion meanwhile.
 _MOST_FAILURES = 8
@@ -23,9 +23,11 @@ def remove(cloud: Cloud, original: Group, events: Events, clock: Clock) -> None:
     for _ in polls(_SECONDS, clock=clock):
         left = outages.retry(partial(_remains, cloud, original), events, clock, seconds=deadline - clock.monotonic())
         if not left:
+            usage.note_gone(cloud, original, clock.now())
             events.status(original.name, "deleted")
             return
         group = left[0]
+        usage.note(cloud, group, clock.now())
         # A request outlives its slices, so it needs a deletion of its own even while they are being deleted.
         outermost = group.request or group
         if obstacle := backend.why_cannot_delete_yet(group):

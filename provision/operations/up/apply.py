@@ -14,6 +14,7 @@ from provision.operations.up.dry_run import dry_run
 from provision.operations.up.inputs import Options, Pinned
 from provision.operations.up.install import Installer
 from provision.operations.up.observe import Outcome, Preparation
+from provision.record.usage import publish_own
 from provision.slices import cost, lookup, outages, preemption
 from provision.slices.acquire import Acquirer
 from provision.slices.changes import Change, ChangeKind, describe, of_kind
@@ -141,6 +142,8 @@ def _converge(ready: Preparation, changes: list[Change]) -> Outcome:
             if not group.metadata_hidden:
                 enforcement = safeguards.enforce_deadlines(fleet, group, seen, events)
             safeguards.check_outputs(fleet, group, ready.inputs.spec.outputs, seen, events, ctx.cloud_config)
+            if waited:
+                publish_own(ctx)
             report = Installer(ctx, ready.inputs, ready.inputs.for_group(group), fleet, changes).install(seen)
     except TpuvmError as error:
         # Over SSH, a preemption looks like any other failure.

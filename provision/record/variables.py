@@ -1,0 +1,21 @@
+"""A job's variables, as they may be written where others read them."""
+
+import re
+from collections.abc import Mapping
+
+from provision.secret import MASK, Secret, redact
+
+_SECRET_NAME = re.compile(r"(?i)(^|_)(TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIALS?|APIKEY)($|_)|_KEY$")
+_PASSWORD_IN_URL = re.compile(r"://[^/@\s]+@")
+
+
+def masked(variables: Mapping[str, str], secrets: Mapping[str, Secret] | None = None) -> dict[str, str]:
+    """A variable that is not declared as a secret is hidden too, if it is named like one or holds one."""
+    known = secrets or {}
+
+    def mask(name: str, value: str) -> str:
+        if name in known or _SECRET_NAME.search(name):
+            return MASK
+        return _PASSWORD_IN_URL.sub(f"://{MASK}@", redact(value, known.values()))
+
+    return {name: mask(name, value) for name, value in variables.items()}
