@@ -46,7 +46,7 @@ def start(seed: int | None) -> None:
 @command.command(epilog="Example: tpuvm local stop")
 @yes_option
 def stop(yes: bool) -> None:
-    """Stop it. Its slices and their files go with it."""
+    """Stop it. Its slices, their files and its buckets go with it."""
     from provision.ssh.fleet import disconnect
 
     for name in bindings.all_names():
@@ -62,11 +62,12 @@ def stop(yes: bool) -> None:
 @command.command(epilog='Example: eval "$(tpuvm local env)"')
 @json_option
 def env(as_json: bool) -> None:
-    """Print `export` lines that point tpuvm and gcloud at it."""
+    """Print `export` lines that point tpuvm, gcloud and storage clients at it."""
     cloud = local_cloud()
+    settings = {**cloud.settings(), **cloud.storage_client_settings()}
     if as_json:
-        return show_json(cloud.settings())
-    for name, value in cloud.settings().items():
+        return show_json(settings)
+    for name, value in settings.items():
         show(f"export {name}={shlex.quote(value)}")
     show(f"# For gcloud's ssh add --ssh-flag=-p{cloud.ssh_port}, and for its scp --scp-flag=-P{cloud.ssh_port}.")
     show("# Workers refuse root: as root, write tpuvm@NAME.")
@@ -104,3 +105,26 @@ def network(name: str, project: str | None) -> None:
     chosen = project or os.environ.get("TPUVM_PROJECT") or (config and config.values.get("project")) or control.PROJECT
     _steer("network", project=str(chosen), name=check_name(name))
     show(f"Made the network {name}, with no rules.")
+
+
+_ACCESS = click.Choice(("none", "read", "write", "admin"))
+
+
+@command.command(epilog="Example: tpuvm local bucket my-data --location europe-west4 --workers read")
+@click.argument("name")
+@click.option(
+    "--location", metavar="LOCATION", help="A region, a dual-region such as EUR4, or US (default), EU or ASIA."
+)
+@click.option("--user", type=_ACCESS, help="Your own access to it. A new bucket gives admin.")
+@click.option("--workers", type=_ACCESS, help="The access of the workers' service account. A new bucket gives write.")
+def bucket(name: str, location: str | None, user: str | None, workers: str | None) -> None:
+    """Make a bucket, or change who may use one."""
+    name = name.removeprefix("gs://").rstrip("/")
+    try:
+        reply = local_cloud().steer("bucket", name=name, location=location, user=user, workers=workers)
+    except control.LocalCloudError as error:
+        raise BadInput(str(error), hint="give a lower-case name, and a location such as europe-west4 or EU") from error
+    show(f"Made gs://{name} in {reply['location']}." if reply["made"] else f"gs://{name} is in {reply['location']}.")
+    for who, access in (("Your", user), ("The workers'", workers)):
+        if access:
+            show(f"{who} access: {access}.")

@@ -36,6 +36,7 @@ async def serve(folder: Path) -> None:
 def clear(folder: Path) -> None:
     end_processes(folder / "vm")
     shutil.rmtree(folder / "vm", ignore_errors=True)
+    shutil.rmtree(folder / "objects", ignore_errors=True)
 
 
 def main(folder: Path) -> None:

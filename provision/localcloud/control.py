@@ -11,6 +11,10 @@ from pathlib import Path
 from typing import Any
 
 PROJECT = "local-project"
+# Storage clients send no credentials to an emulator, so its address holds the token, after this.
+STORAGE_PREFIX = "/local-storage/"
+_STORAGE_OVERRIDE = "CLOUDSDK_API_ENDPOINT_OVERRIDES_STORAGE"
+_EMULATOR = "STORAGE_EMULATOR_HOST"
 _START_SECONDS = 60
 # Stopping deletes every worker's files, and a large tree on a pod is hundreds of thousands of them.
 _STOP_SECONDS = 300
@@ -18,6 +22,20 @@ _STOP_SECONDS = 300
 
 class LocalCloudError(Exception):
     pass
+
+
+def storage_variables(endpoint: str) -> dict[str, str]:
+    # Without the second, gcsfs asks Google over gRPC what kind of bucket it has.
+    return {_EMULATOR: endpoint, "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT": "false"}
+
+
+def own_storage_endpoint() -> str | None:
+    """The emulator that the user has named. What a local cloud exported, now or earlier, is not theirs."""
+    exported = os.environ.get("CLOUDSDK_API_ENDPOINT_OVERRIDES_TPU", "") + "storage/v1/"
+    for value in (os.environ.get(_EMULATOR), os.environ.get(_STORAGE_OVERRIDE)):
+        if value and value != exported and STORAGE_PREFIX not in value and ".googleapis.com" not in value.lower():
+            return value.rstrip("/").removesuffix("/storage/v1")
+    return None
 
 
 @dataclass(frozen=True, repr=False)
@@ -43,7 +61,16 @@ class LocalCloud:
             "CLOUDSDK_CORE_CHECK_GCE_METADATA": "false",
             **{f"GCE_METADATA_{part}": f"127.0.0.1:{self.port}" for part in ("HOST", "IP", "ROOT")},
             "TPUVM_SSH_PORT": str(self.ssh_port),
+            **({} if own_storage_endpoint() else {_STORAGE_OVERRIDE: f"{self.url}storage/v1/"}),
+            # One that an earlier local cloud exported would otherwise be taken before the line above.
+            **(self.storage_client_settings() if STORAGE_PREFIX in os.environ.get(_EMULATOR, "") else {}),
         }
+
+    def storage_client_settings(self) -> dict[str, str]:
+        """The variables that point the user's own programs here: google-cloud-storage, gcsfs and their like."""
+        if own_storage_endpoint():
+            return {}
+        return storage_variables(f"http://127.0.0.1:{self.port}{STORAGE_PREFIX}{self.token}")
 
     def call(self, method: str, path: str, body: object = None) -> Any:
         import http.client

@@ -12,6 +12,9 @@ from pathlib import Path
 
 import asyncssh
 
+from .control import STORAGE_PREFIX, own_storage_endpoint, storage_variables
+
+TOKEN_PREFIX = "local-worker-"
 _SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
 _INHERITED = re.compile(
     r"SSL_CERT_(FILE|DIR)|(REQUESTS|CURL)_CA_BUNDLE|GIT_SSL_CAINFO|(?i:(https?|all|no)_proxy)"
@@ -108,6 +111,7 @@ class Machine:
         variables = {
             "UV_PYTHON_SEARCH_PATH": _python_search_path(),
             **{name: value for name, value in os.environ.items() if _INHERITED.fullmatch(name)},
+            **self._storage_variables(),
             **fixed,
             "TPUVM_FIXED_VARIABLES": " ".join(fixed),
             "PATH": f"{self.root / 'bin'}:{_SYSTEM_PATH}",
@@ -117,6 +121,11 @@ class Machine:
             **self.overrides,
         }
         return {name: value for name, value in variables.items() if value}
+
+    def _storage_variables(self) -> dict[str, str]:
+        """These are not among the fixed ones, so that `vars` can name another emulator."""
+        api = f"http://{self.declared['GCE_METADATA_IP']}"
+        return storage_variables(own_storage_endpoint() or f"{api}{STORAGE_PREFIX}{TOKEN_PREFIX}{self.secret}")
 
     def _tool(self, name: str, script: str) -> None:
         path = self.root / "bin" / name

@@ -6,12 +6,12 @@ import math
 import time
 
 from . import refusals
+from .machines import TOKEN_PREFIX
 from .refusals import Refusal
 from .world import Node, World
 
 # A worker's GCE_METADATA_HOST holds a secret after the port, as this machine has other users and one address.
 PREFIX = "/worker-"
-TOKEN_PREFIX = "local-worker-"
 _POLL_SECONDS = 0.1
 
 

@@ -14,8 +14,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from . import front_end, metadata
+from . import front_end, metadata, storage
 from .refusals import Json, Refusal, not_modelled
+from .storage_call import Reply
 from .world import World
 
 _STALL_SECONDS = 20
@@ -53,14 +54,40 @@ class Server:
         self._routes = routes
 
     def start(self) -> int:
-        loop, answer = asyncio.get_running_loop(), self._answer
+        loop, answer, answer_storage = asyncio.get_running_loop(), self._answer, self._answer_storage
+        world = self._world
 
         class Handler(BaseHTTPRequestHandler):
             protocol_version = "HTTP/1.1"
             disable_nagle_algorithm = True
 
+            def read_payload(self) -> bytes:
+                if self.headers.get("Transfer-Encoding", "").lower() != "chunked":
+                    return self.rfile.read(int(self.headers.get("Content-Length") or 0))
+                chunks = []
+                while size := int(self.rfile.readline().partition(b";")[0], 16):
+                    chunks.append(self.rfile.read(size))
+                    self.rfile.readline()
+                self.rfile.readline()
+                return b"".join(chunks)
+
+            def respond_as_storage(self, payload: bytes) -> None:
+                work = answer_storage(self.command, self.path, self.headers, payload)
+                reply = asyncio.run_coroutine_threadsafe(work, loop).result()
+                if reply is None:
+                    self.close_connection = True
+                    return
+                self.send_response(reply.status)
+                for name, value in {**reply.headers, "Content-Length": str(len(reply.content))}.items():
+                    self.send_header(name, value)
+                with contextlib.suppress(ConnectionError):  # A reader may stop before the end.
+                    self.end_headers()
+                    self.wfile.write(reply.content)
+
             def respond(self) -> None:
-                payload = self.rfile.read(int(self.headers.get("Content-Length") or 0))
+                payload = self.read_payload()
+                if storage.serves(world, self.path):
+                    return self.respond_as_storage(payload)
                 work = answer(self.command, self.path, self.headers, payload)
                 outcome = asyncio.run_coroutine_threadsafe(work, loop).result()
                 if outcome is None:
@@ -111,6 +138,20 @@ class Server:
         except Refusal as refusal:
             return refusal.http_code, refusal.as_reply()
 
+    async def _answer_storage(self, method: str, target: str, headers: Message, payload: bytes) -> Reply | None:
+        """Only a fault whose `match` names storage applies here, so that others keep counting the calls they mean."""
+        fault = self._take_fault(f"{method} {unquote(target)}", method != "GET", about="storage")
+        if fault is None or fault.get("after"):
+            reply = storage.answer(self._world, method, target, headers, payload, self._authenticate)
+            if fault is None:
+                return reply
+        if fault["action"] == "refuse":
+            refusal = Refusal(fault["status"], fault.get("message", "The service is currently unavailable."))
+            return Reply.of(refusal.as_reply(), refusal.http_code)
+        if fault["action"] == "stall":
+            await asyncio.sleep(_STALL_SECONDS)
+        return None
+
     async def _play(self, method: str, path: str, call: Call, by_worker: bool) -> tuple[int, Json] | None:
         mutating = method != "GET" and not path.endswith(_READS_BY_POST)
         record = {"method": method, "path": path, "query": call.query, "body": call.body, "mutating": mutating}
@@ -138,8 +179,8 @@ class Server:
             await asyncio.sleep(_STALL_SECONDS)
         return None
 
-    def _take_fault(self, line: str, mutating: bool) -> Json | None:
-        for fault in self._world.faults:
+    def _take_fault(self, line: str, mutating: bool, about: str = "") -> Json | None:
+        for fault in (fault for fault in self._world.faults if about in fault["match"]):
             if re.search(fault["match"], line) and (mutating or not fault.get("mutating")) and fault["times"] > 0:
                 if fault["skip"] == 0:
                     fault["times"] -= 1

@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from . import power, refusals
+from . import power, refusals, storage
 from .conditions import Conditions
 from .harsh import Harsh
 from .nodes import preempt_node
@@ -47,6 +47,11 @@ def add_disk(call: Call) -> Json:
     disk_type = f"{COMPUTE}projects/{project}/zones/{zone}/diskTypes/{call.body['type']}"
     call.world.project(project).disks[f"{zone}/{name}"] = {"name": name, "type": disk_type, "status": "READY"}
     return {}
+
+
+def set_bucket(call: Call) -> Json:
+    refusals.only_fields(call.body, {"name", "location", "data_locations", "user", "workers"}, "a bucket")
+    return storage.set_bucket(call.world, call.body)
 
 
 def set_project_metadata(call: Call) -> Json:
@@ -137,6 +142,7 @@ def inspect(call: Call) -> Json:
     world = call.world
     return {
         "calls": world.calls,
+        "storage_calls": world.storage_calls,
         "nodes": [node.body for node in world.nodes.values()],
         "requests": [request.body for request in world.requests.values()],
         "rules": [rule for project in world.projects.values() for rule in project.firewalls.values()],
@@ -170,6 +176,7 @@ ROUTES: list[Route] = [
         "capacity": set_capacity,
         "network": add_network,
         "disk": add_disk,
+        "bucket": set_bucket,
         "project-metadata": set_project_metadata,
         "preempt": preempt,
         "fields": set_fields,

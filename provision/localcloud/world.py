@@ -13,6 +13,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from .buckets import Bucket, Upload
 from .conditions import Conditions
 from .hardware import Hardware
 from .harsh import Harsh
@@ -109,6 +110,9 @@ class World:
         self.projects: dict[str, Project] = {}
         self.nodes: dict[str, Node] = {}
         self.requests: dict[str, QueuedRequest] = {}
+        self.buckets: dict[str, Bucket] = {}
+        self.uploads: dict[str, Upload] = {}
+        self.storage_calls: list[Json] = []
         self.operations: dict[str, Json] = {}
         self.answered: dict[str, Json] = {}  # This maps a requestId to its operation.
         self.issued_tokens: dict[str, float] = {}  # This maps a token to when it expires.

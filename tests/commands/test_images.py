@@ -141,4 +141,4 @@ def test_what_is_refused_leaves_the_worker_as_it_was(lab):
 
 
 def test_a_local_slice_never_reaches_googles_storage(bare):
-    assert "The local cloud does not model" in bare("image", "ls", "--local", "--store", "gs://real-bucket", code=1).err
+    assert "bucket does not exist" in bare("image", "ls", "--local", "--store", "gs://real-bucket", code=1).err

@@ -1,0 +1,136 @@
+"""Cloud Storage's JSON API: who is calling, which handler answers, and the calls on buckets.
+
+No emulator on PyPI or conda-forge fits. gcp-storage-emulator, the nearest, checks no token, right or generation
+precondition, has no storageLayout, and fails on an empty upload, and tpuvm depends on each of those.
+"""
+
+import re
+from collections.abc import Callable
+from email.message import Message
+from urllib.parse import parse_qs, unquote, urlsplit
+
+from . import metadata, storage_objects
+from .buckets import ACCESS, Bucket, StorageRefusal
+from .control import STORAGE_PREFIX
+from .refusals import Json, Refusal, not_modelled
+from .storage_call import USER, WORKERS, Reply, StorageCall, StorageRoute
+from .world import DEFAULT_ACCOUNT, World
+
+_API_PATH = re.compile(r"(/resumable)?(/upload|/download|/batch)?/storage/v1\b")
+_OTHER_APIS = ("compute", "local", "token")
+
+
+def serves(world: World, target: str) -> bool:
+    first = target.lstrip("/").partition("/")[0]
+    names_bucket = first in world.buckets and first not in _OTHER_APIS
+    return names_bucket or target.startswith(STORAGE_PREFIX) or bool(_API_PATH.match(target))
+
+
+def answer(
+    world: World, method: str, target: str, headers: Message, payload: bytes, authenticate: Callable[[str], None]
+) -> Reply:
+    url = urlsplit(target)
+    query = {name: ",".join(values) for name, values in parse_qs(url.query).items()}
+    path, base, token = url.path, f"http://127.0.0.1:{world.port}", ""
+    if path.startswith(STORAGE_PREFIX):
+        token, _, rest = path.removeprefix(STORAGE_PREFIX).partition("/")
+        path, base = f"/{rest}", f"{base}{STORAGE_PREFIX}{token}"
+    token = headers.get("Authorization", "").removeprefix("Bearer ") or token
+    try:
+        caller = WORKERS if metadata.holder(world, token) else USER
+        if caller == USER and not ("upload_id" in query and path.startswith(("/upload/", "/resumable/"))):
+            authenticate(token)
+        world.storage_calls.append({"method": method, "path": unquote(path), "by_worker": caller == WORKERS})
+        return _route(method, path, StorageCall(world, caller, base, query, headers, payload))
+    except Refusal as refusal:
+        return Reply(304) if refusal.http_code == 304 else Reply.of(refusal.as_reply(), refusal.http_code)
+
+
+def _route(method: str, path: str, call: StorageCall) -> Reply:
+    for route_method, pattern, handler in _ROUTES:
+        if route_method == method and (match := re.fullmatch(pattern, path)):
+            try:
+                reply = handler(call, *map(unquote, match.groups()))
+            except (KeyError, TypeError, ValueError) as error:
+                raise StorageRefusal(400, "invalid", f"Malformed request: {error!r}") from error
+            return reply if isinstance(reply, Reply) else Reply.of(reply)
+    raise not_modelled(f"{method} {path}")
+
+
+def set_bucket(world: World, settings: Json) -> Json:
+    """Make a bucket unless it exists, and set the access that the `user` and the `workers` have to it."""
+    name, location = settings["name"], settings.get("location")
+    access = {who: settings[who] for who in (USER, WORKERS) if settings.get(who)}
+    if unknown := set(access.values()) - set(ACCESS):
+        raise not_modelled(f"the access {unknown.pop()!r}")
+    made = name not in world.buckets
+    if made:
+        world.buckets[name] = Bucket(name, location or "US", settings.get("data_locations", []))
+    bucket = world.buckets[name]
+    if location and location.upper() != bucket.location:
+        raise StorageRefusal(409, "conflict", f"the bucket {name} exists already, in {bucket.location}")
+    bucket.access.update(access)
+    return {"made": made, **bucket.body()}
+
+
+def create_bucket(call: StorageCall) -> Json:
+    body = call.body
+    if call.caller == USER:
+        call.world.require("storage.buckets.create", "the project")
+    if body.get("hierarchicalNamespace", {}).get("enabled"):
+        raise not_modelled("a hierarchical namespace")
+    if body["name"] in call.world.buckets:
+        message = "Your previous request to create the named bucket succeeded and you already own it."
+        raise StorageRefusal(409, "conflict", message)
+    regions = body.get("customPlacementConfig", {}).get("dataLocations", [])
+    bucket = call.world.buckets[body["name"]] = Bucket(body["name"], body.get("location") or "US", regions)
+    return bucket.body()
+
+
+def list_buckets(call: StorageCall) -> Json:
+    return {"kind": "storage#buckets", "items": [bucket.body() for _, bucket in sorted(call.world.buckets.items())]}
+
+
+def get_bucket(call: StorageCall, name: str) -> Json:
+    return call.bucket(name, "buckets.get").body()
+
+
+def delete_bucket(call: StorageCall, name: str) -> Reply:
+    if call.bucket(name, "buckets.delete").objects:
+        raise StorageRefusal(409, "conflict", "The bucket you tried to delete is not empty.")
+    del call.world.buckets[name]
+    return Reply(204)
+
+
+def storage_layout(call: StorageCall, name: str) -> Json:
+    placement = call.bucket(name, "objects.list").placement()
+    return {"kind": "storage#storageLayout", "bucket": name, "hierarchicalNamespace": {"enabled": False}, **placement}
+
+
+def iam_policy(call: StorageCall, name: str) -> Json:
+    """By default the workers have their access as editors of the project, to whom a new bucket gives it."""
+    access = call.bucket(name, "buckets.getIamPolicy").access.get(WORKERS)
+    if access is None:
+        bindings = [{"role": "roles/storage.legacyObjectOwner", "members": ["projectEditor:local-project"]}]
+    else:
+        role = ACCESS[access][0]
+        bindings = [{"role": role, "members": [f"serviceAccount:{DEFAULT_ACCOUNT}"]}] if role else []
+    return {"kind": "storage#policy", "resourceId": f"projects/_/buckets/{name}", "version": 1, "bindings": bindings}
+
+
+def held_permissions(call: StorageCall, name: str) -> Json:
+    held, asked = call.permissions(call.bucket(name)), set(call.query["permissions"].split(","))
+    return {"kind": "storage#testIamPermissionsResponse", "permissions": sorted(held & asked)}
+
+
+_BUCKET = r"/storage/v1/b/([^/]+)"
+_ROUTES: list[StorageRoute] = [
+    ("POST", r"/storage/v1/b/?", create_bucket),
+    ("GET", r"/storage/v1/b/?", list_buckets),
+    ("GET", _BUCKET + "/?", get_bucket),
+    ("DELETE", _BUCKET + "/?", delete_bucket),
+    ("GET", _BUCKET + "/storageLayout", storage_layout),
+    ("GET", _BUCKET + "/iam", iam_policy),
+    ("GET", _BUCKET + "/iam/testPermissions", held_permissions),
+    *storage_objects.ROUTES,
+]
