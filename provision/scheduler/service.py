@@ -1,0 +1,121 @@
+"""All that the command line and the Python API call to submit, list, follow and cancel queued jobs."""
+
+import functools
+import tempfile
+import time
+from collections.abc import Callable, Collection
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from provision.context.context import Context
+from provision.errors import BadInput, shown
+from provision.execution.attached import Output
+from provision.execution.ids import AttemptId, JobId
+from provision.polling import polls
+from provision.scheduler.folder import QueueFolder
+from provision.scheduler.local import LocalQueue, start_in_background
+from provision.scheduler.model import Queue, QueuedJob, QueueStatus, Request
+from provision.state import home
+
+if TYPE_CHECKING:
+    from provision.scheduler.submission import Submission
+
+_CANCEL_SECONDS = 120
+
+
+def _queue_here(ctx: Context) -> LocalQueue:
+    folder = QueueFolder.of_name(ctx.name)
+    return LocalQueue(folder, functools.partial(start_in_background, folder, ctx.cloud_config), ctx.events)
+
+
+def find(ctx: Context) -> Queue | None:
+    """The name's queue, if it has one in this cloud and project."""
+    ctx.check_name()
+    here = _queue_here(ctx)
+    if not here.folder.exists():
+        return None
+    header = here.folder.header()
+    project = ctx.settings.flags.get("project") or header.project
+    return here if (header.local, header.project) == (ctx.local, project.lower()) else None
+
+
+def submit(ctx: Context, request: Request) -> list[QueuedJob]:
+    """Add the jobs to the name's queue, which is made if need be, and return at once."""
+    from provision.scheduler import submission
+
+    with tempfile.TemporaryDirectory(dir=home.folder("queues"), prefix=".") as scratch:
+        path = Path(scratch, "submission")
+        path.mkdir(mode=0o700)
+        prepared = submission.prepare(ctx, request, path)
+        _hand_over(ctx, prepared)
+    return prepared.jobs
+
+
+def _hand_over(ctx: Context, prepared: "Submission") -> None:
+    binding = ctx.binding
+    # Later commands need no --local or --project. The binding of a slice that `up` made stays as it is.
+    if not ctx.displaced and (binding is None or binding.client_variables is None):
+        ctx.bind(binding.zone if binding else prepared.zones[0])
+    _queue_here(ctx).add(prepared.path)
+
+
+def select(jobs: list[QueuedJob], wanted: str) -> QueuedJob | None:
+    """`wanted` is the id of a job or of one of its attempts, or the end of either."""
+    typed = AttemptId.parse(wanted).job
+    matching = [job for job in jobs if typed and job.id.endswith(typed)]
+    if len(matching) > 1:
+        raise BadInput(f"the queue has more than one job {shown(wanted)}", hint="`tpuvm queue` lists their ids")
+    return matching[0] if matching else None
+
+
+def wait(
+    queue: Queue,
+    ids: Collection[str] | None = None,
+    *,
+    seconds: float = float("inf"),
+    on_status: Callable[[QueueStatus], None] = lambda status: None,
+) -> QueueStatus:
+    """Wait until these jobs are over or, with no ids, until the whole queue is and its slices are gone.
+
+    It returns after `seconds` in any case, so the caller looks at the states.
+    """
+    for _ in polls(seconds, first=0.2, longest=2):
+        status = queue.status()
+        on_status(status)
+        if status.is_over if ids is None else all(job.state.is_over for job in status.jobs if job.id in ids):
+            break
+    return status
+
+
+def cancel(queue: Queue, ids: list[str]) -> list[QueuedJob]:
+    """Returns the jobs as they stand once they are over. One that could not be reached in time is still running."""
+    queue.cancel(ids)
+    wanted = set(ids)
+    return [job for job in wait(queue, wanted, seconds=_CANCEL_SECONDS).jobs if job.id in wanted]
+
+
+def logs(queue: Queue, job: QueuedJob, new_output: Callable[[str], Output], *, follow: bool) -> QueuedJob:
+    """Pass on the output of every attempt, oldest first, and return the job as it then stands.
+
+    `new_output` is called with the id of each attempt that has printed something.
+    """
+    output_of = functools.cache(new_output)
+    number = 0
+    offsets: dict[int, int] = {}
+    while True:
+        attempt_id = str(AttemptId(JobId(job.id), number))
+        # The job was looked at before this reading, so nothing that it printed before its end is missed.
+        while chunks := queue.read_log(attempt_id, offsets):
+            for chunk in chunks:
+                output_of(attempt_id)(chunk.worker, "stdout", chunk.content)
+                offsets[chunk.worker] = chunk.end
+        is_latest = number + 1 >= job.attempts
+        if is_latest and follow and not job.state.is_over:
+            time.sleep(0.5)
+            job = next((one for one in queue.status().jobs if one.id == job.id), job)
+            continue
+        for worker in offsets:
+            output_of(attempt_id)(worker, "stdout", b"")
+        if is_latest:
+            return job
+        number, offsets = number + 1, {}

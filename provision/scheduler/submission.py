@@ -1,0 +1,141 @@
+"""Make a submission. Locking, consent and every refusal happen here, before anything costs."""
+
+import os
+import random
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from provision.cloud.failures import TRANSIENT
+from provision.cloud.model import Order
+from provision.context.context import Context
+from provision.errors import BadInput
+from provision.events import Events
+from provision.execution.attempt import describe_command
+from provision.execution.ids import new_job_id
+from provision.filesync.tree import scan
+from provision.operations.up import inputs
+from provision.operations.up.inputs import Options, UpInputs
+from provision.operations.up.observe import Preparation
+from provision.scheduler import folder, snapshot, sweep
+from provision.scheduler.folder import Header
+from provision.scheduler.model import QueuedJob, Request
+from provision.slices import cost, outages
+from provision.spec import names
+from provision.spec.arguments import parse_workers
+from provision.spec.model import Spec
+from provision.state import keys
+from provision.text import count
+from provision.workers import routes
+
+DEFAULT_IDLE_SECONDS = 15 * 60
+MAX_PARALLEL = 64
+_OUTAGE_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Submission:
+    path: Path
+    header: Header
+    jobs: list[QueuedJob]
+    spec: Spec
+    zones: list[str]  # Its slices will be looked for in these, in this order.
+
+
+def prepare(ctx: Context, request: Request, path: Path) -> Submission:
+    """Fill the empty folder `path` with all that `Queue.add` needs. Nothing in the cloud is changed."""
+    if not request.job.argv:
+        raise BadInput("there is no command to run", hint="it goes after `--`: tpuvm submit -- python train.py")
+    if request.parallel is not None and not 1 <= request.parallel <= MAX_PARALLEL:
+        raise BadInput(f"--parallel takes 1 to {MAX_PARALLEL} slices, not {request.parallel}")
+    sweep.combinations(request.each)  # A sweep that is too big is refused before anything slow.
+    spec = _load_spec(ctx)
+    variables = sweep.combinations(request.each, taken={*spec.secrets, *request.job.variables})
+    keys.require_openssh()
+    routes.require_tunnel_tools(spec)
+    _ = ctx.cloud_config.ssh_port
+    resolved = inputs.resolve(ctx, spec, Options())
+    if request.job.workers:
+        parse_workers(request.job.workers, resolved.accelerator.workers * spec.slices)
+    orders = outages.retry(
+        lambda: _preflight(ctx, resolved), ctx.events, ctx.clock, seconds=_OUTAGE_SECONDS, kinds=TRANSIENT
+    )
+    _tell_price(ctx, request, orders, len(variables))
+    if not spec.outputs:
+        ctx.events.warning("There is no `outputs`, so a job's files go with its slice, and each attempt starts over.")
+    resolved = _with_lock_written(resolved)
+
+    # The controller may act as another account and user, so whose the slices are is settled here.
+    spec = spec.replace(project=ctx.cloud.project, owner=ctx.owner, ssh_user=spec.ssh_user or names.default_login())
+    snapshot.save(path, replace(resolved, spec=spec), request.job)
+    command = describe_command(request.job.argv)
+    jobs = [
+        QueuedJob(job_id, variables=own, outputs=_outputs_of(spec, job_id), command=command)
+        for job_id, own in zip(_new_ids(len(variables)), variables, strict=True)
+    ]
+    now = ctx.clock.now().timestamp()
+    header = Header(
+        ctx.name, os.urandom(4).hex(), ctx.owner, ctx.cloud.project, ctx.local, now, request.parallel, spec.budget
+    )
+    folder.write(path / "jobs.json", {"queue": header.to_stored(), "jobs": [job.to_stored() for job in jobs]})
+    return Submission(path, header, jobs, spec, [order.zone for order in orders])
+
+
+def _load_spec(ctx: Context) -> Spec:
+    spec = inputs.load_spec(ctx, Options())
+    try:
+        names.check_name(f"{ctx.name}-q999")
+    except BadInput:
+        raise BadInput(f"{ctx.title} leaves no room for -q0 in its slices' names", hint="use a shorter name") from None
+    if spec.type is None:
+        raise BadInput("a queue's slices need a type", hint="set `type`, or add --type v3-8 (`tpuvm types` lists them)")
+    if spec.idle_timeout == 0:
+        raise BadInput(
+            "a queue's slices need an idle_timeout, which ends their bill if the controller is lost",
+            hint="add --idle-timeout 15m",
+        )
+    return spec.replace(idle_timeout=spec.idle_timeout or DEFAULT_IDLE_SECONDS)
+
+
+def _preflight(ctx: Context, resolved: UpInputs) -> list[Order]:
+    """All that `up` would refuse or ask before it made the first slice."""
+    first = replace(resolved, spec=resolved.spec.replace(name=f"{ctx.name}-q0"))
+    preparation = Preparation(ctx, Options(), first, None, None)
+    preparation.run_preflight()
+    return [order for order, _ in preparation.prepared]
+
+
+def _tell_price(ctx: Context, request: Request, orders: list[Order], job_count: int) -> None:
+    first = orders[0]
+    prices = {order.zone: order.accelerator.hourly_price(order.zone, order.tier) for order in orders}
+    unknown = [zone for zone, price in prices.items() if price is None]
+    if unknown and ctx.spec.budget is not None:
+        raise BadInput(
+            f"a budget cannot be kept, as tpuvm knows no price for {first.tier} {first.accelerator.name} "
+            f"in {', '.join(unknown)}",
+            hint="drop the budget, or choose another zone or tier",
+        )
+    slices = min(request.parallel or 1, job_count)
+    price = None if unknown else max(price or 0 for price in prices.values()) * first.count * slices
+    ctx.events.notice(
+        f"{count(job_count, 'job')} on up to {count(slices, 'slice')} ({first.accelerator.name}, {first.tier}), "
+        f"{cost.format_price(price, first.tier)}{' on Google; here it is free' if ctx.local else ''}."
+    )
+
+
+def _with_lock_written(resolved: UpInputs) -> UpInputs:
+    """A new lock is one of the project's files, so the code is scanned again."""
+    if not (resolved.resolved_lock and resolved.resolved_lock.changed):
+        return resolved
+    resolved.resolved_lock.write()
+    return replace(resolved, tree=resolved.tree and scan(resolved.tree.root, resolved.spec.env_file, Events()))
+
+
+def _new_ids(number: int) -> list[str]:
+    """They look like any job's id, and their ends count upwards."""
+    moment = new_job_id().rpartition("-")[0]
+    first = random.SystemRandom().randrange(0x10000 - number)
+    return [f"{moment}-{first + offset:04x}" for offset in range(number)]
+
+
+def _outputs_of(spec: Spec, job_id: str) -> str | None:
+    return f"{spec.outputs.rstrip('/')}/{spec.name}/{job_id}" if spec.outputs else None
