@@ -51,7 +51,7 @@ def prepare(ctx: Context, request: Request, path: Path) -> Submission:
     spec = _load_spec(ctx)
     variables = sweep.combinations(request.each, taken={*spec.secrets, *request.job.variables})
     keys.require_openssh()
-    routes.require_tunnel_tools(spec)
+    routes.require_tunnel_tools(spec, ctx.cloud_config)
     _ = ctx.cloud_config.ssh_port
     resolved = inputs.resolve(ctx, spec, Options())
     if request.job.workers:

@@ -216,6 +216,9 @@ class Spec(Frozen):
     max_lifetime: v.Seconds | None = Field(
         None, ge=0, description="The slice deletes itself after this long, busy or not, such as `12h`. `off` lifts it."
     )
+    budget: v.Dollars | None = Field(
+        None, description="Dollars that a queue may spend in all, by tpuvm's estimate. Only `submit` obeys it."
+    )
 
     @property
     def accelerator(self) -> AcceleratorType | None:

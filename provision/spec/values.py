@@ -102,6 +102,17 @@ def _seconds(value: Any) -> Any:
     return _for_schema(parse_duration)(value) if isinstance(value, str) else value
 
 
+def _dollars(value: Any) -> float:
+    """YAML hands over a number, and a flag text that may start with a dollar sign."""
+    try:
+        amount = float(str(value).strip().removeprefix("$"))
+    except ValueError:
+        amount = 0
+    if not 0 < amount < float("inf"):
+        raise ValueError(f"{shown(value)} is not an amount of dollars above 0, such as 50 or 12.50")
+    return amount
+
+
 def _outputs(text: str, info: ValidationInfo) -> str:
     if text.startswith("~") or ("://" in text and not re.fullmatch(r"gs://[a-z0-9][\w.-]+(/\S*)?", text)):
         raise ValueError(f"{shown(text)} is not gs://BUCKET/PATH, or the full path of a folder on shared storage")
@@ -172,6 +183,7 @@ PythonVersion = Annotated[str, matching(r"3\.([89]|[1-9]\d)(\.\d+)?", "a Python 
 Store = Annotated[str, AfterValidator(_store)]
 Outputs = Annotated[str, AfterValidator(_outputs)]
 Seconds = Annotated[float, BeforeValidator(_seconds)]
+Dollars = Annotated[float, BeforeValidator(_dollars)]
 AddressRange = Annotated[str, AfterValidator(_address_range)]
 Text = Annotated[str, BeforeValidator(_text)]
 ImageName = Annotated[str, AfterValidator(_for_schema(check_image_name))]

@@ -12,6 +12,7 @@ from provision.jobcontrol.detached import listing
 from provision.jobcontrol.recovery.monitor import Monitor, RecoveryEnded
 from provision.operations.up.apply import up
 from provision.operations.up.inputs import Options, Pinned
+from provision.operations.up.observe import Outcome
 from provision.slices import delete
 from provision.ssh.failures import Unreachable
 from provision.state import locks
@@ -22,7 +23,7 @@ _SETUP_TRIES = 3
 _RETRY_SECONDS = 3
 
 
-def restore(monitor: Monitor) -> None:
+def restore(monitor: Monitor) -> Outcome:
     ctx, pinned = monitor.ctx, monitor.record.pinned
     user_limits_wait = bool(pinned.spec.wait)
     if not user_limits_wait:
@@ -53,15 +54,16 @@ def restore(monitor: Monitor) -> None:
             monitor.pause(_RETRY_SECONDS * failures)
 
 
-def _bring_up(monitor: Monitor, pinned: Pinned) -> None:
+def _bring_up(monitor: Monitor, pinned: Pinned) -> Outcome:
     found = monitor.find_slice()
     if found and found.state in (State.STOPPING, State.STOPPED) and not found.preemptible:
         monitor.find_loss()  # This ends the recovery, where `up` would start what somebody stopped.
     if found and found.ready:
         _end_earlier_attempts(monitor)
     options = Options(shared=monitor.record.spec.shared)
-    monitor.with_retries(lambda: up(monitor.ctx, options, pinned))
+    outcome = monitor.with_retries(lambda: up(monitor.ctx, options, pinned))
     _end_earlier_attempts(monitor)
+    return outcome
 
 
 def _answers_in_part(group: Group, error: TpuvmError) -> bool:

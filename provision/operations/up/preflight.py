@@ -9,7 +9,7 @@ from provision.context.context import Context
 from provision.errors import BadInput
 from provision.operations.up import prerequisites
 from provision.operations.up.inputs import Options
-from provision.slices import cost, lookup, orders, plan, restart
+from provision.slices import cost, lookup, orders, plan, queue_labels, restart
 from provision.slices.orders import Wanted
 from provision.state import keys
 
@@ -24,6 +24,7 @@ class Preflight:
     def may_use(self, group: Group) -> None:
         """These checks apply to any slice that turns up under the name, at the start or later."""
         ctx, options = self.ctx, self.options
+        queue_labels.require_same_queue(ctx.ref, self.wanted.spec.labels, group)
         if group.managed or not options.adopt:
             lookup.claim(ctx.ref, ctx.owner, group, "up", shared=options.shared)
         if not plan.will_last(group):
