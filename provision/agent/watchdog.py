@@ -133,6 +133,7 @@ class Watchdog:
         now = time.time()
         self._busy_at = now + max(0, self._grace - self._settings["idle_timeout"])
         self._end = (self._settings["since"] or ready.created) + self._settings["max_lifetime"]
+        self._end -= self._settings.get("lead", 0)  # Google ends it too, and jobs must have saved by then.
         if read_json(path("was-ready.json")) == self._settings:
             # It may have been stopped, and `start` may be able to give it a new lifetime only now that it is READY.
             self._end = max(self._end, now + self._grace)

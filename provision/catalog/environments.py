@@ -115,6 +115,12 @@ def choose_environment(name: str, accelerator: AcceleratorType | None) -> Enviro
     return newest_suiting(name, accelerator) or _family(name)[-1]
 
 
+def other_frameworks(accelerator: AcceleratorType) -> list[str]:
+    """The newest environment of each framework that runs on this type."""
+    suiting = [env for env in all_environments().values() if env.framework != "none" and not env.misfit(accelerator)]
+    return list({env.framework: env.name for env in suiting}.values())
+
+
 def newest_suiting(name: str, accelerator: AcceleratorType | None) -> Environment | None:
     suiting = [env for env in _family(name) if accelerator is None or not env.misfit(accelerator)]
     return suiting[-1] if suiting else None

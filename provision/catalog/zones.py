@@ -22,7 +22,11 @@ def find_zone(text: str) -> str:
     raise BadInput(f"{shown(text)} is not a zone (try {bare[guess] if guess else 'one like europe-west4-a'})")
 
 
-def zone_warning(accelerator: AcceleratorType, zone: str) -> str | None:
-    if zone in accelerator.zones or zone in accelerator.chip.grant_zones:
+def zone_warning(
+    accelerator: AcceleratorType, zone: str, backend: str | None = None, tier: str = "on-demand"
+) -> str | None:
+    listed = accelerator.zones_for(backend or accelerator.backends[0], tier)
+    if zone in listed or zone in accelerator.chip.grant_zones:
         return None
-    return f"Google lists {accelerator.name} in {', '.join(accelerator.zones)}, not in {zone}; trying it all the same"
+    what = f"flex-start {accelerator.name}" if tier == "flex-start" else accelerator.name
+    return f"Google lists {what} in {', '.join(listed)}, not in {zone}; trying it all the same"

@@ -16,6 +16,9 @@ def command(as_json: bool) -> None:
     environments = all_environments().values()
     if as_json:
         return show_json([dataclasses.asdict(environment) for environment in environments])
-    rows = [(env.name, env.python, _HOSTS[env.hosts], " ".join(env.pins) or None) for env in environments]
-    show_table([("ENV", "PYTHON", "FOR", "PINS"), *rows])
+    rows = [
+        (env.name, env.python, _HOSTS[env.hosts], " ".join(env.chips) or "any", " ".join(env.pins) or None)
+        for env in environments
+    ]
+    show_table([("ENV", "PYTHON", "FOR", "CHIPS", "PINS"), *rows])
     show("\npt-2.x, tf-2.x and jax mean the newest that suits the type.")

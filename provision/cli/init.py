@@ -6,7 +6,9 @@ import click
 from provision.cli import completion
 from provision.cli.output.console import say, show
 from provision.environments.suggestion import suggest
+from provision.errors import refuse
 from provision.spec.from_gcloud import Conversion, convert
+from provision.spec.load import outdated_tier_keys, tier_conflicts
 from provision.spec.starter import write_starter
 
 
@@ -19,17 +21,28 @@ from provision.spec.starter import write_starter
 @click.option("--python", metavar="VERSION", help="The workers' Python.")
 @click.option("--project", metavar="ID", help="Google Cloud project.")
 @click.option("--zone", metavar="ZONES", help="Zones, between commas.")
+@click.option("--backend", metavar="API", help="tpu-api or compute-engine. Default: the type decides.")
+@click.option("--boot-disk-size", metavar="SIZE", help="On Compute Engine, each worker's boot disk, such as 200GB.")
+@click.option("--boot-image", metavar="IMAGE", help="On Compute Engine, the image or image family to boot.")
+@click.option("--reservation", metavar="NAME", help="Capacity from this reservation.")
+@click.option("--flex-start", is_flag=True, help="Flex-start capacity, which runs for --max-lifetime.")
+@click.option("--max-lifetime", metavar="TIME", help="The slice deletes itself after this long, such as 12h.")
 @click.option("-c", "--config", type=Path, default="tpuvm.yaml", help="The file to write.")
 @click.option("--force", is_flag=True, help="Replace the file if it exists.")
-def command(line: str | None, config: Path, force: bool, **given: str | None) -> None:
+def command(line: str | None, config: Path, force: bool, **given: str | bool | None) -> None:
     """Write a commented tpuvm.yaml."""
     conversion = convert(sys.stdin.read() if line == "-" else line) if line else Conversion()
-    settings = {**conversion.settings, **{key: value for key, value in given.items() if value}}
+    flags = {key: value for key, value in given.items() if value}
+    refuse(tier_conflicts(flags, lambda key: f"--{key.replace('_', '-')}"))
+    outdated = outdated_tier_keys(flags)
+    settings = {**{key: value for key, value in conversion.settings.items() if key not in outdated}, **flags}
     suggestion = suggest(config.absolute().parent, settings.get("requirements"))
     chosen = {key: value for key, value in suggestion.settings.items() if key not in settings}
-    write_starter(config, {**settings, **chosen}, force)
+    problems = write_starter(config, {**settings, **chosen}, force)
     for dropped in conversion.dropped:
         say(dropped, "Not carried over:", "yellow")
+    for problem in problems:
+        say(problem, "`up` will refuse this:", "yellow")
     show(f"Wrote {config}" + (", with these taken from the project:" if chosen else "."))
     for key, value in chosen.items():
         show(f"  {key}: {', '.join(value) if isinstance(value, list) else value}")

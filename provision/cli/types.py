@@ -3,13 +3,23 @@ from typing import Any
 import click
 
 from provision.catalog.accelerators import AcceleratorType, all_types, chips, find_type, hardware_data
-from provision.catalog.environments import Environment, choose_environment, spell_environment
+from provision.catalog.backends import BOOT_DISK_GB, COMPUTE_ENGINE, TPU_API
+from provision.catalog.environments import (
+    Environment,
+    all_environments,
+    choose_environment,
+    newest_suiting,
+    other_frameworks,
+    spell_environment,
+)
 from provision.catalog.runtimes import choose_runtime
 from provision.cli import completion
 from provision.cli.options import json_option
 from provision.cli.output.console import dollars, show, show_json, show_table
 from provision.errors import BadInput
 from provision.text import count
+
+_TIERS = ("on-demand", "spot", "flex-start")
 
 
 @click.command("types", epilog="Example: tpuvm types v3-8")
@@ -33,13 +43,16 @@ def command(name: str | None, env: str, as_json: bool) -> None:
     accelerator = find_type(name)
     environment = choose_environment(env, accelerator)
     if misfit := environment.misfit(accelerator):
-        raise BadInput(misfit, hint=f"--env {environment.name.partition('-')[0]} chooses one that suits")
+        if newest_suiting(environment.name, accelerator):
+            raise BadInput(misfit, hint=f"--env {environment.name.partition('-')[0]} chooses one that suits")
+        raise BadInput(misfit, hint=" or ".join(f"--env {other}" for other in other_frameworks(accelerator)))
     if as_json:
         return show_json(_as_data(accelerator, environment))
     _show_one(accelerator, environment)
 
 
 def _as_data(accelerator: AcceleratorType, environment: Environment) -> dict[str, Any]:
+    on_compute = COMPUTE_ENGINE in accelerator.backends
     return {
         "type": accelerator.name,
         "chips": accelerator.chips,
@@ -49,6 +62,13 @@ def _as_data(accelerator: AcceleratorType, environment: Environment) -> dict[str
         "env": environment.name,
         "topologies": accelerator.topologies(),
         "zones": accelerator.zones,
+        "backends": accelerator.backends,
+        "zones_by_backend": {backend: accelerator.zones_for(backend) for backend in accelerator.backends},
+        "flex_start_zones": {backend: accelerator.zones_for(backend, "flex-start") for backend in accelerator.backends},
+        "machine_type": accelerator.machine_type if on_compute else None,
+        "boot_image": accelerator.default_image if on_compute else None,
+        "boot_disk_type": accelerator.boot_disk_type if on_compute else None,
+        "disk_types": accelerator.chip.disk_types,
         "prices": _prices(accelerator),
         "prices_dated": hardware_data()["prices_dated"],
     }
@@ -60,6 +80,7 @@ def _prices(accelerator: AcceleratorType) -> dict[str, dict[str, float | None]]:
         zone.rpartition("-")[0]: {
             "on_demand": accelerator.hourly_price(zone, "on-demand"),
             "spot": accelerator.hourly_price(zone, "spot"),
+            "flex_start": accelerator.hourly_price(zone, "flex-start"),
         }
         for zone in accelerator.zones
     }
@@ -72,13 +93,21 @@ def _price(accelerator: AcceleratorType, tier: str) -> str | None:
 def _show_list(listed: list[AcceleratorType], everything: bool) -> None:
     usual = [t for t in listed if everything or t.size.bit_count() == 1]
     rows = [
-        (t.name, t.chips, t.workers, t.devices, t.topologies()[0], _price(t, "on-demand"), _price(t, "spot"))
+        (
+            t.name,
+            t.chips,
+            t.workers,
+            t.devices,
+            t.topologies()[0],
+            *(_price(t, tier) for tier in _TIERS),
+            ", ".join(t.backends),
+        )
         for t in usual
     ]
-    show_table([("TYPE", "CHIPS", "WORKERS", "DEVICES", "TOPOLOGY", "AN HOUR", "SPOT"), *rows])
+    show_table([("TYPE", "CHIPS", "WORKERS", "DEVICES", "TOPOLOGY", "AN HOUR", "SPOT", "FLEX-START", "BACKEND"), *rows])
     more = " `tpuvm types v4` and `tpuvm types v5p` add the sizes in between." if usual != listed else ""
     show(f"\nPrices are estimates, {hardware_data()['prices_dated']}, and spot prices are rough.{more}")
-    show("Each is for the type's first zone; `tpuvm types TYPE` has every region.")
+    show("Each is for the type's first zone; `tpuvm types TYPE` has every region. With none, tpuvm knows no price.")
 
 
 def _show_one(one: AcceleratorType, environment: Environment) -> None:
@@ -96,12 +125,32 @@ def _show_one(one: AcceleratorType, environment: Environment) -> None:
             + (", each driving 2 devices" if one.chip.devices_per_chip == 2 else ""),
         ),
         ("TensorFlow", f"{devices}; 1 process" + (" on worker 0, which drives the pod" if one.is_pod else "")),
+    ]
+    running = {env.framework for env in all_environments().values() if one.chip.name in env.chips}
+    rows = [(title, text if title.lower() in running else f"not on {one.chip.name}") for title, text in rows]
+    rows += [
         ("memory", f"{one.chip.hbm_gib} GiB per device"),
         ("runtime", f"{choose_runtime(one, environment)} (for {environment.name})"),
         ("zones", ", ".join(one.zones)),
+        *_backend_rows(one),
+        ("data disks", ", ".join(one.chip.disk_types)),
         ("an hour", f"by region (estimate, {hardware_data()['prices_dated']}; spot prices are rough):"),
     ]
     for region, price in _prices(one).items():
         on_demand, spot = dollars(price["on_demand"]) or "unknown", dollars(price["spot"]) or "unknown"
-        rows.append(("", f"{on_demand} on demand, {spot} spot in {region}"))
+        flex_start = f", {dollars(price['flex_start'])} flex-start" if price["flex_start"] else ""
+        rows.append(("", f"{on_demand} on demand{flex_start}, {spot} spot in {region}"))
     show_table(rows, indent="  ")
+
+
+def _backend_rows(one: AcceleratorType) -> list[tuple[str, str]]:
+    default, *others = one.backends
+    rows = [("backend", default + "".join(f", or {other} with --backend" for other in others))]
+    if one.chip.flex_start_zones:
+        rows.append((TPU_API, f"flex-start only in {', '.join(one.chip.flex_start_zones)}"))
+    if COMPUTE_ENGINE in one.backends:
+        boot = f"{one.compute.image_family} on {BOOT_DISK_GB} GB of {one.boot_disk_type}"
+        rows.append((COMPUTE_ENGINE, f"{one.workers} x {one.machine_type}, booting {boot}"))
+        if one.compute.zones != one.zones:
+            rows.append(("", f"in {', '.join(one.compute.zones)}"))
+    return rows

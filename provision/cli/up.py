@@ -15,7 +15,7 @@ from provision.cli.output.console import say, show, show_json, show_table
 from provision.cli.package_options import package_settings
 from provision.context.context import Context
 from provision.spec.arguments import parse_assignments
-from provision.text import count
+from provision.text import count, format_duration
 
 if TYPE_CHECKING:
     from provision.operations.up.observe import Outcome
@@ -33,10 +33,15 @@ def _pairs(context: click.Context, flag: click.Parameter, values: tuple[str, ...
 @setting("--image", metavar="IMAGE", help="Restore this image in place of installing.")
 @package_settings
 @setting("--runtime-version", "--version", metavar="NAME", help="Google's system image.")
+@setting("--backend", metavar="API", help="tpu-api or compute-engine. Default: the type decides.")
+@setting("--boot-disk-size", metavar="SIZE", help="On Compute Engine, each worker's boot disk, such as 200GB.")
+@setting("--boot-image", metavar="IMAGE", help="On Compute Engine, the image or image family to boot.")
 @setting("--topology", metavar="SHAPE", help="The shape of the chips, such as 4x4x8.")
 @setting("--spot/--no-spot", help="Spot capacity.")
 @setting("--preemptible/--no-preemptible", help="Preemptible capacity.")
 @setting("--reserved/--no-reserved", help="Capacity from a reservation.")
+@setting("--reservation", metavar="NAME", help="Capacity from this reservation.")
+@setting("--flex-start/--no-flex-start", help="Flex-start capacity, which runs for --max-lifetime.")
 @setting("--queued/--no-queued", help="Ask through a queued resource.")
 @setting("--slices", metavar="N", help="Make a multislice group of N.")
 @setting("--wait", metavar="TIME", help="Keep trying for capacity this long, such as 6h.")
@@ -92,6 +97,10 @@ def _as_data(ctx: Context, outcome: "Outcome", dry_run: bool) -> dict[str, objec
         "type": inputs.accelerator.name,
         "state": "MISSING",
         "local": ctx.local,
+        "backend": inputs.spec.chosen_backend,
+        "tier": inputs.spec.tier,
+        "reservation": inputs.spec.reservation,
+        "boot_disk_gb": inputs.boot_disk_gb,
         "runtime_version": inputs.runtime_version,
         "env": env,
         "workers": [],
@@ -113,7 +122,10 @@ def _show_plan(ctx: Context, outcome: "Outcome") -> None:
     if outcome.group is None:
         price = inputs.accelerator.hourly_price(outcome.zone, inputs.spec.tier)
         cost = format_price(price and price * inputs.spec.slices, inputs.spec.tier)
-        show(f"It would run {inputs.runtime_version}, {cost}.")
+        disk = f" on a boot disk of {inputs.boot_disk_gb} GB" if inputs.boot_disk_gb else ""
+        show(f"It would run {inputs.runtime_version}{disk}, {cost}.")
+        if outcome.google_lifetime:
+            show(f"Google itself would delete it after {format_duration(outcome.google_lifetime)}.")
 
 
 def _show_result(ctx: Context, outcome: "Outcome") -> None:

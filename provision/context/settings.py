@@ -83,12 +83,12 @@ class Settings:
 
     def stored_flags(self) -> dict[str, Any]:
         """This command's flags, in a form that `load` reads back the same from any folder."""
-        from provision.catalog.accelerators import TIERS
+        from provision.catalog.accelerators import TIER_KEYS, TIERS
         from provision.spec.load import storable
 
         keys = set(self.flags)
-        if set(TIERS) & {*keys, *bindings.remembered_flags(self.binding, self.flags)}:
-            keys.update(TIERS)  # Choosing one tier turns the others off.
+        if tier_keys := set(TIER_KEYS) & {*keys, *bindings.remembered_flags(self.binding, self.flags)}:
+            keys.update(TIERS, tier_keys)  # Choosing one tier turns the others off.
         stored = storable(self.spec, list(keys))
         for key in ("variables", "labels"):
             if key in self.flags:

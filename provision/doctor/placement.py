@@ -17,6 +17,7 @@ from provision.slices.firewall import if_permitted
 from provision.slices.firewall_plan import AUTO_SUBNETS, Needs, blockers, gcloud_command, plan_rules
 from provision.slices.labels import Identity
 from provision.slices.orders import Wanted
+from provision.spec.capabilities import backend_problems
 from provision.spec.definitions import find_environment
 
 
@@ -54,7 +55,7 @@ def packages_route(ctx: Context, network: str, zone: str, subnetwork: str | None
 
 def _offered(ctx: Context, accelerator: AcceleratorType, zone: str) -> bool:
     try:
-        return ctx.cloud.backend_for(accelerator).offers(zone, accelerator.name)
+        return ctx.cloud.backend_for(accelerator, ctx.spec.backend).offers(zone, accelerator.name)
     except CloudError as error:
         return error.kind not in (Kind.CLOSED_ZONE, Kind.NO_TYPE)
 
@@ -78,7 +79,11 @@ def placement(ctx: Context) -> Iterator[Finding]:
         yield from firewall(ctx, needs, exists=False)
         return
     environment = find_environment(spec.env, accelerator)
-    runtime = spec.runtime_version or choose_runtime(accelerator, environment)
+    if problems := backend_problems(spec, accelerator):
+        for problem in problems:
+            yield Finding("setting-not-supported", "error", None, problem, "change that setting")
+        return
+    runtime = spec.runtime_version or choose_runtime(accelerator, environment, spec.backend)
     if misfit := runtime_misfit(runtime, accelerator, environment):
         yield knowledge.finding(
             "wrong-runtime-version", ctx.name, None, misfit, fix="take runtime_version out of the config"

@@ -5,7 +5,8 @@ import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from provision.catalog.environments import Environment, all_environments
+from provision.catalog.accelerators import AcceleratorType
+from provision.catalog.environments import Environment, all_environments, other_frameworks
 from provision.catalog.versions import version_key
 from provision.environments import libtpu, pins
 from provision.environments.resolution import Resolution
@@ -15,7 +16,7 @@ from provision.errors import BadInput
 PACKAGE_OF = {"jax": "jax", "torch_xla": "torch-xla", "tensorflow": "tensorflow-tpu"}
 # The first release of each framework for the chips that older releases cannot drive.
 _FIRST_RELEASE = {
-    "jax": {"v5e": "0.4.9", "v5p": "0.4.19", "v6e": "0.4.37"},
+    "jax": {"v5e": "0.4.9", "v5p": "0.4.19", "v6e": "0.4.37", "tpu7x": "0.8.2"},
     "torch_xla": {"v5e": "2.1", "v5p": "2.1", "v6e": "2.5"},
 }
 # From these releases on libtpu is its own package, and the libtpu-nightly that they also name is empty.
@@ -112,6 +113,36 @@ def for_own_pin(framework: str, versions: dict[str, str]) -> Environment | None:
         return model
     omit = ["libtpu-nightly"] if version_key(version) >= version_key(_FIRST_WITH_LIBTPU[framework]) else []
     return dataclasses.replace(model, name=f"{model.name.partition('-')[0]}-{version}", pins=wanted, omit=omit)
+
+
+def with_later_chips(environment: Environment, versions: dict[str, str]) -> Environment:
+    """A lock lists the chips that tpuvm knew when it was written, and its JAX may drive TPU7x all the same."""
+    from_catalog = environment.name.startswith("jax-") and "v6e" in environment.chips
+    if from_catalog and "tpu7x" not in environment.chips and _drives_tpu7x(versions.get("jax", "0")):
+        return dataclasses.replace(environment, chips=[*environment.chips, "tpu7x"])
+    return environment
+
+
+def _drives_tpu7x(jax: str) -> bool:
+    return version_key(jax) >= version_key(_FIRST_RELEASE["jax"]["tpu7x"])
+
+
+def package_misfit(accelerator: AcceleratorType, environment: Environment, versions: dict[str, str]) -> str | None:
+    """Why the locked packages cannot drive a TPU7x, in an environment that does not say which chips it is for."""
+    if accelerator.chip.name != "tpu7x" or environment.chips:
+        return None
+    advice = f"try {' or '.join(f'--env {name}' for name in other_frameworks(accelerator))}, or another type"
+    if environment.framework == "torch_xla" or "torch-xla" in versions:
+        return f"torch_xla does not run on {accelerator.name} ({advice}; --force overrides)"
+    if environment.framework == "tensorflow" or "tensorflow-tpu" in versions:
+        return f"TensorFlow does not run on {accelerator.name} ({advice}; --force overrides)"
+    for_tpu = environment.framework == "jax" or not versions.keys().isdisjoint(libtpu.NAMES)
+    if for_tpu and "jax" in versions and not _drives_tpu7x(versions["jax"]):
+        return (
+            f"{accelerator.name} needs JAX {_FIRST_RELEASE['jax']['tpu7x']} or later, and the lock has "
+            f"{versions['jax']} (raise your pin, or try another type; --force overrides)"
+        )
+    return None
 
 
 def describe_pair(environment: Environment, versions: dict[str, str]) -> Environment:

@@ -14,6 +14,7 @@ from provision.ssh import bootstrap
 from provision.text import format_duration
 
 _KEY = "startup-script"
+_LEAD_SECONDS = 60  # The watchdog looks every 20 s, and a job then has 25 s to save.
 _MODULES = ("__init__", "watchdog_service")  # What they import is packed with them.
 
 
@@ -25,6 +26,7 @@ class Deadlines:
     nodes: list[str] = field(default_factory=list)  # This and `backend` are the self-delete plan.
     roots_count: bool = True  # Whether root's processes count as holding chips. On a TensorFlow pod they always do.
     backend: str = TPU_API
+    lead: float = 0  # Where Google enforces the lifetime too, the watchdog acts this much sooner.
 
     def __bool__(self) -> bool:
         return bool(self.idle_timeout or self.max_lifetime)
@@ -37,6 +39,7 @@ class Deadlines:
             "since": self.since,
             **self.plan.to_stored(),
             "roots_count": self.roots_count,
+            **({"lead": self.lead} if self.lead else {}),
         }
 
     @classmethod
@@ -48,6 +51,7 @@ class Deadlines:
             nodes=stored.get("nodes", []),
             roots_count=stored.get("roots_count", True),
             backend=stored.get("backend", TPU_API),
+            lead=stored.get("lead", 0),
         )
 
     @classmethod
@@ -67,7 +71,7 @@ class Deadlines:
 
     @property
     def end(self) -> float | None:
-        return self.since + self.max_lifetime if self.since and self.max_lifetime else None
+        return self.since + self.max_lifetime - self.lead if self.since and self.max_lifetime else None
 
     @property
     def plan(self) -> SelfDeletePlan:
@@ -76,10 +80,22 @@ class Deadlines:
     def with_plan(self, plan: SelfDeletePlan) -> "Deadlines":
         return dataclasses.replace(self, backend=plan.backend, nodes=plan.nodes)
 
-    def replacing(self, old: "Deadlines", now: datetime) -> "Deadlines":
-        """On a running slice a new lifetime starts now, so that it never ends the slice at once."""
-        since = old.since if old.max_lifetime == self.max_lifetime else now.timestamp()
-        return dataclasses.replace(self, since=since)
+    def replacing(self, old: "Deadlines", now: datetime, google_end: datetime | None = None) -> "Deadlines":
+        """On a running slice a new lifetime starts now, so that it never ends the slice at once.
+
+        It still ends ahead of Google's own deadline, if there is one.
+        """
+        if old.max_lifetime == self.max_lifetime:
+            return dataclasses.replace(self, since=old.since, lead=old.lead)
+        new = dataclasses.replace(self, since=now.timestamp(), lead=0)
+        if google_end and self.max_lifetime:
+            latest = google_end.timestamp() - _LEAD_SECONDS - self.max_lifetime
+            return dataclasses.replace(new, since=min(now.timestamp(), latest))
+        return new.ahead_of_google() if old.lead else new
+
+    def ahead_of_google(self) -> "Deadlines":
+        """The watchdog goes first, so that jobs can save and no request or group is left behind."""
+        return dataclasses.replace(self, lead=min(_LEAD_SECONDS, self.max_lifetime / 4))
 
     def script(self, theirs: str = "") -> str:
         code = base64.b64encode(bootstrap.packed(f"tpuvm_agent/{name}.py" for name in _MODULES)).decode()
@@ -104,5 +120,5 @@ class Deadlines:
             parts.append(f"after {format_duration(self.idle_timeout)} idle")
         if self.max_lifetime:
             age = round(now.timestamp() - self.since) if self.since else 0
-            parts.append(f"in {format_duration(max(self.max_lifetime - age, 0))}")
+            parts.append(f"in {format_duration(max(self.max_lifetime - self.lead - age, 0))}")
         return " or ".join(parts)

@@ -4,8 +4,9 @@ import dataclasses
 from dataclasses import dataclass
 
 from provision.catalog.accelerators import AcceleratorType
-from provision.catalog.backends import BOOT_DISK_GB
+from provision.catalog.backends import BOOT_DISK_GB, COMPUTE_ENGINE
 from provision.catalog.zones import zone_warning
+from provision.clock import SYSTEM_CLOCK, Clock
 from provision.cloud.client import Cloud
 from provision.cloud.model import Attachment, Order, network_path
 from provision.context.ref import SliceRef
@@ -31,9 +32,14 @@ class Wanted:
     runtime_version: str
     login: str
     deadlines: Deadlines
+    clock: Clock = SYSTEM_CLOCK
 
     def describe(self, zones: list[str]) -> str:
         what = f"{self.accelerator.name}, {self.spec.tier}"
+        if self.spec.reservation:
+            what += f" from {self.spec.reservation}"
+        if self.spec.chosen_backend == COMPUTE_ENGINE:
+            what += ", on Compute Engine"
         if self.spec.slices > 1:
             what = f"{self.spec.slices} x {what}"
         verb = "queue for" if self.spec.uses_queue else "create"
@@ -59,7 +65,8 @@ def with_key(metadata: dict[str, str], login: str) -> dict[str, str]:
 def candidate_zones(wanted: Wanted) -> list[str]:
     """The user's zones, else those of the grant, else the catalog's."""
     spec, accelerator = wanted.spec, wanted.accelerator
-    zones = spec.zones or list(dict.fromkeys([*(z for g in spec.allow or [] for z in g.zone), *accelerator.zones]))
+    listed = accelerator.zones_for(spec.chosen_backend, spec.tier)
+    zones = spec.zones or list(dict.fromkeys([*(z for g in spec.allow or [] for z in g.zone), *listed]))
     outside = outside_grant(spec, accelerator, zones)
     if outside and (spec.zones or outside == zones):
         raise BadInput(allow_problem(spec, accelerator, outside))
@@ -116,7 +123,7 @@ def prepare(
     for problem in problems if spec.zones else ():
         events.warning(f"Skipping {problem}.")
     for order, _ in prepared:
-        if not ref.local and (warning := zone_warning(wanted.accelerator, order.zone)):
+        if not ref.local and (warning := zone_warning(wanted.accelerator, order.zone, spec.backend, spec.tier)):
             events.warning(f"{warning}.")
     return prepared
 
@@ -149,9 +156,11 @@ def _for_zone(
         reservation=spec.reservation,
         boot_disk_gb=spec.boot_disk_size or BOOT_DISK_GB,
         boot_image=image_path(spec.boot_image, project) if spec.boot_image else None,
-        lifetime_seconds=lifetime.for_order(spec, wanted.deadlines.max_lifetime),
+        lifetime_seconds=lifetime.for_order(spec, wanted.deadlines, wanted.clock.now()),
     )
     deadlines = wanted.deadlines.with_plan(backend.self_delete_plan(order))
+    if order.lifetime_seconds:
+        deadlines = deadlines.ahead_of_google()
     order = dataclasses.replace(order, metadata=deadlines.within(with_key(spec.metadata, wanted.login)))
     tags = frozenset([*order.tags, spec.service_account or ""])
     is_pod = wanted.accelerator.workers * spec.slices > 1

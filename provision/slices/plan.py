@@ -4,6 +4,7 @@ import enum
 from dataclasses import dataclass
 from datetime import datetime
 
+from provision.catalog.backends import COMPUTE_ENGINE, GOOGLE_IMAGES
 from provision.catalog.environments import Environment
 from provision.catalog.runtimes import runtime_misfit
 from provision.cloud.group import MANAGED, Group
@@ -43,13 +44,17 @@ def differences(wanted: Wanted, environment: Environment, group: Group, *, force
     spec, found = wanted.spec, group.first
     pairs = [
         ("type", found.type, wanted.accelerator.name),
+        ("back end", group.backend, spec.backend),
         ("topology", found.topology, spec.topology),
         ("runtime version", found.runtime_version, spec.runtime_version),
         ("number of slices", group.count, spec.slices),
     ]
     reasons = [f"its {what} is {has}, not {asked}" for what, has, asked in pairs if has and asked and has != asked]
-    misfit = None if force or reasons else runtime_misfit(found.runtime_version, wanted.accelerator, environment)
-    return [f"its runtime version does not suit: {misfit}"] if misfit else reasons
+    own_image = group.backend == COMPUTE_ENGINE and not found.runtime_version.startswith(GOOGLE_IMAGES)
+    if force or reasons or own_image:
+        return reasons
+    misfit = runtime_misfit(found.runtime_version, wanted.accelerator, environment)
+    return [f"its runtime version does not suit: {misfit}"] if misfit else []
 
 
 def deletion(group: Group) -> Change:
@@ -103,7 +108,7 @@ def _key_update(login: str, found: Slice) -> list[Update]:
 
 def _deadlines_update(wanted: Deadlines, found: Slice, now: datetime) -> list[Update]:
     old = Deadlines.of(found)
-    new = wanted.replacing(old, now)
+    new = wanted.replacing(old, now, found.ends_at)
     if new == old or not (old or new):
         return []
     text = f"have {found.name} delete itself {new.describe(now)}" if new else f"lift the deadlines of {found.name}"

@@ -4,14 +4,13 @@ import math
 import re
 from typing import Any
 
-from provision.catalog.backends import IMAGE_PROJECT
+from provision.catalog.backends import GOOGLE_IMAGES, IMAGE_PROJECT
 from provision.errors import shown
 
 _SMALLEST_GB = 10  # This is the size of Google's images.
 _LARGEST_GB = 64 * 1024
 _GB_IN = {"m": 1 / 1024, "g": 1, "t": 1024}  # Compute Engine's GB and TB are binary.
 _NAME = r"[a-z](?:[-a-z0-9]{0,61}[a-z0-9])?"
-_GOOGLES_PREFIX = "ubuntu-accel-"
 
 
 def size_in_gb(value: Any) -> int:
@@ -35,7 +34,7 @@ def image_reference(text: str) -> str:
             f"{shown(text)} is not a Compute Engine image: give NAME, family/NAME, or projects/P/global/images/NAME"
         )
     project, image = match["project"], match["image"]
-    if image.removeprefix("family/").startswith(_GOOGLES_PREFIX) and project in (None, IMAGE_PROJECT):
+    if image.removeprefix("family/").startswith(GOOGLE_IMAGES) and project in (None, IMAGE_PROJECT):
         project = IMAGE_PROJECT
         if "/" not in image and not re.search(r"-v\d{8}[a-z]?$", image):  # Only an image's own name has a date.
             image = f"family/{image}"

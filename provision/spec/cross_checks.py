@@ -3,9 +3,11 @@
 from pathlib import Path
 
 from provision.catalog.accelerators import AcceleratorType
-from provision.catalog.environments import Environment, all_environments, newest_suiting
+from provision.catalog.backends import COMPUTE_ENGINE, GOOGLE_IMAGES, TPU_API
+from provision.catalog.environments import Environment, all_environments, newest_suiting, other_frameworks
 from provision.catalog.runtimes import choose_runtime, runtime_misfit
 from provision.errors import BadInput
+from provision.spec.capabilities import backend_problems
 from provision.spec.definitions import find_environment
 from provision.spec.model import Spec
 from provision.spec.secrets import sync_problems
@@ -16,7 +18,7 @@ def problems_for_up(spec: Spec, force: bool) -> list[str]:
     problems = [*_file_problems(spec), *sync_problems(spec.sync_settings)]
     if spec.tunnel_through_iap and spec.jump_host:
         problems.append("tunnel_through_iap and jump_host exclude each other; keep one")
-    if spec.preemptible and spec.uses_queue:
+    if spec.preemptible and spec.uses_queue and spec.chosen_backend == TPU_API:
         problems.append("a queued resource cannot be preemptible (try --spot)")
     if accelerator := spec.accelerator:
         problems += type_problems(spec, accelerator)
@@ -25,12 +27,13 @@ def problems_for_up(spec: Spec, force: bool) -> list[str]:
     except BadInput as problem:
         return [*problems, f"env: {problem.message}"]
     if accelerator and not force and not spec.image:
-        problems += fit_problems(accelerator, environment, spec.runtime_version, slices=spec.slices)
+        runtime = spec.runtime_version if spec.chosen_backend == TPU_API else None
+        problems += fit_problems(accelerator, environment, runtime, slices=spec.slices, backend=spec.chosen_backend)
     return problems
 
 
 def fit_problems(
-    accelerator: AcceleratorType, environment: Environment, runtime: str | None, slices: int = 1
+    accelerator: AcceleratorType, environment: Environment, runtime: str | None, slices: int = 1, backend: str = TPU_API
 ) -> list[str]:
     if slices > 1 and environment.framework == "tensorflow":
         return [
@@ -42,19 +45,34 @@ def fit_problems(
         if other and environment.name not in all_environments():
             # The user's own pin chose this release, so another --env would only conflict with it.
             return [f"{misfit} (raise your pin, as far as {other.name}, or try another type; `up --force` overrides)"]
-        return [f"{misfit} (try {f'--env {other.name}' if other else 'another type'}; --force overrides)"]
+        instead = [other.name] if other else other_frameworks(accelerator)
+        advice = " or ".join(f"--env {name}" for name in instead) + ("" if other else ", or another type")
+        return [f"{misfit} (try {advice}; --force overrides)"]
+    if backend == COMPUTE_ENGINE:
+        return _image_problems(accelerator, environment, runtime)
     if runtime and (misfit := runtime_misfit(runtime, accelerator, environment)):
         return [f"{misfit} (try --runtime-version {choose_runtime(accelerator, environment)}; --force overrides)"]
     return []
 
 
+def _image_problems(accelerator: AcceleratorType, environment: Environment, image: str | None) -> list[str]:
+    if environment.runtime_version:
+        return [
+            f"{environment.name} needs the runtime version {environment.runtime_version}, which Compute Engine lacks "
+            f"(try --backend {TPU_API})"
+        ]
+    if image and image.startswith(GOOGLE_IMAGES) and (misfit := runtime_misfit(image, accelerator, environment)):
+        return [f"{misfit} (try --boot-image {accelerator.compute.image_family}; --force overrides)"]
+    return []
+
+
 def type_problems(spec: Spec, accelerator: AcceleratorType) -> list[str]:
-    problems = []
+    problems = backend_problems(spec, accelerator)
     if spec.topology and spec.topology not in accelerator.topologies():
         problems.append(
             f"{accelerator.name} has no topology {spec.topology} (try {', '.join(accelerator.topologies())})"
         )
-    if spec.slices > 1 and not accelerator.chip.multislice:
+    if spec.slices > 1 and not accelerator.chip.multislice and spec.chosen_backend == TPU_API:
         problems.append(f"multislice needs v4 or later, not {accelerator.name} (try one larger slice)")
     for disk in spec.disks:
         if disk.format and (disk.read_only or accelerator.is_pod or spec.slices > 1):

@@ -17,7 +17,7 @@ class Definition(Frozen):
     python: v.PythonVersion = ""
     glibc: Annotated[str, v.matching(r"2\.(17|28|3[1-9]|40)", "2.17, 2.28, or one of 2.31 to 2.40")] = ""
     hosts: Literal["any", "one", "pod"] = "any"
-    chips: Annotated[list[Literal["v2", "v3", "v4", "v5e", "v5p", "v6e"]], v.Several] = []
+    chips: Annotated[list[Literal["v2", "v3", "v4", "v5e", "v5p", "v6e", "tpu7x"]], v.Several] = []
     runtime_version: str = ""
     pins: Annotated[list[str], v.OneOrMore] = []
     omit: Annotated[list[str], v.Several] = []

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from provision.catalog.accelerators import TIERS
+from provision.catalog.accelerators import TIER_KEYS
 from provision.errors import refuse, shown
 from provision.spec import gcloud
 from provision.spec.locate import Config
@@ -83,15 +83,27 @@ def load(sources: Sources, cross_check: Callable[[Spec], list[str]] = lambda spe
         if "name" in bad:
             bad_names.append(str(layer.values["name"]))
         labels.update({key: layer.label(written[key]) for key in good})
-        if tiers := [tier for tier in TIERS if good.get(tier)]:
-            merged.update(dict.fromkeys(TIERS, False))
-            if len(tiers) > 1:
-                problems.append(f"{' and '.join(map(layer.label, tiers))} exclude each other; keep one")
-        merged = {key: value for key, value in merged.items() if key not in bad}
+        problems += tier_conflicts(good, layer.label)
+        outdated = {*bad, *outdated_tier_keys(good)}
+        merged = {key: value for key, value in merged.items() if key not in outdated}
         merged.update({key: {**merged.get(key, {}), **new} if key in _MERGED else new for key, new in good.items()})
     spec = Spec.model_construct(**merged)
     refuse([*problems, *(_with_source(problem, labels) for problem in cross_check(spec))])
     return spec
+
+
+def tier_conflicts(values: Mapping[str, Any], label: Callable[[str], str] = str) -> list[str]:
+    keys = [key for key in TIER_KEYS if values.get(key)]
+    if len({TIER_KEYS[key] for key in keys}) < 2:
+        return []
+    return [f"{' and '.join(map(label, keys))} exclude each other; keep one"]
+
+
+def outdated_tier_keys(values: Mapping[str, Any]) -> list[str]:
+    """Choosing a tier turns off the others that weaker sources chose."""
+    if chosen := {tier for key, tier in TIER_KEYS.items() if values.get(key)}:
+        return [key for key, tier in TIER_KEYS.items() if tier not in chosen]
+    return ["reservation"] if values.get("reserved") is False else []
 
 
 def _with_source(problem: str, labels: dict[str, str]) -> str:

@@ -235,7 +235,9 @@ class Spec(Frozen):
 
     @property
     def uses_queue(self) -> bool:
-        return self.queued or self.slices > 1
+        """On the TPU API only a queued resource can be flex-start, or name its reservation."""
+        needs_request = self.chosen_backend == TPU_API and bool(self.flex_start or self.reservation)
+        return self.queued or self.slices > 1 or needs_request
 
     @property
     def sync_settings(self) -> SyncSettings:

@@ -7,6 +7,8 @@ import yaml
 
 from provision.errors import BadInput, refuse
 from provision.resources import render
+from provision.spec.capabilities import backend_problems, flex_start_problems
+from provision.spec.load import tier_conflicts
 from provision.spec.model import Spec
 from provision.spec.validation import validate
 
@@ -37,7 +39,8 @@ def _entry(key: str, value: Any, active: bool) -> dict[str, Any]:
     return {"meaning": Spec.model_fields[key].description, "lines": text.splitlines(), "active": active}
 
 
-def write_starter(path: Path, settings: dict[str, Any], overwrite: bool) -> None:
+def write_starter(path: Path, settings: dict[str, Any], overwrite: bool) -> list[str]:
+    """Returns what has yet to be changed in the file before `up` takes it."""
     if path.exists() and not overwrite:
         raise BadInput(f"{path} exists already", hint="add --force to replace it")
     settings = {"zones" if key == "zone" else key: value for key, value in settings.items()}
@@ -48,3 +51,6 @@ def write_starter(path: Path, settings: dict[str, Any], overwrite: bool) -> None
     keys = [key for key in Spec.model_fields if key in settings or key in _SUGGESTED]
     entries = [_entry(key, settings.get(key, _SUGGESTED.get(key)), key in settings) for key in keys]
     path.write_text(render("tpuvm.yaml.j2", entries=entries), encoding="utf-8")
+    spec = Spec.model_construct(**good)
+    problems = [*tier_conflicts(good), *flex_start_problems(spec, spec.max_lifetime)]
+    return problems + (backend_problems(spec, spec.accelerator) if spec.accelerator else [])

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from provision.errors import TpuvmError
+from provision.errors import BadInput, TpuvmError
 from provision.state import home
 
 FORMAT = 1
@@ -68,6 +68,15 @@ class Binding:
         )
 
 
+def _chip(type_name: object) -> str | None:
+    from provision.catalog.accelerators import find_type
+
+    try:
+        return find_type(str(type_name)).chip.name
+    except BadInput:
+        return None  # The settings report it.
+
+
 def remembered_flags(binding: Binding | None, given: dict[str, Any]) -> dict[str, Any]:
     """The flags of the name's earlier `up`s, without those that the `given` flags outdate."""
     outdated = set()
@@ -76,6 +85,11 @@ def remembered_flags(binding: Binding | None, given: dict[str, Any]) -> dict[str
     if "type" in given:
         outdated.update(["topology", "runtime_version"])
     earlier = binding.flags if binding else {}
+    if "type" in given and "type" in earlier and _chip(given["type"]) != _chip(earlier["type"]):
+        outdated.update(["backend", "boot_disk_size", "boot_image"])
+    if "backend" in given:
+        to_tpu_api = str(given["backend"]).strip().lower().startswith("tpu")
+        outdated.update(["boot_disk_size", "boot_image"] if to_tpu_api else ["runtime_version"])
     return {key: value for key, value in earlier.items() if key not in outdated}
 
 

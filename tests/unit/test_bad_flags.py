@@ -24,7 +24,7 @@ def refusal(monkeypatch, tmp_path):
 @pytest.mark.parametrize(
     ("flags", "expected"),
     [
-        ("--type tpu7x-8", "Compute Engine and GKE"),
+        ("--type tpu7x-12", "try tpu7x-16"),
         ("--type v6e-8 --runtime-version tpu-ubuntu2204-base", "try --runtime-version v2-alpha-tpuv6e"),
         ("--type v3-8 --env pt-2.9 --runtime-version tpu-vm-base", "needs 2.35"),
         ("--type v3-32 --env tf-2.20", "try --env tf-2.18"),

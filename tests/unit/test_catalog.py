@@ -39,7 +39,7 @@ def test_types(name, chips, workers, devices, runtime):
 
 
 def test_the_catalog_and_the_local_cloud_agree_though_written_apart():
-    for one in all_types().values():
+    for one in (one for one in all_types().values() if "tpu-api" in one.backends):
         theirs = hardware.requested({"acceleratorType": one.name}, "zone")
         assert (theirs.workers, theirs.workers * theirs.devices_per_worker) == (one.workers, one.devices), one.name
         assert theirs.topology == one.topologies()[0], one.name

@@ -53,7 +53,7 @@ def up(ctx: Context, options: Options, pinned: Pinned | None = None) -> Outcome:
         )
         group = lookup.choose(ctx.ref, lookup.same_name_slices(ctx.cloud, ctx.ref, inventory, zones or None))
         spec = inputs.inherit(spec, group)
-        up_inputs = dataclasses.replace(up_inputs, spec=spec) if up_inputs else inputs.resolve(ctx, spec, options)
+        up_inputs = up_inputs.with_spec(spec) if up_inputs else inputs.resolve(ctx, spec, options)
         ready = Preparation(ctx, options, up_inputs, group, pinned)
         ready.run_preflight()
         return dry_run(ready) if options.dry_run else _perform(ready)

@@ -47,7 +47,8 @@ def _for_new_slice(ready: Preparation) -> Outcome:
     changes.append(Change(ChangeKind.CREATE, ready.wanted.describe(zones)))
     changes += of_kind(ChangeKind.FIREWALL, ready.firewall.plan(ready.prepared[0][1]).changes())
     on_workers = planned_changes(ready.inputs, ready.inputs.blueprint, _empty_workers(ready))
-    return Outcome(ready.inputs, zones[0], None, describe(changes) + on_workers)
+    lifetime = ready.prepared[0][0].lifetime_seconds
+    return Outcome(ready.inputs, zones[0], None, describe(changes) + on_workers, google_lifetime=lifetime)
 
 
 def _for_existing_slice(ready: Preparation, group: Group) -> Outcome:

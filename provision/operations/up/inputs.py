@@ -4,13 +4,15 @@ import dataclasses
 from dataclasses import dataclass
 
 from provision.catalog.accelerators import AcceleratorType
+from provision.catalog.backends import BOOT_DISK_GB, COMPUTE_ENGINE
+from provision.catalog.environments import Environment
 from provision.catalog.runtimes import choose_runtime, is_known
 from provision.checks.check import client_variables
 from provision.cloud.group import Group
 from provision.configure import repos
 from provision.configure.layers import Blueprint
 from provision.context.context import Context
-from provision.environments import git_versions
+from provision.environments import frameworks, git_versions
 from provision.environments.lockfile import Lock
 from provision.errors import BadInput, refuse
 from provision.filesync.tree import Tree, scan
@@ -19,10 +21,11 @@ from provision.images.library import Image
 from provision.operations import consent, unused_files
 from provision.operations import lock as lock_operation
 from provision.operations.image import library_of
+from provision.operations.up.inheritance import inherit as inherit
 from provision.secret import MASK
 from provision.slices.allow import allow_problem, outside_grant
 from provision.slices.deadlines import Deadlines
-from provision.spec import cross_checks
+from provision.spec import capabilities, cross_checks
 from provision.spec.model import Spec
 
 
@@ -52,6 +55,8 @@ class Pinned:
 def load_spec(ctx: Context, options: Options) -> Spec:
     def problems(spec: Spec) -> list[str]:
         found = cross_checks.problems_for_up(spec, options.force)
+        if ctx.binding is None:  # A slice that exists may have its lifetime already, and is checked once it is seen.
+            found += capabilities.flex_start_problems(spec, spec.max_lifetime)
         if spec.accelerator and (outside := outside_grant(spec, spec.accelerator, spec.zones)):
             found.append(allow_problem(spec, spec.accelerator, outside))
         return found
@@ -60,19 +65,6 @@ def load_spec(ctx: Context, options: Options) -> Spec:
     if unused_files.offer(ctx):
         ctx.settings.load(problems)
     return ctx.spec
-
-
-def inherit(spec: Spec, group: Group | None) -> Spec:
-    """Where the spec is silent, a slice that exists (or has just died) says what is meant."""
-    if group and group.first.type == (spec.type or group.first.type) and not (spec.zones or spec.allow):
-        spec = spec.replace(zones=[group.zone])  # Its successor must never land in a zone that we guessed.
-    if spec.type or group is None:
-        return spec
-    if group.accelerator is None:
-        raise BadInput(f"{group.name!r} is a {group.first.type}, which the catalog does not know", hint="upgrade tpuvm")
-    tier = {group.first.tier: True} if spec.tier == "on-demand" != group.first.tier else {}
-    queued = spec.queued or group.request is not None
-    return spec.replace(type=group.first.type, slices=group.count, queued=queued, **tier)
 
 
 @dataclass(frozen=True)
@@ -85,6 +77,16 @@ class UpInputs:
     image: Image | None
     tree: Tree | None
     user_files: UserFiles
+
+    @property
+    def boot_disk_gb(self) -> int | None:
+        """The size of a new slice's boot disks, where that can be chosen."""
+        return (self.spec.boot_disk_size or BOOT_DISK_GB) if self.spec.chosen_backend == COMPUTE_ENGINE else None
+
+    def with_spec(self, spec: Spec) -> "UpInputs":
+        """What the spec has inherited may include another back end or boot image."""
+        runtime = _runtime(spec, self.accelerator, self.blueprint.lock.environment)
+        return dataclasses.replace(self, spec=spec, runtime_version=runtime)
 
     def for_group(self, group: Group) -> Blueprint:
         attached = {disk.source.rpartition("/")[2]: (n, disk) for n, disk in enumerate(group.first.disks, start=1)}
@@ -123,6 +125,25 @@ class UpInputs:
         }
 
 
+def _runtime(spec: Spec, accelerator: AcceleratorType, environment: Environment) -> str:
+    if spec.boot_image:
+        return spec.boot_image.rpartition("/")[2]
+    return spec.runtime_version or choose_runtime(accelerator, environment, spec.backend)
+
+
+def _fit_problems(spec: Spec, accelerator: AcceleratorType, environment: Environment, lock: Lock) -> list[str]:
+    versions = {package.name: package.version for package in lock.packages}
+    if misfit := frameworks.package_misfit(accelerator, environment, versions):
+        return [misfit]
+    return cross_checks.fit_problems(
+        accelerator,
+        frameworks.with_later_chips(environment, versions),
+        _runtime(spec, accelerator, environment),
+        slices=spec.slices,
+        backend=spec.chosen_backend,
+    )
+
+
 def resolve(ctx: Context, spec: Spec, options: Options, pinned: Pinned | None = None) -> UpInputs:
     accelerator = spec.accelerator
     if accelerator is None:
@@ -147,16 +168,17 @@ def resolve(ctx: Context, spec: Spec, options: Options, pinned: Pinned | None = 
     else:
         resolved = lock_operation.resolve(ctx, accelerator)
         lock, environment = resolved.lock, resolved.lock.environment
-    runtime = spec.runtime_version or choose_runtime(accelerator, environment, spec.backend)
-    if not options.force and (
-        problems := cross_checks.fit_problems(accelerator, environment, runtime, slices=spec.slices)
-    ):
+    runtime = _runtime(spec, accelerator, environment)
+    if not options.force and (problems := _fit_problems(spec, accelerator, environment, lock)):
         held = resolved and not resolved.changed and lock.requested != environment.name
         raise BadInput(
             problems[0], hint=f"the lock holds {environment.name}; `tpuvm lock --upgrade` chooses again" if held else ""
         )
     if not is_known(runtime):
-        ctx.events.warning(f"tpuvm does not know the runtime version {runtime}, and cannot tell if it suits.")
+        what = "boot image" if spec.boot_image else "runtime version"
+        ctx.events.warning(f"tpuvm does not know the {what} {runtime}, and cannot tell if it suits.")
+    if environment.framework == "tensorflow" and spec.chosen_backend == COMPUTE_ENGINE:
+        ctx.events.warning("Google documents TensorFlow only on the Cloud TPU API, so it may not find the chips here.")
     playbooks = [
         f"to run the playbook {path} on this machine"
         for path in spec.playbooks

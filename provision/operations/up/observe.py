@@ -7,6 +7,7 @@ from provision.checks.findings import Report
 from provision.cloud.group import Group
 from provision.cloud.model import Order
 from provision.context.context import Context
+from provision.errors import refuse
 from provision.operations.up.inputs import Options, Pinned, UpInputs
 from provision.operations.up.preflight import Preflight
 from provision.slices import orders, plan
@@ -15,6 +16,7 @@ from provision.slices.deadlines import Deadlines
 from provision.slices.firewall import Firewall
 from provision.slices.firewall_plan import Needs
 from provision.slices.orders import Wanted
+from provision.spec import capabilities
 from provision.ssh.fleet import Fleet
 from provision.workers import routes
 from provision.workers.connect import Seen, observe
@@ -32,6 +34,7 @@ class Outcome:
     platform: str = "tpu"
     left_out: list[str] = field(default_factory=list)  # CPU workers do without these packages of the lock.
     enforcement: Enforcement | None = None  # It is None in a dry run.
+    google_lifetime: float | None = None  # In a dry run, this is what Google would be asked to enforce.
 
 
 def _deadlines(up_inputs: UpInputs, group: Group | None) -> Deadlines:
@@ -57,8 +60,9 @@ class Preparation:
 
     @property
     def wanted(self) -> Wanted:
+        given = self.inputs
         return Wanted(
-            self.inputs.spec, self.inputs.accelerator, self.inputs.runtime_version, self.login.name, self._deadlines
+            given.spec, given.accelerator, given.runtime_version, self.login.name, self._deadlines, self.ctx.clock
         )
 
     @functools.cached_property
@@ -75,9 +79,17 @@ class Preparation:
             self.preflight.may_use(self.group)
         if self.group and plan.will_last(self.group):
             self.preflight.may_keep(self.group)
+            if not self.pinned:
+                self.preflight.may_change_lifetime(self.group)
             return
         if unsupported := self.login.unsupported():
             raise unsupported
+        if not self.pinned:
+            spec = self.inputs.spec  # It may have inherited a back end or a tier since it was checked.
+            refuse(
+                capabilities.backend_problems(spec, self.inputs.accelerator)
+                + capabilities.flex_start_problems(spec, self._deadlines.max_lifetime)
+            )
         candidates = [order for order, _ in self.prepared]
         if not self.pinned:  # A recovery was warned when it was launched.
             self.preflight.warn_of_prerequisites(candidates)

@@ -9,7 +9,7 @@ from provision.context.context import Context
 from provision.errors import BadInput
 from provision.operations.up import prerequisites
 from provision.operations.up.inputs import Options
-from provision.slices import cost, lookup, orders, plan, queue_labels, restart
+from provision.slices import cost, lifetime, lookup, orders, plan, queue_labels, restart
 from provision.slices.orders import Wanted
 from provision.state import keys
 
@@ -47,12 +47,30 @@ class Preflight:
             restart.require_grant(ctx.spec, group)
         if spec.tier not in ("on-demand", found.tier):
             ctx.events.warning(f"{ctx.title} is {found.tier}, not {spec.tier}; only a new slice can change that.")
+        for what, has, asked in (
+            ("reservation", found.reservation, spec.reservation),
+            ("boot image", found.boot_image, spec.boot_image),
+        ):
+            if has and asked and has.rpartition("/")[2] != asked.rpartition("/")[2]:
+                ctx.events.warning(f"{ctx.title} has the {what} {has}, not {asked}; only a new slice can change that.")
+        if found.boot_disk_gb and spec.boot_disk_size not in (None, found.boot_disk_gb):
+            ctx.events.warning(
+                f"{ctx.title} has a {found.boot_disk_gb} GB boot disk; only a new slice can change that."
+            )
         if spec.network != "default" and not found.network.endswith(spec.network.rpartition("/global")[2]):
             ctx.events.warning(f"{ctx.title} is on {found.network}; only a new slice can change that.")
         lines, login = found.metadata.get("ssh-keys", "").splitlines(), self.wanted.login
         shared_login = any(line.startswith(f"{login}:") and keys.public_key() not in line for line in lines)
         if shared_login and group.owner not in (None, ctx.owner):
             ctx.events.warning(f"Someone else logs in as {login} too, and shares its secrets. Set ssh_user.")
+
+    def may_change_lifetime(self, group: Group) -> None:
+        ctx, asked = self.ctx, self.wanted.spec.max_lifetime
+        if why := lifetime.why_cannot_change(group, asked, ctx.clock.now()):
+            raise BadInput(
+                f"the max_lifetime of {ctx.title} cannot be {'extended' if asked else 'lifted'}: {why}",
+                hint=f"keep it or shorten it; for longer, `tpuvm down {ctx.name}`, then `up`, which loses its disk",
+            )
 
     def warn_of_prerequisites(self, candidates: list[Order]) -> None:
         for problem in prerequisites.of_new_slice(self.ctx, candidates, bool(self.wanted.deadlines)):

@@ -2,7 +2,7 @@
 framework: jax
 python: "3.11"
 glibc: "2.31"
-chips: [v2, v3, v4, v5e, v5p, v6e]
+chips: [v2, v3, v4, v5e, v5p, v6e, tpu7x]
 pins:
   - jax[tpu]==0.9.2
   - jaxlib==0.9.2
