@@ -1,14 +1,16 @@
 """Run one command for as long as the laptop stays connected.
 
-The laptop says `go` once every worker is ready, and `keep` to let background processes outlive a command that has
-ended. If it says `end` or hangs up, the whole process tree is ended. It says `save` when another worker is lost:
-the tree is then ended with the time to save that it gets at a shutdown.
+The worker says READY, and the laptop sends the command once every worker has. If the command leaves no process behind,
+its exit ends the conversation. Otherwise the laptop says `keep` to let those processes outlive it. If the laptop says
+`end` or hangs up, the whole process tree is ended. It says `save` when another worker is lost: the tree is then
+ended with the time to save that it gets at a shutdown.
 """
 
 from __future__ import annotations
 
 import contextlib
 import fcntl
+import json
 import os
 import select
 import shutil
@@ -21,38 +23,53 @@ from typing import IO
 
 from . import chips, launch, presence, processes, shutdown
 from .files import ours, write_private
-from .protocol_jobs import CancelCommand, CommandExit, FeedInput, RunCommand
+from .protocol import ProcessInfo
+from .protocol_jobs import CancelCommand, CommandExit, CommandReady, CommandStart, FeedInput, RunCommand
 from .wire import EXIT, HEADER, READY, STDERR, STDOUT, Channel
 
 _PIPE_BYTES = 1 << 16
 
 
 @RunCommand.handler
-def run(channel: Channel, request: RunCommand) -> None:
+def run(channel: Channel, request: RunCommand) -> list[ProcessInfo] | None:
     launch.require_set_up()
-    argv = request.argv
-    folder = ours("jobs", request.job)
-    write_private(os.path.join(folder, "pid"), str(os.getpid()))
+    job = os.urandom(8).hex()
+    folder = ours("jobs", job)
     try:
+        write_private(os.path.join(folder, "pid"), str(os.getpid()))
         with contextlib.ExitStack() as busy, open(os.path.join(folder, "pid")) as held:
-            busy.enter_context(presence.busy())
             fcntl.flock(held, fcntl.LOCK_EX)  # The lock tells `_cancel` that the recorded id is still ours.
+            script = []
             if request.script is not None:
-                write_private(os.path.join(folder, "script.py"), request.script)
-                argv = [argv[0], os.path.join(folder, "script.py"), *argv[1:]]
+                script = [os.path.join(folder, "script.py")]
+                write_private(script[0], request.script)
             pipe = _make_input_pipe(folder) if request.stdin else []
-            channel.send_json(READY, chips.holders(request.thorough))
-            if channel.incoming.readline() == b"go\n":
-                kills = launch.memory_kills()
-                # The job inherits this, or the SIGHUP of a shutdown would kill it while it saves.
-                signal.signal(signal.SIGHUP, signal.SIG_IGN)
-                process = launch.start_command(argv, request.variables, stdin=pipe[0] if pipe else subprocess.DEVNULL)
-                for descriptor in pipe:
-                    os.close(descriptor)
-                # A laptop that is suspended answers nothing, so the worker is in use only until the command exits.
-                _supervise(channel, process, kills, on_exit=busy.close)
+            channel.send_json(READY, CommandReady(job=job, holders=chips.holders(request.thorough)))
+            start = _read_start(channel)
+            if start is None:
+                return None
+            busy.enter_context(presence.busy())  # Until now this was only a connection that waited.
+            kills = launch.memory_kills()
+            # The job inherits this, or the SIGHUP of a shutdown would kill it while it saves.
+            signal.signal(signal.SIGHUP, signal.SIG_IGN)
+            argv = [start["argv"][0], *script, *start["argv"][1:]]
+            process = launch.start_command(argv, start["variables"], stdin=pipe[0] if pipe else subprocess.DEVNULL)
+            for descriptor in pipe:
+                os.close(descriptor)
+            # A laptop that is suspended answers nothing, so the worker is in use only until the command exits.
+            failed_by_itself = _supervise(channel, process, kills, on_exit=busy.close)
+            return chips.holders() if failed_by_itself else None
     finally:
         shutil.rmtree(folder, ignore_errors=True)
+
+
+def _read_start(channel: Channel) -> CommandStart | None:
+    """None if the laptop has called the job off, or its line was cut short."""
+    line = channel.incoming.readline()
+    if not (line.startswith(b"{") and line.endswith(b"\n")):
+        return None
+    start: CommandStart = json.loads(line)
+    return start
 
 
 def _make_input_pipe(folder: str) -> list[int]:
@@ -89,10 +106,12 @@ def _read_input_frame(channel: Channel) -> bytes | None:
 
 def _supervise(
     channel: Channel, process: subprocess.Popen[bytes], kills_before: int, on_exit: Callable[[], None]
-) -> None:
+) -> bool:
+    """Whether the command failed before anything told it to end."""
     exited, announce_exit = os.pipe()
     dismissed, dismiss = os.pipe()
     signals, preempted = shutdown.Signals(), threading.Event()
+    ending, nothing_left = threading.Event(), threading.Event()
     signal.signal(signal.SIGINT, lambda *_: None)
     os.set_blocking(dismiss, False)
     signal.set_wakeup_fd(dismiss)
@@ -104,6 +123,8 @@ def _supervise(
                 if pid == process.pid:
                     try:
                         on_exit()
+                        if not _has_children():
+                            nothing_left.set()
                     finally:
                         os.write(announce_exit, bytes([launch.exit_code(status)]))
 
@@ -119,7 +140,8 @@ def _supervise(
         connection = channel.incoming.fileno()
         ready = select.select([connection, dismissed], [], [])[0]
         verdict = b"" if dismissed in ready else _read_verdict(connection)
-        if verdict != b"keep\n":
+        if verdict != b"keep\n" and not nothing_left.is_set():
+            ending.set()
             _end(verdict, signals, preempted)
 
     # Handlers run on the main thread, which would sleep on through a signal that the kernel gave to another one.
@@ -133,6 +155,11 @@ def _supervise(
         assert process.stdout and process.stderr
         _relay(channel, {process.stdout: STDOUT, process.stderr: STDERR}, exited)
         code = os.read(exited, 1)[0]
+        failed_by_itself = bool(code) and not ending.is_set()
+        if nothing_left.is_set():  # There is nothing for the laptop to decide, so it is spared a round trip.
+            os.write(dismiss, b"x")
+            if code:
+                chips.remove_own_stale_locks()
         out_of_memory = bool(code) and launch.memory_kills() > kills_before
         shut_down = preempted.is_set() or signals.from_shutdown
         if shut_down and code == 0:  # It saved and left, which is not the same as having finished.
@@ -143,6 +170,17 @@ def _supervise(
         raise
     finally:
         listener.join()
+    return failed_by_itself
+
+
+def _has_children() -> bool:
+    """Orphans are adopted, so with no children there are no descendants. Those that have ended are reaped."""
+    try:
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
+    except ChildProcessError:
+        return False
+    return True
 
 
 def _end(verdict: bytes, signals: shutdown.Signals, preempted: threading.Event) -> None:

@@ -41,6 +41,8 @@ class Request(Generic[Reply]):
     purpose: ClassVar[str | None] = "to answer"
     # Whether the laptop has to keep showing that it is awake for as long as the request lasts.
     needs_heartbeats: ClassVar[bool] = False
+    # Whether another request usually follows, so that its connection is worth opening meanwhile.
+    has_follow_up: ClassVar[bool] = False
 
     def __init__(self, **fields: object) -> None:
         vars(self).update(fields)

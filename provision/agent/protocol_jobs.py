@@ -7,21 +7,33 @@ from typing import Any, Dict, List, Optional, TypedDict
 from .protocol import ProcessInfo, Request
 
 
-class RunCommand(Request[None]):
-    """Run an attached job. job.py describes the conversation that follows.
+class RunCommand(Request[Optional[List[ProcessInfo]]]):
+    """Get ready to run an attached job. job.py describes the conversation that follows.
 
     With a `script`, its text is put in a file whose path follows the first word of the command. With `stdin`, the
-    command reads from a pipe, which FeedInput opens before the laptop says `go`.
+    command reads from a pipe, which FeedInput opens before the command is sent. If the command fails by itself, the
+    reply says who holds the chips afterwards.
     """
 
     handled_in = "job"
 
-    job: str
-    argv: list[str]
-    variables: dict[str, str]
     script: str | None
     thorough: bool  # Look through every process's open files for holders of the chips.
     stdin: bool = False
+
+
+class CommandReady(TypedDict):
+    """This is the content of an attached job's READY frame."""
+
+    job: str  # The job has this id on this worker.
+    holders: list[ProcessInfo]
+
+
+class CommandStart(TypedDict):
+    """This is the line that starts an attached job."""
+
+    argv: list[str]
+    variables: dict[str, str]
 
 
 class CommandExit(TypedDict):

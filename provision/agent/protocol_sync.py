@@ -35,8 +35,10 @@ class SyncResult(TypedDict, total=False):
 
 class GetSyncFacts(Request[SyncFacts]):
     handled_in = "state"
+    has_follow_up = True
 
     folder: str | None = None
+    of_workdir: bool = False  # The folder is whichever one commands run in.
 
 
 class ListCode(Request[Dict[str, str]]):
@@ -51,6 +53,7 @@ class PreflightCode(Request[Dict[str, str]]):
     """Get the clashes that a change would meet. The payload has the fingerprints to be sent and the names that go."""
 
     handled_in = "code"
+    has_follow_up = True
 
     folder: str
     overwrite: bool = False
@@ -74,6 +77,7 @@ class PreflightUserFiles(Request[Dict[str, str]]):
     """Get the clashes that files with these fingerprints would meet."""
 
     handled_in = "user_files"
+    has_follow_up = True
 
     fingerprints: dict[str, str]
 

@@ -1,6 +1,6 @@
 """Stay loaded for a while, so that a request costs a fork and not a new ssh, shell and Python.
 
-It listens on a socket that only this login can reach, and the laptop's SSH connection forwards to that.
+It listens on sockets that only this login can reach, and the laptop's SSH connection forwards to those.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ import select
 import signal
 import socket
 
-from . import processes
+from . import presets, processes
 from .files import AGENT, home, read_bytes, read_json, write_json
 from .locks import exclusive, hold, is_held
 from .marks import split_marked
@@ -21,7 +21,7 @@ from .protocol_worker import ResidentInfo, StartResident
 from .server import answer
 from .wire import Channel
 
-_LINGER_SECONDS = 900  # This is longer than the laptop keeps an unused connection.
+_LINGER_SECONDS = 5 * 3600  # This is longer than the laptop keeps an unused connection.
 _GREETING_SECONDS = 2
 _PRELOADED = ("job", "state")
 
@@ -36,16 +36,25 @@ def start(channel: Channel, request: StartResident) -> ResidentInfo:
             _kill(read_json(note, ""))
             os.remove(life)  # A process that is blocked in the kernel keeps its lock even after SIGKILL.
         if not is_held(life):
-            os.chdir(AGENT)
-            with contextlib.suppress(FileNotFoundError):
-                os.remove("resident.sock")
-            with socket.socket(socket.AF_UNIX) as listener, hold(life) as alive:
-                listener.bind("resident.sock")
-                listener.listen(64)
-                kept = [listener.fileno(), alive.fileno()]
-                pid = processes.detach(lambda: _serve(listener, alive.fileno()), kept)
+            with contextlib.ExitStack() as stack:
+                os.chdir(AGENT)
+                stack.callback(os.chdir, home())
+                listeners = {stack.enter_context(_listen(name)): name for name in presets.SOCKETS}
+                alive = stack.enter_context(hold(life)).fileno()
+                kept = [alive, *(listener.fileno() for listener in listeners)]
+                pid = processes.detach(lambda: _serve(listeners, alive), kept)
             write_json(note, f"/proc/{pid}/cwd/resident.sock")
         return {"socket": read_json(note), "replaced": is_stuck}
+
+
+def _listen(name: str) -> socket.socket:
+    path = presets.socket_path("resident.sock", name)
+    with contextlib.suppress(FileNotFoundError):
+        os.remove(path)
+    listener = socket.socket(socket.AF_UNIX)
+    listener.bind(path)
+    listener.listen(64)
+    return listener
 
 
 def _greets(socket_path: str) -> bool:
@@ -75,7 +84,7 @@ def _reap(*_: object) -> None:
             pass
 
 
-def _serve(listener: socket.socket, alive: int) -> None:
+def _serve(listeners: dict[socket.socket, str], alive: int) -> None:
     for module in _PRELOADED:
         importlib.import_module(f".{module}", __package__)
     gc.freeze()  # A collection in a fork would copy every page that it looks at.
@@ -83,21 +92,27 @@ def _serve(listener: socket.socket, alive: int) -> None:
     signal.signal(signal.SIGCHLD, _reap)
     started_with = _login_script()
     # Jobs inherit what the login script set, so a change to it calls for a new resident.
-    while select.select([listener], [], [], _LINGER_SECONDS)[0] and _login_script() == started_with:
-        connection, _ = listener.accept()
+    while (ready := select.select(list(listeners), [], [], _LINGER_SECONDS)[0]) and _login_script() == started_with:
+        connection, _ = ready[0].accept()
         if os.fork() == 0:
             try:
                 os.close(alive)
-                listener.close()
-                signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-                os.chdir(home())
-                answer(connection.fileno(), connection.makefile("wb"))
-                # Closing on a payload that was refused unread could cost the laptop the reply.
-                connection.shutdown(socket.SHUT_WR)
-                signal.alarm(2)
-                while connection.recv(1 << 16):
-                    pass
+                for listener in listeners:
+                    listener.close()
+                _answer_in_fork(connection, listeners[ready[0]])
             finally:
                 os._exit(0)
         connection.close()
     os.close(alive)
+
+
+def _answer_in_fork(connection: socket.socket, preset: str) -> None:
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    os.chdir(home())
+    answer(connection.fileno(), connection.makefile("wb"), preset)
+    # Closing while the laptop may still write, as with a payload that was refused unread, could cost it the reply.
+    connection.shutdown(socket.SHUT_WR)
+    select.select([connection], [], [], presets.SUSPENDED_SECONDS)
+    signal.alarm(2)
+    while connection.recv(1 << 16):
+        pass

@@ -9,9 +9,10 @@ import json
 import os
 import select
 import sys
+from collections.abc import Sequence
 from typing import Any, BinaryIO
 
-from . import locks, payloads
+from . import locks, payloads, presets
 from .protocol import HANDLERS
 from .wire import RESULT, WAITING, Channel, ErrorCode, Failure, code_of
 
@@ -38,28 +39,37 @@ class _TimedReader(io.RawIOBase):
         return os.readv(self._descriptor, [buffer])
 
 
-def answer(descriptor: int, outgoing: BinaryIO) -> None:
-    """What follows the request's line is its payload, unless it names a payload that is stored here already."""
-    with contextlib.suppress(ConnectionError):  # The laptop has gone.
+def answer(descriptor: int, outgoing: BinaryIO, preset: str = presets.NO_PRESET, first: Sequence[bytes] = ()) -> None:
+    """Answer the `first` requests, and then the preset or else the request that the laptop sends.
+
+    What follows a request's line is its payload, unless it names a payload that is stored here already.
+    """
+    with contextlib.suppress(ConnectionError, Failure):  # The laptop has gone, or has asked nothing for too long.
         reader = _TimedReader(descriptor)
-        incoming = io.BufferedReader(reader)
-        channel = Channel(incoming, outgoing)
-        line = incoming.readline()
-        if not line.endswith(b"\n"):
-            return
-        message = json.loads(line)
-        reader.timeout = message["read_timeout"]
-        if message["report_waits"]:
-            locks.wait_listeners.append(lambda holder: channel.send_json(WAITING, holder))
-        try:
-            channel.send_json(RESULT, dispatch(channel, message))
-        except Failure as error:
-            channel.send_error(str(error), error.code)
-        except OSError as error:
-            channel.send_error(str(error), code_of(error))
-        except Exception as error:
-            text = f"tpuvm's agent has a bug in {message['request']}: {type(error).__name__}: {error}"
-            channel.send_error(text, ErrorCode.BUG)
+        channel = Channel(io.BufferedReader(reader), outgoing)
+        for line in first:
+            _reply(channel, reader, line)
+        reader.timeout = presets.SUSPENDED_SECONDS
+        line = presets.request_line(preset) or channel.incoming.readline()
+        if line.endswith(b"\n"):
+            _reply(channel, reader, line)
+
+
+def _reply(channel: Channel, reader: _TimedReader, line: bytes) -> None:
+    message = json.loads(line)
+    reader.timeout = message["read_timeout"]
+    locks.wait_listeners.clear()
+    if message["report_waits"]:
+        locks.wait_listeners.append(lambda holder: channel.send_json(WAITING, holder))
+    try:
+        channel.send_json(RESULT, dispatch(channel, message))
+    except Failure as error:
+        channel.send_error(str(error), error.code)
+    except OSError as error:
+        channel.send_error(str(error), code_of(error))
+    except Exception as error:
+        text = f"tpuvm's agent has a bug in {message['request']}: {type(error).__name__}: {error}"
+        channel.send_error(text, ErrorCode.BUG)
 
 
 def dispatch(channel: Channel, message: dict[str, Any]) -> object:
@@ -71,4 +81,6 @@ def dispatch(channel: Channel, message: dict[str, Any]) -> object:
 
 
 def main() -> None:
-    answer(sys.stdin.fileno(), sys.stdout.buffer)
+    """The laptop's command gives the release's digest, a preset, and the requests to answer first. Peers give none."""
+    preset, *first = sys.argv[2:] or [presets.NO_PRESET]
+    answer(sys.stdin.fileno(), sys.stdout.buffer, preset, [line.encode() for line in first])

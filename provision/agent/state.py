@@ -16,8 +16,9 @@ from .wire import Channel
 
 @GetSyncFacts.handler
 def survey(channel: Channel, request: GetSyncFacts) -> SyncFacts:
+    folder = read_json(ours("workdir.json")) if request.of_workdir else request.folder
     return {
-        "code": code.survey(request.folder) if request.folder else None,
+        "code": code.survey(folder) if folder else None,
         "secrets": user_files.digest(),
         "peers": peers.digest(),
     }

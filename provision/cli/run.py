@@ -6,12 +6,11 @@ import click
 from provision.cli.options import duration, json_option, name_argument, shared_option, with_context, yes_option
 from provision.cli.output import job_result
 from provision.cli.remote_command import WithRemoteCommand, become, in_workdir, one_worker, parse_variables
-from provision.cli.run_detached import run_detached, spec_from_flags
 from provision.context.context import Context
 from provision.errors import BadInput
 from provision.execution.attached import ALONE, Job, command_argv
 from provision.execution.stdin import has_waiting_input
-from provision.jobcontrol import service
+from provision.jobcontrol import attached
 
 _LIMIT: dict[str, Any] = {"type": click.IntRange(0), "metavar": "N"}
 _STDIN = 0
@@ -110,15 +109,20 @@ def command(
     job = Job(command_argv(words), variables, keep_going=keep_going, stdin=_STDIN if pass_stdin else None)
     display = job_result.Display(shown, as_json=as_json)
 
+    # The job service is slow to import, and a plain run needs none of it.
     if detached_flags:
+        from provision.cli.run_detached import run_detached, spec_from_flags
+
         spec = spec_from_flags(job, detached_flags, workers=worker, shared=shared)
         return run_detached(ctx, spec, display, detach="detach" in detached_flags, sync_first=sync_first)
     if terminal:
+        from provision.jobcontrol import service
+
         fleet, index, _ = one_worker(ctx, worker or "0")
         variables, folder = service.prepare_terminal(ctx, fleet, index, job, sync_first=sync_first)
         become(fleet.ssh(index, ["-tt"], in_workdir(words, variables, folder)), fleet.env)
 
-    outcome = service.run(ctx, job, worker, display.begin, sync_first=sync_first)
+    outcome = attached.run(ctx, job, worker, display.begin, sync_first=sync_first)
     display.finish(outcome.exit_codes)
     if not noticed_input:  # The program that writes to the pipe may have been slower to start than we were.
         _notice_unread_input(ctx, can_pass=True)

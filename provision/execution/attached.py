@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import os
 import queue
 import signal
 import threading
@@ -12,7 +11,15 @@ from dataclasses import dataclass, field
 
 from provision.agent import wire
 from provision.agent.protocol import ProcessInfo
-from provision.agent.protocol_jobs import CancelCommand, CommandExit, FeedInput, ListChipHolders, RunCommand
+from provision.agent.protocol_jobs import (
+    CancelCommand,
+    CommandExit,
+    CommandReady,
+    CommandStart,
+    FeedInput,
+    ListChipHolders,
+    RunCommand,
+)
 from provision.errors import TpuvmError
 from provision.events import Events
 from provision.execution.stdin import copy_input
@@ -79,12 +86,18 @@ def warn_of_holders(holders: Mapping[int, list[ProcessInfo]], events: Events) ->
         events.warning(f"So are those of {format_workers(busy[3:])}.")
 
 
+def ready_request(job: Job, indexes: list[int]) -> RunCommand:
+    thorough = len(indexes) <= _THOROUGH_UP_TO_WORKERS
+    return RunCommand(script=job.script, thorough=thorough, stdin=job.stdin is not None)
+
+
 class Launch:
     """Creating one prepares every worker and starts nothing, so it is safe to retry. `follow` starts the job."""
 
     def __init__(self, fleet: Fleet, indexes: list[int], job: Job) -> None:
         self._fleet, self.indexes, self._job = fleet, indexes, job
-        self._id = f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(4).hex()}"
+        self._ids: dict[int, str] = {}
+        self._holders_after: dict[int, list[ProcessInfo] | None] = {}
         self.holders: dict[int, list[ProcessInfo]] = {}
         self._out_of_memory: list[int] = []
         self._shut_down: list[int] = []
@@ -98,21 +111,14 @@ class Launch:
             raise
 
     def _ready(self, index: int) -> Session:
-        has_input = self._job.stdin is not None
-        request = RunCommand(
-            job=self._id,
-            argv=self._job.argv,
-            variables=self._job.variables,
-            script=self._job.script,
-            thorough=len(self.indexes) <= _THOROUGH_UP_TO_WORKERS,
-            stdin=has_input,
-        )
+        request = ready_request(self._job, self.indexes)
         session = self._stack.enter_context(self._fleet.begin(index, request))
-        self.holders[index] = json.loads(next(session.frames())[1])
+        ready: CommandReady = json.loads(next(session.frames())[1])
+        self._ids[index], self.holders[index] = ready["job"], ready["holders"]
         session.limit(None)
         session.wait_for("to end the command")
-        if has_input:
-            feed = self._stack.enter_context(self._fleet.begin(index, FeedInput(job=self._id), timeout=None))
+        if request.stdin:
+            feed = self._stack.enter_context(self._fleet.begin(index, FeedInput(job=ready["job"]), timeout=None))
             feed.limit(CALL_SECONDS)
             next(feed.frames())
             feed.limit(None)
@@ -142,8 +148,10 @@ class Launch:
             try:
                 for reader in readers:
                     reader.start()
+                # This line alone starts the command, and it is never sent again, whatever becomes of it.
+                start = json.dumps(CommandStart(argv=self._job.argv, variables=self._job.variables)).encode() + b"\n"
                 for session in self._sessions.values():
-                    session.send([b"go\n"])
+                    session.send([start])
                 if self._job.stdin is not None:
                     self._start_input(self._job.stdin)
                 self._collect(outcome)
@@ -158,13 +166,17 @@ class Launch:
                         reader.join()
         for index in outcome.lost:
             try:
-                self._fleet.call(index, CancelCommand(job=self._id), timeout=_ENDING_SECONDS)
+                self._fleet.call(index, CancelCommand(job=self._ids[index]), timeout=_ENDING_SECONDS)
             except WorkerError:
                 outcome.unconfirmed.append(index)
         if outcome.first_failure is not None and not outcome.lost and not outcome.shut_down:
-            failed = [outcome.first_failure]
-            outcome.holders = self._fleet.attempt(lambda index: self._fleet.call(index, ListChipHolders()), failed)[0]
+            outcome.holders = self._holders_after_failure(outcome.first_failure)
         return outcome
+
+    def _holders_after_failure(self, failed: int) -> dict[int, list[ProcessInfo]]:
+        if (told := self._holders_after.get(failed)) is not None:
+            return {failed: told}
+        return self._fleet.attempt(lambda index: self._fleet.call(index, ListChipHolders()), [failed])[0]
 
     def _end_all(self) -> None:
         for session in self._sessions.values():
@@ -215,6 +227,8 @@ class Launch:
                     self._exits.put((session.index, ending["code"]))
                 elif kind in (wire.STDOUT, wire.STDERR):
                     output(session.index, "stdout" if kind == wire.STDOUT else "stderr", content)
+                elif kind == wire.RESULT:
+                    self._holders_after[session.index] = json.loads(content)
         except Exception as error:
             if not exited:
                 self._exits.put((session.index, error))

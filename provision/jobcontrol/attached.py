@@ -1,17 +1,26 @@
 """`run` by a slice's name: on which workers a job goes, and with what variables."""
 
 import dataclasses
+from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from provision.agent.protocol_worker import GetFacts
-from provision.catalog.accelerators import AcceleratorType
 from provision.context.context import Context
-from provision.errors import SliceLost, TpuvmError
-from provision.execution.attached import ALONE, Job, Launch, warn_of_holders
+from provision.errors import Interrupted, SliceLost, TpuvmError
+from provision.execution.attached import ALONE, Job, Launch, Outcome, Output, ready_request, warn_of_holders
+from provision.operations.checkout_notices import warn_of_other_checkout
 from provision.spec.arguments import parse_workers
+from provision.ssh import preconnect
 from provision.ssh.fleet import Fleet
 from provision.text import format_workers
 from provision.workers.access import fleet_of
 from provision.workers.connect import on_workers
+
+if TYPE_CHECKING:
+    from provision.catalog.accelerators import AcceleratorType
+
+# It takes the number of workers in the slice, and is called once for each attempt whose output is shown.
+NewOutput = Callable[[int], Output]
 
 _HOST_SHAPES = {1: "1,1,1", 4: "2,2,1", 8: "2,4,1"}  # The key is the number of chips on the host.
 
@@ -42,7 +51,7 @@ def _asks_for_alone(job: Job) -> bool:
     return ALONE.items() <= job.variables.items()
 
 
-def alone_variables(accelerator: AcceleratorType) -> dict[str, str]:
+def alone_variables(accelerator: "AcceleratorType") -> dict[str, str]:
     """Describe one host of this type as the whole slice, and keep frameworks from asking the metadata server."""
     chips = accelerator.chips // accelerator.workers
     return {
@@ -56,7 +65,7 @@ def alone_variables(accelerator: AcceleratorType) -> dict[str, str]:
     }
 
 
-def _accelerator_of(ctx: Context) -> AcceleratorType:
+def _accelerator_of(ctx: Context) -> "AcceleratorType":
     """Ask the cloud, since the config may have been edited since the slice was made."""
     from provision.slices import lookup
 
@@ -91,6 +100,32 @@ def launch(ctx: Context, job: Job, workers: str | None) -> tuple[Fleet, Launch]:
     if not (ctx.binding and ctx.binding.client_variables):  # A TensorFlow pod's chips are always held.
         warn_of_holders(ready_launch.holders, ctx.events)
     return fleet, ready_launch
+
+
+def prepare_code(ctx: Context, *, sync_first: bool, on_connect: Callable[[Fleet], None] | None = None) -> None:
+    if sync_first:
+        from provision.operations.sync import sync
+
+        sync(ctx, on_connect=on_connect)
+    else:
+        warn_of_other_checkout(ctx)
+
+
+def run(ctx: Context, job: Job, workers: str | None, new_output: NewOutput, *, sync_first: bool = False) -> Outcome:
+    """Run an attached job, which ends when this process does."""
+
+    def get_ready_during_sync(fleet: Fleet) -> None:
+        indexes = parse_workers(workers or "all", len(fleet.indexes))
+        fleet.preconnect(ready_request(job, indexes), indexes)
+
+    with preconnect.enabled():
+        prepare_code(ctx, sync_first=sync_first, on_connect=get_ready_during_sync)
+        fleet, ready_launch = launch(ctx, job, workers)
+    try:
+        return ready_launch.follow(new_output(len(fleet.indexes)))
+    except KeyboardInterrupt:
+        left = f"{ctx.title} is still up"
+        raise Interrupted("interrupted; the command was ended on every worker", left=left) from None
 
 
 def find_slice_loss(ctx: Context) -> SliceLost | None:

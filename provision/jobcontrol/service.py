@@ -4,22 +4,21 @@ Recovery and the cloud's clients are imported where they are needed, so that a p
 """
 
 import contextlib
-from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from provision.agent.protocol_worker import GetFacts
 from provision.context.context import Context
-from provision.errors import BadInput, Interrupted, SliceLost
-from provision.execution.attached import Job, Outcome, Output
+from provision.errors import BadInput, SliceLost
+from provision.execution.attached import Job, Output
 from provision.execution.attempt import Attempt, JobState
 from provision.execution.ids import AttemptId, JobId, new_job_id
 from provision.execution.logs import LogReader
 from provision.jobcontrol import attached, detached
+from provision.jobcontrol.attached import NewOutput, run
 from provision.jobcontrol.cancel import Cancelled, cancel
 from provision.jobcontrol.model import JobSpec, JobStatus, RetryPolicy
 from provision.jobcontrol.store import JobStore
-from provision.operations.checkout_notices import warn_of_other_checkout
 from provision.ssh.fleet import Fleet
 from provision.workers.connect import connected
 
@@ -52,26 +51,12 @@ __all__ = [
     "worker_count",
 ]
 
-# It takes the number of workers in the slice, and is called once for each attempt whose output is shown.
-NewOutput = Callable[[int], Output]
-
-
-def run(ctx: Context, job: Job, workers: str | None, new_output: NewOutput, *, sync_first: bool = False) -> Outcome:
-    """Run an attached job, which ends when this process does."""
-    _prepare_code(ctx, sync_first=sync_first)
-    fleet, launch = attached.launch(ctx, job, workers)
-    try:
-        return launch.follow(new_output(len(fleet.indexes)))
-    except KeyboardInterrupt:
-        left = f"{ctx.title} is still up"
-        raise Interrupted("interrupted; the command was ended on every worker", left=left) from None
-
 
 def prepare_terminal(
     ctx: Context, fleet: Fleet, index: int, job: Job, *, sync_first: bool = False
 ) -> tuple[dict[str, str], str]:
     """The variables and the folder for a job that the caller runs itself, in a terminal on this worker."""
-    _prepare_code(ctx, sync_first=sync_first)
+    attached.prepare_code(ctx, sync_first=sync_first)
     job = attached.fit_job(ctx, fleet, job, str(index))[1]
     return job.variables, fleet.call(index, GetFacts(holders=False))["workdir"]
 
@@ -99,7 +84,7 @@ def submit(ctx: Context, spec: JobSpec, store: JobStore, *, sync_first: bool = F
 
     from provision.jobcontrol import exit_policy
 
-    _prepare_code(ctx, sync_first=sync_first)
+    attached.prepare_code(ctx, sync_first=sync_first)
     fleet = connected(ctx)
     policy = exit_policy.prepare(ctx, fleet, spec)
     return JobStatus.of(detached.start(ctx, fleet, AttemptId(new_job_id()), spec, policy))
@@ -175,15 +160,6 @@ def reconcile(job_monitor: "Monitor", output: Output | None = None) -> JobStatus
     from provision.jobcontrol.recovery import reconcile
 
     return reconcile.reconcile(job_monitor, output)
-
-
-def _prepare_code(ctx: Context, *, sync_first: bool) -> None:
-    if sync_first:
-        from provision.operations.sync import sync
-
-        sync(ctx)
-    else:
-        warn_of_other_checkout(ctx)
 
 
 def _only_watcher(ctx: Context, store: JobStore) -> contextlib.AbstractContextManager[None]:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 
 from provision.agent.files import read_bytes
-from provision.agent.protocol_sync import GetSyncFacts
+from provision.agent.protocol_sync import GetSyncFacts, SyncFacts
 from provision.context.context import Context
 from provision.errors import TpuvmError
 from provision.filesync import transfer
@@ -17,26 +17,45 @@ from provision.operations.consent import gather
 from provision.operations.sync_cache import recall
 from provision.spec import locate
 from provision.spec.sync_settings import SyncSettings
-from provision.ssh import peers
+from provision.ssh import peers, preconnect
 from provision.ssh.fleet import Fleet
 from provision.state import bindings
 from provision.workers.connect import on_workers
 
 _RECHECK_SECONDS = 30  # A watch looks for changed tokens and wiped workers this often.
 
+# It is called just before the first request, for a caller to open the connections that it will need after the sync.
+OnConnect = Callable[[Fleet], None] | None
+
 
 def _locked_repositories(ctx: Context) -> list[str]:
     return re.findall(r"(?m)^  git: (\S+)", read_bytes(str(ctx.settings.lock_path)).decode(errors="replace"))
 
 
-def send(ctx: Context, tree: Tree | None, gathered: UserFiles, overwrite: bool = False) -> Synced:
+def _survey(fleet: Fleet, tree: Tree | None) -> dict[int, SyncFacts]:
+    """Workers can describe the folder that they got last without waiting to be told its name."""
+    if tree is None:
+        return fleet.ask(GetSyncFacts())
+    seen = fleet.ask(GetSyncFacts(of_workdir=True))
+    elsewhere = [
+        index for index, worker in seen.items() if not (worker["code"] and worker["code"]["workdir"] == tree.folder)
+    ]
+    return {**seen, **fleet.ask(GetSyncFacts(folder=tree.folder), elsewhere)}
+
+
+def send(
+    ctx: Context, tree: Tree | None, gathered: UserFiles, overwrite: bool = False, on_connect: OnConnect = None
+) -> Synced:
     def level(fleet: Fleet) -> Synced:
-        seen = fleet.ask(GetSyncFacts(folder=tree.folder if tree else None))
+        if on_connect:
+            on_connect(fleet)
+        seen = _survey(fleet, tree)
         peers.introduce(fleet, seen)
         return transfer.send(fleet, tree, gathered, seen, ctx.events, overwrite)
 
     ctx.settings.remember_checkout()
-    return on_workers(ctx, level)[1]
+    with preconnect.enabled():
+        return on_workers(ctx, level)[1]
 
 
 def _scan(ctx: Context, sync_settings: SyncSettings) -> Tree | None:
@@ -44,12 +63,16 @@ def _scan(ctx: Context, sync_settings: SyncSettings) -> Tree | None:
 
 
 def _sync(
-    ctx: Context, sync_settings: SyncSettings, scanned: Tree | None = None, overwrite: bool = False
+    ctx: Context,
+    sync_settings: SyncSettings,
+    scanned: Tree | None = None,
+    overwrite: bool = False,
+    on_connect: OnConnect = None,
 ) -> tuple[Tree | None, Synced]:
     # This comes first, since the workdir may need consent.
     gathered = gather(ctx, sync_settings, _locked_repositories(ctx))
     tree = scanned or _scan(ctx, sync_settings)
-    synced = send(ctx, tree, gathered, overwrite)
+    synced = send(ctx, tree, gathered, overwrite, on_connect)
     stale_lock.warn(ctx, {tree.root / name for name in synced.edited} if tree else set())
     if ctx.binding and sync_settings.workdir and ctx.binding.workdir != str(sync_settings.workdir):
         ctx.settings.binding = bindings.update(ctx.binding, workdir=str(sync_settings.workdir))
@@ -58,9 +81,9 @@ def _sync(
     return tree, synced
 
 
-def sync(ctx: Context, overwrite: bool = False) -> Synced:
+def sync(ctx: Context, overwrite: bool = False, on_connect: OnConnect = None) -> Synced:
     with ctx.events.phase("Sync"):
-        return _sync(ctx, recall(ctx), overwrite=overwrite)[1]
+        return _sync(ctx, recall(ctx), overwrite=overwrite, on_connect=on_connect)[1]
 
 
 def revoke(ctx: Context) -> list[int]:

@@ -68,6 +68,6 @@ def delivery() -> bytes:
     return b"%d\n" % len(content) + content
 
 
-def command() -> str:
+def command(*arguments: str) -> str:
     """TPUVM_BARE keeps the login's environment and secrets away from our own commands."""
-    return "TPUVM_BARE=1 exec " + shlex.join(["python3", "-I", "-S", "-c", _START, digest()])
+    return "TPUVM_BARE=1 exec " + shlex.join(["python3", "-I", "-S", "-c", _START, digest(), *arguments])

@@ -10,10 +10,11 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
+from provision.agent import presets
 from provision.agent.protocol import Reply, Request
 from provision.agent.protocol_worker import Ping, StartResident
 from provision.polling import Wait
-from provision.ssh import bootstrap, routes
+from provision.ssh import bootstrap, preconnect, routes
 from provision.ssh.failures import Unreachable, WorkerError
 from provision.ssh.routes import Route
 from provision.ssh.session import Session
@@ -28,7 +29,6 @@ _AT_ONCE = 64
 _LOGIN_SECONDS = 60  # This leaves time for a tunnel to open, and for a slow login script.
 _RESIDENT_SECONDS = 4  # A healthy resident agent greets within one round trip.
 _CONTROL_SECONDS = 10
-_SUSPENDED_SECONDS = 600  # A worker gives up on a request when we have sent nothing more for this long.
 
 
 class Fleet:
@@ -42,7 +42,8 @@ class Fleet:
         self.indexes = list(range(len(route.hosts)))
         self._open: set[Session] = set()
         self._unforwarded: set[int] = set()
-        self._stuck: set[int] = set()
+        self._unproven: set[int] = set()  # We have forwarded their sockets, and none has answered yet.
+        self._tunnel_check = threading.Lock()
         self._sockets = routes.prepare_sockets()
         soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
         wanted = 256 + 8 * len(route.hosts)  # A Mac starts at 256.
@@ -67,57 +68,80 @@ class Fleet:
             return False
         return done.returncode == 0
 
-    def _resident_socket(self, index: int) -> str:
-        return f"{self._sockets}/{routes.socket_name(self.route, index)}.{bootstrap.digest()[:8]}"
+    def _resident_socket(self, index: int, preset: str = presets.NO_PRESET) -> str:
+        resident = f"{self._sockets}/{routes.socket_name(self.route, index)}.{bootstrap.digest()[:8]}"
+        return presets.socket_path(resident, preset)
 
-    def _await_greeting(self, session: Session) -> Session:
+    @contextlib.contextmanager
+    def _opening(self, session: Session) -> Iterator[None]:
         self._open.add(session)
         try:
-            session.await_greeting()
+            yield
         except BaseException:
             session.close()
             raise
         finally:
             self._open.discard(session)
+
+    def _by_command(self, index: int, preset: str, since: float, start: StartResident | None = None) -> Session:
+        """With `start`, the same command first starts the resident, for the requests after this one."""
+        first = [start.encode(report_waits=True).decode().strip()] if start else []
+        connection = CommandConnection(self.ssh(index, ["-T"], bootstrap.command(preset, *first)), self.env)
+        session = Session(index, connection, _LOGIN_SECONDS, since)
+        with self._opening(session):
+            session.await_greeting()
+            if start:
+                resident = session.reply_to(start)
+                if resident["replaced"]:
+                    Wait("to restart tpuvm's agent, which did not answer", index, since).report_now()
+                self._forward(index, resident["socket"])
         return session
 
-    def _by_command(self, index: int, since: float) -> Session:
-        connection = CommandConnection(self.ssh(index, ["-T"], bootstrap.command()), self.env)
-        return self._await_greeting(Session(index, connection, _LOGIN_SECONDS, since))
+    def _forward(self, index: int, resident: str) -> None:
+        options = []
+        for preset in presets.SOCKETS:
+            near_end = self._resident_socket(index, preset).replace("\\", "\\\\").replace(":", "\\:")
+            options += ["-L", f"{near_end}:{presets.socket_path(resident, preset)}"]
+        self._control(index, "forward", *options)
+        self._unproven.add(index)
 
-    def _by_resident(self, index: int, since: float) -> Session | None:
-        try:
-            session = Session(index, SocketConnection(self._resident_socket(index)), _RESIDENT_SECONDS, since)
-        except OSError:
-            return None
-        try:
-            return self._await_greeting(session)
-        except Unreachable:
-            if session.expired:
-                self._stuck.add(index)
-            return None
-
-    def _start_resident(self, index: int, since: float) -> bool:
-        """Whether its socket is now forwarded to this machine."""
-        request = StartResident(replace_if_stuck=index in self._stuck)
-        self._stuck.discard(index)
-        with self._by_command(index, since) as starter:
-            starter.send([request.encode(report_waits=True)])
-            resident = starter.reply_to(request)
-        if resident["replaced"]:
-            Wait("to restart tpuvm's agent, which did not answer", index, since).report_now()
-        near_end = self._resident_socket(index).replace("\\", "\\\\").replace(":", "\\:")
-        return self._control(index, "forward", "-L", f"{near_end}:{resident['socket']}")
-
-    def _connect(self, index: int) -> Session:
+    def _connect(self, index: int, preset: str, *, has_follow_up: bool) -> Session:
+        """Nothing that has an effect is sent before the greeting, so each way can be tried after the other."""
         since = time.monotonic()
-        if index not in self._unforwarded:
-            if session := self._by_resident(index, since):
-                return session
-            if self._start_resident(index, since) and (session := self._by_resident(index, since)):
-                return session
+        if index in self._unforwarded:
+            return self._by_command(index, preset, since)
+        pool, path, session = preconnect.current(), self._resident_socket(index, preset), None
+        was_unproven = index in self._unproven
+        with contextlib.suppress(OSError, Unreachable):
+            session = Session(index, (pool and pool.take(path)) or SocketConnection(path), _RESIDENT_SECONDS, since)
+            with self._opening(session):
+                if pool and has_follow_up:
+                    pool.open(self._resident_socket(index))
+                session.await_greeting()
+            self._unproven.discard(index)
+            return session
+        if pool:
+            pool.discard(self._resident_socket(index))
+        is_silent = session is not None and session.timed_out
+        if is_silent:
+            self._drop_silent_connection(index)
+        elif was_unproven:
             self._unforwarded.add(index)  # Its sshd forbids forwarding.
-        return self._by_command(index, since)
+            return self._by_command(index, preset, since)
+        return self._by_command(index, preset, since, StartResident(replace_if_stuck=is_silent))
+
+    def _drop_silent_connection(self, index: int) -> None:
+        """After a laptop's sleep or a change of network, ssh would take most of a minute to give up on it."""
+        self.close([index])
+        if self.route.tunnel and index != 0:
+            with self._tunnel_check:
+                self.call(0, Ping())  # The new connection goes through worker 0's, which may be dead too.
+
+    def preconnect(self, request: Request[Any], indexes: Iterable[int]) -> None:
+        """Within `preconnect.enabled`, open the connections that this request is about to need."""
+        if pool := preconnect.current():
+            for index in indexes:
+                pool.open(self._resident_socket(index, presets.socket_for(request)))
 
     def begin(
         self,
@@ -128,15 +152,16 @@ class Fleet:
         stored_payload: str | None = None,
     ) -> Session:
         """Send a request whose reply is a conversation. The caller closes the session."""
-        session = self._connect(index)
+        preset = presets.socket_for(request)
+        session = self._connect(index, preset, has_follow_up=request.has_follow_up)
         session.limit(timeout)
         if request.purpose is None:
             session.wait_quietly()
         else:
             session.wait_for(request.purpose)
-        read_timeout = None if timeout is None else _SUSPENDED_SECONDS
-        line = request.encode(stored_payload=stored_payload, report_waits=True, read_timeout=read_timeout)
-        session.send([line])
+        if preset == presets.NO_PRESET:
+            read_timeout = None if timeout is None else presets.SUSPENDED_SECONDS
+            session.send([request.encode(stored_payload=stored_payload, report_waits=True, read_timeout=read_timeout)])
         if request.needs_heartbeats:
             session.send_heartbeats()
         return session

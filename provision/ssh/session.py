@@ -28,6 +28,7 @@ class Session:
         self.index = index
         self._connection = connection
         self._expired = False
+        self.timed_out = False  # It expired at its deadline, and was not abandoned by the user.
         self._closed = threading.Event()
         self._heartbeat_seconds: float | None = None
         self._blocked_by: str | None = None
@@ -35,10 +36,6 @@ class Session:
         self._is_quiet = False
         self._purpose = self._wait.what
         self.limit(timeout)
-
-    @property
-    def expired(self) -> bool:
-        return self._expired
 
     def __enter__(self) -> Self:
         return self
@@ -101,6 +98,7 @@ class Session:
             time.sleep(0.5)
             for session, deadline in cls._deadlines.copy().items():
                 if deadline < time.monotonic():
+                    session.timed_out = True
                     session.abandon()
 
     def abandon(self) -> None:

@@ -1,17 +1,20 @@
 """Show a job's output as it comes, and say why it ended badly."""
 
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 from provision.agent.protocol import ExitReason
 from provision.cli.output.console import say, show_json
 from provision.cli.output.job_output import Streamer
 from provision.context.context import Context
 from provision.execution.attached import Outcome, Output, describe_failure, warn_of_holders
-from provision.execution.attempt import Attempt
 from provision.execution.capture import KEPT_BYTES, Capture
-from provision.jobcontrol import service
+from provision.jobcontrol.attached import find_slice_loss
 from provision.spec.arguments import parse_workers
 from provision.text import format_workers
+
+if TYPE_CHECKING:
+    from provision.execution.attempt import Attempt
 
 _DIAGNOSED_BYTES = 32_000
 
@@ -68,19 +71,19 @@ def explain_attached(ctx: Context, outcome: Outcome, display: Display) -> None:
 
 
 def _describe_silent_workers(ctx: Context, silent: list[int]) -> str:
-    if loss := service.find_slice_loss(ctx):
+    if loss := find_slice_loss(ctx):
         return f"{loss.message}; {loss.hint}"
     return f"the command may still be running on {format_workers(silent)}, until it notices that the connection is dead"
 
 
-def explain_detached(ctx: Context, attempt: Attempt, display: Display) -> None:
+def explain_detached(ctx: Context, attempt: "Attempt", display: Display) -> None:
     if attempt.exit_reason:
         say(f"the job {attempt.id} ended: {attempt.describe()}", "Error:", "red")
     if attempt.exit_reason in (ExitReason.FAILED, ExitReason.HUNG):
         _say_likely_causes(ctx, display, attempt.worker)
 
 
-def explain_then(ctx: Context, attempt: Attempt) -> None:
+def explain_then(ctx: Context, attempt: "Attempt") -> None:
     if (then := attempt.then) is None:
         return
     text = f"{then.describe()}."
