@@ -2,10 +2,15 @@
 - name: Set up TPU workers
   hosts: "{{ tpuvm_hosts | default('all') }}"
   gather_facts: false
+  vars:
+    # An empty list of mounts removes those that there are, so the role runs only if a list is given.
+    tpuvm_all_layers: >-
+      {{ ['system', 'variables', 'repos'] + (['mounts'] if mounts_wanted is defined else [])
+         + ['python', 'environment', 'setup'] }}
   tasks:
     - name: Include the layers that each worker needs
       ansible.builtin.include_role:
         name: tpuvm.workers.{{ tpuvm_layer }}
-      loop: "{{ tpuvm_layers | default(['system', 'variables', 'repos', 'python', 'environment', 'setup']) }}"
+      loop: "{{ tpuvm_layers | default(tpuvm_all_layers) }}"
       loop_control:
         loop_var: tpuvm_layer

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import os
-import re
 import stat
 
-from .files import read_bytes
+from . import mount_table
 
 FILE = "file"
 LINK = "link"
 FOLDER = "folder"
 MOUNT = "mount"
+BUCKET = "bucket"
 SPECIAL = "special"
 READ_ONLY = "read-only"
 
@@ -25,9 +25,4 @@ def kind_of(status: os.stat_result) -> str:
 
 
 def mount_points() -> set[str]:
-    """Read the kernel's mount table, since `os.path.ismount` misses a bind mount from the same disk."""
-    points = set()
-    for line in read_bytes("/proc/self/mountinfo").splitlines():
-        escaped = line.split(b" ")[4]
-        points.add(os.fsdecode(re.sub(rb"\\([0-7]{3})", lambda match: bytes([int(match[1], 8)]), escaped)))
-    return points
+    return set(mount_table.file_systems())

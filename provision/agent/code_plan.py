@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable
 
-from . import clashes
-from .clashes import FILE, FOLDER, LINK, MOUNT, READ_ONLY, kind_of
+from . import clashes, mount_table
+from .clashes import BUCKET, FILE, FOLDER, LINK, MOUNT, READ_ONLY, kind_of
 from .code_record import (
     FOUND,
     UNKNOWN,
@@ -27,7 +27,8 @@ class Plan:
     """With `overwrite`, a plain file of the worker's own goes to backups and is no clash."""
 
     def __init__(self, record: Record, sent: dict[str, str], gone: list[str], overwrite: bool) -> None:
-        self.root = os.path.realpath(home(record.folder))
+        buckets = mount_table.recorded()
+        self.root, around_root = mount_table.resolve(home(record.folder), buckets)
         self.mount_points = clashes.mount_points()
         self.clashes: dict[str, str] = {}
         self.write: list[str] = []
@@ -38,8 +39,13 @@ class Plan:
         self.left: list[str] = []  # These are no longer synced, but are not sync's to delete.
         self._record = record
         self._overwrite = overwrite
-        self._real_folders = {"": True}
+        top = os.path.join(self.root, "")
+        self._buckets = {point[len(top) :] for point in buckets if point.startswith(top)}
+        self._real_folders = {"": True, **dict.fromkeys(self._buckets, False)}
 
+        if in_buckets := ({""} if around_root else self._buckets and self._buckets & {*sent, *folders_of(sent)}):
+            self.clashes = dict.fromkeys(in_buckets, BUCKET)
+            return
         if os.path.lexists(home(record.folder)) and not os.path.isdir(self.root):
             self.clashes[""] = kind_of(os.lstat(home(record.folder)))
             return
@@ -72,8 +78,9 @@ class Plan:
         return self._real_folders[name]
 
     def _status(self, name: str) -> os.stat_result | None:
-        """What lies behind a link is not in the synced folder."""
-        return lstat(self.path(name)) if self._is_real_folder(os.path.dirname(name)) else None
+        """What lies behind a link, or in a bucket, is not in the synced folder."""
+        is_inside = name not in self._buckets and self._is_real_folder(os.path.dirname(name))
+        return lstat(self.path(name)) if is_inside else None
 
     def _kind(self, name: str, status: os.stat_result) -> str:
         return MOUNT if self.path(name) in self.mount_points else kind_of(status)
@@ -179,6 +186,8 @@ class Plan:
         for child in os.listdir(self.path(folder)):
             name = f"{folder}/{child}"
             status = self._status(name)
+            if name in self._buckets:
+                self.clashes[name] = BUCKET
             if status is None or name in self.remove:
                 continue
             if self._kind(name, status) == FOLDER:

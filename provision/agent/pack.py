@@ -7,12 +7,13 @@ import hashlib
 import os
 import re
 import shlex
+import stat
 import tarfile
 import urllib.request
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import IO, Any
 
-from . import presence, state, user_files
+from . import mount_table, presence, state, user_files
 from .files import glibc, home, ours, read_bytes, read_json
 from .locks import exclusive
 from .protocol_images import Archive, DiscardImage, DownloadImage, PackedImage, PackImage, UploadImage
@@ -63,12 +64,15 @@ def _stored_secrets() -> dict[str, str]:
     return {**tokens, **dict(zip(words[1::3], words[2::3]))}
 
 
-def _walk(path: str, name: str) -> Iterator[tuple[str, str]]:
+def _walk(path: str, name: str, buckets: Container[str]) -> Iterator[tuple[str, str]]:
+    """No link is followed, so from a real path on, a mounted bucket is known by its name."""
+    if path in buckets:
+        return
     yield path, name
-    if os.path.isdir(path) and not os.path.islink(path):
+    if stat.S_ISDIR(os.lstat(path).st_mode):
         for entry in sorted(os.listdir(path)):
             if f"{name}/{entry}" != "env/shells":
-                yield from _walk(os.path.join(path, entry), f"{name}/{entry}")
+                yield from _walk(os.path.join(path, entry), f"{name}/{entry}", buckets)
 
 
 def _add(archive: tarfile.TarFile, path: str, name: str, inspector: _Inspector) -> None:
@@ -99,6 +103,9 @@ def pack(channel: Channel, request: PackImage) -> PackedImage:
         if installed is None:
             raise Failure("it has no environment; run `tpuvm up`", ErrorCode.NOT_SET_UP)
         for path in request.paths:
+            if point := mount_table.leads_into(home(path), mount_table.bucket_points()):
+                message = f"image_paths: ~/{path} is in the bucket that is mounted on {point}; take it out of the list"
+                raise Failure(message, ErrorCode.PERMISSION_DENIED)
             if not os.path.lexists(home(path)):
                 raise Failure(f"image_paths: there is no ~/{path}", ErrorCode.NOT_FOUND)
         folder, top = os.path.realpath(ours("env")), os.path.realpath(ours())
@@ -145,7 +152,8 @@ def _write(target: str, parts: dict[str, str], inspector: _Inspector) -> Archive
         stream: Any = Compressor(sink, threads=min(os.cpu_count() or 1, 16))
         with tarfile.TarFile(fileobj=stream, mode="w", format=tarfile.GNU_FORMAT, copybufsize=1 << 20) as archive:
             for name, path in parts.items():
-                for entry in _walk(path, name):
+                real = os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
+                for entry in _walk(real, name, mount_table.bucket_points()):
                     if entry[1] not in private:
                         _add(archive, *entry, inspector)
         stream.finish()

@@ -10,7 +10,7 @@ import os
 import shutil
 from collections.abc import Mapping
 
-from . import clashes
+from . import clashes, mount_table
 from .code_record import folders_of, lstat
 from .files import backup_folder, home, ours, read_json, write_json, write_private
 from .locks import exclusive
@@ -37,8 +37,13 @@ def placed() -> dict[str, str]:
     return dict(read_json(ours(_RECORD), {}))
 
 
+def _is_in_bucket(name: str) -> bool:
+    """A secret must never be written where a bucket's other readers would get it."""
+    return mount_table.leads_into(home(name), mount_table.recorded()) is not None
+
+
 def _read(name: str) -> bytes | None:
-    if not os.path.isfile(home(name)):
+    if _is_in_bucket(name) or not os.path.isfile(home(name)):
         return None
     with open(home(name), "rb") as file:
         return file.read()
@@ -54,12 +59,16 @@ def digest() -> str | None:
 
 
 def _kind(name: str) -> str | None:
+    if _is_in_bucket(name):
+        return clashes.BUCKET
     status = lstat(home(name))
     return None if status is None else clashes.kind_of(status)
 
 
 def _clashes(fingerprints: Mapping[str, str]) -> dict[str, str]:
     """A link above a file is followed, since people move ~/.cache to a data disk. It is never replaced."""
+    if in_buckets := list(filter(_is_in_bucket, fingerprints)):
+        return dict.fromkeys(in_buckets, clashes.BUCKET)
     found, mounts = {}, clashes.mount_points()
     for folder in folders_of(fingerprints):
         kind = _kind(folder)

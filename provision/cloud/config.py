@@ -57,6 +57,11 @@ class CloudConfig:
         return endpoint.rstrip("/").removesuffix("/storage/v1")
 
     @property
+    def custom_storage_endpoint(self) -> str | None:
+        """None stands for Google's usual address."""
+        return None if self.storage_endpoint == _GOOGLE_STORAGE else self.storage_endpoint
+
+    @property
     def access_token(self) -> str | None:
         """With none, the credentials are those of whoever is signed in on this machine."""
         name = gcloud.variable_name("auth", "access_token")

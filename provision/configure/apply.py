@@ -8,7 +8,7 @@ from provision.agent.protocol_worker import ListLockHolders, ProbePeer, StampLay
 from provision.catalog.versions import version_key
 from provision.configure.ansible import Play
 from provision.configure.ansible_events import Run
-from provision.configure.layers import Blueprint
+from provision.configure.layers import UNFINISHED, Blueprint
 from provision.errors import TpuvmError
 from provision.events import Events
 from provision.secret import Secret
@@ -52,7 +52,12 @@ class Applier:
 
     def forget(self, stale: Stale) -> None:
         """This comes first, so that a layer that is left half applied is never taken to be complete."""
-        self._stamp({index: dict.fromkeys([*outdated, "check"]) for index, outdated in stale.items()})
+        self._stamp(
+            {
+                index: {layer: UNFINISHED if layer == "mounts" else None for layer in [*outdated, "check"]}
+                for index, outdated in stale.items()
+            }
+        )
 
     def apply_roles(self, stale: Stale) -> None:
         roles = {index: _roles_for(layers) for index, layers in stale.items()}
@@ -119,9 +124,7 @@ class Applier:
 
     def _record(self, done: Stale) -> None:
         digests = self.blueprint.digests
-        self._stamp(
-            {index: {name: digests[name] for name in names if name in digests} for index, names in done.items()}
-        )
+        self._stamp({index: {name: digests.get(name) for name in names} for index, names in done.items()})
 
     def _stamp(self, stamps: Mapping[int, Mapping[str, str | None]]) -> None:
         self.fleet.each(lambda index: self.fleet.call(index, StampLayers(layers=dict(stamps[index]))), stamps)

@@ -12,7 +12,8 @@ from provision.environments.lockfile import Lock, digest_of
 from provision.resources import COLLECTION
 from provision.spec.locate import CONFIG_NAMES
 
-ORDER = ("system", "variables", "repos", "environment", "setup", "playbooks")
+ORDER = ("system", "variables", "repos", "mounts", "environment", "setup", "playbooks")
+UNFINISHED = "unfinished"  # This stamp matches no digest, and still tells that the layer may have left something.
 _BESIDE_A_PLAYBOOK = ("roles", "tasks", "handlers", "templates", "files", "vars", "group_vars", "host_vars", "library")
 
 
@@ -25,6 +26,12 @@ def _digest_files(paths: Iterable[Path]) -> str:
 def _module_digest(module: str) -> str:
     """The module's digest makes a release that changes what a layer writes apply that layer again."""
     return _digest_files([COLLECTION / "plugins/modules" / f"{module}.py"])
+
+
+def _mounts_role_digest() -> str:
+    return _digest_files(
+        [COLLECTION / "plugins/module_utils/gcsfuse.py", COLLECTION / "roles/mounts/defaults/main.yml"]
+    )
 
 
 def _playbook_digest(playbook: Path) -> str:
@@ -50,6 +57,9 @@ class Blueprint:
     rebuild: bool = False
     # These are the versions of local packages that take theirs from git, by path.
     versions: dict[str, str] = field(default_factory=dict)
+    mounts: list[dict[str, Any]] = field(default_factory=list)
+    # These are variables of the `mounts` role, such as its endpoint, that differ from its defaults.
+    mount_settings: dict[str, str] = field(default_factory=dict)
 
     def role_variables(self) -> dict[str, Any]:
         return {
@@ -58,6 +68,8 @@ class Blueprint:
             "variables_values": self.variables,
             "variables_addresses": self.addresses,
             "repos_wanted": self.repos,
+            "mounts_wanted": self.mounts,
+            **self.mount_settings,
             "python_version": self.lock.environment.python,
             "python_mirror": self.python_mirror,
             "environment_lock": self.lock.as_data(),
@@ -80,6 +92,7 @@ class Blueprint:
             "system": [self.apt, self.disks, _module_digest("system_tuning")],
             "variables": [self.variables, self.addresses, self.slice_count, _module_digest("login_variables")],
             "repos": self.repos,
+            "mounts": self.mounts and [self.mounts, self.mount_settings, _mounts_role_digest()],
             "environment": self.identity,
             "setup": self.setup and [self.setup, self.identity],
             "playbooks": [_playbook_digest(playbook) for playbook in self.playbooks],
@@ -94,4 +107,6 @@ class Blueprint:
         lacks_libtpu = installed is not None and installed["left_out"] and seen["platform"] != "cpu"
         if self.rebuild or lacks_libtpu or not is_current:
             stale |= {"environment", "setup", "playbooks"}
-        return [layer for layer in self.digests if layer in stale]
+        if "mounts" in seen["layers"] and not self.mounts:
+            stale.add("mounts")  # Unlike other layers, it is undone when it is no longer wanted.
+        return [layer for layer in ORDER if layer in stale and (layer in self.digests or layer == "mounts")]

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from provision.agent.protocol_worker import GetFacts, GetHealthFacts, HealthFacts, Ping
 from provision.catalog.environments import Environment, all_environments
 from provision.catalog.runtimes import choose_runtime, runtime_misfit
-from provision.checks import hosts, knowledge, packages
+from provision.checks import hosts, knowledge, mounts, packages
 from provision.checks.findings import Finding, Report
 from provision.checks.hosts import Subject
 from provision.cloud.group import Group
@@ -14,6 +14,7 @@ from provision.cloud.model import SliceUpdate
 from provision.context.context import Context
 from provision.doctor import placement, project
 from provision.errors import TpuvmError
+from provision.operations.up import buckets
 from provision.slices import lookup
 from provision.slices.deadlines import Deadlines
 from provision.slices.firewall import needs_of
@@ -47,6 +48,7 @@ class Diagnosis:
             self._add(lambda: project.os_login(ctx, group.first.metadata if group else ctx.spec.metadata))
             self._add(lambda: project.leftovers(ctx))
             self._add(lambda: self._of_slice(group) if group else placement.placement(ctx))
+            self._add(lambda: self._of_buckets(group))
         if group is None or not group.ready:
             state = f"{ctx.title} is {group.shown_state}" if group else f"there is no slice {ctx.title}"
             return Report(self.findings, f"{state}, so only the project was looked at")
@@ -74,6 +76,12 @@ class Diagnosis:
         yield from placement.firewall(ctx, needs_of(ctx.cloud.project, ctx.spec, ctx.owner, group), exists=True)
         if not group.first.external_ips:
             yield from placement.packages_route(ctx, group.first.network, group.zone, ctx.spec.subnetwork)
+
+    def _of_buckets(self, group: Group | None) -> Iterator[Finding]:
+        spec = self.ctx.spec
+        for problem in buckets.mount_problems(self.ctx, spec, [group.zone] if group else spec.zones, rights=not group):
+            is_certain = problem.id in (buckets.NO_BUCKET, buckets.NO_SCOPE)
+            yield Finding(problem.id, "error" if is_certain else "warning", None, problem.message, problem.fix)
 
     def _let_in(self, group: Group) -> tuple[Group, routes.Login]:
         """As gcloud's ssh does, we add our key to a slice that lacks it."""
@@ -113,6 +121,7 @@ class Diagnosis:
             neighbour = (after[index], fleet.route.port) if len(reachable) > 1 else None
             return fleet.call(index, GetHealthFacts(python=self.python, neighbour=neighbour), timeout=_SECONDS)
 
+        yield from mounts.dead_mounts(fleet, reachable)
         seen = fleet.each(ask_worker, reachable)
         misfit = self._runtime_misfit(group, next((f["environment"] for f in seen.values() if f["environment"]), None))
         if misfit:

@@ -1,9 +1,11 @@
 """`doctor --fix`: repair what is safe to, and look again."""
 
 from provision.agent.protocol import Request
+from provision.agent.protocol_mounts import Remount
 from provision.agent.protocol_worker import EndChipHolder, InvalidateEnvironment, OpenLogFolder, RemoveLockFile
 from provision.checks.findings import Report
 from provision.checks.hosts import RebuildableFinding
+from provision.checks.mounts import DEAD_MOUNT
 from provision.doctor.diagnose import Diagnosis
 from provision.errors import TpuvmError
 from provision.operations.up.apply import up
@@ -25,6 +27,7 @@ def fix_problems(diagnosis: Diagnosis) -> tuple[Report, list[str]]:
     ended = fixer.end_holders()
     fixer.repair(RemoveLockFile(), sorted({*fixer.having("stale-lockfile"), *ended}), "removed libtpu's lock file")
     fixer.repair(OpenLogFolder(), fixer.having("tpu-logs-permission"), "opened /tmp/tpu_logs to all")
+    fixer.repair(Remount(), fixer.having(DEAD_MOUNT), "mounted buckets again")
     fixer.rebuild()
     return (diagnosis.run() if fixer.done else report), fixer.done
 

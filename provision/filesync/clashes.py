@@ -16,6 +16,7 @@ _DESCRIPTIONS = {
     clashes.LINK: "is a link that sync did not make",
     clashes.FOLDER: "is a folder of the worker's own",
     clashes.MOUNT: "is a mount point",
+    clashes.BUCKET: "is in a mounted bucket",
     clashes.SPECIAL: "is a socket, pipe or device",
     clashes.READ_ONLY: "is read-only",
 }

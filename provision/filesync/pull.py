@@ -31,6 +31,7 @@ class Receiver:
     def __init__(self, index: int, folder: Path) -> None:
         self.pulled = Pulled(index, str(folder))
         self._root = folder.resolve()
+        self.buckets: list[str] = []  # These mounts were left out.
         self._file: IO[bytes] | None = None
         self._arriving: tuple[Path, dict[str, Any]] | None = None
 
@@ -50,6 +51,8 @@ class Receiver:
 
     def begin(self, entry: dict[str, Any]) -> None:
         self.finish()
+        if entry["kind"] == "bucket":
+            return self.buckets.append(entry["name"])
         path = self._place(entry["name"])
         _refuse_other_kind(path, wants_folder=entry["kind"] == "folder")
         draft = path.with_name(f".tpuvm-{os.urandom(6).hex()}")
@@ -103,6 +106,8 @@ def _refuse_other_kind(path: Path, *, wants_folder: bool) -> None:
 
 
 def pull(fleet: Fleet, indexes: list[int], remote: str, target: Path, events: Events) -> list[Pulled]:
+    buckets: set[str] = set()
+
     def receive(index: int) -> Pulled | None:
         receiver = Receiver(index, target / f"worker-{index}")
         events.worker(index, "sending")
@@ -119,6 +124,7 @@ def pull(fleet: Fleet, indexes: list[int], remote: str, target: Path, events: Ev
             receiver.finish()
         finally:
             receiver.drop()
+        buckets.update(receiver.buckets)
         events.worker(index, "done")
         return receiver.pulled if matches else None
 
@@ -132,4 +138,6 @@ def pull(fleet: Fleet, indexes: list[int], remote: str, target: Path, events: Ev
         events.notice(f"There is no {shown(remote)} on {format_workers(missing)}.")
     if skipped := sorted({name for pulled in results.values() if pulled for name in pulled.skipped}):
         events.warning(f"Links that lead out of the folder were left out: {format_list(skipped)}")
+    if buckets:
+        events.notice(f"Mounted buckets were left out: {format_list(sorted(buckets))}")
     return [pulled for pulled in results.values() if pulled]

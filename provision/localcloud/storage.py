@@ -111,7 +111,7 @@ def iam_policy(call: StorageCall, name: str) -> Json:
     """By default the workers have their access as editors of the project, to whom a new bucket gives it."""
     access = call.bucket(name, "buckets.getIamPolicy").access.get(WORKERS)
     if access is None:
-        bindings = [{"role": "roles/storage.legacyObjectOwner", "members": ["projectEditor:local-project"]}]
+        bindings = [{"role": "roles/storage.legacyBucketOwner", "members": ["projectEditor:local-project"]}]
     else:
         role = ACCESS[access][0]
         bindings = [{"role": role, "members": [f"serviceAccount:{DEFAULT_ACCOUNT}"]}] if role else []

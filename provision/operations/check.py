@@ -1,8 +1,11 @@
 """`check` by a slice's name."""
 
+import dataclasses
+
 from provision.agent.protocol_worker import StampLayers
 from provision.checks.check import check as run_check
 from provision.checks.findings import Report
+from provision.checks.mounts import dead_mounts
 from provision.context.context import Context
 from provision.errors import TpuvmError
 from provision.slices import lookup
@@ -19,6 +22,7 @@ def check(ctx: Context, deadline: float) -> Report:
         fleet, seen = on_workers(ctx, observe)
         secrets = list(available_secrets(ctx.spec.sync_settings).values())
         report = run_check(fleet, group.accelerator, seen, secrets, deadline)
+        report = dataclasses.replace(report, findings=[*dead_mounts(fleet, seen), *report.findings])
         if not report.ok:  # The next `up` must not assume that it works.
             fleet.ask(StampLayers(layers={"check": None}))
     return report

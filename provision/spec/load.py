@@ -16,7 +16,7 @@ from provision.spec.validation import validate
 ALIASES = {"zone": "zones", "accelerator_type": "type", "environment": "env"}
 _FLAGS = {"name": "NAME", "zones": "--zone", "variables": "--var"}
 _MERGED = ("variables", "labels", "metadata", "files")
-_FILES_ONLY = (*_MERGED, "allow", "disks", "repos")
+_FILES_ONLY = (*_MERGED, "allow", "disks", "mounts", "repos")
 
 
 @dataclass(frozen=True)

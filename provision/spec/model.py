@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator, model_valida
 from provision.catalog.accelerators import TIER_KEYS, AcceleratorType, chips, find_type
 from provision.catalog.backends import TPU_API
 from provision.spec import values as v
+from provision.spec.mounts import Mounts
 from provision.spec.sync_settings import SyncSettings
 from provision.spec.values import matching
 
@@ -141,6 +142,12 @@ class Spec(Frozen):
     metadata: dict[str, v.Text] = Field({}, description="Metadata for a new slice.")
     disks: Annotated[list[Disk], v.OneOrMore] = Field(
         [], description="Existing disks to attach: `name`, `mount`, and optionally `read_only` and `format`."
+    )
+    mounts: Mounts = Field(
+        [], description="Buckets to mount as folders: `bucket`, `mount`, and `read_only: false` for one to write to."
+    )
+    gcsfuse_url: Annotated[str, matching(r"(https?|file)://\S+", "a URL")] | None = Field(
+        None, description="A copy of the pinned gcsfuse package, for workers that cannot reach conda-forge."
     )
 
     requirements: v.Requirements = Field(

@@ -58,6 +58,8 @@ def _without_ansible(applier, play):
 
     from provision.configure.ansible_events import Run
 
+    if any("mounts" in own["tpuvm_layers"] for own in play.workers.values()):
+        return play.from_here()
     defaults = yaml.safe_load((COLLECTION / "roles/python/defaults/main.yml").read_text())
     command = f"TPUVM_BARE=1 {shlex.join(['python3', '-c', _ON_WORKER, str(COLLECTION)])}"
 

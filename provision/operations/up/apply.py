@@ -5,6 +5,7 @@ import functools
 
 from provision.agent.protocol_worker import StayBusy
 from provision.cloud.failures import TRANSIENT
+from provision.configure.mounts import review_mounts
 from provision.context.context import Context
 from provision.errors import Interrupted, SliceLost, TpuvmError
 from provision.filesync.tree import scan
@@ -137,6 +138,7 @@ def _converge(ready: Preparation, changes: list[Change]) -> Outcome:
     with events.phase("SSH"):
         fleet, seen = retry(lambda: ready.reach(group, ready.inputs.spec.boot_timeout))
     try:
+        review_mounts(fleet, ready.inputs.for_group(group), seen)
         with fleet.session(0, StayBusy(), timeout=None):
             enforcement = None
             if not group.metadata_hidden:

@@ -101,7 +101,10 @@ class UpInputs:
             if disk.name in attached
         ]
         addresses = [worker.internal_ip for worker in group.workers]
-        return dataclasses.replace(self.blueprint, addresses=addresses, slice_count=group.count, disks=disks)
+        mounts = [mount.in_zone(group.zone).as_data() for mount in self.spec.mounts]
+        return dataclasses.replace(
+            self.blueprint, addresses=addresses, slice_count=group.count, disks=disks, mounts=mounts
+        )
 
     def client_variables(self, node: str) -> dict[str, str]:
         return client_variables(dataclasses.asdict(self.blueprint.lock.environment), node)
@@ -214,8 +217,15 @@ def resolve(ctx: Context, spec: Spec, options: Options, pinned: Pinned | None = 
         playbooks=spec.playbooks,
         rebuild=options.rebuild,
         versions=versions,
+        mounts=[mount.as_data() for mount in spec.mounts],
+        mount_settings=_mount_settings(ctx, spec) if spec.mounts else {},
     )
     return UpInputs(spec, accelerator, runtime, blueprint, resolved, image, tree, user_files)
+
+
+def _mount_settings(ctx: Context, spec: Spec) -> dict[str, str]:
+    settings = {"mounts_endpoint": ctx.cloud_config.custom_storage_endpoint, "mounts_gcsfuse_url": spec.gcsfuse_url}
+    return {name: value for name, value in settings.items() if value}
 
 
 def _require_synced(lock: Lock, tree: Tree | None) -> None:

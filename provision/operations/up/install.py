@@ -23,6 +23,7 @@ _WORDS = {
     "system": "prepare the system",
     "variables": "set variables",
     "repos": "clone repos",
+    "mounts": "update mounts",
     "setup": "run setup",
     "playbooks": "run playbooks",
 }

@@ -8,6 +8,7 @@ from provision.cloud.group import Group
 from provision.cloud.model import Order
 from provision.context.context import Context
 from provision.errors import refuse
+from provision.operations.up.buckets import require_mountable
 from provision.operations.up.inputs import Options, Pinned, UpInputs
 from provision.operations.up.preflight import Preflight
 from provision.slices import orders, plan
@@ -79,6 +80,8 @@ class Preparation:
             self.preflight.may_use(self.group)
         if self.group and plan.will_last(self.group):
             self.preflight.may_keep(self.group)
+            # Its workers try their own rights for nothing, and know better than a reading of policies does.
+            require_mountable(self.ctx, self.inputs.spec, [self.group.zone], force=self.options.force, rights=False)
             if not self.pinned:
                 self.preflight.may_change_lifetime(self.group)
             return
@@ -92,6 +95,9 @@ class Preparation:
             )
         candidates = [order for order, _ in self.prepared]
         if not self.pinned:  # A recovery was warned when it was launched.
+            require_mountable(
+                self.ctx, self.inputs.spec, [order.zone for order in candidates], force=self.options.force
+            )
             self.preflight.warn_of_prerequisites(candidates)
         if not self.options.dry_run:
             self.preflight.may_create(candidates)

@@ -1,0 +1,75 @@
+"""What can be told of the buckets in `mounts` before a slice is billed."""
+
+from collections.abc import Iterator
+
+from provision.context.context import Context
+from provision.errors import BadInput
+from provision.operations.up.prerequisites import Problem
+from provision.slices.firewall import if_permitted
+from provision.spec.model import Spec
+from provision.spec.mounts import REGION, Mount
+
+_WRITE_SCOPES = {"cloud-platform", "devstorage.full_control", "devstorage.read_write"}
+_READ_SCOPES = {*_WRITE_SCOPES, "cloud-platform.read-only", "devstorage.read_only"}
+NO_BUCKET, NO_SCOPE, NO_ROLE, EMPTY = "mount-no-bucket", "mount-no-scope", "mount-no-role", "mount-empty"
+
+
+def mount_problems(ctx: Context, spec: Spec, zones: list[str], *, rights: bool) -> Iterator[Problem]:
+    """With `rights`, also judge the account and the scopes that a new slice would get."""
+    account, scopes = None, []
+    if rights and spec.mounts:
+        account = spec.service_account or if_permitted(None, ctx.cloud.compute.default_service_account)
+        scopes = spec.scopes
+    for mount in spec.mounts:
+        needed = _READ_SCOPES if mount.read_only else _WRITE_SCOPES
+        if scopes and not needed & {scope.rpartition("/")[2] for scope in scopes}:
+            message = f"`scopes` does not let workers {_verb(mount)} {mount.bucket}"
+            yield Problem(NO_SCOPE, message, "add cloud-platform to `scopes`")
+        if REGION not in mount.bucket:
+            yield from _of_bucket(ctx, mount, account, None)
+            continue
+        for regional, zone in {mount.in_zone(zone): zone for zone in zones}.items():
+            yield from _of_bucket(ctx, regional, account, zone)
+
+
+def _verb(mount: Mount) -> str:
+    return "read" if mount.read_only else "write to"
+
+
+def _of_bucket(ctx: Context, mount: Mount, account: str | None, zone: str | None) -> Iterator[Problem]:
+    """`zone` is given if it chose the bucket."""
+    from provision.cloud.storage import StorageApi, grant_command
+
+    storage, write = StorageApi(ctx.cloud.caller.credentials, ctx.cloud.config), not mount.read_only
+    bucket, _, prefix = mount.bucket.removeprefix("gs://").partition("/")
+    if storage.describe(bucket) is None:
+        create = f"tpuvm local bucket {bucket}" if ctx.local else f"gcloud storage buckets create gs://{bucket}"
+        message = f"there is no bucket gs://{bucket} to mount on {mount.mount}"
+        if zone:
+            fix = f"leave {zone} out of `zones`, or make its copy: {create} --location {zone.rpartition('-')[0]}"
+            yield Problem(NO_BUCKET, f"{message} in {zone}", fix)
+        else:
+            yield Problem(NO_BUCKET, message, f"correct `mounts`, or make it: {create}")
+        return
+    if account and storage.allows(bucket, account, write=write) is False:
+        grant = grant_command(bucket, account, write=write)
+        if ctx.local:
+            grant = f"tpuvm local bucket {bucket} --workers {'write' if write else 'read'} (on Google: {grant})"
+        yield Problem(
+            NO_ROLE,
+            f"the workers' service account {account} has no role that lets it {_verb(mount)} gs://{bucket}",
+            f"{grant}\nif it inherits one from a group, a folder or the organisation, add --force",
+        )
+    if prefix and not write and storage.has_objects(bucket, f"{prefix}/") is False:
+        yield Problem(EMPTY, f"{mount.bucket} holds nothing, so {mount.mount} will be empty", "check the prefix")
+
+
+def require_mountable(ctx: Context, spec: Spec, zones: list[str], *, force: bool, rights: bool = True) -> None:
+    problems = list(mount_problems(ctx, spec, zones, rights=rights))
+    refused = [problem for problem in problems if problem.id != EMPTY and not force]
+    if refused:
+        messages = dict.fromkeys(problem.message for problem in refused)
+        fixes = dict.fromkeys(problem.fix for problem in refused)
+        raise BadInput("\n".join(messages), hint="\n".join(fixes))
+    for problem in problems:
+        ctx.events.warning(f"{problem.message}. To fix it: {problem.fix.splitlines()[0]}")
