@@ -1,6 +1,6 @@
 """Resolve catalog environments afresh. Run `make test-frameworks` before committing the result."""
 
-import sys
+import argparse
 import tempfile
 from pathlib import Path
 
@@ -11,10 +11,15 @@ from provision.environments.resolver import Resolver
 from provision.environments.uv_tool import Uv
 from provision.resources import ENVIRONMENTS
 
-for name in sys.argv[1:] or all_environments():
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("names", nargs="*", help="Default: all of them.")
+parser.add_argument("--known-libtpu", action="store_true", help="Take libtpu's hashes from the catalog's other locks.")
+arguments = parser.parse_args()
+
+for name in arguments.names or all_environments():
     environment = all_environments()[name]
     with tempfile.TemporaryDirectory() as scratch:
-        resolver = Resolver(Uv(Path(scratch)), Requirements(Path(scratch)), use_catalog=False)
+        resolver = Resolver(Uv(Path(scratch)), Requirements(Path(scratch)), use_catalog=arguments.known_libtpu)
         packages = resolver.resolve(environment, []).packages
     write_lock(ENVIRONMENTS / f"{name}.lock", Lock(name, "catalog", environment, packages))
     print(f"{name}: {len(packages)} packages")

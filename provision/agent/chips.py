@@ -31,8 +31,8 @@ def lock_files() -> list[str]:
 def holders(thorough: bool = True) -> list[ProcessInfo]:
     """libtpu's lock is quick to look up. To be `thorough` is to go through every process's open files too."""
     pids = {pid for path in lock_files() for pid in lockers(path)}
-    # A process that uses part of a host takes no lock, and torch_xla starts one such process for each chip.
-    if thorough or _has_torch_xla():
+    # A process that uses part of a host takes no lock, and PyTorch starts one such process for each chip.
+    if thorough or _has_pytorch_for_tpu():
         pids.update(_with_device_open())
     return [process for process in map(describe, sorted(pids)) if process]
 
@@ -58,8 +58,9 @@ def remove_own_stale_locks() -> None:
                 os.remove(path)
 
 
-def _has_torch_xla() -> bool:
-    return bool(glob.glob(os.path.join(glob.escape(ours("env")), "lib/python*/site-packages/torch_xla")))
+def _has_pytorch_for_tpu() -> bool:
+    site = os.path.join(glob.escape(ours("env")), "lib/python*/site-packages")
+    return any(glob.glob(f"{site}/{package}") for package in ("torch_xla", "torch_tpu"))
 
 
 def describe(pid: int) -> ProcessInfo | None:

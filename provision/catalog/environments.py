@@ -70,7 +70,7 @@ def all_names() -> list[str]:
 
 def alias_of(name: str) -> str:
     """Return the name without its version, such as `jax` for `jax-0.10`."""
-    return _NEWEST[name.partition("-")[0]]
+    return _NEWEST.get(name.partition("-")[0], name)
 
 
 def _family(name: str) -> list[Environment]:
@@ -82,6 +82,8 @@ def spell_environment(text: str) -> str:
     spelled = text.strip().lower()
     if spelled in all_environments():
         return spelled
+    if re.fullmatch(r"(py)?torch[-_ ]?tpu", spelled):
+        return "torch-tpu"
     if re.match(r"\w+=[^=]", text):
         raise BadInput(
             f"{shown(text.partition('=')[0] + '=...')} is a variable, and env names an environment such as pt-2.x "

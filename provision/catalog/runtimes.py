@@ -49,6 +49,6 @@ def runtime_misfit(runtime: str, accelerator: AcceleratorType, environment: Envi
         return f"{runtime} has glibc {known['glibc']}, and {environment.name} needs {environment.glibc}"
     if runtime.startswith("tpu-vm-tf-") and ("-pod" in runtime) != accelerator.is_pod:
         return f"{runtime} is for {'pods' if '-pod' in runtime else 'one host'}, unlike {accelerator.name}"
-    if "-pod" in runtime and environment.framework in ("jax", "torch_xla"):
+    if "-pod" in runtime and environment.framework in ("jax", "torch_xla", "torch_tpu"):
         return f"{runtime} keeps the chips for TensorFlow's own server, so {environment.name} could not open them"
     return None

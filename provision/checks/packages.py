@@ -12,7 +12,8 @@ from provision.checks.findings import Finding
 from provision.checks.hosts import Subject
 from provision.text import format_list
 
-_FRAMEWORKS = ("torch-xla", "jax", "tensorflow-tpu")  # torch_xla may bring jax along, so it comes first.
+# The two for PyTorch may bring jax along, so they come first.
+_FRAMEWORKS = ("torch-tpu", "torch-xla", "jax", "tensorflow-tpu")
 
 
 def _libtpu_pin(worker: Subject, framework: str) -> str | None:
@@ -79,7 +80,7 @@ def judge_python(worker: Subject) -> Iterator[Finding]:
         yield from _judge_libtpu(worker, framework)
     yield from _judge_imports(worker)
     grabbing = [name for name in ("tensorflow", "tensorflow-tpu", "tf-nightly") if name in python["packages"]]
-    if framework in ("jax", "torch-xla") and grabbing:
+    if framework in ("jax", "torch-xla", "torch-tpu") and grabbing:
         message = f"{grabbing[0]} is installed beside {framework}, and loads libtpu when anything imports it"
         yield worker.finding("tensorflow-grabs-libtpu", message, "warning")
     if worker.index == 0:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from provision.agent.protocol_worker import WorkerFacts
+from provision.configure import launch_variables
 from provision.environments.lockfile import Lock, digest_of
 from provision.resources import COLLECTION
 from provision.spec.locate import CONFIG_NAMES
@@ -46,6 +47,7 @@ class Blueprint:
     identity: str  # This is the lock's digest, or a named image's.
     addresses: list[str] = field(default_factory=list)
     slice_count: int = 1
+    hardware: launch_variables.Hardware | None = None
     folder: str = ""  # This is the synced folder, relative to the home.
     apt: list[str] = field(default_factory=list)
     disks: list[dict[str, Any]] = field(default_factory=list)
@@ -83,14 +85,29 @@ class Blueprint:
         }
 
     def worker_variables(self, index: int) -> dict[str, Any]:
-        return {"variables_worker": index, "variables_slice": index * self.slice_count // len(self.addresses)}
+        return {
+            "variables_worker": index,
+            "variables_slice": index * self.slice_count // len(self.addresses),
+            "variables_launch": self.launch_variables(index),
+        }
+
+    def launch_variables(self, index: int) -> dict[str, str]:
+        if self.hardware is None:
+            return {}
+        return launch_variables.for_worker(self.lock.environment.framework, self.hardware, self.addresses, index)
 
     @functools.cached_property
     def digests(self) -> dict[str, str]:
         """Return the digest of each layer that has anything to do. The addresses fix a worker's index too."""
         contents: dict[str, Any] = {
             "system": [self.apt, self.disks, _module_digest("system_tuning")],
-            "variables": [self.variables, self.addresses, self.slice_count, _module_digest("login_variables")],
+            "variables": [
+                self.variables,
+                self.addresses,
+                self.slice_count,
+                self.launch_variables(0),
+                _module_digest("login_variables"),
+            ],
             "repos": self.repos,
             "mounts": self.mounts and [self.mounts, self.mount_settings, _mounts_role_digest()],
             "environment": self.identity,

@@ -18,7 +18,7 @@ def warnings(lock: Lock) -> list[str]:
             f"{lock.environment.python}. That takes billed time, and may need a compiler or headers under `apt`."
         )
     if not set(libtpu.NAMES) & set(packages) and not lock.environment.client_variables:
-        for name, alias in (("torch-xla", "pt-2.x"), ("jax", "jax")):
+        for name, alias in (("torch-xla", "pt-2.x"), ("torch-tpu", "torch-tpu"), ("jax", "jax")):
             if name in packages:
                 found.append(f"{name} is locked with no libtpu, so it cannot use the TPU. `env: {alias}` adds that.")
                 break
@@ -45,7 +45,7 @@ def untested_pair(lock: Lock) -> str | None:
 def tensorflow_warning(framework: str, resolution: Resolution) -> str | None:
     versions = resolution.versions
     name = next((name for name in ("tensorflow", "tf-nightly") if name in versions), None)
-    if name is None or framework not in ("jax", "torch_xla"):
+    if name is None or framework not in ("jax", "torch_xla", "torch_tpu"):
         return None
     own = {package.name for package in resolution.packages if package.path}
     parents = sorted(resolution.parents().get(name, set()) & set(versions) - own)

@@ -16,7 +16,7 @@ def refuse_second_framework(lines: list[str], environment: Environment) -> None:
     framework_of = {package: framework for framework, package in PACKAGE_OF.items()}
     for requirement in pins.parse_all(lines):
         framework = framework_of.get(pins.name_of(requirement))
-        wants_tpu = "tpu" in requirement.extras or framework == "tensorflow"
+        wants_tpu = "tpu" in requirement.extras or framework in ("tensorflow", "torch_tpu")
         if framework and wants_tpu and environment.framework not in ("none", framework):
             hint = f"use --env {family(framework)[-1].name}"
             if (framework, environment.framework) == ("jax", "torch_xla"):

@@ -13,7 +13,7 @@ from provision.environments.resolution import Resolution
 from provision.environments.uv_errors import Conflict, Unresolvable
 from provision.errors import BadInput
 
-PACKAGE_OF = {"jax": "jax", "torch_xla": "torch-xla", "tensorflow": "tensorflow-tpu"}
+PACKAGE_OF = {"jax": "jax", "torch_xla": "torch-xla", "torch_tpu": "torch-tpu", "tensorflow": "tensorflow-tpu"}
 # The first release of each framework for the chips that older releases cannot drive.
 _FIRST_RELEASE = {
     "jax": {"v5e": "0.4.9", "v5p": "0.4.19", "v6e": "0.4.37", "tpu7x": "0.8.2"},
@@ -143,6 +143,12 @@ def package_misfit(accelerator: AcceleratorType, environment: Environment, versi
             f"{versions['jax']} (raise your pin, or try another type; --force overrides)"
         )
     return None
+
+
+def with_any_torch(environment: Environment) -> Environment:
+    """One TorchTPU wheel serves several releases of torch and names which, so the project may choose among them."""
+    libtpu_pins = [pin for pin in environment.pins if pin.startswith("libtpu")]
+    return dataclasses.replace(environment, pins=["torch-tpu>=0.2.0", *libtpu_pins])
 
 
 def describe_pair(environment: Environment, versions: dict[str, str]) -> Environment:

@@ -9,7 +9,7 @@ from provision.environments.lockfile import Lock, Package, read_lock
 from provision.resources import ENVIRONMENTS
 
 NAMES = ("libtpu", "libtpu-nightly")
-USERS = ("jax", "torch-xla", "tensorflow-tpu")
+USERS = ("jax", "torch-xla", "torch-tpu", "tensorflow-tpu")
 # Up to this release, one wheel serves every Python. Later ones have a wheel, and so a hash, for each.
 _LAST_FOR_ANY_PYTHON = (0, 0, 17)
 

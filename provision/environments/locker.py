@@ -1,5 +1,6 @@
 """Obey the lock while it is fresh, and move as little as possible when it is not."""
 
+import contextlib
 import dataclasses
 import functools
 import tempfile
@@ -133,6 +134,9 @@ class Locker:
         try:
             return solve(candidates[0])
         except Conflict as failure:
+            if candidates[0].framework == "torch_tpu" and not is_definition(self.spec.env):
+                with contextlib.suppress(BadInput):
+                    return solve(frameworks.with_any_torch(candidates[0]))
             raise conflicts.explain(failure, self._adjusted(candidates[0]), self.requirements.lines, fits) from failure
 
     def _candidates(self, old: Lock | None, accelerator: AcceleratorType | None) -> list[Environment]:

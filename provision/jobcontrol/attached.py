@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from provision.agent.protocol_worker import GetFacts
+from provision.configure import launch_variables
 from provision.context.context import Context
 from provision.errors import Interrupted, SliceLost, TpuvmError
 from provision.execution.attached import ALONE, Job, Launch, Outcome, Output, ready_request, warn_of_holders
@@ -21,8 +22,6 @@ if TYPE_CHECKING:
 
 # It takes the number of workers in the slice, and is called once for each attempt whose output is shown.
 NewOutput = Callable[[int], Output]
-
-_HOST_SHAPES = {1: "1,1,1", 4: "2,2,1", 8: "2,4,1"}  # The key is the number of chips on the host.
 
 
 def place_job(ctx: Context, fleet: Fleet, workers: str | None) -> tuple[list[int], dict[str, str]]:
@@ -58,7 +57,7 @@ def alone_variables(accelerator: "AcceleratorType") -> dict[str, str]:
         "TPU_SKIP_MDS_QUERY": "1",
         "TPU_ACCELERATOR_TYPE": f"{accelerator.chip.family}-{chips * accelerator.chip.cores_per_chip}",
         "TPU_HOST_BOUNDS": "1,1,1",
-        "TPU_CHIPS_PER_HOST_BOUNDS": _HOST_SHAPES[chips],
+        "TPU_CHIPS_PER_HOST_BOUNDS": launch_variables.listed(launch_variables.host_shape(accelerator)),
         "TPU_WORKER_HOSTNAMES": "localhost",
         "TPU_WORKER_ID": "0",
         "TPUVM_WORKER_COUNT": "1",
@@ -85,7 +84,12 @@ def job_variables(ctx: Context, fleet: Fleet, job: Job) -> dict[str, str]:
     own = {name: value for name, value in job.variables.items() if name not in ALONE}
     if len(fleet.indexes) == 1:
         return own
-    return {**alone_variables(_accelerator_of(ctx)), **own}
+    accelerator = _accelerator_of(ctx)
+    variables = alone_variables(accelerator)
+    installed = fleet.call(0, GetFacts(holders=False))["environment"]
+    if installed and installed["definition"]["framework"] == "torch_tpu":
+        variables.update(launch_variables.for_torch_tpu_alone(accelerator))
+    return {**variables, **own}
 
 
 def fit_job(ctx: Context, fleet: Fleet, job: Job, workers: str | None) -> tuple[list[int], Job]:

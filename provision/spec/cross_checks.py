@@ -36,6 +36,11 @@ def problems_for_up(spec: Spec, force: bool) -> list[str]:
 def fit_problems(
     accelerator: AcceleratorType, environment: Environment, runtime: str | None, slices: int = 1, backend: str = TPU_API
 ) -> list[str]:
+    if slices > 1 and environment.framework == "torch_tpu":
+        return [
+            f"tpuvm cannot launch {environment.name} on {slices} slices "
+            "(try one larger slice, or JAX or torch_xla; --force overrides)"
+        ]
     if slices > 1 and environment.framework == "tensorflow":
         return [
             f"{environment.name} cannot use {slices} slices, since TensorFlow drives only one "

@@ -13,7 +13,7 @@ from provision.spec.validation import validate
 
 
 class Definition(Frozen):
-    framework: Literal["jax", "torch_xla", "tensorflow", "none"] = "none"
+    framework: Literal["jax", "torch_xla", "torch_tpu", "tensorflow", "none"] = "none"
     python: v.PythonVersion = ""
     glibc: Annotated[str, v.matching(r"2\.(17|28|3[1-9]|40)", "2.17, 2.28, or one of 2.31 to 2.40")] = ""
     hosts: Literal["any", "one", "pod"] = "any"

@@ -7,6 +7,10 @@ short_description: Give every login the environment and variables
 description: Writes C(.tpuvm/activate.sh), and a line at the top of C(.bashrc) that reads it.
 options:
   variables: {description: Names and their literal values., type: dict, default: {}}
+  launch:
+    description: What the framework needs in order to find the slice. C(${COORDINATOR_PORT}) is filled in.
+    type: dict
+    default: {}
   index: {description: The index of this worker., type: int, default: 0}
   slice: {description: The index of its slice., type: int, default: 0}
   addresses: {description: The internal addresses of all workers., type: list, elements: str, required: true}
@@ -68,6 +72,7 @@ def write_all(module: AnsibleModule) -> dict[str, Any]:
     wanted, check_mode = module.params, module.check_mode
     port = os.environ.get("TPUVM_COORDINATOR_PORT", _JAX_COORDINATOR_PORT)
     variables = {
+        **{name: str(value).replace("${COORDINATOR_PORT}", port) for name, value in wanted["launch"].items()},
         **wanted["variables"],
         "TPUVM_WORKER": wanted["index"],
         "TPUVM_SLICE": wanted["slice"],
@@ -95,6 +100,7 @@ def write_all(module: AnsibleModule) -> dict[str, Any]:
 if __name__ == "__main__":
     ARGUMENTS = {
         "variables": {"type": "dict", "default": {}},
+        "launch": {"type": "dict", "default": {}},
         "index": {"type": "int", "default": 0},
         "slice": {"type": "int", "default": 0},
         "addresses": {"type": "list", "elements": "str", "required": True},

@@ -17,6 +17,7 @@ _NOT_THE_PROJECTS = re.compile(
 _SIDE_FILE = re.compile(r"(?i)(^|[^a-z])(dev|docs?|tests?|testing|lint|ci|build)([^a-z]|$)")
 _OTHER_HARDWARE = re.compile(r"(?i)gpu|cuda|rocm|mac|metal|windows")
 _FRAMEWORKS = (
+    ("torch-tpu", {"torch-tpu"}),
     ("pt-2.x", {"torch-xla"}),
     ("jax", {"jax", "jaxlib", "flax", "optax", "equinox", "dm-haiku", "chex", "orbax-checkpoint", "torchax"}),
     ("tf-2.x", {"tensorflow-tpu"}),

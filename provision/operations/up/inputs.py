@@ -9,7 +9,7 @@ from provision.catalog.environments import Environment
 from provision.catalog.runtimes import choose_runtime, is_known
 from provision.checks.check import client_variables
 from provision.cloud.group import Group
-from provision.configure import repos
+from provision.configure import launch_variables, repos
 from provision.configure.layers import Blueprint
 from provision.context.context import Context
 from provision.environments import frameworks, git_versions
@@ -102,8 +102,9 @@ class UpInputs:
         ]
         addresses = [worker.internal_ip for worker in group.workers]
         mounts = [mount.in_zone(group.zone).as_data() for mount in self.spec.mounts]
+        hardware = launch_variables.Hardware(self.accelerator, group.backend, group.first.topology)
         return dataclasses.replace(
-            self.blueprint, addresses=addresses, slice_count=group.count, disks=disks, mounts=mounts
+            self.blueprint, addresses=addresses, slice_count=group.count, hardware=hardware, disks=disks, mounts=mounts
         )
 
     def client_variables(self, node: str) -> dict[str, str]:
@@ -116,9 +117,12 @@ class UpInputs:
         own = {name: value.replace("${SITE_PACKAGES}", site) for name, value in environment.variables.items()}
         if environment.framework in ("jax", "torch_xla") and own.get("TPU_LIBRARY_PATH") == f"{site}/libtpu/libtpu.so":
             del own["TPU_LIBRARY_PATH"]  # Activation unsets it.
+        backend = self.spec.backend or self.accelerator.backends[0]
+        hardware = launch_variables.Hardware(self.accelerator, backend, self.spec.topology or "")
         return {
             "PYTHONUNBUFFERED": "1",
             **own,
+            **launch_variables.known_in_advance(environment.framework, hardware),
             **self.blueprint.variables,
             **self.client_variables(self.spec.name),
             **dict.fromkeys(self.user_files.variables, MASK),

@@ -10,6 +10,7 @@ from __future__ import annotations
 import importlib.util
 import json
 import os
+import subprocess
 import sys
 from typing import Any, NoReturn
 
@@ -105,6 +106,40 @@ def check_torch_xla(wanted: dict[str, Any]) -> str:
     return f"torch_xla {torch_xla.__version__} took an optimizer step on one of {wanted['local_devices']} CPU devices"
 
 
+def torch_tpu_sum(devices: int) -> None:
+    import torch
+    import torch.distributed as dist
+
+    on_tpu = PLATFORM == "tpu"
+    if on_tpu and not hasattr(torch, "tpu"):  # TorchTPU registers the device only where it finds chips.
+        expect_devices("cpu", 0, 0)
+    dist.init_process_group("tpu_dist" if on_tpu else "gloo")
+    expect_devices(PLATFORM, dist.get_world_size(), devices)
+    number = torch.full((4,), dist.get_rank() + 1, dtype=torch.int32, device=PLATFORM)
+    dist.all_reduce(number)
+    total = int(number.cpu()[0])
+    expect_result("a sum across all devices", total == devices * (devices + 1) // 2, total)
+    dist.destroy_process_group()
+
+
+def check_torch_tpu(wanted: dict[str, Any]) -> str:
+    """This runs first to start torchrun, as a user would, and then in each process that torchrun starts."""
+    from importlib.metadata import version
+
+    # A CPU worker starts one process, since each takes seconds and hundreds of megabytes to import torch.
+    processes = wanted["local_devices"] if PLATFORM == "tpu" else 1
+    devices = processes * wanted["devices"] // wanted["local_devices"]
+    if "LOCAL_RANK" in os.environ:
+        import torch_tpu  # noqa: F401 (on a CPU worker, nothing else shows that it loads)
+
+        torch_tpu_sum(devices)
+    else:
+        torchrun = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={processes}"]
+        if code := subprocess.call([*torchrun, __file__, *sys.argv[1:]]):
+            sys.exit(code)
+    return f"TorchTPU {version('torch-tpu')} summed across {devices} {PLATFORM.upper()} devices"
+
+
 def check_tensorflow(wanted: dict[str, Any]) -> str:
     import tensorflow as tf
 
@@ -138,7 +173,13 @@ def check_python(wanted: dict[str, Any]) -> str:
 def main() -> None:
     wanted = json.loads(sys.argv[1])
     summary = check_python(wanted)
-    check = {"jax": check_jax, "torch_xla": check_torch_xla, "tensorflow": check_tensorflow}.get(wanted["framework"])
+    checks = {
+        "jax": check_jax,
+        "torch_xla": check_torch_xla,
+        "torch_tpu": check_torch_tpu,
+        "tensorflow": check_tensorflow,
+    }
+    check = checks.get(wanted["framework"])
     if check:
         # A pod's client loads no libtpu, since the runtime's containers do. Nor does a CPU worker.
         if PLATFORM != "cpu" and not wanted["client"]:

@@ -11,7 +11,7 @@ import sys
 from importlib import metadata
 
 # TensorFlow is left out, since importing it takes libtpu's lock.
-IMPORTS = {"torch-xla": "import torch, torch_xla", "jax": "import jax, jaxlib"}
+IMPORTS = {"torch-xla": "import torch, torch_xla", "torch-tpu": "import torch, torch_tpu", "jax": "import jax, jaxlib"}
 
 
 def try_import(statement: str) -> str:
@@ -37,7 +37,7 @@ facts = {
     "packages": {name: one.version for name, one in found.items()},
     "libtpu_pins": {
         name: pins[0].partition(";")[0]
-        for name in ("jax", "torch-xla", "tensorflow-tpu")
+        for name in ("jax", "torch-xla", "torch-tpu", "tensorflow-tpu")
         if name in found
         and (pins := [line for line in found[name].requires or [] if re.match(r"libtpu *[=~<>(]", line)])
     },

@@ -1,5 +1,6 @@
 ---
 variables_values: {}
+variables_launch: {}
 variables_pod: ""
 variables_worker: "{{ groups[variables_pod].index(inventory_hostname) if variables_pod else 0 }}"
 variables_slice: 0

@@ -6,6 +6,9 @@ argument_specs:
       variables_values:
         type: dict
         description: Names and their values, taken literally.
+      variables_launch:
+        type: dict
+        description: What this worker's framework needs in order to find the slice. C(variables_values) overrides it.
       variables_pod:
         type: str
         description: A group whose hosts, in order, are one pod, each with an C(internal_ip). If empty, each is alone.
