@@ -11,6 +11,7 @@ import sys
 from pathlib import Path
 
 from . import compute, identity, nodes, queued, steer
+from .gce import routes as gce
 from .processes import end_processes
 from .server import Server
 from .world import World
@@ -18,7 +19,7 @@ from .world import World
 
 async def serve(folder: Path) -> None:
     world = World(folder)
-    routes = [*nodes.ROUTES, *queued.ROUTES, *compute.ROUTES, *identity.ROUTES, *steer.ROUTES]
+    routes = [*nodes.ROUTES, *queued.ROUTES, *compute.ROUTES, *gce.ROUTES, *identity.ROUTES, *steer.ROUTES]
     server = Server(world, routes)
     world.port = server.start()
     for signal_number in (signal.SIGTERM, signal.SIGINT):

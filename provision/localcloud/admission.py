@@ -93,7 +93,7 @@ def _network(world: World, project: str, zone: str, asked: Json) -> Json:
 def check_disk(world: World, zone: str, hardware: Hardware, asked: Json) -> Json:
     source = asked["sourceDisk"]
     match = re.fullmatch(r"projects/([^/]+)/zones/([^/]+)/disks/([^/]+)", source)
-    disk = match and match[2] == zone and world.project(match[1]).disks.get(f"{zone}/{match[3]}")
+    disk = match and match[2] == zone and world.engine.disks.get(source)
     if not disk:
         raise invalid(f"the disk {source} was not found in zone {zone}")
     mode = "READ_ONLY" if asked.get("mode") in (2, "READ_ONLY") else "READ_WRITE"

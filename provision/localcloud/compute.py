@@ -1,11 +1,10 @@
-"""Compute Engine's calls: the project, networks, disks and firewall rules."""
+"""Compute Engine's calls: the project, networks and firewall rules."""
 
 import ipaddress
 import re
-import secrets
-from collections.abc import Callable
 
 from . import refusals
+from .gce.operations import begin, once
 from .refusals import Json, Refusal
 from .server import Call, Route
 from .world import COMPUTE, DEFAULT_ACCOUNT, INTERNAL_RANGE
@@ -74,14 +73,6 @@ def list_routers(call: Call, project: str, region: str) -> Json:
     return call.page("items", routers if call.world.conditions.nat else [], "maxResults")
 
 
-def get_disk(call: Call, project: str, zone: str, disk: str) -> Json:
-    name = f"projects/{project}/zones/{zone}/disks/{disk}"
-    call.world.require("compute.disks.get", name)
-    if found := call.world.project(project).disks.get(f"{zone}/{disk}"):
-        return found
-    raise refusals.not_found(name)
-
-
 def list_rules(call: Call, project: str) -> Json:
     call.world.require("compute.firewalls.list", f"projects/{project}")
     if "filter" in call.query:
@@ -111,34 +102,13 @@ def _checked(call: Call, project: str) -> tuple[Json, str]:
     return rule, network
 
 
-def _begin(call: Call, project: str, rule: str, verb: str, change: Callable[[], object]) -> Json:
-    name = f"operation-{secrets.token_hex(12)}"
-    base = f"{COMPUTE}projects/{project}/global"
-    operation = call.world.operations[name] = {
-        "kind": "compute#operation",
-        "name": name,
-        "operationType": verb,
-        "status": "RUNNING",
-        "targetLink": f"{base}/firewalls/{rule}",
-        "selfLink": f"{base}/operations/{name}",
-    }
-
-    async def finish() -> None:
-        await call.world.step()
-        change()
-        operation["status"] = "DONE"
-
-    call.world.spawn(finish())
-    return operation
-
-
 def insert_rule(call: Call, project: str) -> Json:
     call.world.require("compute.firewalls.create", f"projects/{project}")
     rule, network = _checked(call, project)
     if rule["name"] in call.world.project(project).firewalls:
         raise refusals.already_exists(f"projects/{project}/global/firewalls/{rule['name']}")
     call.world.project(project).add_rule(rule, network, call.world.conditions.clock_offset)
-    return _begin(call, project, rule["name"], "insert", lambda: None)
+    return begin(call, get_rule(call, project, rule["name"]), "insert")
 
 
 def update_rule(call: Call, project: str, name: str) -> Json:
@@ -147,19 +117,18 @@ def update_rule(call: Call, project: str, name: str) -> Json:
     if not get_rule(call, project, name)["network"].endswith(f"/{network}"):
         raise Refusal("INVALID_ARGUMENT", "A rule's network cannot be changed")
     call.world.project(project).add_rule(rule, network, call.world.conditions.clock_offset)
-    return _begin(call, project, name, "update", lambda: None)
+    return begin(call, get_rule(call, project, name), "update")
 
 
 def delete_rule(call: Call, project: str, name: str) -> Json:
     call.world.require("compute.firewalls.delete", f"projects/{project}")
     rule, rules = get_rule(call, project, name), call.world.project(project).firewalls
-    return _begin(call, project, name, "delete", lambda: rules.get(name) is rule and rules.pop(name))
 
+    async def remove() -> None:
+        if rules.get(name) is rule:
+            del rules[name]
 
-def get_operation(call: Call, project: str, name: str) -> Json:
-    if name not in call.world.operations:
-        raise refusals.not_found(f"projects/{project}/global/operations/{name}")
-    return call.world.operations[name]
+    return begin(call, rule, "delete", remove())
 
 
 ROUTES: list[Route] = [
@@ -167,12 +136,9 @@ ROUTES: list[Route] = [
     ("GET", _PROJECT + r"/global/networks/([^/]+)", get_network),
     ("GET", _PROJECT + r"/regions/([^/]+)/subnetworks", list_subnetworks),
     ("GET", _PROJECT + r"/regions/([^/]+)/routers", list_routers),
-    ("GET", _PROJECT + r"/zones/([^/]+)/disks/([^/]+)", get_disk),
     ("GET", _PROJECT + "/global/firewalls", list_rules),
-    ("POST", _PROJECT + "/global/firewalls", insert_rule),
+    ("POST", _PROJECT + "/global/firewalls", once(insert_rule)),
     ("GET", _PROJECT + r"/global/firewalls/([^/]+)", get_rule),
-    ("PUT", _PROJECT + r"/global/firewalls/([^/]+)", update_rule),
-    ("DELETE", _PROJECT + r"/global/firewalls/([^/]+)", delete_rule),
-    ("GET", _PROJECT + r"/global/operations/([^/]+)", get_operation),
-    ("POST", _PROJECT + r"/global/operations/([^/]+)/wait", get_operation),
+    ("PUT", _PROJECT + r"/global/firewalls/([^/]+)", once(update_rule)),
+    ("DELETE", _PROJECT + r"/global/firewalls/([^/]+)", once(delete_rule)),
 ]

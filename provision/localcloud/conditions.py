@@ -29,12 +29,14 @@ class Conditions:
     zones: dict[str, str] = field(default_factory=dict)  # This maps a zone to one of refusals.CONDITIONS.
     quota: dict[str, int] = field(default_factory=dict)  # This maps a zone to its quota of cores.
     unreachable: list[str] = field(default_factory=list)  # A list of all zones leaves these out.
-    denied: list[str] = field(default_factory=list)  # The caller lacks these permissions.
+    denied: list[str] = field(default_factory=list)  # Every caller lacks these permissions. `compute.*` is a pattern.
+    denied_to_vms: list[str] = field(default_factory=list)  # Service accounts lack these too, and the user does not.
     powerless_workers: bool = False  # The workers' service account has no role.
     socket_forwarding: bool = True  # This is sshd's AllowStreamLocalForwarding.
     nat: bool = False  # Every network has Cloud NAT.
     private_google_access: bool = True  # This applies to every subnet.
-    api_disabled: bool = False
+    api_disabled: bool = False  # The TPU API is off.
+    compute_api_disabled: bool = False
     login_expired: bool = False  # Tokens that were issued are refused, and so is a request for a new one.
     narrow_scopes: bool = False  # The caller's token lacks the cloud-platform scope.
     quota_projects: dict[str, str] = field(default_factory=dict)  # This maps a project to "disabled" or "denied".
@@ -42,3 +44,18 @@ class Conditions:
     caller_inside: bool = False  # The laptop is on the slices' network.
     clock_offset: float = 0  # This is added to creation times.
     worker_variables: dict[str, str] = field(default_factory=dict)  # This applies to workers that are made from now on.
+
+    # The rest is about Compute Engine alone.
+    compute_quota: dict[str, int] = field(default_factory=dict)  # For a zone, this takes the place of `quota`.
+    quota_refused_at_once: bool = True  # Otherwise an instance's operation fails with QUOTA_EXCEEDED.
+    tpu7x_allowlisted: bool = True  # The project may use TPU7x as spot and flex-start.
+    missing: list[str] = field(default_factory=list)  # These images and reservations do not exist. Any other does.
+    disguised_stockouts: bool = False  # A stockout is an INTERNAL_ERROR, after some time in STAGING.
+    shuffled_workers: bool = True  # A slice's workers are never in the order of their names.
+    worker_number_shown: bool = False  # The API shows `agent-worker-number` and its like among a VM's metadata.
+    progress_errors_nested: bool = True  # A group's reasons are in lastProgressCheck.error.errors, not in .errors.
+    tpu_images_publish_keys: bool = True  # A TPU VM puts its host key in its guest attributes.
+    expiry_empties_group: bool = False  # A group whose VMs reach their lifetime has the size 0, and is not FAILED.
+    system_events_kept: bool = True  # The operations say why a VM ended. Otherwise they have aged out.
+    request_ids_kept: bool = True  # A repeated requestId is recognised.
+    operation_wait: float = 120  # An operation's `wait` returns after this many seconds, done or not.

@@ -3,18 +3,21 @@
 import ipaddress
 
 from .refusals import Json
-from .world import INTERNAL_RANGE, Node, World
+from .world import INTERNAL_RANGE, Host, World
 
 # A connection from this loopback address counts as one that came through Identity-Aware Proxy.
 IAP_STAND_IN = "127.0.0.35"
 
 
-def admits(world: World, node: Node, source: str, destination: str) -> bool:
+def admits(world: World, host: Host, source: str, destination: str) -> bool:
     inward = ipaddress.ip_address(destination) in INTERNAL_RANGE
-    network = node.body["networkConfig"]["network"]
-    peer = next((n for n in world.nodes.values() if any(m.internal_ip == source for m in n.machines)), None)
-    if peer:
-        routed = inward and peer.body["networkConfig"]["network"] == network
+    network = host.network
+    peer, sender = next(((h, m) for h in world.hosts() for m in h.machines if m.internal_ip == source), (None, None))
+    if sender and sender.external_ip and not inward:
+        # A connection to an external address leaves the network, so the sender's tags do not count.
+        peer, source, routed = None, sender.external_ip, True
+    elif peer:
+        routed = inward and peer.network == network
     elif source == IAP_STAND_IN:
         source, routed = "35.235.240.1", inward
     else:
@@ -22,23 +25,23 @@ def admits(world: World, node: Node, source: str, destination: str) -> bool:
     rules = [
         rule
         for rule in world.project(network.split("/")[1]).firewalls.values()
-        if rule["network"].endswith(network) and _applies(rule, node) and _from(rule, source, peer)
+        if rule["network"].endswith(network) and _applies(rule, host) and _from(rule, source, peer)
     ]
     winner = min(rules, key=lambda rule: (rule["priority"], "allowed" in rule), default={})
     return routed and "allowed" in winner
 
 
-def _applies(rule: Json, node: Node) -> bool:
+def _applies(rule: Json, host: Host) -> bool:
     if rule["disabled"] or rule["direction"] != "INGRESS":
         return False
     targets = rule.get("targetTags") or rule.get("targetServiceAccounts")
-    if targets and not set(targets) & _identities(node):
+    if targets and not set(targets) & _identities(host):
         return False
     return any(_covers_ssh(entry) for entry in rule.get("allowed") or rule["denied"])
 
 
-def _identities(node: Node) -> set[str]:
-    return {*node.body.get("tags", []), node.body["serviceAccount"]["email"]}
+def _identities(host: Host) -> set[str]:
+    return {*host.tags, *filter(None, [host.account])}
 
 
 def _covers_ssh(entry: Json) -> bool:
@@ -48,7 +51,7 @@ def _covers_ssh(entry: Json) -> bool:
     return any(int(ends[0]) <= 22 <= int(ends[-1]) for ends in ranges)
 
 
-def _from(rule: Json, source: str, peer: Node | None) -> bool:
+def _from(rule: Json, source: str, peer: Host | None) -> bool:
     named = {*rule.get("sourceTags", []), *rule.get("sourceServiceAccounts", [])}
     ranges = rule.get("sourceRanges") or ([] if named else ["0.0.0.0/0"])
     if peer and named & _identities(peer):

@@ -19,9 +19,13 @@ def _denied(reason: str, message: str) -> Refusal:
     return Refusal("PERMISSION_DENIED", message, [details])
 
 
+def insufficient_scopes() -> Refusal:
+    return _denied("ACCESS_TOKEN_SCOPE_INSUFFICIENT", "Request had insufficient authentication scopes.")
+
+
 def admit(world: World, quota_project: str) -> None:
     if world.conditions.narrow_scopes:
-        raise _denied("ACCESS_TOKEN_SCOPE_INSUFFICIENT", "Request had insufficient authentication scopes.")
+        raise insufficient_scopes()
     condition = world.conditions.quota_projects.get(quota_project)
     if condition == "disabled":
         message = f"Cloud TPU API has not been used in project {quota_project} before or it is disabled."

@@ -10,7 +10,7 @@ from .refusals import Json, Refusal
 from .world import Node, World
 
 
-def _published_key(world: World, machine: Machine) -> str | None:
+def published_key(world: World, machine: Machine) -> str | None:
     mode, key = world.conditions.guest_attributes, machine.published_key
     if not key or mode == "never":
         return None
@@ -32,7 +32,7 @@ def read(world: World, node: Node, query: Json) -> Json:
     if any(index >= len(node.machines) for index in wanted):
         raise refusals.invalid("no such worker")
     machines = [node.machines[index] for index in wanted]
-    keys = [_published_key(world, machine) for machine in machines]
+    keys = [published_key(world, machine) for machine in machines]
     if None in keys and conditions.unpublished_status:
         message = 'Cloud TPU received an invalid argument. The "GuestAttributes" value "" was not found.'
         raise Refusal(conditions.unpublished_status, message)

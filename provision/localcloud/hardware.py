@@ -13,7 +13,7 @@ _SMALL_CUBES = {4: "2x2x1", 8: "2x2x2", 16: "2x2x4", 32: "2x4x4"}
 _OWN_RUNTIME = {"v5litepod": "v2-alpha-tpuv5-lite", "v5p": "v2-alpha-tpuv5", "v6e": "v2-alpha-tpuv6e"}
 
 
-def _topologies(family: str, chips: int) -> list[str]:
+def topologies(family: str, chips: int) -> list[str]:
     if family in ("v4", "v5p"):
         if chips in _SMALL_CUBES:
             return [_SMALL_CUBES[chips]]
@@ -71,14 +71,14 @@ def requested(node: Json, zone: str) -> Hardware:
         family, topology = families.get(config.get("type")), config.get("topology", "")
         if family and re.fullmatch(r"\d{1,4}(x\d{1,4}){1,2}", topology):
             chips = math.prod(map(int, topology.split("x")))
-            if topology in _topologies(family, chips):
+            if topology in topologies(family, chips):
                 return Hardware(family, chips, topology)
         raise invalid("Invalid AcceleratorConfig")
     name = node["acceleratorType"]
     family, _, size = name.rpartition("-")
     if family in _ENUM_NAMES and size.isdecimal():
         chips = int(size) if family in ("v5litepod", "v6e") else int(size) // 2
-        for topology in _topologies(family, chips):
+        for topology in topologies(family, chips):
             if (hardware := Hardware(family, chips, topology)).type == name:
                 return hardware
     raise invalid(f"the accelerator {name} was not found in zone {zone}")

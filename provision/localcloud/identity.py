@@ -9,7 +9,7 @@ from .front_end import ExpiredLogin
 from .machines import Machine
 from .refusals import Json
 from .server import Call, Route
-from .world import DEFAULT_ACCOUNT, Node, World
+from .world import DEFAULT_ACCOUNT, Host, World
 
 
 def issue_token(call: Call) -> Json:
@@ -29,7 +29,7 @@ def iam_policy(call: Call, project: str) -> Json:
 
 
 def held_permissions(call: Call, project: str) -> Json:
-    return {"permissions": [name for name in call.body["permissions"] if name not in call.world.conditions.denied]}
+    return {"permissions": [name for name in call.body["permissions"] if not call.world.lacks(name)]}
 
 
 def _username(account: str) -> str:
@@ -49,9 +49,9 @@ def import_key(call: Call, account: str) -> Json:
     return {"loginProfile": login_profile(call, account)}
 
 
-def authorized_keys(world: World, node: Node, login: str) -> list[str]:
+def authorized_keys(world: World, host: Host, login: str) -> list[str]:
     """Under OS Login, metadata keys count for nothing, as on Compute Engine."""
-    own, project = node.body.get("metadata", {}), world.project(node.project).metadata
+    own, project = host.metadata, world.project(host.project).metadata
     if login == "root" or not re.fullmatch(r"[A-Za-z0-9_][\w.-]{0,31}", login):
         return []
     enabled = {name for name, value in {**project, **own}.items() if value.lower() == "true"}
@@ -63,7 +63,8 @@ def authorized_keys(world: World, node: Node, login: str) -> list[str]:
         ):
             return []  # A key alone is not enough, except for a service account.
         return [key for account, keys in world.login_keys.items() if _username(account) == login for key in keys]
-    lines = [*own.get("ssh-keys", "").splitlines(), *project.get("ssh-keys", "").splitlines()]
+    shared = "" if "block-project-ssh-keys" in enabled else project.get("ssh-keys", "")
+    lines = [*own.get("ssh-keys", "").splitlines(), *shared.splitlines()]
     return [line.partition(":")[2] for line in lines if line.partition(":")[0] == login]
 
 

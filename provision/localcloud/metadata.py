@@ -2,17 +2,24 @@
 
 import asyncio
 import hashlib
+import json
 import math
+import re
 import time
 
-from . import refusals
-from .machines import TOKEN_PREFIX
+from . import front_end, refusals
+from .gce.model import Instance
+from .machines import TOKEN_PREFIX, Machine
 from .refusals import Refusal
-from .world import Node, World
+from .world import PROJECT_NUMBER, Host, Node, World
 
 # A worker's GCE_METADATA_HOST holds a secret after the port, as this machine has other users and one address.
 PREFIX = "/worker-"
 _POLL_SECONDS = 0.1
+
+
+class JsonText(str):
+    """A value that is served as JSON. Google's libraries parse only those."""
 
 
 def etag(value: str) -> str:
@@ -36,35 +43,74 @@ async def answer(world: World, path: str, query: dict[str, str], flavor: str) ->
 
 
 def _read(world: World, path: str, flavor: str) -> str:
-    secret, _, key = path.removeprefix(PREFIX).partition("/computeMetadata/v1/")
-    found = [(node, machine) for node in world.nodes.values() for machine in node.machines if machine.secret == secret]
+    secret, _, key = path.removeprefix(PREFIX).rstrip("/").partition("/computeMetadata/v1/")
+    found = [(host, machine) for host in world.hosts() for machine in host.machines if machine.secret == secret]
     if not found or flavor != "Google":
         raise Refusal("PERMISSION_DENIED", "Missing Metadata-Flavor:Google header, or no such worker.")
-    node, machine = found[0]
-    token = f'{{"access_token": "{TOKEN_PREFIX}{secret}", "token_type": "Bearer", "expires_in": 3600}}'
+    host, machine = found[0]
     values = {
-        **{f"instance/attributes/{name}": value for name, value in node.body.get("metadata", {}).items()},
-        "instance/attributes/accelerator-type": node.hardware.type,
-        "instance/attributes/agent-worker-number": str(node.machines.index(machine)),
+        "": "computeMetadata/\n",  # Google's libraries ask for the root to learn whether they are on a VM.
+        **{f"instance/attributes/{name}": value for name, value in host.metadata.items()},
+        **(_node_values(host, machine) if isinstance(host, Node) else _instance_values(host)),
+        **_account_values(host, machine),
         "instance/network-interfaces/0/ip": machine.internal_ip,
         "instance/preempted": "TRUE" if machine.preempted else "FALSE",
-        "instance/service-accounts/default/email": node.body["serviceAccount"]["email"],
-        "instance/service-accounts/default/token": token,
-        "project/project-id": node.project,
+        "project/project-id": host.project,
+        "project/numeric-project-id": PROJECT_NUMBER,
     }
     if key not in values:
         raise refusals.not_found(key)
-    return str(values[key])
+    return values[key]
 
 
-def holder(world: World, token: str) -> Node | None:
-    """The node whose service account has this token."""
-    owners = (n for n in world.nodes.values() for machine in n.machines if TOKEN_PREFIX + machine.secret == token)
-    return next(owners, None)
+def _node_values(node: Node, machine: Machine) -> dict[str, str]:
+    return {
+        "instance/attributes/accelerator-type": node.hardware.type,
+        "instance/attributes/agent-worker-number": str(node.machines.index(machine)),
+    }
 
 
-def admit(world: World, node: Node, path: str) -> None:
-    if not any(scope.endswith("/cloud-platform") for scope in node.body["serviceAccount"]["scope"]):
-        raise Refusal("PERMISSION_DENIED", "Request had insufficient authentication scopes.")
-    if world.conditions.powerless_workers or not path.startswith(f"/v2/projects/{node.project}/"):
+def _instance_values(instance: Instance) -> dict[str, str]:
+    """Paths here hold the project's number, where the API's hold its id."""
+    values = {
+        **{f"instance/attributes/{name}": value for name, value in instance.attributes.items()},
+        "instance/name": instance.name,
+        "instance/id": instance.body["id"],
+        "instance/hostname": f"{instance.name}.{instance.zone}.c.{instance.project}.internal",
+        "instance/zone": f"projects/{PROJECT_NUMBER}/zones/{instance.zone}",
+        "instance/machine-type": f"projects/{PROJECT_NUMBER}/machineTypes/{instance.machine_type.name}",
+    }
+    for config in instance.body["networkInterfaces"][0].get("accessConfigs", []):
+        values["instance/network-interfaces/0/access-configs/0/external-ip"] = config.get("natIP", "")
+    return values
+
+
+def _account_values(host: Host, machine: Machine) -> dict[str, str]:
+    if not host.account:
+        return {}
+    token = {"access_token": TOKEN_PREFIX + machine.secret, "token_type": "Bearer", "expires_in": 3600}
+    values = {
+        "": JsonText(json.dumps({"aliases": ["default"], "email": host.account, "scopes": host.scopes})),
+        "/email": host.account,
+        "/scopes": "".join(f"{scope}\n" for scope in host.scopes),
+        "/token": JsonText(json.dumps(token)),
+    }
+    names = ("default", host.account)
+    return {f"instance/service-accounts/{name}{key}": value for name in names for key, value in values.items()}
+
+
+def holder(world: World, token: str) -> Host | None:
+    """The node or instance whose service account has this token."""
+    owners = (host for host in world.hosts() for machine in host.machines if TOKEN_PREFIX + machine.secret == token)
+    return next((host for host in owners if host.account), None)
+
+
+def admit(world: World, host: Host, path: str) -> None:
+    """A VM's scopes limit its token whatever roles its account has, and those roles are in its own project."""
+    enough = {"cloud-platform", "compute"} if path.startswith("/compute/") else {"cloud-platform"}
+    if not enough & {scope.rpartition("/")[2] for scope in host.scopes}:
+        raise front_end.insufficient_scopes()
+    in_own_project = re.match(rf"(/compute)?/v\w+/projects/{re.escape(host.project)}([/:]|$)", path)
+    has_no_role = world.conditions.powerless_workers and not path.endswith(":testIamPermissions")
+    if has_no_role or not (in_own_project or path.startswith("/v1/users/") or "/global/images/" in path):
         raise Refusal("PERMISSION_DENIED", f"Permission denied on '{path}' for the worker's service account")

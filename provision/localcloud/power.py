@@ -1,4 +1,4 @@
-"""Boot, shut down, halt and wipe a node's workers."""
+"""Boot, shut down, halt and wipe local machines."""
 
 import asyncio
 import os
@@ -12,7 +12,7 @@ from .machines import Machine
 from .processes import end_processes, find_processes, is_running, send_signal
 from .refusals import Json
 from .sshd import listen
-from .world import Node, World, free_port
+from .world import Host, Node, World, free_port
 
 
 async def boot(world: World, node: Node, coordinator_port: int = 0) -> None:
@@ -32,10 +32,11 @@ async def boot(world: World, node: Node, coordinator_port: int = 0) -> None:
     node.body.update(state="READY", networkEndpoints=endpoints)
 
 
-def _build(world: World, node: Node, coordinator_port: int) -> None:
-    variables = {
-        "JAX_NUM_CPU_DEVICES": str(node.hardware.devices_per_worker),
-        "CPU_NUM_DEVICES": str(node.hardware.devices_per_worker),
+def slice_variables(world: World, devices_per_worker: int, coordinator_port: int) -> dict[str, str]:
+    """What all the workers of one slice declare."""
+    return {
+        "JAX_NUM_CPU_DEVICES": str(devices_per_worker),
+        "CPU_NUM_DEVICES": str(devices_per_worker),
         "TPUVM_COORDINATOR_PORT": str(coordinator_port),
         **{f"TPUVM_{service}_PORT": str(free_port()) for service in ("RAY", "DASHBOARD")},
         "TPUVM_WARDEN_PORT": str(world.watchdog_port),
@@ -44,35 +45,44 @@ def _build(world: World, node: Node, coordinator_port: int) -> None:
         **{f"GCE_METADATA_{part}": f"127.0.0.1:{world.port}" for part in ("IP", "ROOT")},
         "UV_CACHE_DIR": str(world.folder / "cache"),
     }
+
+
+def new_machine(world: World, folder: str, hostname: str, device_files: list[str], shared: dict[str, str]) -> Machine:
+    secret = secrets.token_hex(16)
+    own = {
+        "GCE_METADATA_HOST": f"127.0.0.1:{world.port}{metadata.PREFIX}{secret}",
+        "TPU_RUNTIME_METRICS_PORTS": str(free_port()),
+        # The path is short enough for Ray's sockets.
+        "RAY_TMPDIR": f"/proc/{os.getpid()}/cwd/vm/{folder}",
+    }
+    return Machine(
+        secret=secret,
+        root=world.folder / "vm" / folder,
+        hostname=hostname,
+        internal_ip=world.next_addresses()[0],
+        ssh_port=world.ssh_port,
+        device_files=device_files,
+        declared={**shared, **own},
+        overrides=dict(world.conditions.worker_variables),
+    )
+
+
+def _build(world: World, node: Node, coordinator_port: int) -> None:
+    variables = slice_variables(world, node.hardware.devices_per_worker, coordinator_port)
+    device_files = node.hardware.device_files(node.body["runtimeVersion"])
     node_id = f"{int(node.body['id']):016x}"[-8:]
     for index in range(node.hardware.workers):
-        secret = secrets.token_hex(16)
-        own = {
-            "GCE_METADATA_HOST": f"127.0.0.1:{world.port}{metadata.PREFIX}{secret}",
-            "TPU_RUNTIME_METRICS_PORTS": str(free_port()),
-            # The path is short enough for Ray's sockets.
-            "RAY_TMPDIR": f"/proc/{os.getpid()}/cwd/vm/{node_id}/{index}",
-        }
-        machine = Machine(
-            secret=secret,
-            root=world.folder / "vm" / node_id / str(index),
-            hostname=f"t1v-n-{node_id}-w-{index}",
-            internal_ip=world.next_addresses()[0],
-            ssh_port=world.ssh_port,
-            device_files=node.hardware.device_files(node.body["runtimeVersion"]),
-            declared={**variables, **own},
-            overrides=dict(world.conditions.worker_variables),
-        )
+        machine = new_machine(world, f"{node_id}/{index}", f"t1v-n-{node_id}-w-{index}", device_files, variables)
         machine.install()
         node.machines.append(machine)
 
 
-def start_services(world: World, node: Node, machine: Machine) -> None:
+def start_services(world: World, host: Host, machine: Machine) -> None:
     async def services() -> None:
         await world.step()
-        if script := node.body.get("metadata", {}).get("startup-script"):
+        if script := host.metadata.get("startup-script"):
             await machine.run_at_boot(script)
-        async with listen(world, node, machine):
+        async with listen(world, host, machine):
             await world.step()
             machine.published_key = machine.public_host_key()
             await asyncio.Event().wait()
@@ -138,24 +148,24 @@ async def halt(machines: list[Machine]) -> None:
     await _cut_power(machines)
 
 
-async def destroy(node: Node) -> None:
+async def destroy(host: Host) -> None:
     # Until its shutdown is over, a worker still has its metadata server and its token.
-    await _await_shutdown(node.machines)
-    machines, node.machines = node.machines, []
+    await _await_shutdown(host.machines)
+    machines, host.machines = host.machines, []
     await halt(machines)
     if machines:
         await asyncio.to_thread(shutil.rmtree, machines[0].root.parent, ignore_errors=True)
 
 
-async def reboot(world: World, node: Node, machines: list[Machine]) -> None:
+async def reboot(world: World, host: Host, machines: list[Machine]) -> None:
     await halt(machines)
     for machine in machines:
-        start_services(world, node, machine)
+        start_services(world, host, machine)
 
 
-async def wipe(world: World, node: Node, machine: Machine) -> None:
+async def wipe(world: World, host: Host, machine: Machine) -> None:
     """Give a worker a fresh boot disk and a new host key, as maintenance can."""
     await halt([machine])
     await asyncio.to_thread(shutil.rmtree, machine.root)
     machine.install()
-    start_services(world, node, machine)
+    start_services(world, host, machine)

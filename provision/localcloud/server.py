@@ -2,12 +2,13 @@
 
 import asyncio
 import contextlib
+import inspect
 import json
 import re
 import secrets
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from email.message import Message
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -15,12 +16,14 @@ from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from . import front_end, metadata, storage
+from .gce import errors as compute_errors
 from .refusals import Json, Refusal, not_modelled
 from .storage_call import Reply
-from .world import World
+from .world import BY_SERVICE_ACCOUNT, PROJECT_NUMBER, World
 
 _STALL_SECONDS = 20
-_READS_BY_POST = (":getGuestAttributes", "/wait", ":testIamPermissions", ":getIamPolicy")
+_READS_BY_POST = (":getGuestAttributes", "/wait", ":testIamPermissions", ":getIamPolicy", "/listManagedInstances")
+_COMPUTE = "/compute/"
 
 
 @dataclass(frozen=True)
@@ -41,7 +44,7 @@ class Call:
 
 
 # A route is a method, a path pattern and a handler, which gets the call and the pattern's groups.
-Route = tuple[str, str, Callable[..., Json]]
+Route = tuple[str, str, Callable[..., Json | Awaitable[Json]]]
 
 
 class _Listener(ThreadingHTTPServer):
@@ -94,12 +97,14 @@ class Server:
                     self.close_connection = True
                     return
                 is_text = isinstance(outcome[1], str)
+                is_plain = is_text and not isinstance(outcome[1], metadata.JsonText)
                 content = str(outcome[1] if is_text else json.dumps(outcome[1])).encode()
                 self.send_response(outcome[0])
-                self.send_header("Content-Type", "application/text" if is_text else "application/json; charset=UTF-8")
+                self.send_header("Content-Type", "application/text" if is_plain else "application/json; charset=UTF-8")
                 self.send_header("Content-Length", str(len(content)))
                 if is_text:
                     self.send_header("ETag", metadata.etag(str(outcome[1])))
+                    self.send_header("Metadata-Flavor", "Google")
                 with contextlib.suppress(ConnectionError):  # A worker that waited for a change may be gone.
                     self.end_headers()
                     self.wfile.write(content)
@@ -126,17 +131,20 @@ class Server:
             if path.startswith("/token/"):  # An OAuth client knows only an address, so the token goes in that.
                 path, token, payload = "/token", path.removeprefix("/token/"), b""
             if worker := metadata.holder(self._world, token):
+                BY_SERVICE_ACCOUNT.set(True)
+                path = path.replace(f"/projects/{PROJECT_NUMBER}/", f"/projects/{worker.project}/")
                 metadata.admit(self._world, worker, path)
             else:
                 self._authenticate(token)
             call = Call(self._world, query, _parse(payload))
             if path.startswith(("/local/", "/token")):
-                return 200, self._route(method, path, call)
+                return 200, await self._route(method, path, call)
             if worker is None:
                 front_end.admit(self._world, headers.get("x-goog-user-project", ""))
             return await self._play(method, path, call, worker is not None)
         except Refusal as refusal:
-            return refusal.http_code, refusal.as_reply()
+            shown = compute_errors.translate(refusal) if path.startswith(_COMPUTE) else refusal
+            return shown.http_code, shown.as_reply()
 
     async def _answer_storage(self, method: str, target: str, headers: Message, payload: bytes) -> Reply | None:
         """Only a fault whose `match` names storage applies here, so that others keep counting the calls they mean."""
@@ -161,7 +169,7 @@ class Server:
         if fault is None and self._world.harsh:
             fault = self._world.harsh.fault(f"{method} {path}", mutating=mutating, by_worker=by_worker)
         if fault is None:
-            return 200, self._route(method, path, call)
+            return 200, await self._route(method, path, call)
         record["fault"] = fault["action"]
         if fault["action"] == "gather":
             # Each of the `times` callers is held until the last one has come.
@@ -169,10 +177,12 @@ class Server:
                 if not fault["times"]:
                     break
                 await asyncio.sleep(0.05)
-            return 200, self._route(method, path, call)
+            return 200, await self._route(method, path, call)
         if fault.get("after"):
             with contextlib.suppress(Refusal):
-                self._route(method, path, call)
+                await self._route(method, path, call)
+        if fault["action"] == "refuse" and "reason" in fault:
+            raise compute_errors.ComputeRefusal(fault["reason"], fault.get("message", fault["reason"]))
         if fault["action"] == "refuse":
             raise Refusal(fault["status"], fault.get("message", "The service is currently unavailable."))
         if fault["action"] == "stall":
@@ -194,13 +204,16 @@ class Server:
         if not ours and expired:
             raise Refusal("UNAUTHENTICATED", "Request had invalid authentication credentials.")
 
-    def _route(self, method: str, path: str, call: Call) -> Json:
+    async def _route(self, method: str, path: str, call: Call) -> Json:
+        if path.startswith(_COMPUTE) and self._world.conditions.compute_api_disabled:
+            raise compute_errors.api_disabled(path.partition("/projects/")[2].partition("/")[0])
         for route_method, pattern, handler in self._routes:
             if route_method == method and (match := re.fullmatch(pattern, path)):
                 try:
+                    reply = handler(call, *match.groups())
                     # The reply is copied, since it is written out later, on another thread.
-                    return dict(json.loads(json.dumps(handler(call, *match.groups()))))
-                except (KeyError, TypeError, ValueError) as error:
+                    return dict(json.loads(json.dumps(await reply if inspect.isawaitable(reply) else reply)))
+                except (AttributeError, KeyError, TypeError, ValueError, re.error) as error:
                     raise Refusal("INVALID_ARGUMENT", f"Malformed request: {error!r}") from error
         raise not_modelled(f"{method} {path}")
 

@@ -14,21 +14,21 @@ import asyncssh
 from . import firewall, identity
 from .machines import Machine
 from .sessions import copy, run_session
-from .world import Node, World
+from .world import Host, World
 
 _SILENCE_SECONDS = 60
 
 
 class _Server(asyncssh.SSHServer):
-    def __init__(self, world: World, node: Node, machine: Machine, source: str) -> None:
-        self._world, self._node, self._machine, self._source = world, node, machine, source
+    def __init__(self, world: World, owner: Host, machine: Machine, source: str) -> None:
+        self._world, self._owner, self._machine, self._source = world, owner, machine, source
 
     def public_key_auth_supported(self) -> bool:
         return True
 
     def validate_public_key(self, username: str, key: asyncssh.SSHKey) -> bool:
         offered = key.export_public_key().decode().split()[:2]
-        keys = identity.authorized_keys(self._world, self._node, username)
+        keys = identity.authorized_keys(self._world, self._owner, username)
         keys += identity.home_keys(self._machine, username, self._source)
         return any(line.split()[:2] == offered for line in keys)
 
@@ -69,7 +69,7 @@ class _Files(asyncssh.SFTPServer):
 
 
 @contextlib.asynccontextmanager
-async def listen(world: World, node: Node, machine: Machine) -> AsyncIterator[None]:
+async def listen(world: World, owner: Host, machine: Machine) -> AsyncIterator[None]:
     """Serve SSH on the worker's addresses. On leaving, every connection drops, as when a machine dies."""
     tasks: set[asyncio.Task[None]] = set()
 
@@ -77,13 +77,13 @@ async def listen(world: World, node: Node, machine: Machine) -> AsyncIterator[No
         with contextlib.suppress(OSError, asyncssh.Error):
             source = client.getpeername()[0]
             client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            if not firewall.admits(world, node, source, client.getsockname()[0]):
+            if not firewall.admits(world, owner, source, client.getsockname()[0]):
                 with client:
                     await asyncio.sleep(_SILENCE_SECONDS)  # A firewall drops packets and does not refuse them.
                 return
             connection = await asyncssh.run_server(
                 client,
-                server_factory=lambda: _Server(world, node, machine, source),
+                server_factory=lambda: _Server(world, owner, machine, source),
                 server_host_keys=[machine.host_key],
                 process_factory=functools.partial(run_session, machine),
                 sftp_factory=functools.partial(_Files, machine),

@@ -1,6 +1,7 @@
 """Everything the local cloud knows. Only the event loop's thread touches it."""
 
 import asyncio
+import fnmatch
 import ipaddress
 import itertools
 import os
@@ -8,6 +9,7 @@ import secrets
 import socket
 import time
 from collections.abc import Coroutine
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
@@ -15,6 +17,7 @@ from typing import Any
 
 from .buckets import Bucket, Upload
 from .conditions import Conditions
+from .gce.model import Engine, Instance
 from .hardware import Hardware
 from .harsh import Harsh
 from .machines import Machine
@@ -23,7 +26,10 @@ from .refusals import Json, Refusal
 INTERNAL_RANGE = ipaddress.IPv4Network("127.64.0.0/10")
 EXTERNAL_RANGE = ipaddress.IPv4Network("127.128.0.0/10")
 COMPUTE = "https://www.googleapis.com/compute/v1/"
-DEFAULT_ACCOUNT = "100000000000-compute@developer.gserviceaccount.com"
+PROJECT_NUMBER = "100000000000"
+DEFAULT_ACCOUNT = f"{PROJECT_NUMBER}-compute@developer.gserviceaccount.com"
+# Each call is answered in a task of its own, in which this says whether a VM's service account made it.
+BY_SERVICE_ACCOUNT = ContextVar("BY_SERVICE_ACCOUNT", default=False)
 
 
 def now(offset: float = 0) -> str:
@@ -42,7 +48,6 @@ class Project:
     networks: set[str] = field(default_factory=lambda: {"default"})
     firewalls: dict[str, Json] = field(default_factory=dict)
     metadata: dict[str, str] = field(default_factory=dict)
-    disks: dict[str, Json] = field(default_factory=dict)  # The keys are "zone/name".
 
     def __post_init__(self) -> None:
         everything = [{"IPProtocol": protocol, "ports": ["0-65535"]} for protocol in ("tcp", "udp")]
@@ -81,6 +86,30 @@ class Node:
     def name(self) -> str:
         return str(self.body["name"])
 
+    @property
+    def metadata(self) -> dict[str, str]:
+        return dict(self.body.get("metadata", {}))
+
+    @property
+    def network(self) -> str:
+        return str(self.body["networkConfig"]["network"])
+
+    @property
+    def tags(self) -> list[str]:
+        return list(self.body.get("tags", []))
+
+    @property
+    def account(self) -> str:
+        return str(self.body["serviceAccount"]["email"])
+
+    @property
+    def scopes(self) -> list[str]:
+        return list(self.body["serviceAccount"]["scope"])
+
+
+# Local machines belong to a node of the TPU API, or to an instance of Compute Engine.
+Host = Node | Instance
+
 
 @dataclass
 class QueuedRequest:
@@ -110,6 +139,7 @@ class World:
         self.projects: dict[str, Project] = {}
         self.nodes: dict[str, Node] = {}
         self.requests: dict[str, QueuedRequest] = {}
+        self.engine = Engine()
         self.buckets: dict[str, Bucket] = {}
         self.uploads: dict[str, Upload] = {}
         self.storage_calls: list[Json] = []
@@ -132,6 +162,9 @@ class World:
             self.projects[name] = Project(name)
         return self.projects[name]
 
+    def hosts(self) -> list[Host]:
+        return [*self.nodes.values(), *self.engine.instances.values()]
+
     def next_addresses(self) -> tuple[str, str]:
         offset = next(offset for offset in self._addresses if offset % 256 not in (0, 255))
         return str(INTERNAL_RANGE[offset]), str(EXTERNAL_RANGE[offset])
@@ -145,6 +178,12 @@ class World:
     async def step(self) -> None:
         await asyncio.sleep(self.conditions.pace)
 
+    def lacks(self, permission: str) -> bool:
+        denied = self.conditions.denied
+        if BY_SERVICE_ACCOUNT.get():
+            denied = ["*"] if self.conditions.powerless_workers else denied + self.conditions.denied_to_vms
+        return any(fnmatch.fnmatchcase(permission, pattern) for pattern in denied)
+
     def require(self, permission: str, resource: str) -> None:
-        if permission in self.conditions.denied:
+        if self.lacks(permission):
             raise Refusal("PERMISSION_DENIED", f"Permission '{permission}' denied on '{resource}'")

@@ -143,14 +143,16 @@ class Lab(User):
 
     def leftovers(self):
         state = self.inspect()
-        return [thing["name"] for thing in (*state["nodes"], *state["requests"], *self.our_rules())]
+        kinds = ("nodes", "requests", "instances", "groups", "templates", "policies", "boot_disks")
+        return [thing["name"] for things in (*map(state.get, kinds), self.our_rules()) for thing in things]
 
     def mutations(self):
         return [call for call in self.inspect()["calls"] if call["mutating"]]
 
     def creates(self):
         """The zone of each create call."""
-        found = (re.search(r"locations/([^/]+)/(nodes|queuedResources)$", call["path"]) for call in self.mutations())
+        create = r"(?:locations|zones)/([^/]+)/(nodes|queuedResources|instances|instanceGroupManagers)$"
+        found = (re.search(create, call["path"]) for call in self.mutations())
         return [match[1] for match in found if match]
 
     def root(self, worker=0, name="lab"):

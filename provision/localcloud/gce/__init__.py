@@ -1,0 +1,1 @@
+"""Compute Engine in the local cloud: TPU VMs, their managed instance groups, and ordinary small VMs."""
