@@ -8,7 +8,7 @@ import os
 import shutil
 import zlib
 
-from . import presence
+from . import mount_table, presence
 from .code_plan import Plan
 from .code_record import Record, current_fingerprint, folders_of, lstat
 from .code_update import Update, remove_drafts
@@ -24,19 +24,21 @@ def survey(folder: str) -> CodeFacts:
     record = Record.load(folder)
     os.chdir(home())  # Short paths are looked up sooner, and there may be 200,000.
     root = os.path.join(folder, "")
+    folders, buckets = ["", *folders_of(record.files)], mount_table.recorded()
+    in_buckets = {name for name in folders if buckets and mount_table.leads_into(home(folder, name), buckets)}
     altered = []
     for name, entry in record.files.items():
-        status = lstat(root + name)
+        status = None if in_buckets and os.path.dirname(name) in in_buckets else lstat(root + name)
         if status is None or current_fingerprint(root + name, status, entry) != entry.fingerprint:
             altered.append(name)
-    folders = [root + name for name in ("", *folders_of(record.files))]
+    paths = [root + name for name in folders]
     workdir = read_json(ours("workdir.json"))
     return {
         "digest": record.digest,
         "revision": record.revision,
         "altered": altered,
         "current": workdir == folder,
-        "obstructed": any(os.path.islink(path) or not os.access(path, os.W_OK) for path in folders),
+        "obstructed": bool(in_buckets) or any(os.path.islink(path) or not os.access(path, os.W_OK) for path in paths),
         "workdir": workdir,
         "checkout": read_json(ours("checkout.json")),
     }

@@ -31,7 +31,7 @@ def answer(
 ) -> Reply:
     url = urlsplit(target)
     query = {name: ",".join(values) for name, values in parse_qs(url.query).items()}
-    path, base, token = url.path, f"http://127.0.0.1:{world.port}", ""
+    path, base, token = url.path, f"http://{headers['Host']}", ""
     if path.startswith(STORAGE_PREFIX):
         token, _, rest = path.removeprefix(STORAGE_PREFIX).partition("/")
         path, base = f"/{rest}", f"{base}{STORAGE_PREFIX}{token}"
