@@ -12,7 +12,9 @@ from .refusals import Json, Refusal
 from .server import Call
 from .world import Node, QueuedRequest, World, now
 
-LOCATION = r"/v2/projects/([^/]+)/locations/([^/]+)"
+LOCATION = r"/v2(?:alpha1)?/projects/([^/]+)/locations/([^/]+)"
+# These fields of a queued resource, and of a node's schedulingConfig, are only in v2alpha1.
+ALPHA_FIELDS = {"provisioningModel", "runDuration", "terminationTimestamp"}
 EMPTY = {"@type": "type.googleapis.com/google.protobuf.Empty"}
 
 
@@ -32,15 +34,19 @@ def enter(call: Call, project: str, zone: str, permission: str) -> str:
     return location
 
 
-def shown(world: World, resource: Node | QueuedRequest) -> Json:
+def shown(call: Call, resource: Node | QueuedRequest) -> Json:
     """The body that a GET returns."""
-    hidden = world.conditions.hidden_when_active
+    hidden = call.world.conditions.hidden_when_active
 
     def without_hidden(node: Json) -> Json:
         return {name: value for name, value in node.items() if name not in hidden}
 
-    body = resource.body
+    def in_this_version(fields: Json) -> Json:
+        return {name: value for name, value in fields.items() if call.alpha or name not in ALPHA_FIELDS}
+
+    body = in_this_version(resource.body)
     if isinstance(resource, Node):
+        body["schedulingConfig"] = in_this_version(body["schedulingConfig"])
         return without_hidden(body) if "queuedResource" in body and body["state"] != "CREATING" else body
     if resource.state not in ("ACTIVE", "SUSPENDING", "SUSPENDED", "DELETING"):
         return body
@@ -56,7 +62,7 @@ def listing(call: Call, project: str, zone: str, field: str, resources: Iterable
         raise refusals.invalid("this list has no filter")
     unreachable = call.world.conditions.unreachable
     here = [
-        shown(call.world, r)
+        shown(call, r)
         for r in resources
         if r.project == project and zone in ("-", r.zone) and r.zone not in unreachable
     ]

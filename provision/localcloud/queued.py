@@ -3,6 +3,7 @@
 import asyncio
 import math
 import time
+from datetime import datetime
 
 from . import admission, nodes, power, refusals
 from .locations import EMPTY, LOCATION, admit, begin, enter, listing, shown
@@ -11,6 +12,8 @@ from .server import Call, Route
 from .world import Node, QueuedRequest, World, free_port, now
 
 _REQUEST = LOCATION + r"/queuedResources/([^/:]+)"
+_FLEX_FIELDS = ("provisioningModel", "runDuration")
+_FLEX_FAMILIES = ("v5litepod", "v5p", "v6e")
 _DELETABLE = ("ACCEPTED", "WAITING_FOR_RESOURCES", "SUSPENDED", "FAILED")
 
 
@@ -21,10 +24,38 @@ def _find(call: Call, project: str, zone: str, request_id: str, verb: str) -> Qu
     return call.world.requests[name]
 
 
-def _node_ids(spec: Json, request_id: str) -> list[str]:
-    if "multisliceParams" not in spec:
+def _seconds(duration: str) -> float:
+    return float(duration.removesuffix("s"))
+
+
+def _check_flex_start(call: Call) -> None:
+    body = call.body
+    given = [field for field in _FLEX_FIELDS if field in body]
+    if not given:
+        return
+    if not call.alpha:
+        message = f"Invalid JSON payload received. Unknown name \"{given[0]}\" at 'queued_resource': Cannot find field."
+        raise Refusal("INVALID_ARGUMENT", message)
+    if body.get("provisioningModel") != "FLEX_START":
+        raise refusals.not_modelled("a provisioningModel other than FLEX_START, or a runDuration without it")
+    if {"spot", "guaranteed", "reservationName"} & set(body):
+        raise refusals.invalid("FLEX_START cannot be combined with spot or a reservation")
+    refusals.only_fields(body.get("runDuration", {}), {"maxRunDuration"}, "runDuration")
+    if not 0 < _seconds(body.get("runDuration", {}).get("maxRunDuration", "0s")) <= 7 * 86400:
+        raise refusals.invalid("FLEX_START needs a max_run_duration of at most 7 days")
+
+
+def _has_expired(node: Node) -> bool:
+    ends = node.body["schedulingConfig"].get("terminationTimestamp")
+    return bool(ends) and datetime.fromisoformat(ends).timestamp() <= time.time()
+
+
+def _node_ids(spec: Json, request_id: str, *, alpha: bool) -> list[str]:
+    field = "multiNodeParams" if alpha else "multisliceParams"
+    refusals.only_fields(spec, {"parent", "node", "nodeId", field}, "a nodeSpec")
+    if field not in spec:
         return [spec["nodeId"]]
-    parameters = spec["multisliceParams"]
+    parameters = spec[field]
     if "nodeId" in spec or parameters["nodeCount"] < 2:
         raise refusals.invalid("multislice takes a node count above 1 and no node id")
     return [f"{parameters.get('nodeIdPrefix') or request_id}-{index}" for index in range(parameters["nodeCount"])]
@@ -35,7 +66,10 @@ def create(call: Call, project: str, zone: str) -> Json:
     location = enter(call, project, zone, "tpu.nodes.create")
     if repeated := world.answered.get(call.query.get("requestId", "")):
         return repeated
-    refusals.only_fields(body, {"name", "tpu", "spot", "guaranteed", "reservationName", "queueingPolicy"}, "a request")
+    _check_flex_start(call)
+    refusals.only_fields(
+        body, {*_FLEX_FIELDS, "name", "tpu", "spot", "guaranteed", "reservationName", "queueingPolicy"}, "a request"
+    )
     refusals.only_fields(body.get("queueingPolicy", {}), {"validUntilDuration"}, "queueingPolicy")
     name = f"{location}/queuedResources/{call.query['queuedResourceId']}"
     if name in world.requests:
@@ -45,13 +79,18 @@ def create(call: Call, project: str, zone: str) -> Json:
         raise refusals.invalid("a node's parent must be the location of its queued resource")
     if any(spec["node"].get("schedulingConfig", {}).values()):
         raise refusals.invalid("the tier goes on the queued resource, not on its node")
-    node_ids = _node_ids(spec, call.query["queuedResourceId"])
+    node_ids = _node_ids(spec, call.query["queuedResourceId"], alpha=call.alpha)
     planned = [admission.new_node(world, project, zone, node_id, spec["node"]) for node_id in node_ids]
     if len(planned) > 1 and planned[0].hardware.family in ("v2", "v3"):
         raise refusals.invalid("multislice needs v4 or later")
+    flex_start = "runDuration" in body
+    if flex_start and planned[0].hardware.family not in _FLEX_FAMILIES:
+        raise refusals.invalid(f"FLEX_START is not supported for {planned[0].hardware.type}")
+    if (reservation := body.get("reservationName", "")).rpartition("/")[2] in world.conditions.missing:
+        raise refusals.not_found(reservation)
     if world.conditions.zones.get(zone) == "no-queue":
         raise refusals.no_queue(planned[0].hardware.type, zone)
-    admit(world, project, zone, planned[0].hardware, len(planned), "spot" in body)
+    admit(world, project, zone, planned[0].hardware, len(planned), flex_start or "spot" in body)
     for node in planned:
         if node.name in world.nodes:
             raise refusals.already_exists(node.name)
@@ -82,7 +121,7 @@ async def _live(world: World, request: QueuedRequest, planned: list[Node]) -> No
         request.body["state"] = {"state": "FAILED", "stateInitiator": "SERVICE", "failedData": failure}
 
     duration = request.body.get("queueingPolicy", {}).get("validUntilDuration")
-    expiry = time.monotonic() + float(duration.removesuffix("s")) if duration else math.inf
+    expiry = time.monotonic() + _seconds(duration) if duration else math.inf
     await world.step()
     await advance("WAITING_FOR_RESOURCES")
     while world.conditions.zones.get(request.zone) == "none":
@@ -100,12 +139,18 @@ async def _live(world: World, request: QueuedRequest, planned: list[Node]) -> No
         return fail(refusal)
     coordinator_port = free_port()
     for node in planned:
+        if run := request.body.get("runDuration"):
+            node.body["schedulingConfig"]["terminationTimestamp"] = now(_seconds(run["maxRunDuration"]))
         await power.boot(world, node, coordinator_port)
         node.busy = False
     request.body["state"] = {"state": "ACTIVE"}
-    while all(node.name in world.nodes and node.body["state"] != "PREEMPTED" for node in planned):
+
+    def ended_by_google() -> bool:
+        return any(node.body["state"] == "PREEMPTED" or _has_expired(node) for node in planned)
+
+    while all(node.name in world.nodes for node in planned) and not ended_by_google():
         await asyncio.sleep(0.05)
-    initiator = "SERVICE" if any(node.body["state"] == "PREEMPTED" for node in planned) else "USER"
+    initiator = "SERVICE" if ended_by_google() else "USER"
     request.body["state"] = {"state": "SUSPENDING", "stateInitiator": initiator}
     await world.step()
     await _remove_nodes(world, request)
@@ -164,7 +209,7 @@ ROUTES: list[Route] = [
     (
         "GET",
         _REQUEST,
-        lambda call, project, zone, request_id: shown(call.world, _find(call, project, zone, request_id, "get")),
+        lambda call, project, zone, request_id: shown(call, _find(call, project, zone, request_id, "get")),
     ),
     ("DELETE", _REQUEST, delete),
     ("POST", _REQUEST + ":reset", reset),

@@ -31,6 +31,7 @@ class Call:
     world: World
     query: dict[str, str]
     body: Json
+    alpha: bool = False  # It came by the TPU API's v2alpha1.
 
     def page(self, field: str, items: list[Json], size_parameter: str = "pageSize") -> Json:
         conditions = self.world.conditions
@@ -136,7 +137,7 @@ class Server:
                 metadata.admit(self._world, worker, path)
             else:
                 self._authenticate(token)
-            call = Call(self._world, query, _parse(payload))
+            call = Call(self._world, query, _parse(payload), alpha=path.startswith("/v2alpha1/"))
             if path.startswith(("/local/", "/token")):
                 return 200, await self._route(method, path, call)
             if worker is None:
