@@ -25,7 +25,7 @@ import filelock
 
 from provision.errors import TpuvmError
 from provision.scheduler.model import QueuedJob, QueueStatus, State, Stored
-from provision.state import home
+from provision.state import home, usage
 
 FORMAT = 1
 
@@ -100,7 +100,6 @@ class Progress:
     state: State = State.QUEUED
     attempts: int = 0  # It counts an attempt from just before it is started, so no number is ever used twice.
     confirmed: bool = False  # The workers were seen to have the latest attempt.
-    started: float | None = None
     slice: str | None = None
     preemptions: int = 0
     crashes: int = 0
@@ -112,7 +111,6 @@ class Progress:
             "state": self.state.value,
             "attempts": self.attempts,
             "confirmed": self.confirmed,
-            "started": self.started,
             "slice": self.slice,
             "preemptions": self.preemptions,
             "crashes": self.crashes,
@@ -126,7 +124,6 @@ class Progress:
             state=State(stored["state"]),
             attempts=stored["attempts"],
             confirmed=stored["confirmed"],
-            started=stored["started"],
             slice=stored["slice"],
             preemptions=stored["preemptions"],
             crashes=stored["crashes"],
@@ -151,36 +148,19 @@ class Lease:
 
     name: str
     submission: str  # The slice was last asked for with this submission's settings.
+    taken: float
     activity: str = "starting"
-    billed_since: float | None = None
-    hourly_price: float | None = None
-    zone: str | None = None
 
     def cost(self, now: float) -> float:
-        if self.billed_since is None:
-            return 0
-        return max(0, now - self.billed_since) / 3600 * (self.hourly_price or 0)
+        """The estimate for every slice that has had the name since the queue took it."""
+        return sum(one.hours(self.taken, now) * (one.hourly_price or 0) for one in usage.load(self.name))
 
     def to_stored(self) -> Stored:
-        return {
-            "name": self.name,
-            "submission": self.submission,
-            "activity": self.activity,
-            "billed_since": self.billed_since,
-            "hourly_price": self.hourly_price,
-            "zone": self.zone,
-        }
+        return {"name": self.name, "submission": self.submission, "taken": self.taken, "activity": self.activity}
 
     @classmethod
     def from_stored(cls, stored: Stored) -> "Lease":
-        return cls(
-            name=stored["name"],
-            submission=stored["submission"],
-            activity=stored["activity"],
-            billed_since=stored["billed_since"],
-            hourly_price=stored["hourly_price"],
-            zone=stored["zone"],
-        )
+        return cls(stored["name"], stored["submission"], stored["taken"], stored["activity"])
 
 
 def jobs_of(submission: Path) -> list[QueuedJob]:
@@ -209,6 +189,7 @@ class QueueFolder:
         return filelock.FileLock(self.path / "controller.lock")
 
     def has_controller(self) -> bool:
+        """Ask under `list_lock`, since asking holds the controller's lock for a moment."""
         try:
             with self.controller_lock().acquire(timeout=0):
                 return False
@@ -265,14 +246,16 @@ class QueueFolder:
         (self.path / "slices" / f"{name}.json").unlink(missing_ok=True)
 
     def save_cost(self, lease: Lease, now: float) -> None:
-        """The file is named after the slice's start, so doing this again counts nothing twice."""
-        path = self.path / "spent" / f"{lease.name}-{lease.billed_since}.json"
-        write(path, {"since": lease.billed_since, "cost": lease.cost(now)})
+        """The file is named after the lease, so doing this again counts nothing twice."""
+        path = self.path / "spent" / f"{lease.name}-{lease.taken}.json"
+        write(path, {"name": lease.name, "taken": lease.taken, "cost": lease.cost(now)})
 
-    def past_cost(self, began: float) -> float:
-        """What the slices cost that the queue has had since then, and has no longer."""
-        spans = [read(path) for path in self.path.glob("spent/*.json")]
-        return float(sum(span["cost"] for span in spans if span["since"] >= began))
+    def spent(self, began: float, now: float) -> float:
+        costs = {(lease.name, lease.taken): lease.cost(now) for lease in self.leases()}
+        for span in map(read, self.path.glob("spent/*.json")):
+            if span["taken"] >= began:
+                costs[span["name"], span["taken"]] = span["cost"]
+        return float(sum(costs.values()))
 
     def logs(self, attempt_id: str) -> Path:
         return self.path / "logs" / attempt_id
@@ -286,7 +269,6 @@ class QueueFolder:
                 if job.state is State.QUEUED and job.id in cancelled:
                     job = replace(job, state=State.CANCELLED, reason=self.why_cancelled(job.id) or "")
                 jobs.append(job)
-        leases = self.leases()
-        spent = self.past_cost(header.began) + sum(lease.cost(time.time()) for lease in leases)
-        slices = {lease.name: lease.activity for lease in leases}
+        slices = {lease.name: lease.activity for lease in self.leases()}
+        spent = self.spent(header.began, time.time())
         return QueueStatus(header.name, jobs, slices, header.parallel or 1, header.budget, spent)

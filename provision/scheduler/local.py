@@ -21,6 +21,8 @@ from provision.scheduler.model import LogChunk, QueueStatus, State
 ENDED_BY_DOWN = "the queue was ended by `down`"
 _START_SECONDS = 60
 _END_SECONDS = 120
+_EXIT_SECONDS = 5
+_MOST_RESTARTS = 20
 
 
 def start_in_background(folder: QueueFolder, cloud_config: CloudConfig) -> None:
@@ -68,6 +70,7 @@ class LocalQueue:
         self.folder = folder
         self._start = start
         self._events = events
+        self._restarts = 0
 
     def add(self, submission: Path) -> None:
         folder = self.folder
@@ -109,6 +112,13 @@ class LocalQueue:
         (self.folder.path / "ended").unlink()
 
     def _warn_of_restart(self) -> None:
+        self._restarts += 1
+        if self._restarts > _MOST_RESTARTS:
+            raise TpuvmError(
+                f"the queue's controller keeps dying; {self.folder.controller_log} tells why",
+                left="its slices are billed until their idle_timeout",
+                hint=f"`tpuvm down {self.folder.path.name}` ends the queue",
+            )
         self._events.warning(
             f"The queue's controller was not running, so it is started again. Its log: {self.folder.controller_log}"
         )
@@ -120,6 +130,8 @@ class LocalQueue:
             if not status.is_over and not self.folder.has_controller():
                 self._warn_of_restart()
                 self._start()
+        if status.is_over:
+            self._is_gone_within(_EXIT_SECONDS)  # It has the record to write, and the secrets to delete.
         return status
 
     def cancel(self, ids: list[str]) -> None:
@@ -146,7 +158,11 @@ class LocalQueue:
             self._close_list()
 
     def _is_gone_within(self, seconds: float) -> bool:
-        return any(not self.folder.has_controller() for _ in polls(seconds, longest=0.5))
+        for _ in polls(seconds, longest=0.5):
+            with self.folder.list_lock():
+                if not self.folder.has_controller():
+                    return True
+        return False
 
     def _close_list(self) -> None:
         """Do what a controller that was stuck or could not start has left undone."""

@@ -16,6 +16,7 @@ from provision.filesync.tree import scan
 from provision.operations.up import inputs
 from provision.operations.up.inputs import Options, UpInputs
 from provision.operations.up.observe import Preparation
+from provision.record.place import job_outputs
 from provision.scheduler import folder, snapshot, sweep
 from provision.scheduler.folder import Header
 from provision.scheduler.model import QueuedJob, Request
@@ -69,7 +70,7 @@ def prepare(ctx: Context, request: Request, path: Path) -> Submission:
     snapshot.save(path, replace(resolved, spec=spec), request.job)
     command = describe_command(request.job.argv)
     jobs = [
-        QueuedJob(job_id, variables=own, outputs=_outputs_of(spec, job_id), command=command)
+        QueuedJob(job_id, variables=own, outputs=spec.outputs and job_outputs(spec.outputs, ctx.name, job_id), command=command)
         for job_id, own in zip(_new_ids(len(variables)), variables, strict=True)
     ]
     now = ctx.clock.now().timestamp()
@@ -137,5 +138,3 @@ def _new_ids(number: int) -> list[str]:
     return [f"{moment}-{first + offset:04x}" for offset in range(number)]
 
 
-def _outputs_of(spec: Spec, job_id: str) -> str | None:
-    return f"{spec.outputs.rstrip('/')}/{spec.name}/{job_id}" if spec.outputs else None

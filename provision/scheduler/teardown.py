@@ -1,0 +1,60 @@
+"""Delete a queue's slices, requests and firewall rules, and nothing that another has made under their names."""
+
+import re
+from collections.abc import Callable
+
+from provision.cloud.failures import CloudError
+from provision.cloud.group import Group
+from provision.cloud.model import Rule
+from provision.context.context import Context
+from provision.slices import lookup, outages, queue_labels
+from provision.slices.cleanup import DeletionPlan, delete_all
+from provision.slices.firewall import our_rules, without_a_slice
+from provision.ssh.fleet import disconnect
+from provision.state import bindings
+
+_LOOK_SECONDS = 120
+
+
+def _survey(ctx: Context, is_named: Callable[[str], bool], is_ours: Callable[[Group], bool]) -> DeletionPlan:
+    inventory = outages.retry(ctx.cloud.inventory, ctx.events, ctx.clock, seconds=_LOOK_SECONDS)
+    named = [group for group in lookup.recognised(ctx.cloud, inventory) if is_named(group.name)]
+    groups = [group for group in named if is_ours(group)]
+    if not groups and (silent := [zone for zone in inventory.unreachable if zone in ctx.ref.zones]):
+        raise lookup.unlisted(ctx.ref, silent)
+    try:
+        return DeletionPlan(groups, _rules(ctx, groups, is_named))
+    except CloudError:
+        return DeletionPlan(groups, [])  # That is no reason to keep a bill running, and `gc` finds the rules.
+
+
+def _rules(ctx: Context, groups: list[Group], is_named: Callable[[str], bool]) -> list[Rule]:
+    """Those of these slices, and those that earlier slices of their names left in any zone."""
+    places = {(group.name, group.zone) for group in groups}
+    listed, _ = our_rules(ctx.cloud, [ctx.spec.network, *(group.first.network for group in groups)])
+    own = [(rule, whose) for rule, whose in listed if is_named(whose.name) and whose.owner == ctx.owner]
+    in_use = [rule for rule, whose in own if (whose.name, whose.zone) in places]
+    return in_use + without_a_slice(ctx.cloud, [(rule, whose) for rule, whose in own if rule not in in_use])
+
+
+def delete(ctx: Context, plan: DeletionPlan) -> None:
+    delete_all(ctx.cloud, plan, ctx.events, ctx.clock)
+    for group in plan.groups:
+        binding = bindings.load(group.name)
+        if binding and (binding.local, binding.project, binding.zone) == (ctx.local, ctx.cloud.project, group.zone):
+            disconnect(group.name)
+            bindings.forget(group.name)
+
+
+def delete_slice(ctx: Context, is_ours: Callable[[Group], bool]) -> None:
+    """`ctx` is that of one of the queue's slices."""
+    delete(ctx, _survey(ctx, lambda name: name == ctx.name, is_ours))
+
+
+def survey_queue(ctx: Context) -> DeletionPlan:
+    """All that this owner's queues of that name have in the cloud. It is found by label, with no local file."""
+    return _survey(
+        ctx,
+        lambda name: re.fullmatch(rf"{ctx.name}-q\d+", name) is not None,
+        lambda group: queue_labels.queue_of(group) == ctx.name and group.owner == ctx.owner,
+    )
