@@ -18,6 +18,8 @@ VERBS = {
     "sync": "Send code, secrets and files to every worker",
     "pull": "Copy results back from the workers",
     "run": "Run a command on all workers",
+    "submit": "Queue a job or a sweep, on slices that come and go with it",
+    "queue": "List or wait for the jobs that were submitted",
     "jobs": "List detached jobs",
     "logs": "Print or follow a detached job's output",
     "cancel": "End a detached job",

@@ -2,6 +2,7 @@ import dataclasses
 
 import click
 
+from provision.cli import queued_jobs
 from provision.cli.options import json_option, name_and_job, with_context, yes_option
 from provision.cli.output.console import show, show_json
 from provision.context.context import Context
@@ -18,8 +19,15 @@ def command(ctx: Context, job_id: str | None, everything: bool, as_json: bool) -
     """End a detached job's whole process tree on every worker. It is not recovered, and its --then is not done.
 
     For a job that is over, this withdraws a --then that is still waiting. Without JOB, it withdraws all of those.
+    JOB may also be an id that `submit` printed.
     """
+    queued = queued_jobs.cancel(ctx, job_id, everything=everything)
+    if queued is not None and (job_id or not ctx.known_route()):
+        if as_json:
+            return show_json({"cancelled": queued, "withdrawn": [], "then": []})
+        return show(f"Cancelled {', '.join(queued)}." if queued else "There is nothing to cancel.")
     result = service.cancel(ctx, service.JobStore.of_slice(ctx.name), job_id, everything=everything)
+    result.attempts += queued or []
     if as_json:
         withdrawn = [then.job for then in result.withdrawn]
         pending = [dataclasses.asdict(then) for then in result.pending]

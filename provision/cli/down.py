@@ -5,6 +5,8 @@ from provision.cli.output.console import show, show_json
 from provision.context.context import Context
 from provision.errors import BadInput
 from provision.operations.down import down
+from provision.scheduler import service
+from provision.scheduler.teardown import end_queue
 from provision.slices.cleanup import DeletionPlan
 
 
@@ -15,7 +17,10 @@ from provision.slices.cleanup import DeletionPlan
 @json_option
 @with_context(despite_config=True)
 def command(ctx: Context, shared: bool, as_json: bool) -> None:
-    """Delete the slice with its disk, its queued request and our firewall rules."""
+    """Delete the slice with its disk, its queued request and our firewall rules.
+
+    The name's queue of jobs is ended too, with its slices and its controller.
+    """
 
     def approve(plan: DeletionPlan) -> None:
         actions = [f"delete {', '.join(plan.describe())}"] if plan.describe() else []
@@ -27,11 +32,17 @@ def command(ctx: Context, shared: bool, as_json: bool) -> None:
         if not (ctx.yes or ctx.events.confirm(f"{listed[0].upper()}{listed[1:]}?")):
             raise BadInput(f"nothing was deleted; `down` would {listed}", hint="add --yes")
 
-    plan = down(ctx, shared=shared, approve=approve)
-    deleted = plan.describe()
+    if queue := service.find(ctx):
+        plans = [end_queue(ctx, queue, approve), down(ctx, shared=shared, approve=approve)]
+    else:
+        plans = [down(ctx, shared=shared, approve=approve), end_queue(ctx, None, approve)]
+    deleted = [item for plan in plans for item in plan.describe()]
+    ended = [item for plan in plans for item in plan.running]
     if as_json:
-        show_json({"name": ctx.name, "local": ctx.local, "deleted": deleted, "ended": plan.running})
+        show_json({"name": ctx.name, "local": ctx.local, "deleted": deleted, "ended": ended})
     elif deleted:
         show(f"{ctx.title} is gone. Deleted {', '.join(deleted)}.")
+    elif ended:
+        show(f"Ended {', '.join(ended)}.")
     else:
         show(f"There is no slice {ctx.title} in {ctx.cloud.project}; nothing to delete.")

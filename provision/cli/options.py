@@ -63,6 +63,17 @@ def _is_job_id(word: str, config: Path | None) -> bool:
     return default != word and bindings.load(default) is not None
 
 
+def _queue_with_job(word: str) -> str | None:
+    """A queued job's id says which queue is meant. A slice of that name comes first."""
+    from provision.state import bindings, home
+
+    if not re.fullmatch(r"[-0-9a-f]{4,}(-r\d+)?", word) or not home.path("queues").exists() or bindings.load(word):
+        return None
+    from provision.scheduler import service
+
+    return service.name_of_job(word)
+
+
 def name_and_job(command: Command) -> Command:
     """Either may be left out."""
 
@@ -70,7 +81,9 @@ def name_and_job(command: Command) -> Command:
     @click.argument("job_id", metavar="[JOB]", required=False)
     @functools.wraps(command)
     def wrapper(name: str | None, job_id: str | None, **arguments: Any) -> Any:
-        if name and job_id is None and _is_job_id(name, arguments.get("config")):
+        if name and job_id is None and (queue := _queue_with_job(name)):
+            name, job_id = queue, name
+        elif name and job_id is None and _is_job_id(name, arguments.get("config")):
             name, job_id = None, name
         return command(name=name, job_id=job_id, **arguments)
 

@@ -35,7 +35,7 @@ class WithRemoteCommand(click.Command):
         return rest
 
     def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
-        return [*super().collect_usage_pieces(ctx), "-- COMMAND..." if self.name == "run" else "[-- COMMAND...]"]
+        return [*super().collect_usage_pieces(ctx), "-- COMMAND..." if self.name != "ssh" else "[-- COMMAND...]"]
 
 
 def parse_variables(pairs: tuple[str, ...]) -> dict[str, str]:

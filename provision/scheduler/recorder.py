@@ -2,13 +2,14 @@
 
 import threading
 from collections import defaultdict
+from pathlib import Path
 
 from provision.clock import SYSTEM_CLOCK
 from provision.context.context import Context
 from provision.errors import TpuvmError
 from provision.events import Events
 from provision.record import queues, usage
-from provision.record.place import open_place
+from provision.record.place import Folder, open_place
 from provision.scheduler.contexts import Contexts
 from provision.scheduler.folder import jobs_of
 from provision.scheduler.job_list import JobList
@@ -73,7 +74,11 @@ class Recorder:
             try:
                 for outputs, (ctx, _) in self._destinations.items():
                     place = open_place(ctx)
-                    if place and not queues.write(place, header.name, header.owner, header.id, rows[outputs], ctx.events):
+                    if isinstance(place, Folder) and not Path(outputs).is_dir():
+                        continue  # Only the workers have this storage.
+                    if place and not queues.write(
+                        place, header.name, header.owner, header.id, rows[outputs], ctx.events
+                    ):
                         return False
             except TpuvmError as error:
                 self._events.warning(f"The queue's table could not be recorded: {error.message}")

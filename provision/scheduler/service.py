@@ -1,5 +1,6 @@
 """All that the command line and the Python API call to submit, list, follow and cancel queued jobs."""
 
+import contextlib
 import functools
 import tempfile
 import time
@@ -8,11 +9,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from provision.context.context import Context
-from provision.errors import BadInput, shown
+from provision.errors import BadInput, TpuvmError, shown
 from provision.execution.attached import Output
 from provision.execution.ids import AttemptId, JobId
 from provision.polling import polls
-from provision.scheduler.folder import QueueFolder
+from provision.scheduler.folder import QueueFolder, jobs_of
 from provision.scheduler.local import LocalQueue, start_in_background
 from provision.scheduler.model import Queue, QueuedJob, QueueStatus, Request
 from provision.state import home
@@ -34,29 +35,59 @@ def find(ctx: Context) -> Queue | None:
     here = _queue_here(ctx)
     if not here.folder.exists():
         return None
-    header = here.folder.header()
+    try:
+        header = here.folder.header()
+    except TpuvmError:
+        return here  # `down` can still end a queue whose files are damaged, and other commands report them.
     project = ctx.settings.flags.get("project") or header.project
     return here if (header.local, header.project) == (ctx.local, project.lower()) else None
 
 
-def submit(ctx: Context, request: Request) -> list[QueuedJob]:
-    """Add the jobs to the name's queue, which is made if need be, and return at once."""
+def find_recorded(ctx: Context) -> Queue | None:
+    """What `outputs` has of the name's queues, for when this machine has no way to a controller."""
+    from provision.scheduler.recorded import RecordedQueue
+
+    return RecordedQueue.find(ctx)
+
+
+def name_of_job(wanted: str) -> str | None:
+    """The one queue on this machine that has this job."""
+    typed = AttemptId.parse(wanted).job
+    names = set()
+    for path in home.path("queues").glob("[a-z]*/submissions/[0-9]*"):
+        with contextlib.suppress(TpuvmError, OSError):
+            if typed and any(job.id.endswith(typed) for job in jobs_of(path)):
+                names.add(path.parent.parent.name)
+    return names.pop() if len(names) == 1 else None
+
+
+def _add_here(ctx: Context, prepared: "Submission") -> None:
+    _queue_here(ctx).add(prepared.path)
+
+
+def submit(
+    ctx: Context, request: Request, hand_over: Callable[[Context, "Submission"], None] | None = None
+) -> list[QueuedJob]:
+    """Add the jobs to the name's queue, which is made if need be, and return at once.
+
+    `hand_over` takes them to a controller elsewhere.
+    """
     from provision.scheduler import submission
 
     with tempfile.TemporaryDirectory(dir=home.folder("queues"), prefix=".") as scratch:
         path = Path(scratch, "submission")
         path.mkdir(mode=0o700)
         prepared = submission.prepare(ctx, request, path)
-        _hand_over(ctx, prepared)
+        _bind(ctx, prepared)
+        (hand_over or _add_here)(ctx, prepared)
     return prepared.jobs
 
 
-def _hand_over(ctx: Context, prepared: "Submission") -> None:
+def _bind(ctx: Context, prepared: "Submission") -> None:
     binding = ctx.binding
     # Later commands need no --local or --project. The binding of a slice that `up` made stays as it is.
     if not ctx.displaced and (binding is None or binding.client_variables is None):
         ctx.bind(binding.zone if binding else prepared.zones[0])
-    _queue_here(ctx).add(prepared.path)
 
 
 def select(jobs: list[QueuedJob], wanted: str) -> QueuedJob | None:
@@ -94,13 +125,15 @@ def cancel(queue: Queue, ids: list[str]) -> list[QueuedJob]:
     return [job for job in wait(queue, wanted, seconds=_CANCEL_SECONDS).jobs if job.id in wanted]
 
 
-def logs(queue: Queue, job: QueuedJob, new_output: Callable[[str], Output], *, follow: bool) -> QueuedJob:
+def logs(
+    queue: Queue, job: QueuedJob, new_output: Callable[[str], Output], *, follow: bool, only: int | None = None
+) -> QueuedJob:
     """Pass on the output of every attempt, oldest first, and return the job as it then stands.
 
-    `new_output` is called with the id of each attempt that has printed something.
+    `new_output` is called with the id of each attempt that has printed something. `only` is the number of one attempt.
     """
     output_of = functools.cache(new_output)
-    number = 0
+    number = only or 0
     offsets: dict[int, int] = {}
     while True:
         attempt_id = str(AttemptId(JobId(job.id), number))
@@ -116,6 +149,6 @@ def logs(queue: Queue, job: QueuedJob, new_output: Callable[[str], Output], *, f
             continue
         for worker in offsets:
             output_of(attempt_id)(worker, "stdout", b"")
-        if is_latest:
+        if is_latest or only is not None:
             return job
         number, offsets = number + 1, {}

@@ -192,7 +192,7 @@ class SlotRunner:
             taken |= {lease.name for lease in self._jobs.folder.leases()}
             while self._is_used_here(name := decisions.free_name(queue, taken)):
                 taken.add(name)
-            bindings.forget(name)
+            teardown.forget_binding(name)
             self._save_lease(Lease(name, submission, time.time()))
 
     def _check_wanted(self) -> None:

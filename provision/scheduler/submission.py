@@ -70,7 +70,9 @@ def prepare(ctx: Context, request: Request, path: Path) -> Submission:
     snapshot.save(path, replace(resolved, spec=spec), request.job)
     command = describe_command(request.job.argv)
     jobs = [
-        QueuedJob(job_id, variables=own, outputs=spec.outputs and job_outputs(spec.outputs, ctx.name, job_id), command=command)
+        QueuedJob(
+            job_id, variables=own, outputs=spec.outputs and job_outputs(spec.outputs, ctx.name, job_id), command=command
+        )
         for job_id, own in zip(_new_ids(len(variables)), variables, strict=True)
     ]
     now = ctx.clock.now().timestamp()
@@ -136,5 +138,3 @@ def _new_ids(number: int) -> list[str]:
     moment = new_job_id().rpartition("-")[0]
     first = random.SystemRandom().randrange(0x10000 - number)
     return [f"{moment}-{first + offset:04x}" for offset in range(number)]
-
-

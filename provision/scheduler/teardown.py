@@ -1,5 +1,7 @@
 """Delete a queue's slices, requests and firewall rules, and nothing that another has made under their names."""
 
+import contextlib
+import dataclasses
 import re
 from collections.abc import Callable
 
@@ -7,21 +9,31 @@ from provision.cloud.failures import CloudError
 from provision.cloud.group import Group
 from provision.cloud.model import Rule
 from provision.context.context import Context
+from provision.errors import TpuvmError
+from provision.record import usage
+from provision.record.place import open_place
+from provision.scheduler.local import LocalQueue
+from provision.scheduler.model import Queue
 from provision.slices import lookup, outages, queue_labels
 from provision.slices.cleanup import DeletionPlan, delete_all
 from provision.slices.firewall import our_rules, without_a_slice
 from provision.ssh.fleet import disconnect
 from provision.state import bindings
+from provision.text import count
 
 _LOOK_SECONDS = 120
 
 
-def _survey(ctx: Context, is_named: Callable[[str], bool], is_ours: Callable[[Group], bool]) -> DeletionPlan:
+def _survey(
+    ctx: Context, is_named: Callable[[str], bool], is_ours: Callable[[Group], bool], *, had_slices: bool = True
+) -> DeletionPlan:
     inventory = outages.retry(ctx.cloud.inventory, ctx.events, ctx.clock, seconds=_LOOK_SECONDS)
     named = [group for group in lookup.recognised(ctx.cloud, inventory) if is_named(group.name)]
     groups = [group for group in named if is_ours(group)]
     if not groups and (silent := [zone for zone in inventory.unreachable if zone in ctx.ref.zones]):
         raise lookup.unlisted(ctx.ref, silent)
+    if not (groups or had_slices):
+        return DeletionPlan([], [])
     try:
         return DeletionPlan(groups, _rules(ctx, groups, is_named))
     except CloudError:
@@ -43,7 +55,12 @@ def delete(ctx: Context, plan: DeletionPlan) -> None:
         binding = bindings.load(group.name)
         if binding and (binding.local, binding.project, binding.zone) == (ctx.local, ctx.cloud.project, group.zone):
             disconnect(group.name)
-            bindings.forget(group.name)
+            forget_binding(group.name)
+
+
+def forget_binding(name: str) -> None:
+    """Unlike a name that the user chose, that of a queue's slice means nothing once the slice is gone."""
+    (bindings.slice_folder(name) / "binding.json").unlink(missing_ok=True)
 
 
 def delete_slice(ctx: Context, is_ours: Callable[[Group], bool]) -> None:
@@ -51,10 +68,40 @@ def delete_slice(ctx: Context, is_ours: Callable[[Group], bool]) -> None:
     delete(ctx, _survey(ctx, lambda name: name == ctx.name, is_ours))
 
 
-def survey_queue(ctx: Context) -> DeletionPlan:
+def survey_queue(ctx: Context, *, had_slices: bool = True) -> DeletionPlan:
     """All that this owner's queues of that name have in the cloud. It is found by label, with no local file."""
     return _survey(
         ctx,
         lambda name: re.fullmatch(rf"{ctx.name}-q\d+", name) is not None,
         lambda group: queue_labels.queue_of(group) == ctx.name and group.owner == ctx.owner,
+        had_slices=had_slices,
     )
+
+
+def end_queue(ctx: Context, queue: Queue | None, approve: Callable[[DeletionPlan], None]) -> DeletionPlan:
+    """`down`. Without a `queue` only its slices are left to find. `approve` raises to cancel, before any change."""
+    plan = survey_queue(ctx, had_slices=queue is not None)
+    if queue and (unfinished := _count_unfinished(queue)):
+        plan = dataclasses.replace(plan, running=[f"the queue {ctx.name}, with {count(unfinished, 'unfinished job')}"])
+    if plan.describe() or plan.running:
+        approve(plan)
+    elif queue is None:
+        return plan
+    with ctx.events.phase("Queue"):
+        if queue:
+            queue.end()
+        left = survey_queue(ctx)
+        delete(ctx, left)
+    for group in left.groups:
+        with contextlib.suppress(TpuvmError):
+            usage.publish(open_place(ctx), group.name, ctx.events)
+    return plan
+
+
+def _count_unfinished(queue: Queue) -> int:
+    """A queue that cannot be read has to be ended all the same, and a dead controller is not started for this."""
+    try:
+        status = queue.folder.status() if isinstance(queue, LocalQueue) else queue.status()
+    except TpuvmError:
+        return 0
+    return sum(not job.state.is_over for job in status.jobs)

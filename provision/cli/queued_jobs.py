@@ -1,0 +1,67 @@
+"""What `logs` and `cancel` do with the ids that `submit` printed."""
+
+from provision.cli.output.console import say
+from provision.cli.output.job_output import Streamer
+from provision.context.context import Context
+from provision.errors import BadInput, TpuvmError
+from provision.execution.attached import Output
+from provision.execution.ids import AttemptId
+from provision.scheduler import service
+from provision.scheduler.model import State
+from provision.spec.arguments import parse_workers
+from provision.text import count, format_list
+
+_MOST_WORKERS = 4096
+
+
+def show_log(ctx: Context, wanted: str | None, *, workers: str, follow: bool) -> bool:
+    """False if no queued job is meant. With no id, a slice that `up` made comes before the queue."""
+    queue = service.find(ctx)
+    if queue is None or (wanted is None and ctx.known_route()):
+        return False
+    jobs = queue.status().jobs
+    latest = [job for job in jobs if job.attempts][-1:] or jobs[:1]
+    job = service.select(jobs, wanted) if wanted else next(iter(latest), None)
+    if job is None:
+        return False
+    shown = parse_workers(workers, _MOST_WORKERS)
+    if job.state is State.QUEUED:
+        ctx.events.notice(f"The job {job.id} is queued" + ("." if follow else "; -f waits for it."))
+    has_several = job.attempts > 1
+
+    def new_output(attempt_id: str) -> Output:
+        if has_several or attempt_id != job.id:
+            ctx.events.notice(f"The log of {attempt_id}:")
+        return Streamer(shown, 0)
+
+    number = AttemptId.parse(wanted).number if wanted else 0
+    if number >= max(1, job.attempts):
+        raise BadInput(f"the job {job.id} has had {count(job.attempts, 'attempt')}, and none that ends in -r{number}")
+    ended = service.logs(queue, job, new_output, follow=follow, only=number or None)
+    if ended.state in (State.FAILED, State.CANCELLED):
+        say(f"the job {job.id} ended: {ended.reason}", "Error:", "red")
+    return True
+
+
+def cancel(ctx: Context, wanted: str | None, *, everything: bool) -> list[str] | None:
+    """The ids that were cancelled, or None if no queued job is meant."""
+    queue = service.find(ctx)
+    if queue is None or not (wanted or everything or not ctx.known_route()):
+        return None
+    jobs = queue.status().jobs
+    if wanted:
+        job = service.select(jobs, wanted)
+        if job is None:
+            return None
+        jobs = [job]
+    ids = [job.id for job in jobs if not job.state.is_over]
+    if len(ids) > 1 and not everything:
+        raise BadInput(f"{len(ids)} jobs are queued or running: {format_list(ids)}", hint="name one, or add --all")
+    ended = service.cancel(queue, ids) if ids else []
+    if running := [job.id for job in ended if not job.state.is_over]:
+        raise TpuvmError(
+            f"the queue's controller has yet to end {format_list(running)}",
+            left="it keeps trying",
+            hint=f"`tpuvm queue {ctx.name}` shows when it has",
+        )
+    return [job.id for job in ended if job.state is State.CANCELLED]
