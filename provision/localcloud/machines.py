@@ -29,6 +29,8 @@ _NO_TPU = {
     "PJRT_DEVICE": "CPU",
     "TPU_SKIP_MDS_QUERY": "1",
     "ALLOW_MULTIPLE_LIBTPU_LOAD": "1",
+    "TORCH_DEVICE_BACKEND_AUTOLOAD": "0",  # Without libtpu, TorchTPU aborts `import torch`.
+    "GLOO_SOCKET_IFNAME": "lo",
     "NO_GCE_CHECK": "true",
     "AWS_EC2_METADATA_DISABLED": "true",
 }

@@ -41,7 +41,7 @@ def confined_check(environment):
 @pytest.mark.parametrize("name", all_environments())
 def test_installs_and_passes_its_check(lab, scratch, name):
     environment = all_environments()[name]
-    module = {"none": "sys"}.get(environment.framework, environment.framework)
+    module = {"none": "sys", "torch_tpu": "torch"}.get(environment.framework, environment.framework)
     lab.write("train.py", f"import {module}\nprint('imported')\n")
     (mirror := scratch / "mirror").mkdir()
     # As on Google: the worker has only Python 3.10, and uv must bring the pinned one.
@@ -52,6 +52,8 @@ def test_installs_and_passes_its_check(lab, scratch, name):
     with serving_folder(mirror) as url:
         lab.configure(setup=confined_check(environment), python_mirror=url)
         size = "v3-32" if environment.hosts == "pod" else "v3-8"
+        if environment.chips and "v3" not in environment.chips:
+            size = "v6e-8"
         asked = "tf-2.x" if environment.hosts == "pod" else NEWEST.get(name, name)
         result = lab.up("demo", "--type", size, "--env", asked, "--json", timeout=3000).json
     assert (result["env"], result["check"]["ok"]) == (name, True)

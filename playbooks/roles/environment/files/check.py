@@ -106,14 +106,16 @@ def check_torch_xla(wanted: dict[str, Any]) -> str:
     return f"torch_xla {torch_xla.__version__} took an optimizer step on one of {wanted['local_devices']} CPU devices"
 
 
-def torch_tpu_sum(devices: int) -> None:
+def torch_sum(devices: int) -> None:
     import torch
     import torch.distributed as dist
 
-    on_tpu = PLATFORM == "tpu"
-    if on_tpu and not hasattr(torch, "tpu"):  # TorchTPU registers the device only where it finds chips.
+    if PLATFORM == "cpu":
+        dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    elif hasattr(torch, "tpu"):  # TorchTPU registers the device only where it finds chips.
+        dist.init_process_group("tpu_dist")
+    else:
         expect_devices("cpu", 0, 0)
-    dist.init_process_group("tpu_dist" if on_tpu else "gloo")
     expect_devices(PLATFORM, dist.get_world_size(), devices)
     number = torch.full((4,), dist.get_rank() + 1, dtype=torch.int32, device=PLATFORM)
     dist.all_reduce(number)
@@ -123,21 +125,19 @@ def torch_tpu_sum(devices: int) -> None:
 
 
 def check_torch_tpu(wanted: dict[str, Any]) -> str:
-    """This runs first to start torchrun, as a user would, and then in each process that torchrun starts."""
+    """On a TPU this runs first to start torchrun, as a user would, and then in each process that torchrun starts."""
     from importlib.metadata import version
 
-    # A CPU worker starts one process, since each takes seconds and hundreds of megabytes to import torch.
-    processes = wanted["local_devices"] if PLATFORM == "tpu" else 1
-    devices = processes * wanted["devices"] // wanted["local_devices"]
+    if PLATFORM == "cpu":
+        torch_sum(1)
+        return f"torch {version('torch')} computed on the CPU; TorchTPU {version('torch-tpu')} loads only with libtpu"
     if "LOCAL_RANK" in os.environ:
-        import torch_tpu  # noqa: F401 (on a CPU worker, nothing else shows that it loads)
-
-        torch_tpu_sum(devices)
+        torch_sum(wanted["devices"])
     else:
-        torchrun = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={processes}"]
+        torchrun = [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={wanted['local_devices']}"]
         if code := subprocess.call([*torchrun, __file__, *sys.argv[1:]]):
             sys.exit(code)
-    return f"TorchTPU {version('torch-tpu')} summed across {devices} {PLATFORM.upper()} devices"
+    return f"TorchTPU {version('torch-tpu')} summed across {wanted['devices']} TPU devices"
 
 
 def check_tensorflow(wanted: dict[str, Any]) -> str:

@@ -10,8 +10,8 @@ import subprocess
 import sys
 from importlib import metadata
 
-# TensorFlow is left out, since importing it takes libtpu's lock.
-IMPORTS = {"torch-xla": "import torch, torch_xla", "torch-tpu": "import torch, torch_tpu", "jax": "import jax, jaxlib"}
+# TensorFlow is left out, since importing it takes libtpu's lock. torch imports TorchTPU by itself.
+IMPORTS = {"torch-xla": "import torch, torch_xla", "torch-tpu": "import torch", "jax": "import jax, jaxlib"}
 
 
 def try_import(statement: str) -> str:
