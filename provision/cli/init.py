@@ -36,7 +36,7 @@ def command(line: str | None, config: Path, force: bool, **given: str | bool | N
     refuse(tier_conflicts(flags, lambda key: f"--{key.replace('_', '-')}"))
     outdated = outdated_tier_keys(flags)
     settings = {**{key: value for key, value in conversion.settings.items() if key not in outdated}, **flags}
-    suggestion = suggest(config.absolute().parent, settings.get("requirements"))
+    suggestion = suggest(config.absolute().parent, settings.get("requirements"), settings.get("type"))
     chosen = {key: value for key, value in suggestion.settings.items() if key not in settings}
     problems = write_starter(config, {**settings, **chosen}, force)
     for dropped in conversion.dropped:

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from provision.catalog.accelerators import find_type
+from provision.catalog.environments import newest_suiting
 from provision.environments import inputs
 from provision.environments.requirements import Requirements
 from provision.environments.sources import discovery
@@ -21,13 +23,22 @@ class Suggestion:
     remarks: list[str] = field(default_factory=list)
 
 
-def suggest(folder: Path, given: str | None = None) -> Suggestion:
+def suggest(folder: Path, given: str | None = None, type_name: str | None = None) -> Suggestion:
     suggestion = Suggestion()
     try:
         _fill(suggestion, folder, given)
     except BadInput as problem:
         suggestion.remarks.append(f"The project cannot be locked as it is: {problem.message}")
+    if suggestion.settings.get("env") == "pt-2.x" and _is_too_new_for_torch_xla(type_name):
+        suggestion.settings["env"] = "torch-tpu"
     return suggestion
+
+
+def _is_too_new_for_torch_xla(type_name: str | None) -> bool:
+    try:
+        return type_name is not None and newest_suiting("pt-2.x", find_type(type_name)) is None
+    except BadInput:
+        return False  # The config's own validation names a wrong type.
 
 
 def _fill(suggestion: Suggestion, folder: Path, given: str | None) -> None:

@@ -43,7 +43,9 @@ def offer(ctx: Context) -> bool:
     if path is None:
         return False
     settings = {"requirements": str(path)}
-    if "env" not in ctx.spec.model_fields_set and (env := suggest(path.parent, path.name).settings.get("env")):
+    if "env" not in ctx.spec.model_fields_set and (
+        env := suggest(path.parent, path.name, ctx.spec.type).settings.get("env")
+    ):
         settings["env"] = env
     question = f"Install the packages of {os.path.relpath(path)}" + (
         f", with --env {env}?" if "env" in settings else "?"
