@@ -13,6 +13,7 @@ from pathlib import Path
 from . import compute, identity, nodes, queued, steer
 from .gce import routes as gce
 from .processes import end_processes
+from .removal import remove_tree
 from .server import Server
 from .world import World
 
@@ -36,7 +37,7 @@ async def serve(folder: Path) -> None:
 
 def clear(folder: Path) -> None:
     end_processes(folder / "vm")
-    shutil.rmtree(folder / "vm", ignore_errors=True)
+    remove_tree(folder / "vm")
     shutil.rmtree(folder / "objects", ignore_errors=True)
 
 

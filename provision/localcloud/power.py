@@ -3,7 +3,6 @@
 import asyncio
 import os
 import secrets
-import shutil
 import signal
 import time
 
@@ -11,6 +10,7 @@ from . import metadata
 from .machines import Machine
 from .processes import end_processes, find_processes, is_running, send_signal
 from .refusals import Json
+from .removal import remove_tree
 from .sshd import listen
 from .world import Host, Node, World, free_port
 
@@ -154,7 +154,7 @@ async def destroy(host: Host) -> None:
     machines, host.machines = host.machines, []
     await halt(machines)
     if machines:
-        await asyncio.to_thread(shutil.rmtree, machines[0].root.parent, ignore_errors=True)
+        await asyncio.to_thread(remove_tree, machines[0].root.parent)
 
 
 async def reboot(world: World, host: Host, machines: list[Machine]) -> None:
@@ -166,6 +166,6 @@ async def reboot(world: World, host: Host, machines: list[Machine]) -> None:
 async def wipe(world: World, host: Host, machine: Machine) -> None:
     """Give a worker a fresh boot disk and a new host key, as maintenance can."""
     await halt([machine])
-    await asyncio.to_thread(shutil.rmtree, machine.root)
+    await asyncio.to_thread(remove_tree, machine.root)
     machine.install()
     start_services(world, host, machine)

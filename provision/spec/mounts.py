@@ -75,6 +75,9 @@ class Mount(BaseModel):
     def in_zone(self, zone: str) -> Self:
         return self.model_copy(update={"bucket": fill_region(self.bucket, zone)})
 
+    def holds(self, path: str | None) -> bool:
+        return f"{path}/".startswith(f"{self.mount}/")
+
     def as_data(self) -> dict[str, Any]:
         return {"bucket": self.bucket, "mount": self.mount, "read_only": self.read_only}
 
@@ -98,13 +101,19 @@ def _kept_apart(mounts: list[Mount]) -> list[Mount]:
     return mounts
 
 
-def clashes_with_disks(mounts: list[Mount], disk_mounts: Iterable[str]) -> list[str]:
-    return [
+def mount_clashes(mounts: list[Mount], disk_mounts: Iterable[str], outputs: str | None) -> list[str]:
+    with_disks = [
         f"mounts: {one.mount} overlaps the disk on {disk}; mount them side by side"
         for disk in disk_mounts
         for one in mounts
         if _overlap(one.mount, disk)
     ]
+    with_outputs = [
+        f"outputs: {outputs} is in the read-only mount {one.mount}; give it `read_only: false`, or use a gs:// address"
+        for one in mounts
+        if one.read_only and one.holds(outputs)
+    ]
+    return with_disks + with_outputs
 
 
 Mounts = Annotated[list[Mount], v.OneOrMore, AfterValidator(_kept_apart)]

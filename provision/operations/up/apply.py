@@ -143,10 +143,16 @@ def _converge(ready: Preparation, changes: list[Change]) -> Outcome:
             enforcement = None
             if not group.metadata_hidden:
                 enforcement = safeguards.enforce_deadlines(fleet, group, seen, events)
-            safeguards.check_outputs(fleet, group, ready.inputs.spec.outputs, seen, events, ctx.cloud_config)
+            outputs = ready.inputs.spec.outputs
+            # A folder in a mounted bucket can be tried only once the bucket is there.
+            is_mounted = any(mount.holds(outputs) for mount in ready.inputs.spec.mounts)
+            if not is_mounted:
+                safeguards.check_outputs(fleet, group, outputs, seen, events, ctx.cloud_config)
             if waited:
                 publish_own(ctx)
             report = Installer(ctx, ready.inputs, ready.inputs.for_group(group), fleet, changes).install(seen)
+            if is_mounted:
+                safeguards.check_outputs(fleet, group, outputs, seen, events, ctx.cloud_config)
     except TpuvmError as error:
         # Over SSH, a preemption looks like any other failure.
         require_ready(ctx.ref, preemption.look_after_failure(ctx.cloud, group, fleet, ctx.events, ctx.clock))

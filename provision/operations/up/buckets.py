@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from provision.cloud.failures import CloudError
 from provision.context.context import Context
 from provision.errors import BadInput
 from provision.operations.up.prerequisites import Problem
@@ -65,7 +66,11 @@ def _of_bucket(ctx: Context, mount: Mount, account: str | None, zone: str | None
 
 
 def require_mountable(ctx: Context, spec: Spec, zones: list[str], *, force: bool, rights: bool = True) -> None:
-    problems = list(mount_problems(ctx, spec, zones, rights=rights))
+    try:
+        problems = list(mount_problems(ctx, spec, zones, rights=rights))
+    except CloudError as error:
+        # This machine need not reach Cloud Storage for workers to.
+        return ctx.events.warning(f"The buckets in `mounts` could not be checked from here. {error.message}")
     refused = [problem for problem in problems if problem.id != EMPTY and not force]
     if refused:
         messages = dict.fromkeys(problem.message for problem in refused)
