@@ -5,7 +5,9 @@ import shutil
 import subprocess
 
 import pytest
+from filelock import FileLock
 
+from tests.support import gcsfuse
 from tests.support.isolation import run_isolated
 from tests.support.lab import REPOSITORY
 
@@ -18,19 +20,34 @@ pytestmark = [
 
 def debian_root():
     root = REPOSITORY / ".cache/debian-root"
-    if not root.exists():
-        shutil.rmtree(draft := root.with_name("debian-draft"), ignore_errors=True)
-        draft.parent.mkdir(exist_ok=True)
-        command = ["debootstrap", "--variant=minbase", "--include=openssh-server,sudo,python3", "bookworm", draft]
-        subprocess.run(["unshare", "--mount", *command], check=True, capture_output=True)
-        draft.rename(root)
+    root.parent.mkdir(exist_ok=True)
+    with FileLock(root.with_suffix(".lock")):  # Two tests may ask at once.
+        if not root.exists():
+            shutil.rmtree(draft := root.with_name("debian-draft"), ignore_errors=True)
+            command = ["debootstrap", "--variant=minbase", "--include=openssh-server,sudo,python3", "bookworm", draft]
+            subprocess.run(["unshare", "--mount", *command], check=True, capture_output=True)
+            draft.rename(root)
     return root
 
 
-@pytest.mark.usefixtures("quick")
-def test_a_worker_with_admin_rights(lab, scratch):
+@pytest.fixture
+def stage(quick, scratch):
     """The namespace has no package index, so the environment goes in as an image."""
-    lab.configure(image_store=str(scratch / "images"))
-    lab.up()
+    quick.configure(image_store=str(scratch / "images"))
+    quick.up()
     subprocess.run(["cp", "-a", debian_root(), scratch / "root"], check=True)
-    run_isolated("inside.py", STAGE=scratch)
+    return scratch
+
+
+def test_a_worker_with_admin_rights(stage):
+    run_isolated("inside.py", STAGE=stage)
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/fuse"), reason="needs /dev/fuse")
+def test_buckets_mounted_by_gcsfuse(stage):
+    package = gcsfuse.package() or pytest.skip(gcsfuse.MISSING)
+    try:
+        run_isolated("inside_mounts.py", STAGE=stage, GCSFUSE=package)
+    finally:
+        # After a failure the mount points are still immutable, and could not be deleted.
+        subprocess.run(["chattr", "-f", "-i", "data", "home/ada/project/runs"], cwd=stage / "root", check=False)

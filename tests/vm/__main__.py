@@ -5,6 +5,7 @@ import platform
 import shutil
 import sys
 
+from tests.support import gcsfuse
 from tests.vm import image
 
 _PACKAGES = {
@@ -31,6 +32,8 @@ def main(arguments):
     require_tools()
     image.build_boot_disk()
     image.download_wheels()
+    if package := gcsfuse.package():
+        shutil.copy(package, image.INDEX)
     print(f"The guest's console goes to {image.CACHE / 'console.log'}.", flush=True)
     isolated = ["unshare", "--net", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"]
     tests = [sys.executable, "-m", "pytest", "-m", "vm", "-v", "--durations=0", "tests/vm", *arguments]

@@ -5,6 +5,7 @@ Usage: relay.py PORT [PREFIX], where PREFIX goes before the path of the HTTP req
 
 import contextlib
 import socket
+import socketserver
 import sys
 import threading
 
@@ -21,8 +22,29 @@ def relay(port, prefix=""):
     server = socket.create_connection(("127.0.0.1", int(port)))
     requests = guest.makefile("rb")
     server.sendall(requests.readline().replace(b" /", f" {prefix}/".encode(), 1))
+    if prefix:
+        server.sendall(b"Connection: close\r\n")  # A second request on this connection would get no prefix.
     threading.Thread(target=copy, args=(server.makefile("rb"), guest), daemon=True).start()
     copy(requests, server)
+
+
+@contextlib.contextmanager
+def forwarding(address, port):
+    """Carry the host's own connections to `address` to a loopback port."""
+
+    class Handler(socketserver.StreamRequestHandler):
+        def handle(self):
+            with socket.create_connection(("127.0.0.1", port)) as server:
+                threading.Thread(target=copy, args=(self.rfile, server), daemon=True).start()
+                copy(server.makefile("rb"), self.request)
+
+    with socketserver.ThreadingTCPServer(address, Handler) as listener:
+        listener.daemon_threads = True
+        threading.Thread(target=listener.serve_forever, daemon=True).start()
+        try:
+            yield
+        finally:
+            listener.shutdown()
 
 
 if __name__ == "__main__":

@@ -1,10 +1,14 @@
 """What only a machine with a kernel, systemd and a power button can show. The tests share one guest, in order."""
 
+import subprocess
 import tempfile
 from pathlib import Path
 
 import pytest
 
+from tests.support import gcsfuse
+from tests.vm import image
+from tests.vm.relay import forwarding
 from tests.vm.worker import SETTINGS, TIMEOUT, guest_lab, wait_until
 
 pytestmark = [pytest.mark.vm, pytest.mark.timeout(1800)]
@@ -152,6 +156,59 @@ def test_the_disk_the_tuning_and_the_deadlines_are_back_after_a_reboot(lab):
     assert lab.sh("ulimit -Sl") == ["unlimited"]
     assert_startup_script_ran(lab)
     assert lab("up", "--json").json["changes"] == []
+
+
+@pytest.fixture
+def local_buckets(lab, monkeypatch):
+    """Use the local cloud's own buckets, at the one address by which both we and the guest can reach them."""
+    subprocess.run(["ip", "address", "replace", f"{image.SERVERS}/32", "dev", "lo"], check=True)
+    endpoint = f"http://{image.SERVERS}:{image.API_PORT}/storage/v1/"
+    monkeypatch.setitem(lab.variables, "CLOUDSDK_API_ENDPOINT_OVERRIDES_STORAGE", endpoint)
+    monkeypatch.setitem(lab.variables, "no_proxy", image.SERVERS)
+    for name in ("bucket", "runs"):
+        lab.cloud.steer("bucket", name=name)
+    with forwarding((image.SERVERS, image.API_PORT), lab.cloud.port):
+        yield
+    monkeypatch.undo()
+    lab.configure(**SETTINGS)
+    lab.up()
+
+
+@pytest.mark.skipif(not (image.INDEX / gcsfuse.FILE_NAME).exists(), reason=gcsfuse.MISSING)
+@pytest.mark.usefixtures("local_buckets")
+def test_mounts_are_back_after_a_crash_and_a_reboot_and_outlast_a_saving_job(lab):
+    prefix = 'a %n $HOME "b" \\'
+    mounts = [
+        {"bucket": f"gs://runs/{prefix}", "mount": "/runs", "read_only": False},
+        {"bucket": "gs://runs", "mount": "/mnt/all"},
+    ]
+    url = f"http://{image.SERVERS}:{image.INDEX_PORT}/{gcsfuse.FILE_NAME}"
+    lab.configure(**SETTINGS, mounts=mounts, gcsfuse_url=url)
+    lab.up()
+    lab.shell("echo kept > /runs/note")
+    assert [one["name"] for one in lab.cloud.call("GET", "/storage/v1/b/runs/o")["items"]] == [f"{prefix}/note"]
+
+    def main_pid():
+        return lab.shell("systemctl show --value -p MainPID 'tpuvm-mount-runs-*'")
+
+    killed = main_pid()
+    assert killed != "0"
+    lab.shell(f"sudo kill -KILL {killed}")
+    wait_until(lambda: lab.shell("cat /runs/note", code=None) == "kept")
+
+    lab.shell(f"sudo kill -STOP {main_pid()}")
+    assert "does not answer" in lab("check", code=1).out
+    assert "mounted buckets again" in lab("doctor", "--fix", "--json", code=None).out
+
+    start_saving_job(lab, "/runs/checkpoint")
+    lab.reboot()
+    assert lab.shell("cat /runs/note /mnt/all/*/checkpoint") == "kept\nweights"
+
+    lab.shell("sudo systemctl stop 'tpuvm-mount-runs-*'")
+    assert lab.shell("sudo touch /runs/lost || echo refused") == "refused"
+    lab.configure(**SETTINGS, mounts=mounts[:1], gcsfuse_url=url)
+    lab.up()
+    assert lab.shell("cat /runs/note; ls /mnt; systemctl --failed --quiet") == "kept"
 
 
 def test_an_idle_slice_deletes_itself_after_a_reboot_and_the_death_of_its_watchdog(lab):

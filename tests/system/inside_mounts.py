@@ -1,0 +1,128 @@
+"""Run by test_system.py in its namespaces: real gcsfuse on the local cloud's buckets. The tests go in order."""
+
+# ruff: noqa: F811 - the fixture `lab` is imported, and is then an argument of each test.
+
+import os
+import shutil
+import signal
+import stat
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import pytest
+import requests
+
+from tests.system.inside import ROOT, inside, lab, put  # noqa: F401
+
+PREFIX = "c4 100%s $HOME \"q\" 'r' \\ ü"
+DATA = {"bucket": f"gs://data-{{region}}/{PREFIX}", "mount": "/data"}
+RUNS = {"bucket": "gs://runs", "mount": "/home/ada/project/runs", "read_only": False}
+
+
+def serve_metadata(lab):
+    """The worker knows its metadata server by the usual name, which its /etc/hosts gives to loopback."""
+
+    class Relay(BaseHTTPRequestHandler):
+        def do_GET(self):
+            host = lab.inspect()["workers"]["lab"][0]["variables"]["GCE_METADATA_HOST"]
+            reply = requests.get(f"http://{host}{self.path}", headers={"Metadata-Flavor": "Google"}, timeout=30)
+            self.send_response(reply.status_code)
+            self.end_headers()
+            self.wfile.write(reply.content)
+
+    threading.Thread(target=ThreadingHTTPServer(("127.0.0.1", 80), Relay).serve_forever, daemon=True).start()
+
+
+def bucket(lab, method, path, body=None):
+    headers = {"Authorization": f"Bearer {lab.cloud.token}"}
+    return requests.request(method, lab.cloud.url + path, data=body, headers=headers, timeout=30)
+
+
+def configure(lab, *mounts, **settings):
+    lab.configure(image=lab.image, mounts=list(mounts), **{"gcsfuse_url": "file:///srv/gcsfuse.conda", **settings})
+
+
+def gcsfuse_of(mount):
+    commands = {int(path.parent.name): path.read_bytes() for path in Path("/proc").glob("[0-9]*/cmdline")}
+    (pid,) = [pid for pid, words in commands.items() if b"gcsfuse" in words and words.endswith(f"{mount}\0".encode())]
+    return pid
+
+
+def refuses_root(mount):
+    return inside(f"touch {mount}/lost 2>/dev/null || echo refused") == "refused\n"
+
+
+@pytest.fixture(scope="module", autouse=True)
+def buckets(lab):
+    os.mknod(ROOT / "dev/fuse", 0o666 | stat.S_IFCHR, os.stat("/dev/fuse").st_rdev)
+    put("usr/local/sbin/systemctl", Path(__file__).with_name("systemctl.py").read_text(), 0o755)
+    put("usr/local/sbin/journalctl", "#!/bin/sh\ncat /tmp/units.log\n", 0o755)
+    shutil.copy(os.environ["GCSFUSE"], ROOT / "srv/gcsfuse.conda")
+    serve_metadata(lab)
+    for name in ("data-europe-west4", "runs"):
+        lab.cloud.steer("bucket", name=name, workers="read")
+    name = requests.utils.quote(f"{PREFIX}/train/a.txt", safe="")
+    bucket(lab, "POST", f"upload/storage/v1/b/data-europe-west4/o?name={name}", b"words").raise_for_status()
+
+
+def test_a_folder_with_files_is_not_hidden(lab):
+    put("data/precious", "")
+    configure(lab, DATA)
+    assert "/data is not empty (it holds 'precious')" in " ".join(lab("up", code=1).err.split())
+    shutil.rmtree(ROOT / "data")
+
+
+def test_a_missing_right_names_the_account_and_leaves_no_folder_to_write_in(lab):
+    configure(lab, DATA, RUNS)
+    said = " ".join(lab("up", "--force", code=1).err.split())
+    assert "may not write to gs://runs. To grant it: gcloud storage buckets add-iam-policy-binding gs://runs" in said
+    assert "--member serviceAccount:100000000000-compute@developer.gserviceaccount.com" in said
+    assert refuses_root(RUNS["mount"])
+    lab.cloud.steer("bucket", name="runs", workers="write")
+
+
+def test_buckets_are_read_and_written(lab):
+    configure(lab, DATA, RUNS, outputs=f"{RUNS['mount']}/out")
+    assert "boot disk" not in lab("up").err
+    assert lab.sh("cat /data/train/a.txt; touch /data/b 2>&1 | grep -o Read-only") == ["wordsRead-only"]
+    lab.sh("mkdir runs/draft && echo weights > runs/draft/w && mv runs/draft runs/step-1")
+    assert bucket(lab, "GET", "runs/step-1/w").text == "weights\n"
+    assert lab("up", "--json").json["changes"] == []
+
+
+def test_nothing_walks_into_a_mount_that_hangs(lab):
+    lab.sh("ln -s runs/step-1 latest; echo mine > notes")
+    os.kill(gcsfuse_of(RUNS["mount"]), signal.SIGSTOP)
+    try:
+        assert "Mounted buckets were left out: project/runs" in lab("pull", "lab", "~/project", lab.folder / "out").err
+        assert (lab.folder / "out/worker-0/project/notes").exists()
+        assert "gcloud storage cp -r gs://runs/step-1/w" in lab("pull", "lab", "latest/w", lab.folder, code=1).err
+        ours = lab.write("runs/config", "")
+        assert "~/project/runs on worker 0 is in a mounted bucket" in lab("sync", code=2).err
+        ours.unlink()
+        configure(lab, DATA, RUNS, image_paths=["project"])
+        lab("image", "save", "whole")
+    finally:
+        os.kill(gcsfuse_of(RUNS["mount"]), signal.SIGCONT)
+
+
+def test_doctor_sees_a_crash_and_mounts_again(lab):
+    os.kill(gcsfuse_of(RUNS["mount"]), signal.SIGKILL)
+    assert "has lost its gcsfuse" in lab("check", code=1).out
+    report = lab("doctor", "--fix", "--json", code=None)
+    assert "mounted buckets again" in report.out and "mount-dead" not in report.out
+    assert lab.sh("cat runs/step-1/w") == ["weights"]
+
+
+def test_mounts_are_changed_and_removed_but_not_under_a_job(lab):
+    job = lab("run", "--detach", "--json", "--", "sleep", "600").json["id"]
+    configure(lab, {"bucket": "gs://runs/step-1", "mount": "/data"})
+    assert f"under the job {job}" in " ".join(lab("up", code=2).err.split())
+    lab("cancel", "lab", job)
+    lab("up")
+    assert lab.sh("cat /data/w; ls -d runs 2>/dev/null || true") == ["weights"]
+    configure(lab)
+    lab("up")
+    assert not (ROOT / "data").exists() and not list(ROOT.glob("etc/systemd/system/tpuvm-mount*"))
+    assert bucket(lab, "GET", "runs/step-1/w").text == "weights\n"
