@@ -5,11 +5,11 @@ import re
 
 from . import refusals
 from .gce.operations import begin, once
+from .gce.resources import PROJECT
 from .refusals import Json, Refusal
 from .server import Call, Route
 from .world import COMPUTE, DEFAULT_ACCOUNT, INTERNAL_RANGE
 
-_PROJECT = r"/compute/v1/projects/([^/]+)"
 _RULE_FIELDS = {
     "name",
     "network",
@@ -132,13 +132,13 @@ def delete_rule(call: Call, project: str, name: str) -> Json:
 
 
 ROUTES: list[Route] = [
-    ("GET", _PROJECT, get_project),
-    ("GET", _PROJECT + r"/global/networks/([^/]+)", get_network),
-    ("GET", _PROJECT + r"/regions/([^/]+)/subnetworks", list_subnetworks),
-    ("GET", _PROJECT + r"/regions/([^/]+)/routers", list_routers),
-    ("GET", _PROJECT + "/global/firewalls", list_rules),
-    ("POST", _PROJECT + "/global/firewalls", once(insert_rule)),
-    ("GET", _PROJECT + r"/global/firewalls/([^/]+)", get_rule),
-    ("PUT", _PROJECT + r"/global/firewalls/([^/]+)", once(update_rule)),
-    ("DELETE", _PROJECT + r"/global/firewalls/([^/]+)", once(delete_rule)),
+    ("GET", PROJECT, get_project),
+    ("GET", PROJECT + r"/global/networks/([^/]+)", get_network),
+    ("GET", PROJECT + r"/regions/([^/]+)/subnetworks", list_subnetworks),
+    ("GET", PROJECT + r"/regions/([^/]+)/routers", list_routers),
+    ("GET", PROJECT + "/global/firewalls", list_rules),
+    ("POST", PROJECT + "/global/firewalls", once(insert_rule)),
+    ("GET", PROJECT + r"/global/firewalls/([^/]+)", get_rule),
+    ("PUT", PROJECT + r"/global/firewalls/([^/]+)", once(update_rule)),
+    ("DELETE", PROJECT + r"/global/firewalls/([^/]+)", once(delete_rule)),
 ]

@@ -12,9 +12,12 @@ from ..world import COMPUTE, World
 from . import errors
 from .errors import ComputeRefusal
 
-PROJECT = r"/compute/v1/projects/([^/]+)"
+# gcloud 528 offers BULK groups only as an alpha command. Every version answers here as v1 does.
+PROJECT = r"/compute/(?:v1|beta|alpha)/projects/([^/]+)"
 ZONE = PROJECT + r"/zones/([^/]+)"
 NAME = r"[a-z](?:[-a-z0-9]{0,61}[a-z0-9])?"
+# gcloud starts its references with the endpoint as it was given, which for this cloud may be a bare host.
+_ROOT = r"https?://[^/]+/compute/\w+/|http://127\.0\.0\.1:\d+/"
 _PACIFIC = timezone(timedelta(hours=-8))
 _Resource = TypeVar("_Resource")
 
@@ -60,7 +63,7 @@ def common_fields(world: World, kind: str, path: str) -> Json:
 
 def resolve(reference: str, project: str, field: str, pattern: str) -> str:
     """The path of what a full or partial URL refers to. `pattern` matches the part after the project."""
-    found = re.fullmatch(rf"(?:(?:https?://[^/]+/compute/\w+/)?projects/([^/]+)/)?({pattern})", reference)
+    found = re.fullmatch(rf"(?:(?:{_ROOT})?projects/([^/]+)/)?({pattern})", reference)
     if not found:
         raise errors.invalid(field, reference, "The URL is malformed.")
     return f"projects/{found[1] or project}/{found[2]}"
