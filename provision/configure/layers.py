@@ -109,7 +109,7 @@ class Blueprint:
                 _module_digest("login_variables"),
             ],
             "repos": self.repos,
-            "mounts": self.mounts and [self.mounts, self.mount_settings, _mounts_role_digest()],
+            "mounts": [self.mounts, self.mount_settings, _mounts_role_digest()] if self.mounts else None,
             "environment": self.identity,
             "setup": self.setup and [self.setup, self.identity],
             "playbooks": [_playbook_digest(playbook) for playbook in self.playbooks],

@@ -70,8 +70,9 @@ def test_the_users_own_emulator_is_not_replaced(shared_lab):
 
 def test_workers_use_buckets_with_their_own_rights(quick):
     quick("local", "bucket", "runs")
-    quick.configure(outputs="gs://runs/lab")
+    quick.configure(outputs="gs://runs/lab", image_store="gs://runs/images")
     quick.up()
+    assert len(quick("image", "ls", "--json").json) == 1
     assert any(call["by_worker"] for call in quick.inspect()["storage_calls"])
     post = (
         "import os, urllib.request as r; "
