@@ -8,7 +8,7 @@ import re
 import secrets
 import threading
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from dataclasses import dataclass
 from email.message import Message
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -16,6 +16,7 @@ from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from . import front_end, metadata, storage
+from .gce import batch
 from .gce import errors as compute_errors
 from .refusals import Json, Refusal, not_modelled
 from .storage_call import Reply
@@ -75,8 +76,7 @@ class Server:
                 self.rfile.readline()
                 return b"".join(chunks)
 
-            def respond_as_storage(self, payload: bytes) -> None:
-                work = answer_storage(self.command, self.path, self.headers, payload)
+            def respond_with_bytes(self, work: Coroutine[Any, Any, Reply | None]) -> None:
                 reply = asyncio.run_coroutine_threadsafe(work, loop).result()
                 if reply is None:
                     self.close_connection = True
@@ -91,7 +91,9 @@ class Server:
             def respond(self) -> None:
                 payload = self.read_payload()
                 if storage.serves(world, self.path):
-                    return self.respond_as_storage(payload)
+                    return self.respond_with_bytes(answer_storage(self.command, self.path, self.headers, payload))
+                if batch.PATH.fullmatch(self.path):
+                    return self.respond_with_bytes(batch.answer(answer, self.headers, payload))
                 work = answer(self.command, self.path, self.headers, payload)
                 outcome = asyncio.run_coroutine_threadsafe(work, loop).result()
                 if outcome is None:
@@ -183,7 +185,7 @@ class Server:
             with contextlib.suppress(Refusal):
                 await self._route(method, path, call)
         if fault["action"] == "refuse" and "reason" in fault:
-            raise compute_errors.ComputeRefusal(fault["reason"], fault.get("message", fault["reason"]))
+            raise compute_errors.ComputeRefusal(fault["reason"], fault.get("message", "The call was refused."))
         if fault["action"] == "refuse":
             raise Refusal(fault["status"], fault.get("message", "The service is currently unavailable."))
         if fault["action"] == "stall":

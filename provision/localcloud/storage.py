@@ -12,6 +12,7 @@ from urllib.parse import parse_qs, unquote, urlsplit
 from . import metadata, storage_objects
 from .buckets import ACCESS, Bucket, StorageRefusal
 from .control import STORAGE_PREFIX
+from .gce.model import Instance
 from .refusals import Json, Refusal, not_modelled
 from .storage_call import USER, WORKERS, Reply, StorageCall, StorageRoute
 from .world import DEFAULT_ACCOUNT, World
@@ -37,13 +38,25 @@ def answer(
         path, base = f"/{rest}", f"{base}{STORAGE_PREFIX}{token}"
     token = headers.get("Authorization", "").removeprefix("Bearer ") or token
     try:
-        caller = WORKERS if metadata.holder(world, token) else USER
+        host = metadata.holder(world, token)
+        caller = WORKERS if host else USER
+        if isinstance(host, Instance):
+            _check_scopes(host, method)
         if caller == USER and not ("upload_id" in query and path.startswith(("/upload/", "/resumable/"))):
             authenticate(token)
         world.storage_calls.append({"method": method, "path": unquote(path), "by_worker": caller == WORKERS})
         return _route(method, path, StorageCall(world, caller, base, query, headers, payload))
     except Refusal as refusal:
         return Reply(304) if refusal.http_code == 304 else Reply.of(refusal.as_reply(), refusal.http_code)
+
+
+def _check_scopes(instance: Instance, method: str) -> None:
+    """gcloud's default scopes let a VM read buckets, and no more."""
+    enough = {"cloud-platform", "devstorage.full_control", "devstorage.read_write"}
+    if method == "GET":
+        enough.add("devstorage.read_only")
+    if not enough & {scope.rpartition("/")[2] for scope in instance.scopes}:
+        raise StorageRefusal(403, "forbidden", "Provided scope(s) are not authorized")
 
 
 def _route(method: str, path: str, call: StorageCall) -> Reply:

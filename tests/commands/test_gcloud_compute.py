@@ -40,15 +40,16 @@ def gcloud(lab):
     return run
 
 
-def test_an_instance(lab, gcloud):
+def test_instances(lab, gcloud):
     spot = "--provisioning-model=SPOT --instance-termination-action=DELETE --max-run-duration=1h"
     gcloud(f"compute instances create one --zone={ZONE} {TPU_VM} {spot} --labels=team=lm")
+    Compute(lab.cloud).make_instance("other", "e2-small")
     lab.conditions(page_size=1, empty_pages=True)
     listed = gcloud("compute instances list --filter=labels.team=lm")
     assert [(one["name"], one["status"]) for one in listed] == [("one", "RUNNING")]
     described = gcloud(f"compute instances describe one --zone={ZONE}")
     assert described["networkInterfaces"][0]["accessConfigs"][0]["natIP"].startswith("127.")
-    gcloud(f"compute instances delete one --zone={ZONE}")
+    gcloud(f"compute instances delete one other --zone={ZONE}")
     assert lab.leftovers() == []
 
 

@@ -1,11 +1,15 @@
 """The lives of the local cloud's VMs and groups, as Compute Engine's API and a guest see them."""
 
+import shlex
+import sys
 import time
 import uuid
 from datetime import datetime
 from pathlib import Path
 
+import asyncssh
 import pytest
+import requests
 
 from tests.support.compute_engine import (
     IN_REGION,
@@ -20,7 +24,7 @@ from tests.support.compute_engine import (
     lifetime,
     reason,
 )
-from tests.support.lab import wait_until
+from tests.support.lab import PROJECT, wait_until
 
 INSTANCES, GROUPS = f"{IN_ZONE}/instances", f"{IN_ZONE}/instanceGroupManagers"
 
@@ -176,3 +180,34 @@ def test_a_small_vm_runs_its_script_at_every_boot_and_has_only_its_scopes_and_ro
     read_only = [{"email": "default", "scopes": ["https://www.googleapis.com/auth/devstorage.read_only"]}]
     compute.make_instance("narrow", "e2-small", serviceAccounts=read_only)
     assert "authentication scopes" in compute.as_worker("narrow")("GET", f"{IN_ZONE}/disks")["error"]["message"]
+    lab.cloud.steer("bucket", name="runs")
+    token = {"Authorization": f"Bearer {compute.as_worker('narrow').token}"}
+    read = requests.get(f"{lab.cloud.url}storage/v1/b/runs/o", headers=token, timeout=30)
+    written = requests.post(f"{lab.cloud.url}upload/storage/v1/b/runs/o?name=a", headers=token, timeout=30)
+    assert (read.status_code, written.status_code) == (200, 403)
+
+
+def test_on_a_small_vm_googles_library_logs_in_and_ssh_reaches_a_worker_by_both_addresses(lab, compute):
+    key = asyncssh.generate_private_key("ssh-ed25519")
+    key.write_private_key(key_file := lab.folder / "key")
+    key_file.chmod(0o600)
+    worker = compute.make_instance("vm", metadata={"ssh-keys": f"ada:{key.export_public_key().decode()}"})
+    (interface,) = worker["networkInterfaces"]
+    log_in = (
+        "import google.auth, google.auth.transport.requests as transport; credentials, project = google.auth.default();"
+        "credentials.refresh(transport.Request()); print(project, credentials.service_account_email)"
+    )
+    ssh = f'ssh -F none -i {key_file} -p "$TPUVM_SSH_PORT" -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null'
+    script = f"""#!/bin/sh
+        export HOME="$PWD"
+        {shlex.join([sys.executable, "-c", log_in])} > seen
+        for address in {interface["networkIP"]} {interface["accessConfigs"][0]["natIP"]}; do
+            {ssh} -o IdentityAgent=none -o ConnectionAttempts=30 "ada@$address" hostname >> seen
+        done
+        touch done
+    """
+    compute.make_instance("small", "e2-small", metadata={"startup-script": script})
+    root = lab.root(name="small")
+    wait_until((root / "done").exists)
+    account = worker["serviceAccounts"][0]["email"]
+    assert (root / "seen").read_text().split() == [PROJECT, account, "vm", "vm"]

@@ -40,7 +40,7 @@ def parse(text: str) -> Test:
 
 
 def _all_of(tokens: list[str | Test]) -> Test:
-    tests = []
+    tests: list[Test] = []
     while tokens and tokens[0] != ")":
         if tests and tokens[0] == "AND":
             tokens.pop(0)
