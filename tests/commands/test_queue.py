@@ -1,0 +1,116 @@
+"""`submit`, `queue`, and a controller that is a real process, with real slices on the local cloud."""
+
+import os
+import signal
+
+import pytest
+
+from tests.support.lab import is_running, wait_until
+
+pytestmark = pytest.mark.usefixtures("quick")
+
+# Each attempt notes its start. A job with HOLD waits until the test lets it go, or until it is brought back.
+JOB = """\
+echo "$SEED $TPUVM_ATTEMPT" >> "$STARTS"
+echo "seed $SEED, token of ${#TOKEN}, old code"
+if [ -e "$TPUVM_OUTPUTS/checkpoint" ]; then echo resumed; exit 0; fi
+touch "$TPUVM_OUTPUTS/checkpoint"
+case $SEED in
+  preempted) sleep 600 ;;
+  outlives) until [ -e "$STARTS.go" ]; do sleep 0.1; done ;;
+  fails) exit 7 ;;
+  cancelled) trap 'echo saved; exit 1' TERM; touch "$STARTS.trapped"; sleep 600 & wait ;;
+esac
+"""
+
+
+def leftovers(lab):
+    return sorted(name.rpartition("/")[2] for name in lab.leftovers())
+
+
+def controller_of(lab):
+    return int((lab.home / "queues/lab/controller.pid").read_text())
+
+
+@pytest.mark.timeout(600)
+def test_a_sweep_outlasts_a_preemption_and_its_controller(lab):
+    starts, outputs = lab.folder / "starts", lab.folder / "outputs"
+    starts.touch()
+    outputs.mkdir()
+    lab.network()
+    lab.configure(spot=True, network="closed", outputs=str(outputs), secrets=["TOKEN"])
+    lab.write("job.sh", JOB)
+    lab.foreign_node("lab-q0")
+    flags = ["--local", "--yes", "-e", f"STARTS={starts}"]
+    sweep = ["--each", "SEED=preempted,outlives,fails,cancelled,withdrawn"]
+    submitted = lab("submit", *flags, *sweep, "--", "bash", "job.sh", env={"TOKEN": "hunter2-hunter2"})
+    preempted, outlives, fails, cancelled, withdrawn = submitted.out.split()
+    assert "5 jobs" in submitted.err and "an hour" in submitted.err
+    lab.write("job.sh", "echo new code")
+    assert lab("cancel", withdrawn, "--json").json["cancelled"] == [withdrawn]
+
+    wait_until(lambda: "preempted 0" in starts.read_text(), seconds=250)
+    wait_until(lambda: "old code" in lab("logs", preempted).out)
+    assert "belongs to the queue" in lab("up", "lab-q1", "--yes", env={"TOKEN": "x"}, code=2).err
+    lab.cloud.steer("preempt", name="lab-q1")
+
+    wait_until(lambda: "outlives 0" in starts.read_text(), seconds=250)
+    killed = controller_of(lab)
+    os.kill(killed, signal.SIGKILL)
+    wait_until(lambda: not is_running(killed))
+    again = lab("submit", *flags, "--", "bash", "job.sh", env={"TOKEN": "other"})
+    assert "started again" in again.err
+    starts.with_suffix(".go").touch()
+
+    wait_until(starts.with_suffix(".trapped").exists)
+    lab("cancel", "lab", cancelled[-4:])
+    rows = lab("queue", "--wait", "--json", code=1).json
+    assert [(row["state"], row["attempts"], row["slice"]) for row in rows] == [
+        ("succeeded", 2, "lab-q1"),
+        ("succeeded", 1, "lab-q1"),
+        ("failed", 1, "lab-q1"),
+        ("cancelled", 1, "lab-q1"),
+        ("cancelled", 0, None),
+        ("succeeded", 1, "lab-q1"),
+    ]
+    assert (rows[2]["id"], rows[2]["exit_code"], rows[2]["variables"]) == (fails, 7, {"SEED": "fails"})
+    assert starts.read_text().splitlines() == ["preempted 0", "preempted 1", "outlives 0", "fails 0", "cancelled 0"]
+    assert leftovers(lab) == ["lab-q0"]
+    assert len(lab.creates()) == 3  # These are the stranger's slice, the first one and its replacement.
+
+    assert lab("logs", preempted).out.splitlines() == ["[0] seed preempted, token of 15, old code"] * 2 + [
+        "[0] resumed"
+    ]
+    assert lab("logs", outlives).out.count("old code") == 1
+    assert "saved" in lab("logs", cancelled, "-f").out
+    assert lab("logs", again.out.strip()).out == "[0] new code\n"
+    kept = [path for top in (lab.home / "queues", outputs) for path in top.rglob("*") if path.is_file()]
+    assert not [path for path in kept if b"hunter2" in path.read_bytes()]
+
+    (lab.home / "queues").rename(lab.folder / "elsewhere")
+    assert lab("queue", "--json").json == rows
+
+
+@pytest.mark.timeout(300)
+def test_down_withdraws_requests_with_or_without_the_queues_folder(lab):
+    lab.configure(queued=True, zones=["europe-west4-a"])
+    lab("local", "capacity", "europe-west4-a", "none")
+
+    def submit_and_await_requests():
+        lab("submit", "--local", "--each", "N=1,2,3", "--parallel", "2", "--", "true")
+        wait_until(lambda: leftovers(lab) == ["lab-q0", "lab-q1"])
+        return controller_of(lab)
+
+    controller = submit_and_await_requests()
+    assert "3 unfinished jobs" in lab("down", code=2).err
+    lab("down", "--yes")
+    assert lab.leftovers() == []
+    wait_until(lambda: not is_running(controller))
+    assert [row["state"] for row in lab("queue", "--json").json] == ["cancelled"] * 3
+
+    os.kill(submit_and_await_requests(), signal.SIGKILL)
+    (lab.home / "queues").rename(lab.folder / "elsewhere")
+    lab("down", "--yes", env={"TPUVM_OWNER": "bob"})
+    assert len(lab.leftovers()) == 2
+    lab("down", "--yes")
+    assert lab.leftovers() == []
