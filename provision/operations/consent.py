@@ -3,14 +3,14 @@
 from collections.abc import Iterable
 
 from provision.context.context import Context
-from provision.errors import refuse
+from provision.errors import BadInput, refuse
 from provision.filesync import credentials, user_files
 from provision.filesync.user_files import UserFiles
 from provision.operations.checkout_notices import confirm_other_project
 from provision.spec import locate
 from provision.spec.secrets import sync_problems
 from provision.spec.sync_settings import SyncSettings
-from provision.state import trust
+from provision.state import home, trust
 
 
 def consent(ctx: Context, asked: Iterable[str], dry_run: bool = False) -> None:
@@ -20,10 +20,21 @@ def consent(ctx: Context, asked: Iterable[str], dry_run: bool = False) -> None:
         ctx.events.notice("\n  - ".join([f"You will be asked before {ctx.settings.config.path} gets:", *new]))
 
 
+def _refuse_slice_of_queue(ctx: Context) -> None:
+    """A queue brings its own copy of all this, so whoever gathers it for a queue's slice would change its jobs."""
+    queue = ctx.name.rpartition("-q")[0]
+    if queue and ctx.binding and home.path("queues", queue, "slices", f"{ctx.name}.json").exists():
+        raise BadInput(
+            f"{ctx.title} belongs to the queue {queue!r}, whose jobs must not be changed",
+            hint=f"`tpuvm submit {queue}` queues a job with today's code",
+        )
+
+
 def gather(
     ctx: Context, sync_settings: SyncSettings, git_urls: Iterable[str], more: Iterable[str] = (), dry_run: bool = False
 ) -> UserFiles:
     """`more` is what else the config asks for, so that there is one question."""
+    _refuse_slice_of_queue(ctx)
     refuse(sync_problems(sync_settings))
     if not dry_run:
         confirm_other_project(ctx, sync_settings.workdir)

@@ -20,12 +20,14 @@ import os
 import time
 from dataclasses import dataclass, replace
 from pathlib import Path
-
-import filelock
+from typing import TYPE_CHECKING
 
 from provision.errors import TpuvmError
 from provision.scheduler.model import QueuedJob, QueueStatus, State, Stored
 from provision.state import home, usage
+
+if TYPE_CHECKING:
+    from filelock import BaseFileLock
 
 FORMAT = 1
 
@@ -66,6 +68,7 @@ class Header:
     began: float  # The budget counts from here.
     parallel: int | None = None
     budget: float | None = None
+    is_priced: bool = True  # The price of every slice that it may ask for is known.
 
     def to_stored(self) -> Stored:
         return {
@@ -77,6 +80,7 @@ class Header:
             "began": self.began,
             "parallel": self.parallel,
             "budget": self.budget,
+            "is_priced": self.is_priced,
         }
 
     @classmethod
@@ -90,6 +94,7 @@ class Header:
             began=stored["began"],
             parallel=stored["parallel"],
             budget=stored["budget"],
+            is_priced=stored.get("is_priced", True),
         )
 
 
@@ -163,6 +168,12 @@ class Lease:
         return cls(stored["name"], stored["submission"], stored["taken"], stored["activity"])
 
 
+def _lock(path: Path) -> "BaseFileLock":
+    import filelock  # It is slow to load, and `logs` and `cancel` come here for names that have no queue too.
+
+    return filelock.FileLock(path)
+
+
 def jobs_of(submission: Path) -> list[QueuedJob]:
     return [QueuedJob.from_stored(job) for job in read(submission / "jobs.json")["jobs"]]
 
@@ -182,18 +193,18 @@ class QueueFolder:
     def exists(self) -> bool:
         return (self.path / "queue.json").exists()
 
-    def list_lock(self) -> filelock.BaseFileLock:
-        return filelock.FileLock(self.path / "list.lock")
+    def list_lock(self) -> "BaseFileLock":
+        return _lock(self.path / "list.lock")
 
-    def controller_lock(self) -> filelock.BaseFileLock:
-        return filelock.FileLock(self.path / "controller.lock")
+    def controller_lock(self) -> "BaseFileLock":
+        return _lock(self.path / "controller.lock")
 
     def has_controller(self) -> bool:
         """Ask under `list_lock`, since asking holds the controller's lock for a moment."""
         try:
             with self.controller_lock().acquire(timeout=0):
                 return False
-        except filelock.Timeout:
+        except TimeoutError:
             return True
 
     def header(self) -> Header:

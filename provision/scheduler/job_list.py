@@ -23,6 +23,7 @@ class JobList:
         self._progress = folder.progress()
         self._cancelled: set[str] = set()
         self._snapshots: dict[str, Snapshot] = {}
+        self._hardware: dict[str, str] = {}
         self._most_slices: dict[str, int] = {}
         self._kept: set[str] = set()  # These submissions still have their code and secrets.
         self.refresh()
@@ -55,8 +56,17 @@ class JobList:
     def snapshot(self, submission: str) -> Snapshot:
         with self.lock:
             if submission not in self._snapshots:
+                # Each lists all its files, so only those that slots are working for stay loaded.
+                in_use = {slot.submission for slot in self.slots.values()}
+                self._snapshots = {key: one for key, one in self._snapshots.items() if key in in_use}
                 self._snapshots[submission] = Snapshot(self.folder.path / "submissions" / submission)
             return self._snapshots[submission]
+
+    def hardware(self, submission: str) -> str:
+        with self.lock:
+            if submission not in self._hardware:
+                self._hardware[submission] = self.snapshot(submission).hardware
+            return self._hardware[submission]
 
     def job(self, job_id: str) -> QueuedJob:
         return self._jobs[job_id]
@@ -97,7 +107,7 @@ class JobList:
         with self.lock:
             waiting = Counter(self._submission_of[job] for job in self.having(State.QUEUED))
             demands = [
-                Demand(submission, self.snapshot(submission).hardware, jobs, self._most_slices.get(submission))
+                Demand(submission, self.hardware(submission), jobs, self._most_slices.get(submission))
                 for submission, jobs in waiting.items()
             ]
             others = [other for other in self.slots.values() if other.number != slot.number]

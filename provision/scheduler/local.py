@@ -60,7 +60,13 @@ def merged(current: Header, asked: Header, *, is_over: bool) -> Header:
             f"the queue {current.name!r} is running in {where} for {current.owner}, so these jobs cannot join it",
             hint="submit them under another name",
         )
-    return replace(current, parallel=asked.parallel or current.parallel, budget=asked.budget or current.budget)
+    budget, is_priced = asked.budget or current.budget, asked.is_priced and current.is_priced
+    if budget and not is_priced:
+        raise BadInput(
+            f"the queue {current.name!r} would have both a budget and slices whose price tpuvm does not know",
+            hint="submit these jobs under another name",
+        )
+    return replace(current, parallel=asked.parallel or current.parallel, budget=budget, is_priced=is_priced)
 
 
 class LocalQueue:

@@ -90,7 +90,7 @@ class SlotRunner:
         if title == "Slice":
             self._report("being requested")
         elif title == "Firewall":
-            self._update(hardware=self._jobs.snapshot(self._held.submission).hardware)
+            self._update(hardware=self._jobs.hardware(self._held.submission))
             self._report("being set up")
 
     def _open(self) -> Context:
@@ -158,8 +158,8 @@ class SlotRunner:
             self._release()
 
     def _prepare(self, submission: str) -> None:
-        hardware = self._jobs.snapshot(submission).hardware
-        if self._lease and self._jobs.snapshot(self._lease.submission).hardware != hardware:
+        hardware = self._jobs.hardware(submission)
+        if self._lease and self._jobs.hardware(self._lease.submission) != hardware:
             self._release()
             return
         if self._lease is None:

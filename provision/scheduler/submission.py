@@ -18,7 +18,7 @@ from provision.operations.up.inputs import Options, UpInputs
 from provision.operations.up.observe import Preparation
 from provision.record.place import job_outputs
 from provision.scheduler import folder, snapshot, sweep
-from provision.scheduler.folder import Header
+from provision.scheduler.folder import Header, QueueFolder
 from provision.scheduler.model import QueuedJob, Request
 from provision.slices import cost, outages
 from provision.spec import names
@@ -60,7 +60,8 @@ def prepare(ctx: Context, request: Request, path: Path) -> Submission:
     orders = outages.retry(
         lambda: _preflight(ctx, resolved), ctx.events, ctx.clock, seconds=_OUTAGE_SECONDS, kinds=TRANSIENT
     )
-    _tell_price(ctx, request, orders, len(variables))
+    price = _hourly_price(orders, needed=spec.budget is not None)
+    _tell_price(ctx, orders[0], price, len(variables), request.parallel or _parallel_now(ctx))
     if not spec.outputs:
         ctx.events.warning("There is no `outputs`, so a job's files go with its slice, and each attempt starts over.")
     resolved = _with_lock_written(resolved)
@@ -75,9 +76,16 @@ def prepare(ctx: Context, request: Request, path: Path) -> Submission:
         )
         for job_id, own in zip(_new_ids(len(variables)), variables, strict=True)
     ]
-    now = ctx.clock.now().timestamp()
     header = Header(
-        ctx.name, os.urandom(4).hex(), ctx.owner, ctx.cloud.project, ctx.local, now, request.parallel, spec.budget
+        name=ctx.name,
+        id=os.urandom(4).hex(),
+        owner=ctx.owner,
+        project=ctx.cloud.project,
+        local=ctx.local,
+        began=ctx.clock.now().timestamp(),
+        parallel=request.parallel,
+        budget=spec.budget,
+        is_priced=price is not None,
     )
     folder.write(path / "jobs.json", {"queue": header.to_stored(), "jobs": [job.to_stored() for job in jobs]})
     return Submission(path, header, jobs, spec, [order.zone for order in orders])
@@ -107,21 +115,32 @@ def _preflight(ctx: Context, resolved: UpInputs) -> list[Order]:
     return [order for order, _ in preparation.prepared]
 
 
-def _tell_price(ctx: Context, request: Request, orders: list[Order], job_count: int) -> None:
+def _hourly_price(orders: list[Order], *, needed: bool) -> float | None:
+    """That of one slice, in the dearest of its zones."""
     first = orders[0]
     prices = {order.zone: order.accelerator.hourly_price(order.zone, order.tier) for order in orders}
     unknown = [zone for zone, price in prices.items() if price is None]
-    if unknown and ctx.spec.budget is not None:
+    if unknown and needed:
         raise BadInput(
             f"a budget cannot be kept, as tpuvm knows no price for {first.tier} {first.accelerator.name} "
             f"in {', '.join(unknown)}",
             hint="drop the budget, or choose another zone or tier",
         )
-    slices = min(request.parallel or 1, job_count)
-    price = None if unknown else max(price or 0 for price in prices.values()) * first.count * slices
+    return None if unknown else max(price or 0 for price in prices.values()) * first.count
+
+
+def _parallel_now(ctx: Context) -> int:
+    running = QueueFolder.of_name(ctx.name)
+    status = running.status() if running.exists() else None
+    return status.parallel if status and not status.is_over else 1
+
+
+def _tell_price(ctx: Context, order: Order, price: float | None, job_count: int, parallel: int) -> None:
+    slices = min(parallel, job_count)
+    each = f" at ${price:,.2f} each" if price and slices > 1 else ""
     ctx.events.notice(
-        f"{count(job_count, 'job')} on up to {count(slices, 'slice')} ({first.accelerator.name}, {first.tier}), "
-        f"{cost.format_price(price, first.tier)}{' on Google; here it is free' if ctx.local else ''}."
+        f"{count(job_count, 'job')} on up to {count(slices, 'slice')} ({order.accelerator.name}, {order.tier}{each}), "
+        f"{cost.format_price(price and price * slices, order.tier)}{' on Google; here it is free' if ctx.local else ''}."
     )
 
 
