@@ -61,11 +61,12 @@ def buckets(lab):
     shutil.copy(os.environ["GCSFUSE"], ROOT / "srv/gcsfuse.conda")
     serve_metadata(lab)
     for name in ("data-europe-west4", "runs"):
-        lab.cloud.steer("bucket", name=name, workers="read")
+        lab.cloud.steer("bucket", name=name)
     name = requests.utils.quote(f"{PREFIX}/train/a.txt", safe="")
     bucket(lab, "POST", f"upload/storage/v1/b/data-europe-west4/o?name={name}", b"words").raise_for_status()
 
 
+@pytest.mark.long
 def test_a_folder_with_files_is_not_hidden(lab):
     put("data/precious", "")
     configure(lab, DATA)
@@ -73,7 +74,9 @@ def test_a_folder_with_files_is_not_hidden(lab):
     shutil.rmtree(ROOT / "data")
 
 
+@pytest.mark.long
 def test_a_missing_right_names_the_account_and_leaves_no_folder_to_write_in(lab):
+    lab.cloud.steer("bucket", name="runs", workers="read")
     configure(lab, DATA, RUNS)
     said = " ".join(lab("up", "--force", code=1).err.split())
     assert "may not write to gs://runs. To grant it: gcloud storage buckets add-iam-policy-binding gs://runs" in said
@@ -115,6 +118,7 @@ def test_doctor_sees_a_crash_and_mounts_again(lab):
     assert lab.sh("cat runs/step-1/w") == ["weights"]
 
 
+@pytest.mark.long
 def test_mounts_are_changed_and_removed_but_not_under_a_job(lab):
     job = lab("run", "--detach", "--json", "--", "sleep", "600").json["id"]
     configure(lab, {"bucket": "gs://runs/step-1", "mount": "/data"})

@@ -44,10 +44,11 @@ def test_a_worker_with_admin_rights(stage):
 
 
 @pytest.mark.skipif(not os.path.exists("/dev/fuse"), reason="needs /dev/fuse")
-def test_buckets_mounted_by_gcsfuse(stage):
+@pytest.mark.parametrize("markers", ["not long", pytest.param("long or not long", marks=pytest.mark.long, id="all")])
+def test_buckets_mounted_by_gcsfuse(stage, markers):
     package = gcsfuse.package() or pytest.skip(gcsfuse.MISSING)
     try:
-        run_isolated("inside_mounts.py", STAGE=stage, GCSFUSE=package)
+        run_isolated("inside_mounts.py", STAGE=stage, GCSFUSE=package, PYTEST_ADDOPTS=f"-m '{markers}'")
     finally:
         # After a failure the mount points are still immutable, and could not be deleted.
         subprocess.run(["chattr", "-f", "-i", "data", "home/ada/project/runs"], cwd=stage / "root", check=False)

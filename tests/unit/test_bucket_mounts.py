@@ -109,6 +109,16 @@ def test_a_mount_with_a_process_in_it_is_in_use(tmp_path):
         process.kill()
 
 
+@pytest.mark.parametrize(
+    ("name", "cause"), [("full", "is not empty"), ("full/file", "is a file"), ("link/x", "a link")]
+)
+def test_a_mount_hides_nothing(tmp_path, name, cause):
+    write(tmp_path / "full/file", "")
+    (tmp_path / "link").symlink_to("full")
+    with pytest.raises(Failure, match=cause):
+        mount_points.require_vacant(str(tmp_path / name))
+
+
 def test_another_package_than_the_pinned_one_is_not_installed(tmp_path):
     with pytest.raises(Failure, match="does not have the expected SHA-256"):
         gcsfuse.install(write(tmp_path / "gcsfuse.conda", "other").as_uri(), hashlib.sha256(b"pinned").hexdigest())
