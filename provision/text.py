@@ -34,3 +34,9 @@ def format_duration(seconds: float) -> str:
 
 def format_list(items: Sequence[str], most: int = 5, between: str = ", ") -> str:
     return between.join(items[:most]) + (f" and {len(items) - most} more" if len(items) > most else "")
+
+
+def format_command(command: str, width: int = 34) -> str:
+    """For a table: on one line, and cut short."""
+    line = " ".join(command.split())
+    return line if len(line) <= width else line[:width] + "…"

@@ -7,7 +7,20 @@ import shutil
 import threading
 import time
 
-from . import chips, joblog, launch, log_copy, processes, records, running_jobs, sidecar, supervisor, then
+from . import (
+    attempt_record,
+    chips,
+    job_notices,
+    joblog,
+    launch,
+    log_copy,
+    processes,
+    records,
+    running_jobs,
+    sidecar,
+    supervisor,
+    then,
+)
 from .files import read_json, write_json, write_private
 from .locks import hold, is_held
 from .protocol import ExitReason
@@ -44,6 +57,8 @@ def start(channel: Channel, request: StartJob) -> None:
     locks = [hold(records.path(job, stage)) for stage in records.STAGES]
     running, ending, log_copy_lock = (lock.fileno() for lock in locks)
     plan: PartPlan = {**request.plan, "worker": record["worker"]}
+    if "about" in plan:
+        plan["about"] = attempt_record.with_what_is_installed(plan["about"])
     write_json(records.path(job, "plan.json"), plan)
     sidecar_locks = [log_copy_lock]
     if plan["then"] and record["worker"] == record["workers"][0]:
@@ -67,7 +82,13 @@ def listing(channel: Channel, request: ListJobs) -> list[PartStatus]:
 
 @ListRunningJobs.handler
 def list_running(channel: Channel, request: ListRunningJobs) -> list[RunningJob]:
-    return running_jobs.listing()
+    noticed = job_notices.listing()
+    logins, ids = {job["login"] for job in noticed}, {job["id"] for job in noticed}
+    # Only a look into the homes finds attached commands, and the jobs that an earlier release started.
+    others = [
+        job for job in running_jobs.listing() if (job["id"] not in ids if job["id"] else job["login"] not in logins)
+    ]
+    return [*noticed, *others]
 
 
 def _full_record(job: str) -> PartStatus | None:

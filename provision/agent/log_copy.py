@@ -5,13 +5,18 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import threading
 import time
 from collections.abc import Sequence
 
-from . import joblog, outputs, records
+from . import attempt_record, joblog, outputs, records
 from .files import read_bytes, read_json, write_json
 from .locks import is_held
 from .wire import Failure
+
+_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 2, 60
+_BYTES_PER_SECOND = 100_000  # A log is copied whole, so a long one is copied less often.
+_copying = threading.Lock()  # A part of the log must not overtake the whole.
 
 
 def _place(job: str) -> dict[str, str] | None:
@@ -26,12 +31,17 @@ def copy(job: str, finished: bool = True) -> str | None:
         return None
     stem = f"{place['logs']}/{job}/worker-{record['worker']}"
     try:
-        outputs.put(place, f"{stem}.log", b"".join(read_bytes(path) for _, path in joblog.pieces(records.path(job))))
+        with _copying:
+            log = b"".join(read_bytes(path) for _, path in joblog.pieces(records.path(job)))
+            outputs.put(place, f"{stem}.log", log)
         if finished:
+            if record["blame"]:
+                outputs.put(place, f"{stem}.failed", b"")
             outputs.put(place, f"{stem}.json", json.dumps(record, indent=2).encode())
     except (Failure, OSError) as error:
-        with contextlib.suppress(OSError):
-            write_json(records.path(job, "unsaved.json"), str(error))
+        if finished:
+            with contextlib.suppress(OSError):
+                write_json(records.path(job, "unsaved.json"), str(error))
         return str(error)
     if finished:
         with contextlib.suppress(OSError):
@@ -39,12 +49,33 @@ def copy(job: str, finished: bool = True) -> str | None:
     return None
 
 
+def _written(job: str) -> int:
+    with contextlib.suppress(OSError):
+        for start, path in joblog.pieces(records.path(job))[-1:]:
+            return start + os.path.getsize(path)
+    return 0
+
+
+def copy_at_intervals(job: str, over: threading.Event) -> None:
+    """Renew the record and the log until the job is over, since the power can go with no warning."""
+    pause, copied, next_copy = _FIRST_PAUSE_SECONDS, 0, 0.0
+    attempt_record.write(job)
+    while not over.wait(pause):
+        attempt_record.write(job)
+        written = _written(job)
+        is_due = written != copied and time.monotonic() >= next_copy and is_held(records.path(job, "running"))
+        if is_due and copy(job, finished=False) is None:
+            kept = min(written, joblog.PIECE_BYTES * joblog.PIECES_KEPT)
+            copied, next_copy = written, time.monotonic() + kept / _BYTES_PER_SECOND
+        pause = min(2 * pause, _LONGEST_PAUSE_SECONDS)
+
+
 def copy_with_retries(job: str, pauses: Sequence[float]) -> None:
-    for pause in pauses:
+    for pause in (0, *pauses):
+        time.sleep(pause)
+        attempt_record.write(job)
         if copy(job) is None:
             return
-        time.sleep(pause)
-    copy(job)
 
 
 def problem(job: str) -> str | None:

@@ -116,7 +116,14 @@ class _SelfDeleteKeys(TypedDict, total=False):
     backend: str
 
 
-class JobPlan(_SelfDeleteKeys):
+class _RecordKeys(TypedDict, total=False):
+    """A job that has `outputs` carries these for its record."""
+
+    about: dict[str, Any]  # This goes into attempt.json.
+    usage: dict[str, Any]  # This has the `slice`, and the `key` of the file that tells how long it ran.
+
+
+class JobPlan(_SelfDeleteKeys, _RecordKeys):
     """This is what the workers do by themselves when a detached job hangs or ends."""
 
     hang_timeout: float
@@ -188,7 +195,11 @@ class GetQuietTime(Request[Optional[float]]):
     job: str
 
 
-class RunningJob(TypedDict):
+class _StartKey(TypedDict, total=False):
+    started: float  # An earlier release does not tell this to other logins.
+
+
+class RunningJob(_StartKey):
     login: str
     id: str | None  # This is None for an attached `run`, a `sync` or an `up`.
     argv: list[str]

@@ -14,7 +14,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from . import joblog, log_copy, metrics, peers, presence, records, shutdown, then
+from . import attempt_record, joblog, log_copy, metrics, peers, presence, records, shutdown, then
 from .locks import is_held
 from .protocol import ExitReason, Reply, Request
 from .protocol_jobs import EndJob, ExitDetails, GetQuietTime, JobPart, PartPlan, WaitForJob
@@ -36,6 +36,9 @@ def run(record: JobPart, plan: PartPlan, log_copy_lock: int) -> None:
         _in_background(_watch_ring, job, others)
     if timeout := plan["hang_timeout"]:
         _in_background(_watch_chips, job, timeout)
+    all_over = threading.Event()
+    if plan["outputs"]:
+        _in_background(log_copy.copy_at_intervals, job, all_over)
     with presence.busy():
         hang_watch = _in_background(_end_if_hung, job, others, timeout) if timeout and me == workers[0] else None
         records.await_end(job, "running")
@@ -44,12 +47,18 @@ def run(record: JobPart, plan: PartPlan, log_copy_lock: int) -> None:
         if bad_exit and bad_exit["cause"] == ExitReason.LOST:
             if plan["ring"] and bad_exit["worker"] == me:
                 warning = _in_background(_tell_watcher, others[-1], job, bad_exit)
+            _in_background(attempt_record.write, job)
             _copy_log_while_it_ends(job)
         records.await_end(job, "ending")
         log_copy.copy_with_retries(job, pauses=(1,) if plan["then"] else (1, 2, 5, 30))  # --then goes on retrying.
     os.close(log_copy_lock)
     if warning:
         warning.join(10)
+    recorder = None
+    if "about" in plan and others and me == workers[0] and not bad_exit:
+        recorder = _in_background(_record_until_all_end, job, others, all_over)
+    else:
+        all_over.set()
 
     def shutting_down() -> bool:
         return signals.await_shutdown(0)
@@ -58,6 +67,16 @@ def run(record: JobPart, plan: PartPlan, log_copy_lock: int) -> None:
         hang_watch.join(1)
     if decides_then and not shutting_down():
         _after_job(job, others, plan, shutting_down)
+    while recorder and recorder.is_alive() and not shutting_down():
+        recorder.join(1)
+
+
+def _record_until_all_end(job: str, others: list[int], all_over: threading.Event) -> None:
+    """A record that goes silent is read as a lost job, and the other workers' parts may last much longer."""
+    for peer in others:
+        _wait_for(peer, job, "running")
+    all_over.set()
+    attempt_record.write(job)
 
 
 def _in_background(work: Callable[..., None], *arguments: Any) -> threading.Thread:

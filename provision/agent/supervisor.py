@@ -11,7 +11,7 @@ import subprocess
 import threading
 import time
 
-from . import chips, joblog, launch, presence, processes, records, shutdown
+from . import chips, job_notices, joblog, launch, presence, processes, records, shutdown
 from .files import write_json
 from .protocol import ExitReason
 from .protocol_jobs import ExitDetails, JobPart
@@ -25,6 +25,7 @@ def supervise(record: JobPart, variables: dict[str, str], control: int, running:
     signal.set_wakeup_fd(wake)
     signal.signal(signal.SIGCHLD, lambda *_: None)
     signals = shutdown.Signals()
+    job_notices.publish(record, time.time())
     with presence.busy():
         # The job inherits this, as under nohup, or the SIGHUP of a shutdown would kill it while it saves.
         on_hangup = signal.signal(signal.SIGHUP, signal.SIG_IGN)
@@ -50,6 +51,7 @@ def supervise(record: JobPart, variables: dict[str, str], control: int, running:
             chips.remove_own_stale_locks()
         os.close(declare_over)
         copier.join()
+        job_notices.withdraw(job)
         _conclude(job, _reap(process.pid) if code is None else code, bad_exit)
 
 

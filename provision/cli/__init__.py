@@ -33,6 +33,7 @@ VERBS = {
     "doctor": "Explain, and fix, what is wrong with a project, a slice or a log",
     "ls": "List the slices in every zone",
     "status": "Show one slice in detail",
+    "cost": "Estimate what slices have cost, deleted ones included",
     "stop": "Stop a slice and keep its disk",
     "start": "Start a stopped slice",
     "down": "Delete a slice and all that came with it",

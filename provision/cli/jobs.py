@@ -4,44 +4,52 @@ from collections.abc import Iterator
 
 import click
 
-from provision.cli.options import json_option, name_argument, next_command, with_context
+from provision.cli.options import json_option, name_argument, next_command, setting, with_context
 from provision.cli.output import recovery_notes
 from provision.cli.output.console import show, show_json, show_table
 from provision.context.context import Context
 from provision.execution.attempt import Attempt, JobState
-from provision.jobcontrol import service
-from provision.text import format_duration, format_workers
-
-_COMMAND_WIDTH = 34
+from provision.jobcontrol import history
+from provision.jobcontrol.store import JobStore
+from provision.text import format_command, format_duration, format_workers
 
 
 @click.command("jobs", epilog="Example: tpuvm jobs lab")
 @name_argument
+@click.option("--all-users", is_flag=True, help="Your colleagues' jobs too.")
+@setting("--outputs", metavar="PLACE", help="Read the record there, and do not ask the slice.")
 @json_option
 @with_context()
-def command(ctx: Context, as_json: bool) -> None:
-    """List your detached jobs on the slice, oldest first, with any --then that is still to happen."""
-    store = service.JobStore.of_slice(ctx.name)
-    jobs = service.list_jobs(ctx, store)
-    attempts = sorted((attempt for job in jobs for attempt in job.attempts), key=lambda one: (one.started, one.id))
-    pending = store.pending()
-    current = next((attempt for attempt in attempts if attempt.attempt_id == pending), None)
+def command(ctx: Context, all_users: bool, as_json: bool) -> None:
+    """List your detached jobs, oldest first, with any --then that is still to happen.
+
+    With `outputs`, this includes the jobs of earlier slices of the name, and works when the slice is gone.
+    """
+    entries = history.listing(ctx, all_users=all_users)
+    pending = JobStore.of_slice(ctx.name).pending()
+    current = next((one.attempt for one in entries if one.attempt.attempt_id == pending and one.is_on_workers), None)
     if current is None:
         recovery_notes.say_if_recovering(ctx)
     elif current.state is not JobState.SUCCEEDED:
         recovery_notes.warn_if_unwatched(ctx)
     if as_json:
-        return show_json([_as_data(attempt) for attempt in attempts])
-    if pending and not jobs:
+        return show_json([_as_data(entry) for entry in entries])
+    if pending and not entries:
         return show(f"{ctx.title} has no job of yours yet.")
-    if not jobs:
-        return show(f"{ctx.title} has no jobs of yours. `{next_command(ctx, 'run')} --detach -- ...` starts one.")
-    show_table([("JOB", "STATE", "EXIT", "RAN FOR", "COMMAND"), *map(_row, attempts)])
-    if notes := [f"\n{attempt.id}: {note}" for attempt in attempts for note in _notes(ctx, attempt)]:
+    if not entries:
+        whose = "" if all_users else " of yours"
+        return show(f"{ctx.title} has no jobs{whose}. `{next_command(ctx, 'run')} --detach -- ...` starts one.")
+    rows = [("JOB", "STATE", "EXIT", "RAN FOR", "COMMAND"), *(_row(entry.attempt) for entry in entries)]
+    if all_users:
+        owners = ["OWNER", *(entry.owner or ("you" if entry.is_on_workers else None) for entry in entries)]
+        rows = [(row[0], owner, *row[1:]) for row, owner in zip(rows, owners, strict=True)]
+    show_table(rows)
+    if notes := [f"\n{one.attempt.id}: {note}" for one in entries for note in _notes(ctx, one.attempt)]:
         show("".join(notes))
 
 
-def _as_data(attempt: Attempt) -> dict[str, object]:
+def _as_data(entry: history.Entry) -> dict[str, object]:
+    attempt, about = entry.attempt, entry.about
     return {
         "id": attempt.id,
         "state": attempt.state,
@@ -57,6 +65,14 @@ def _as_data(attempt: Attempt) -> dict[str, object]:
         "unsaved_logs": attempt.unsaved_logs,
         "silent_for": attempt.silent_for,
         "reason": attempt.describe() if attempt.exit_reason else None,
+        "own": entry.is_own,
+        "owner": entry.owner,
+        "slice": about and about.slice,
+        "variables": about and about.variables,
+        "commit": about and about.commit,
+        "dirty": about and about.dirty,
+        "lock": about and about.lock,
+        "cost": entry.cost(time.time()),
     }
 
 
@@ -81,7 +97,4 @@ def _notes(ctx: Context, attempt: Attempt) -> Iterator[str]:
 def _row(attempt: Attempt) -> tuple[object, ...]:
     end = time.time() if attempt.is_running else attempt.ended
     ran_for = format_duration(max(0, end - attempt.started)) if end else None
-    command = " ".join(attempt.command.split())
-    if len(command) > _COMMAND_WIDTH:
-        command = command[:_COMMAND_WIDTH] + "…"
-    return attempt.id, attempt.state, attempt.exit_code, ran_for, command
+    return attempt.id, attempt.state, attempt.exit_code, ran_for, format_command(attempt.command)

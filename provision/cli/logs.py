@@ -1,26 +1,31 @@
 import click
 
-from provision.cli.options import name_and_job, with_context
+from provision.cli import queued_jobs
+from provision.cli.options import name_and_job, setting, with_context
 from provision.cli.output import job_result
 from provision.context.context import Context
-from provision.jobcontrol import service
+from provision.jobcontrol import history
 
 
 @click.command("logs", epilog="Example: tpuvm logs lab -f --worker 0")
 @name_and_job
 @click.option("-f", "--follow", is_flag=True, help="Go on until the job ends.")
 @click.option("--worker", default="all", metavar="W", help="Whose log. Default: all.")
+@setting("--outputs", metavar="PLACE", help="Read the record there, and do not ask the slice.")
 @with_context()
 def command(ctx: Context, job_id: str | None, follow: bool, worker: str) -> None:
     """Print a detached job's output, from its start. JOB is an id or the end of one; by default, the latest.
 
-    The id that `run --recover` printed gives every attempt that the slice still has.
+    The id that `run --recover` printed gives every attempt that the slice or `outputs` still has.
+    JOB may also be an id that `submit` printed.
     """
-    attempts = service.status(ctx, service.JobStore.of_slice(ctx.name), job_id).attempts
+    if "outputs" not in ctx.settings.flags and queued_jobs.show_log(ctx, job_id, workers=worker, follow=follow):
+        return
+    entries = history.select(ctx, job_id)
     display = job_result.Display("all", as_json=False)
-    for attempt in attempts:
-        if len(attempts) > 1:
-            ctx.events.notice(f"The log of {attempt.id}:")
-        is_last = attempt is attempts[-1]
-        shown = service.logs(ctx, attempt, display.begin, workers=worker, follow=follow and is_last)
+    for entry in entries:
+        if len(entries) > 1:
+            ctx.events.notice(f"The log of {entry.attempt.id}:")
+        is_last = entry is entries[-1]
+        shown = history.logs(ctx, entry, display.begin, workers=worker, follow=follow and is_last)
         job_result.explain_detached(ctx, shown, display)

@@ -6,7 +6,7 @@ import click
 from provision.cli.options import json_option, name_argument, next_command, with_context
 from provision.cli.output.console import dollars, show, show_json, show_table
 from provision.context.context import Context
-from provision.text import format_duration
+from provision.text import format_command, format_duration
 
 
 @click.command("status", epilog="Example: tpuvm status lab")
@@ -42,6 +42,9 @@ def command(ctx: Context, as_json: bool) -> None:
     ]
     show_table([*rows, *_deadline_rows(one)], indent="  ")
     _show_unenforced(ctx, one)
+    if one["jobs"]:
+        show()
+        show_table([("RUNNING JOB", "USER", "RAN FOR", "COMMAND"), *map(_job_row, one["jobs"])], indent="  ")
     for then in one["then"] or []:
         whose = f"{then['user']}'s job" if then["user"] else "Job"
         show(f"\n{whose} {then['job']}: {then['summary']}.")
@@ -54,6 +57,11 @@ def command(ctx: Context, as_json: bool) -> None:
         show_table([("WORKER", "INTERNAL", "EXTERNAL", "CHIPS", "DRIFT"), *workers], indent="  ")
     if any(any(worker.get("drift", {}).values()) for worker in one["workers"]):
         show(f"\n`{next_command(ctx, 'up')} --rebuild` undoes the drift; `tpuvm image save` keeps it.")
+
+
+def _job_row(job: dict[str, Any]) -> tuple[object, ...]:
+    ran_for = format_duration(max(0, time.time() - job["started"])) if job["started"] else None
+    return job["id"], job["user"], ran_for, format_command(job["command"])
 
 
 def _deadline_rows(one: dict[str, Any]) -> list[tuple[str, str]]:

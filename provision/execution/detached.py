@@ -4,6 +4,7 @@ import contextlib
 import json
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from provision.agent import records
 from provision.agent.protocol import ExitReason, ProcessInfo
@@ -32,6 +33,8 @@ class ExitPolicy:
     outputs: dict[str, str] | None = None
     then_wait: float = DEFAULT_WAIT_SECONDS
     roots_count: bool = False  # It says whether a root process that holds the chips postpones `then`.
+    about: dict[str, Any] | None = None  # This and `usage` go into the record in `outputs`.
+    usage: dict[str, Any] | None = None
 
     def as_plan(self, *, ring: bool, worker_count: int) -> JobPlan:
         """Workers store these keys, so they stay as they are when a field is renamed."""
@@ -49,6 +52,10 @@ class ExitPolicy:
         if self.self_delete:
             plan["nodes"] = list(self.self_delete.nodes)
             plan["backend"] = self.self_delete.backend
+        if self.about:
+            plan["about"] = self.about
+        if self.usage:
+            plan["usage"] = self.usage
         return plan
 
 

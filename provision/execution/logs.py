@@ -2,6 +2,7 @@
 
 import json
 import threading
+import time
 from dataclasses import dataclass, field
 
 from provision.agent import wire
@@ -23,6 +24,7 @@ class LogReader:
     output: Output
     events: Events
     records: dict[int, PartStatus | None] = field(default_factory=dict)  # A worker is here once its log is read.
+    heard_at: float | None = None  # A worker last sent something then.
     _offsets: dict[int, int] = field(default_factory=dict)
 
     @property
@@ -57,6 +59,7 @@ class LogReader:
         with fleet.session(index, ReadLog(job=self.job_id, offset=offset, follow=follow), timeout=None) as session:
             session.expect_heartbeats(_SILENT_SECONDS)
             for kind, content in session.frames():
+                self.heard_at = time.time()
                 if kind == wire.ENTRY:
                     self.events.notice("A worker keeps the last 64 MB of a log, so earlier lines are missing.")
                     self._offsets[index] = json.loads(content)

@@ -1,6 +1,7 @@
 """`run` by a slice's name: on which workers a job goes, and with what variables."""
 
 import dataclasses
+import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 
 # It takes the number of workers in the slice, and is called once for each attempt whose output is shown.
 NewOutput = Callable[[int], Output]
+_WORTH_NOTING_SECONDS = 10  # A shorter command tells `cost` little, and is not to be slowed down.
 
 
 def place_job(ctx: Context, fleet: Fleet, workers: str | None) -> tuple[list[int], dict[str, str]]:
@@ -122,14 +124,20 @@ def run(ctx: Context, job: Job, workers: str | None, new_output: NewOutput, *, s
         indexes = parse_workers(workers or "all", len(fleet.indexes))
         fleet.preconnect(ready_request(job, indexes), indexes)
 
+    started = time.monotonic()
     with preconnect.enabled():
         prepare_code(ctx, sync_first=sync_first, on_connect=get_ready_during_sync)
         fleet, ready_launch = launch(ctx, job, workers)
     try:
-        return ready_launch.follow(new_output(len(fleet.indexes)))
+        outcome = ready_launch.follow(new_output(len(fleet.indexes)))
     except KeyboardInterrupt:
         left = f"{ctx.title} is still up"
         raise Interrupted("interrupted; the command was ended on every worker", left=left) from None
+    if time.monotonic() - started > _WORTH_NOTING_SECONDS and not outcome.lost:
+        from provision.workers.usage import note_answer
+
+        note_answer(ctx, time.time())
+    return outcome
 
 
 def find_slice_loss(ctx: Context) -> SliceLost | None:

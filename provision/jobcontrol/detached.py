@@ -21,6 +21,7 @@ from provision.ssh.fleet import Fleet
 from provision.text import format_workers
 from provision.workers.access import fleet_of
 from provision.workers.connect import on_workers
+from provision.workers.usage import note_answer
 
 _TRIES_AT_SILENT_WORKER = 3  # These count only once the rest of the job is over.
 
@@ -47,7 +48,9 @@ def known_fleet(ctx: Context) -> Fleet:
 
 
 def listing(ctx: Context) -> tuple[Fleet, list[Attempt]]:
-    return on_workers(ctx, lambda fleet: detached.listing(fleet, ctx.events))
+    found = on_workers(ctx, lambda fleet: detached.listing(fleet, ctx.events))
+    note_answer(ctx, ctx.clock.now().timestamp())
+    return found
 
 
 def select(ctx: Context, attempts: list[Attempt], wanted: str | None) -> list[Attempt]:
@@ -90,7 +93,12 @@ def chosen_workers(fleet: Fleet, job: Attempt, workers: str) -> list[int]:
 def follow(ctx: Context, fleet: Fleet, reader: LogReader, between: Callable[[], None] = lambda: None) -> None:
     """Follow the job to its end, through dropped links. Raises SliceLost. `between` is called before each retry."""
     tries = 0
-    while errors := reader.read(fleet, follow=True):
+    while True:
+        errors = reader.read(fleet, follow=True)
+        if reader.heard_at:
+            note_answer(ctx, reader.heard_at)
+        if not errors:
+            return
         lost = [index for error in errors for index in _unreachable(error)]
         fleet.close(lost)
         between()

@@ -10,6 +10,7 @@ from provision.context.context import Context
 from provision.errors import BadInput, TpuvmError
 from provision.execution.detached import ExitPolicy
 from provision.execution.then import DEFAULT_WAIT_SECONDS
+from provision.jobcontrol import record_plan
 from provision.jobcontrol.model import JobSpec
 from provision.slices import lookup
 from provision.ssh.fleet import TRANSFER_SECONDS, Fleet
@@ -26,6 +27,10 @@ def prepare(ctx: Context, fleet: Fleet, spec: JobSpec) -> ExitPolicy:
         else None,
         then_wait=DEFAULT_WAIT_SECONDS if spec.then_wait is None else spec.then_wait,
     )
+    if location:
+        usage = record_plan.find_usage(ctx)
+        usage_plan = record_plan.usage_plan(usage, ctx.clock.now().timestamp()) if usage else None
+        policy = replace(policy, about=record_plan.about_attempt(ctx, spec, usage), usage=usage_plan)
     if spec.then:
         policy = replace(
             policy, self_delete=_preflight_then(ctx, fleet, spec), roots_count=not _is_tensorflow_pod(fleet)

@@ -10,14 +10,16 @@ from provision.cloud.states import State
 from provision.context.context import Context
 from provision.errors import TpuvmError
 from provision.execution import then
+from provision.execution.attempt import describe_command
 from provision.slices import lookup
 from provision.slices.deadlines import Deadlines
 from provision.ssh.failures import Unreachable
 from provision.ssh.fleet import Fleet
-from provision.workers import enforcement
+from provision.workers import enforcement, occupancy
 from provision.workers.access import fleet_of
 from provision.workers.connect import Seen, observe, on_workers
 from provision.workers.enforcement import Enforcement
+from provision.workers.usage import note_answer
 
 
 def summary(group: Group, *, local: bool) -> dict[str, Any]:
@@ -100,18 +102,31 @@ def _observe_those_that_answer(ctx: Context) -> tuple[Fleet | None, Seen]:
     return fleet, fleet.attempt(lambda index: fleet.call(index, GetFacts()), others)[0]
 
 
+def _job_data(job: occupancy.Running) -> dict[str, Any]:
+    return {
+        "id": job.id,
+        "user": job.login,
+        "own": job.is_own,
+        "command": describe_command(job.argv),
+        "started": job.started,
+        "workers": job.workers,
+    }
+
+
 def status(ctx: Context) -> dict[str, Any]:
     """What only the workers know is left out if they cannot be reached."""
     group = lookup.require(ctx.cloud, ctx.ref)
     seen: Seen = {}
     deadlines = Deadlines.of(group.first)
-    found, pending = None, None
+    found, pending, running = None, None, None
     if group.ready and ctx.binding and ctx.binding.zone == group.zone:
         fleet, seen = _observe_those_that_answer(ctx)
         if fleet and seen:
             stamps = seen[0]["layers"] if 0 in seen else {}
             found = enforcement.check(fleet, deadlines, stamps, seen) if deadlines else None
             pending = then.pending(fleet, seen)
+            running = occupancy.running_jobs(fleet, list(seen))
+            note_answer(ctx, ctx.clock.now().timestamp())
     names = [worker["environment"]["definition"]["name"] for worker in seen.values() if worker["environment"]]
     data = detail(group, next(iter(names), None), found, local=ctx.local)
     if found:
@@ -122,6 +137,7 @@ def status(ctx: Context) -> dict[str, Any]:
     data["then"] = (
         None if pending is None else [{**dataclasses.asdict(one), "summary": one.describe()} for one in pending]
     )
+    data["jobs"] = None if running is None else [_job_data(job) for job in running]
     for worker in data["workers"]:
         if facts := seen.get(worker["index"]):
             installed = facts["environment"]

@@ -4,6 +4,7 @@ import contextvars
 import queue
 import shlex
 import threading
+from dataclasses import dataclass
 
 from provision.agent.protocol_jobs import ListRunningJobs, RunningJob
 from provision.errors import TpuvmError, shown
@@ -13,6 +14,32 @@ from provision.workers.access import SliceAccess
 from provision.workers.connect import on_workers
 
 _ANSWER_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class Running:
+    """A detached job of any login."""
+
+    id: str
+    login: str
+    is_own: bool
+    argv: list[str]
+    started: float | None
+    workers: list[int]
+
+
+def running_jobs(fleet: Fleet, indexes: list[int] | None = None) -> list[Running]:
+    """Those on the workers that answer."""
+    answers = fleet.attempt(lambda index: fleet.call(index, ListRunningJobs()), indexes)[0]
+    found: dict[tuple[str, str], Running] = {}
+    for index, jobs in sorted(answers.items()):
+        for job in jobs:
+            if job["id"] is not None:
+                # Another login chose these, and they are to stay on their line of a table.
+                job_id, login = "_".join(job["id"].split()), "_".join(job["login"].split())
+                first = Running(job_id, login, login == fleet.route.login, job["argv"], job.get("started"), [])
+                found.setdefault((login, job_id), first).workers.append(index)
+    return list(found.values())
 
 
 def running_work(access: SliceAccess) -> list[str]:

@@ -53,8 +53,10 @@ def test_a_pending_deletion_is_shown_withdrawn_and_bounded(lab):
     shell = lab.start("ssh", "--worker", "1", "--", "echo in; cat", stdin=subprocess.PIPE)
     shell.stdout.readline()
     (lab.worker_home(1) / "go").touch()
-    # Worker 1 waits, or the copy of its log could make the folder again between the two commands.
+    # Both wait, or the record could make the folder again between the two commands.
     block_outputs = (
+        f'until [ -f "{outputs}/tpuvm-logs/lab/$TPUVM_JOB/attempt.json" -o $TPUVM_WORKER = 1 ]; do sleep 0.1; done; '
+        "sleep 0.3; "
         f'[ $TPUVM_WORKER = 1 ] || (mv "{outputs}" "{outputs}.old" && touch "{outputs}"); '
         f'until [ -f "{outputs}" ]; do sleep 0.1; done'
     )

@@ -1,0 +1,50 @@
+"""Keep an attempt's record in `outputs` up to date. The job's first worker does so, and a failure is passed over."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import threading
+import time
+from typing import Any
+
+from . import outputs, records
+from .files import ours, read_json
+from .protocol import ExitReason
+from .wire import Failure
+
+_writing = threading.Lock()  # An older state must not overtake a newer one.
+
+
+def with_what_is_installed(about: dict[str, Any]) -> dict[str, Any]:
+    """The laptop's checkout may have moved on since the last sync, so the worker says what it really runs."""
+    revision = read_json(ours("sync", f"{read_json(ours('workdir.json'), '')}.json"), {}).get("revision") or {}
+    return {
+        **about,
+        "commit": revision.get("TPUVM_COMMIT") or None,
+        "dirty": revision["TPUVM_DIRTY"] == "1" if "TPUVM_DIRTY" in revision else None,
+        "lock": read_json(ours("env", "tpuvm.json"), {}).get("lock", {}).get("digest"),
+    }
+
+
+def write(job: str) -> None:
+    with _writing:
+        plan, part = read_json(records.path(job, "plan.json"), {}), records.read(job)
+        if not part or not plan.get("about") or part["worker"] != part["workers"][0]:
+            return
+        place, now, price = plan["outputs"], time.time(), plan["about"]["hourly_price"]
+        record = {
+            "format": 1,
+            **plan["about"],
+            "seen": now,
+            "cost": None if price is None else round(price * max(0, now - part["started"]) / 3600, 6),
+            "part": part,
+        }
+        with contextlib.suppress(Failure, OSError):
+            outputs.put(place, f"{place['logs']}/{job}/attempt.json", json.dumps(record, indent=2).encode())
+        if plan.get("usage"):
+            was_lost = part["blame"] is not None and part["blame"]["cause"] == ExitReason.LOST
+            is_ending = was_lost or (plan["then"] and not part["running"])
+            usage = {**plan["usage"]["slice"], "marks": [[now, "ending" if is_ending else "seen"]]}
+            with contextlib.suppress(Failure, OSError):
+                outputs.put(place, plan["usage"]["key"], json.dumps(usage).encode())

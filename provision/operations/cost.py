@@ -1,0 +1,126 @@
+"""`cost`: estimates for the project's slices, live and deleted, from list prices and what was seen of their hours."""
+
+import dataclasses
+from collections import defaultdict
+from dataclasses import dataclass
+
+from provision.cloud.group import Group
+from provision.context.context import Context
+from provision.errors import TpuvmError
+from provision.record import usage as recorded_usage
+from provision.record.place import open_place
+from provision.slices import lookup
+from provision.slices import usage as slice_usage
+from provision.state import usage
+from provision.state.usage import Mark, Usage
+from provision.text import format_list
+
+
+@dataclass(frozen=True)
+class Line:
+    """The slices of one name, owner, type and tier, so a slice and its replacements are one line."""
+
+    name: str
+    owner: str | None
+    type: str
+    tier: str
+    hours: float
+    cost: float | None
+    running: bool
+
+
+@dataclass(frozen=True)
+class Report:
+    lines: list[Line]
+    unknown: list[str]  # These sentences say what the total leaves out, or guesses.
+
+    @property
+    def total(self) -> float:
+        return round(sum(line.cost or 0 for line in self.lines), 6)
+
+    @property
+    def by_owner(self) -> dict[str | None, float]:
+        totals: dict[str | None, float] = defaultdict(float)
+        for line in self.lines:
+            totals[line.owner] += line.cost or 0
+        return {owner: round(total, 6) for owner, total in totals.items()}
+
+
+def summarise(usages: list[Usage], since: float, now: float) -> Report:
+    """A slice that is running has a mark at `now`."""
+    alike: dict[tuple[str, str | None, str, str], list[Usage]] = defaultdict(list)
+    for one in usage.merge(usages):
+        if any(period.end >= since for period in one.periods(now)):
+            alike[one.name, one.owner, one.type, one.tier].append(one)
+    lines, unpriced, imprecise = [], [], []
+    for (name, owner, kind, tier), slices in alike.items():
+        costs = [one.hours(since, now) * one.hourly_price for one in slices if one.hourly_price is not None]
+        hours = sum(one.hours(since, now) for one in slices)
+        running = any(one.marks[-1] == (now, Mark.SEEN) for one in slices)
+        lines.append(Line(name, owner, kind, tier, round(hours, 6), round(sum(costs), 6) if costs else None, running))
+        if len(costs) < len(slices):
+            unpriced.append(name)
+        if any(period.end >= since and not period.is_precise for one in slices for period in one.periods(now)):
+            imprecise.append(name)
+    unknown = []
+    if unpriced:
+        unknown.append(f"The price of {format_list(unpriced)} is unknown, so the total leaves that out.")
+    if imprecise:
+        unknown.append(
+            f"Nobody saw exactly when {format_list(imprecise)} ended or started. That counts from and until it was "
+            "seen running, or until its own deadline, so it may have cost more."
+        )
+    return Report(sorted(lines, key=lambda line: (line.owner or "", line.name)), unknown)
+
+
+def _live_groups(ctx: Context, unknown: list[str]) -> list[Group]:
+    try:
+        inventory = ctx.cloud.inventory()
+    except TpuvmError as error:
+        unknown.append(f"Google could not be asked, so running slices are missing or count too little: {error.message}")
+        return []
+    if inventory.unreachable:
+        unknown.append(
+            f"Google cannot list {', '.join(inventory.unreachable)} just now, so slices there may be missing."
+        )
+    return lookup.recognised(ctx.cloud, inventory)
+
+
+def _recorded(ctx: Context, unknown: list[str]) -> list[Usage]:
+    try:
+        place = open_place(ctx)
+        if place:
+            unknown.append(f"Slices that others deleted count only if they were recorded in {place.location}.")
+            return recorded_usage.read(place, ctx.events)
+        unknown.append("There is no `outputs`, so deleted slices count only if this machine used them.")
+    except TpuvmError as error:
+        unknown.append(f"Deleted slices count only if this machine used them, since {error.message}")
+    return []
+
+
+def cost(ctx: Context, seconds: float) -> Report:
+    """For that long a time up to now."""
+    project = ctx.spec.project
+    unknown: list[str] = []
+    damaged: list[str] = []
+    own = usage.load(damaged=damaged)
+    if damaged:
+        ctx.events.warning(f"Skipped as damaged: {format_list(damaged, most=3)}.")
+    usages = [*own, *_recorded(ctx, unknown)]
+    groups = _live_groups(ctx, unknown)
+    now = ctx.clock.now().timestamp()
+    own_keys, known_keys = {one.key for one in own}, {one.key for one in usages}
+    unseen = []
+    for group in groups:
+        if mark := slice_usage.mark_of(group):
+            one = slice_usage.describe(ctx.cloud, group)
+            usages.append(one.marked(mark, now))
+            if one.key in own_keys:
+                usage.note(one, mark, now)
+            if mark is Mark.OFF and one.key not in known_keys and not group.first.request:
+                unseen.append(group.name)
+    if unseen:
+        unknown.append(f"Google does not say how long {format_list(unseen)} ran before stopping, so that is left out.")
+    usages = [one for one in usages if project in (None, one.project)]
+    report = summarise(usages, now - seconds, now)
+    return dataclasses.replace(report, unknown=[*report.unknown, *unknown])

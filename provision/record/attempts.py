@@ -1,0 +1,157 @@
+"""Attempts as their workers recorded them, under `tpuvm-logs/NAME/ATTEMPT/`.
+
+Each worker writes `worker-N.log` as it goes and `worker-N.json` at its end, after `worker-N.failed` if it ended badly.
+The first one keeps `attempt.json` up to date, which the first release did not write.
+"""
+
+import json
+import re
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated, Literal, cast
+
+from pydantic import Field
+
+from provision.agent.protocol import ExitReason
+from provision.agent.protocol_jobs import PartStatus
+from provision.events import Events
+from provision.execution.attempt import Attempt, combine
+from provision.execution.ids import AttemptId
+from provision.record.fields import ID_PATTERN, ExitCode, Id, Index, Number, Stored, Word
+from provision.record.place import Damaged, Place, read_document, read_each
+
+SILENT_SECONDS = 300  # A running attempt's record is renewed every minute.
+_LARGEST_LOG = 128 << 20
+_FILE = re.compile(rf"({ID_PATTERN})/(attempt\.json|worker-\d+\.(?:json|failed))")
+
+
+class _Exit(Stored):
+    cause: ExitReason
+    worker: Index | None
+    exit_code: ExitCode | None
+    time: Number
+
+
+class _Part(Stored):
+    id: Id
+    argv: list[str]
+    workers: Annotated[list[Index], Field(min_length=1, max_length=10_000)]
+    worker: Index
+    started: Number
+    running: bool
+    ended: Number | None
+    exit_code: ExitCode | None
+    blame: _Exit | None
+
+
+class About(Stored):
+    """What `attempt.json` holds."""
+
+    format: Literal[1]
+    owner: Word
+    slice: Word
+    slice_id: Word | None
+    zone: Word | None
+    type: Word | None
+    tier: Word | None
+    hourly_price: Number | None
+    variables: dict[str, str]
+    commit: Word | None
+    dirty: bool | None
+    lock: Word | None
+    seen: Number
+    part: _Part
+
+
+@dataclass(frozen=True)
+class Recorded:
+    attempt: Attempt
+    about: About | None
+
+
+def _folder(name: str) -> str:
+    return f"tpuvm-logs/{name}"
+
+
+def read(
+    place: Place,
+    name: str,
+    events: Events,
+    *,
+    wanted: Callable[[AttemptId], bool] = lambda attempt_id: True,
+    has_lost_slice: Callable[[About], bool] = lambda about: False,
+) -> list[Recorded]:
+    """Everybody's attempts, oldest first. One with no end is lost if its slice is, or if its record has gone silent."""
+    files: dict[str, set[str]] = defaultdict(set)
+    for key in place.keys(_folder(name)):
+        if match := _FILE.fullmatch(key.removeprefix(f"{_folder(name)}/")):
+            files[match[1]].add(match[2])
+
+    def read_one(attempt_id: str) -> Recorded:
+        return _read_attempt(place, f"{_folder(name)}/{attempt_id}", files[attempt_id], has_lost_slice)
+
+    found = read_each(place, [one for one in files if wanted(AttemptId.parse(one))], read_one, events)
+    return sorted(found, key=lambda one: (one.attempt.started, one.attempt.id))
+
+
+def find(place: Place, name: str, attempt_id: str, events: Events) -> Attempt | None:
+    """One attempt by its whole id. It is running unless every worker, or one that failed, recorded its end."""
+    folder = f"{_folder(name)}/{attempt_id}"
+    files = {key.removeprefix(f"{folder}/") for key in place.keys(folder)}
+    if not files:
+        return None
+    found = read_each(place, [folder], lambda _: _read_attempt(place, folder, files, lambda about: False), events)
+    return found[0].attempt if found else None
+
+
+def _read_attempt(place: Place, folder: str, files: set[str], has_lost_slice: Callable[[About], bool]) -> Recorded:
+    about = None
+    if "attempt.json" in files:
+        about = read_document(place, f"{folder}/attempt.json", lambda text: About.model_validate(json.loads(text)))
+    parts = _read_parts(place, folder, files, about)
+    if not parts or any(part.id != folder.rpartition("/")[2] for part in parts.values()):
+        raise Damaged(folder)
+    first = next(iter(parts.values()))
+    if first.worker not in first.workers:
+        raise Damaged(folder)
+    seen = about.seen if about else max(part.ended or part.started for part in parts.values())
+    is_over = about is None or has_lost_slice(about) or time.time() > seen + SILENT_SECONDS
+
+    def status_of(index: int) -> PartStatus:
+        part = parts.get(index)
+        if part is None or part.ended is None:
+            lost = _Exit(cause=ExitReason.LOST, worker=index, exit_code=255, time=seen)
+            unknown = {"exit_code": None, "ended": seen if is_over else None, "blame": lost if is_over else None}
+            # A job that was ended for another reason may have taken its slice with it, before every worker wrote.
+            if any(other.blame for other in parts.values()):
+                unknown["blame"] = None
+            part = first.model_copy(update={**unknown, "running": not is_over})
+        elif is_over:
+            part = part.model_copy(update={"running": False})
+        return cast(PartStatus, part.model_dump(mode="json"))
+
+    return Recorded(combine({index: status_of(index) for index in first.workers}), about)
+
+
+def _read_parts(place: Place, folder: str, files: set[str], about: About | None) -> dict[int, _Part]:
+    """By worker. The names of the files tell whether all succeeded, which spares a pod a request for each worker."""
+    parts = {about.part.worker: about.part} if about else {}
+    if about and not about.part.running and about.part.ended:
+        all_ended = all(f"worker-{index}.json" in files for index in about.part.workers)
+        none_failed = not about.part.blame and not any(file.endswith(".failed") for file in files)
+        if len(about.part.workers) == 1:
+            return parts
+        if all_ended and none_failed:
+            last = about.part.model_copy(update={"ended": max(about.part.ended, about.seen)})
+            return dict.fromkeys(about.part.workers, last)
+    for file in sorted(files):
+        if re.fullmatch(r"worker-\d+\.json", file):
+            part = read_document(place, f"{folder}/{file}", lambda text: _Part.model_validate(json.loads(text)))
+            parts[part.worker] = part
+    return parts
+
+
+def read_log(place: Place, name: str, attempt_id: str, worker: int) -> bytes | None:
+    return place.read(f"{_folder(name)}/{attempt_id}/worker-{worker}.log", _LARGEST_LOG)
