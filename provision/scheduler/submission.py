@@ -138,9 +138,10 @@ def _parallel_now(ctx: Context) -> int:
 def _tell_price(ctx: Context, order: Order, price: float | None, job_count: int, parallel: int) -> None:
     slices = min(parallel, job_count)
     each = f" at ${price:,.2f} each" if price and slices > 1 else ""
+    free = " on Google; here it is free" if ctx.local else ""
     ctx.events.notice(
         f"{count(job_count, 'job')} on up to {count(slices, 'slice')} ({order.accelerator.name}, {order.tier}{each}), "
-        f"{cost.format_price(price and price * slices, order.tier)}{' on Google; here it is free' if ctx.local else ''}."
+        f"{cost.format_price(price and price * slices, order.tier)}{free}."
     )
 
 

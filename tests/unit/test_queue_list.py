@@ -1,0 +1,145 @@
+"""A queue's folder, as commands and a controller share it."""
+
+import pytest
+
+from provision.errors import BadInput
+from provision.events import Events
+from provision.scheduler import folder, log_files, service, teardown
+from provision.scheduler.decisions import Slot
+from provision.scheduler.folder import Header, Lease, QueueFolder
+from provision.scheduler.job_list import JobList
+from provision.scheduler.local import LocalQueue
+from provision.scheduler.model import QueuedJob, QueueStatus, State
+from provision.slices import queue_labels
+from provision.slices.labels import Identity
+
+HEADER = Header("lab", "1234", "ada", "p", local=True, began=0, parallel=2)
+
+
+@pytest.fixture
+def queue(tmp_path):
+    """It counts the controllers that it would start."""
+    queue = LocalQueue(QueueFolder(tmp_path / "lab"), lambda: queue.starts.append(1), Events())
+    queue.starts = []
+    return queue
+
+
+def submit(queue, *ids):
+    path = queue.folder.path.with_name("submission")
+    jobs = [QueuedJob(job).to_stored() for job in ids]
+    folder.write(path / "jobs.json", {"queue": HEADER.to_stored(), "jobs": jobs})
+    folder.write(path / "secrets.json", {})
+    queue.add(path)
+
+
+def states(queue):
+    return [job.state for job in queue.folder.status().jobs]
+
+
+def test_a_controller_is_started_only_if_none_runs_and_adding_can_be_repeated(queue):
+    submit(queue, "1a")
+    with queue.folder.controller_lock():
+        submit(queue, "2a")
+        submit(queue, "2a")
+        status = queue.status()
+    assert len(queue.starts) == 1
+    assert [job.id for job in status.jobs] == ["1a", "2a"]
+    assert QueueStatus.from_stored(status.to_stored()) == status
+    queue.status()
+    assert len(queue.starts) == 2
+
+
+def test_an_attempt_is_on_disk_once_it_is_taken_and_a_cancelled_job_is_never_taken(queue):
+    submit(queue, "1a", "1b", "1c")
+    jobs = JobList(queue.folder)
+    queue.cancel(["1a"])
+    assert jobs.take(Slot(0, "000000"), "lab-q0") == "1b"
+    assert states(queue) == [State.CANCELLED, State.RUNNING, State.QUEUED]
+    successor = JobList(queue.folder)
+    assert (successor.running_on("lab-q0"), successor.progress("1b").attempts) == ("1b", 1)
+    assert [path.name for path in (queue.folder.path / "jobs").iterdir()] == ["1b.json"]
+
+
+def test_jobs_fail_when_the_last_slot_gives_up_and_their_secrets_go(queue):
+    submit(queue, "1a")
+    submit(queue, "2a")
+    jobs = JobList(queue.folder)
+    slots = [Slot(0, "000000"), Slot(1, "000000")]
+    for slot in slots:
+        jobs.update_slot(slot)
+    jobs.give_up(slots[0], "setup failed")
+    assert states(queue) == [State.QUEUED, State.QUEUED]
+    jobs.give_up(slots[1], "setup failed")
+    assert states(queue) == [State.FAILED, State.QUEUED]
+    jobs.refresh()
+    assert [(path / "secrets.json").exists() for path in queue.folder.submissions()] == [False, True]
+
+
+def test_ending_needs_no_controller_and_the_name_then_starts_afresh(queue):
+    submit(queue, "1a", "1b")
+    queue.folder.save_lease(Lease("lab-q0", "000000", 0))
+    JobList(queue.folder).take(Slot(0, "000000"), "lab-q0")
+    queue.end()
+    assert states(queue) == [State.CANCELLED] * 2 and queue.status().is_over
+    assert not list(queue.folder.path.rglob("secrets.json"))
+    submit(queue, "2a")
+    assert states(queue) == [State.QUEUED]
+
+
+def test_a_slice_counts_once_towards_the_budget(queue, monkeypatch):
+    submit(queue, "1a")
+    monkeypatch.setattr(Lease, "cost", lambda lease, now: now - lease.taken)
+    earlier, lease = Lease("lab-q0", "000000", 1), Lease("lab-q0", "000000", 10)
+    queue.folder.save_cost(earlier, 5)
+    queue.folder.save_lease(lease)
+    assert (queue.folder.spent(0, 12), queue.folder.spent(10, 12)) == (6, 2)
+    queue.folder.save_cost(lease, 13)
+    assert queue.folder.spent(0, 99) == 7
+
+
+def test_a_job_is_named_by_the_end_of_its_id_or_of_an_attempts():
+    jobs = [QueuedJob("20260101-000000-0a1f"), QueuedJob("20260101-000000-0a2f")]
+    assert [service.select(jobs, typed) for typed in ("0a1f", "0a2f-r3", "ffff", "-r1")] == [*jobs, None, None]
+    with pytest.raises(BadInput, match="more than one"):
+        service.select(jobs, "f")
+
+
+def test_a_log_that_is_read_again_is_stored_once_and_only_its_end_is_kept(tmp_path, monkeypatch):
+    def stored():
+        offsets, content = {}, b""
+        while chunks := log_files.read(tmp_path, offsets):
+            offsets[0], content = chunks[0].end, content + chunks[0].content
+        return content
+
+    monkeypatch.setattr(log_files, "_PIECE_BYTES", 4)
+    log_files.LogWriter(tmp_path)(0, "stdout", b"abc")
+    again = log_files.LogWriter(tmp_path)
+    for chunk in (b"ab", b"cd", b"efgh"):
+        again(0, "stdout", chunk)
+    assert stored() == b"abcdefgh"
+    again(0, "stdout", b"i")
+    assert stored() == b"efghi"
+
+
+def labels(owner="ada", queue="lab"):
+    ours = {queue_labels.NAME_LABEL: queue, queue_labels.ID_LABEL: "1234"}
+    return {**Identity("p", "z", "n", owner).labels, **ours}
+
+
+def test_down_deletes_only_this_owners_slices_of_that_queue(fake):
+    fake.existing("lab-q0")
+    fake.existing("lab-q1", labels=labels())
+    fake.existing("lab-q2", labels=labels(owner="bob"))
+    fake.existing("lab-q3-q0", labels=labels(queue="lab-q3"))
+    plan = teardown.end_queue(fake.context(), None, lambda plan: None)
+    assert [group.name for group in plan.groups] == ["lab-q1"]
+    assert sorted(name for _, name in fake.leftovers()) == ["lab-q0", "lab-q2", "lab-q3-q0"]
+
+
+def test_a_queue_and_up_refuse_each_others_slices(fake):
+    ref, of_up, of_queue = fake.context().ref, fake.existing("a"), fake.existing("b", labels=labels())
+    queue_labels.require_same_queue(ref, {}, of_up)
+    queue_labels.require_same_queue(ref, labels(), of_queue)
+    for wanted, group in [({}, of_queue), (labels(), of_up), ({queue_labels.ID_LABEL: "5678"}, of_queue)]:
+        with pytest.raises(BadInput):
+            queue_labels.require_same_queue(ref, wanted, group)
