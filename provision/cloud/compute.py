@@ -109,6 +109,15 @@ class ComputeApi(ComputeService):
         disk = unless_missing(lambda: self._execute(request))
         return None if disk is None else str(disk["type"]).rpartition("/")[2]
 
+    def image_exists(self, path: str) -> bool:
+        """The path is `projects/P/global/images/` and then a name, or `family/` and a name."""
+        project, name, images = path.split("/")[1], path.rpartition("/")[2], self._compute.images()
+        if "/images/family/" in path:
+            request = images.getFromFamily(project=project, family=name)
+        else:
+            request = images.get(project=project, image=name)
+        return unless_missing(lambda: self._execute(request)) is not None
+
     def default_service_account(self) -> str | None:
         return self._read(self._compute.projects().get(project=self._project)).get("defaultServiceAccount") or None
 

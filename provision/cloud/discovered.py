@@ -37,9 +37,9 @@ class DiscoveredApi:
         self._http = _SessionHttp(credentials, config)
         self._config = config
 
-    def _build(self, api: str, endpoint: str | None = None) -> Any:
+    def _build(self, api: str, endpoint: str | None = None, version: str = "v1") -> Any:
         options = {"api_endpoint": endpoint or self._config.endpoint(api)}
-        return discovery.build(api, "v1", http=self._http, static_discovery=True, client_options=options)
+        return discovery.build(api, version, http=self._http, static_discovery=True, client_options=options)
 
     def _execute(self, request: Any) -> Any:
         with transport.translated_errors(self._project, self._credentials):
@@ -48,12 +48,12 @@ class DiscoveredApi:
     def _read(self, request: Any) -> Any:
         return with_retries(lambda: self._execute(request))
 
-    def _items(self, collection: Any, **where: str) -> list[Any]:
+    def _items(self, collection: Any, key: str = "items", /, **where: str) -> list[Any]:
         items: list[Any] = []
         request = collection.list(**where)
         for _ in range(_MOST_PAGES):
             page = self._read(request)
-            items += page.get("items", [])
+            items += page.get(key, [])
             if (request := collection.list_next(request, page)) is None:
                 return items
         raise TpuvmError(f"a list of Google's did not end after {_MOST_PAGES} pages")

@@ -93,6 +93,20 @@ def check_disks(cloud: Cloud, wanted: Wanted, zone: str) -> str | None:
     return None
 
 
+def find_boot_image(cloud: Cloud, reference: str) -> str:
+    """The image's path. A name that no image has is taken for a family's."""
+    path = image_path(reference, cloud.project)
+    folder, _, name = path.rpartition("/")
+    for candidate in [path] if folder.endswith("/family") else [path, f"{folder}/family/{name}"]:
+        if if_permitted(True, cloud.compute.image_exists, candidate):
+            return candidate
+    project = path.split("/")[1]
+    raise BadInput(
+        f"boot_image: the project {project} has no image or image family {name}",
+        hint=f"gcloud compute images list --project {project} --no-standard-images; give another project's by its path",
+    )
+
+
 def prepare(
     cloud: Cloud, ref: SliceRef, owner: str, events: Events, wanted: Wanted, zones: list[str] | None = None
 ) -> list[tuple[Order, Needs]]:
@@ -104,6 +118,8 @@ def prepare(
         raise BadInput(
             f"there is no network {network}", hint=f"tpuvm local network {spec.network}" if ref.local else hint
         )
+    if spec.boot_image:
+        wanted = dataclasses.replace(wanted, spec=spec.replace(boot_image=find_boot_image(cloud, spec.boot_image)))
     prepared, problems = [], []
     for zone in zones or candidate_zones(wanted):
         subnets = if_permitted(None, compute.subnets, network, zone)
@@ -155,7 +171,7 @@ def _for_zone(
         backend=backend.name,
         reservation=spec.reservation,
         boot_disk_gb=spec.boot_disk_size or BOOT_DISK_GB,
-        boot_image=image_path(spec.boot_image, project) if spec.boot_image else None,
+        boot_image=spec.boot_image,
         lifetime_seconds=lifetime.for_order(spec, wanted.deadlines, wanted.clock.now()),
     )
     deadlines = wanted.deadlines.with_plan(backend.self_delete_plan(order))

@@ -2,16 +2,19 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from provision.catalog.accelerators import TIERS, chips
+from provision.catalog.accelerators import TIER_KEYS, TIERS, chips
+from provision.catalog.backends import COMPUTE_ENGINE
 from provision.errors import BadInput
+from provision.spec import gcloud_instances
+from provision.spec.gcloud_flags import Flags, pairs, split_flags
 from provision.spec.shell_script import Command, Script
 from provision.spec.shell_words import LARGEST, UNKNOWN, unreadable
 
-_GROUPS = ("tpu-vm", "queued-resources")
+_GROUPS = ("tpu-vm", "queued-resources", "instances")
 _PLAIN = {
     "zone": "zone",
     "project": "project",
@@ -25,6 +28,9 @@ _PLAIN = {
     "node-count": "slices",
     "node-id": "name",
     "node-prefix": "name",
+    "reservation": "reservation",
+    "boot-disk-size": "boot_disk_size",
+    "image": "boot_image",
 }
 _SWITCHES = {
     "spot": "spot",
@@ -38,16 +44,21 @@ _IDLE = ("quiet", "q", "async", "log-http", "format", "verbosity")
 # These take no value, so the word after one may be the name.
 _WITHOUT_VALUE = (
     *_SWITCHES,
+    *gcloud_instances.WITHOUT_VALUE,
     *("quiet", "q", "async", "log-http", "guaranteed", "shielded-secure-boot", "autocheckpoint-enabled"),
 )
 _NO_LIFETIME = "the slice is billed until you delete it, unless you set `max_lifetime`"
 _NO_WAIT = "set `wait` to say how long to try for capacity"
-_NO_RESERVATION = "set `reserved: true` to use a reservation in the slice's own project"
+_NO_RESERVATION = "set `reservation` to its name, or to projects/OWNER/reservations/NAME"
 # What it means for the bill when one of these is not carried over.
 _CONSEQUENCES = {
     "max-run-duration": _NO_LIFETIME,
     "termination-time": _NO_LIFETIME,
     "valid-until-duration": _NO_WAIT,
+    "request-valid-for-duration": _NO_WAIT,
+    "instance-termination-action": "Google cannot start a TPU VM again, so tpuvm has it deleted",
+    "create-disk": "create the disk with gcloud, and list it under `disks`",
+    "machine-type": "set `type`",
     "valid-until-time": _NO_WAIT,
     "valid-after-duration": "the slice is asked for, and billed, as soon as you run `up`",
     "valid-after-time": "the slice is asked for, and billed, as soon as you run `up`",
@@ -57,7 +68,8 @@ _CONSEQUENCES = {
     "reservation-host-organization": _NO_RESERVATION,
     "metadata-from-file": "put the file's text under `metadata`, or a startup script's commands under `setup`",
 }
-_ON_DEMAND = "the slice will be on-demand, at the full price, unless you set `spot` or `reserved`"
+_ON_DEMAND = "the slice will be on-demand, at the full price, unless you set `spot`, `flex_start` or `reservation`"
+_MODELS = {"spot": "spot", "flex-start": "flex_start", "reservation-bound": "reserved"}
 
 
 @dataclass
@@ -90,6 +102,8 @@ def _shell_text(script: str) -> str:
 def _create_line(command: Command, defaults: dict[str, str]) -> _CreateLine | None:
     words = command.words
     for at, word in enumerate(words):
+        if word == "instances" and "compute" not in words[:at]:
+            continue  # Other services have instances too.
         if word in _GROUPS and words[at + 1 : at + 2] == ["create"]:
             start = next((index + 1 for index, one in enumerate(words[:at]) if one.endswith("gcloud")), 0)
             before = [one for one in words[start:at] if one not in ("alpha", "beta", "compute", "tpus")]
@@ -110,9 +124,15 @@ def _read_create_lines(script: Script, text: str) -> list[_CreateLine]:
             (printed if command.words[0] in ("echo", "printf") else real).append(line)
         # A line in quotes, as for `bash -c`, is the last resort too.
         for word in command.words:
-            if not (real or printed) and re.match(r"\s*gcloud .*(tpu-vm|queued-resources) create ", word):
+            if not (real or printed) and re.match(r"\s*gcloud .*(tpu-vm|queued-resources|instances) create ", word):
                 printed += _read_create_lines(Script({}), word.replace(UNKNOWN, ""))
-    return real or printed
+    return _for_tpus(real) or _for_tpus(printed) or real or printed
+
+
+def _for_tpus(lines: list[_CreateLine]) -> list[_CreateLine]:
+    """A script may make ordinary VMs too. One whose machine type is unknown here comes last."""
+    certain = [line for line in lines if line.group != "instances" or gcloud_instances.tpu_of(_flags(line.words))]
+    return certain or [line for line in lines if UNKNOWN in dict(_flags(line.words)).get("machine-type", "")]
 
 
 def _create_lines(text: str, environment: Mapping[str, str]) -> list[_CreateLine]:
@@ -128,33 +148,20 @@ def _create_lines(text: str, environment: Mapping[str, str]) -> list[_CreateLine
     except RecursionError:
         raise unreadable("it is nested too deeply") from None
     if not lines:
-        raise BadInput("found no `gcloud compute tpus tpu-vm create` or `queued-resources create` in that text")
+        raise BadInput(
+            "found no `gcloud compute tpus tpu-vm create`, `queued-resources create` or `instances create` in that text"
+        )
+    if not _for_tpus(lines):
+        raise gcloud_instances.not_a_tpu(_flags(lines[0].words))
     return lines
 
 
-def _flags(words: list[str]) -> Iterator[tuple[str, str]]:
-    """Each flag with its value. A word that is no flag comes with an empty one."""
-    words = list(words)
-    while words:
-        word = words.pop(0)
-        if not word.startswith("-"):
-            yield "", word
-            continue
-        flag, given, value = word.lstrip("-").partition("=")
-        flag = flag.replace("_", "-")
-        takes_value = flag not in _WITHOUT_VALUE and not flag.startswith("no-")
-        if not given and takes_value and words and not words[0].startswith("--"):
-            value = words.pop(0)
-        yield flag, value
-
-
-def _pairs(text: str) -> dict[str, str]:
-    separator, text = (match[1], match[2]) if (match := re.match(r"(?s)\^(.+?)\^(.*)", text)) else (",", text)
-    return {name: value for name, _, value in (pair.partition("=") for pair in text.split(separator) if pair)}
+def _flags(words: list[str]) -> Flags:
+    return list(split_flags(words, lambda flag: flag not in _WITHOUT_VALUE and not flag.startswith("no-")))
 
 
 def _disk(text: str) -> dict[str, Any]:
-    fields = _pairs(text)
+    fields = pairs(text)
     name = fields.get("source", "").rpartition("/")[2]
     return {"name": name, "mount": f"/mnt/disks/{name}", "read_only": fields.get("mode") == "read-only"}
 
@@ -164,10 +171,11 @@ def _duration(text: str) -> str:
 
 
 _CONVERTED: dict[str, tuple[str, Callable[[str], Any]]] = {
-    "labels": ("labels", _pairs),
+    "labels": ("labels", pairs),
     "tags": ("tags", lambda text: text.split(",")),
     "scopes": ("scopes", lambda text: text.split(",")),
     "valid-until-duration": ("wait", _duration),
+    "request-valid-for-duration": ("wait", _duration),
     "max-run-duration": ("max_lifetime", _duration),
 }
 
@@ -180,7 +188,7 @@ def _carry(flag: str, value: str, settings: dict[str, Any]) -> str | None:
         settings.pop(key := _SWITCHES[flag.removeprefix("no-")], None)
         if not flag.startswith("no-") and value.lower() != "false":
             settings[key] = True
-    elif flag == "data-disk" and UNKNOWN not in (disk := _disk(value))["name"] + _pairs(value).get("mode", ""):
+    elif flag == "data-disk" and UNKNOWN not in (disk := _disk(value))["name"] + pairs(value).get("mode", ""):
         settings.setdefault("disks", []).append(disk)
     elif UNKNOWN in value:
         return f"{value} is not set here"
@@ -192,8 +200,8 @@ def _carry(flag: str, value: str, settings: dict[str, Any]) -> str | None:
         key, converter = _CONVERTED[flag]
         settings[key] = converter(value)
     elif flag == "provisioning-model":
-        if value.lower() == "spot":
-            settings["spot"] = True
+        if tier_key := _MODELS.get(value.lower().replace("_", "-")):
+            settings[tier_key] = True
         elif value.lower() != "standard":
             return f"tpuvm cannot ask for {value}"
     else:
@@ -204,7 +212,7 @@ def _carry(flag: str, value: str, settings: dict[str, Any]) -> str | None:
 def _carry_metadata(line: _CreateLine, result: Conversion) -> None:
     for flag, value in _flags(line.words):
         if flag == "metadata":
-            result.settings.setdefault("metadata", {}).update(_pairs(value.replace(UNKNOWN, "")))
+            result.settings.setdefault("metadata", {}).update(pairs(value.replace(UNKNOWN, "")))
             if UNKNOWN in value:
                 result.dropped.append("--metadata: variables that the script does not set are left as written")
 
@@ -220,10 +228,24 @@ def _carry_type(family: str, result: Conversion) -> None:
         result.settings["type"] = chip.type_name(result.settings["topology"])
 
 
+def _with_reservation_owner(flags: Flags) -> Flags:
+    """A shared reservation is one setting, and two flags."""
+    keys = ("reservation-host-project", "reservation")
+    owner, name = (dict(flags).get(key) for key in keys)
+    if not owner or not name:
+        return flags
+    others = [(flag, value) for flag, value in flags if flag not in keys]
+    return [*others, ("reservation", f"projects/{owner}/reservations/{name.rpartition('/')[2]}")]
+
+
 def _convert_line(line: _CreateLine) -> Conversion:
     result = Conversion({"queued": True} if line.group == "queued-resources" else {})
     result.settings.update({key: value for key, value in line.defaults.items() if value and UNKNOWN not in value})
-    flags = list(_flags(line.words))
+    flags = _flags(line.words)
+    if line.group == "instances":
+        result.settings["backend"] = COMPUTE_ENGINE
+        flags = gcloud_instances.respell(flags)
+    flags = _with_reservation_owner(flags)
     name, *extras = [value for flag, value in flags if not flag and value] or [""]
     if UNKNOWN in name:
         result.dropped.append(f"the name {name}: its variable is not set")
@@ -238,7 +260,10 @@ def _convert_line(line: _CreateLine) -> Conversion:
     if family := next((value for flag, value in flags if flag == "type" and UNKNOWN not in value), None):
         _carry_type(family, result)
 
-    on_demand = "" if any(result.settings.get(tier) for tier in TIERS) else _ON_DEMAND
+    if "reservation" in result.settings:
+        result.settings.pop("reserved", None)  # The name says as much.
+
+    on_demand = "" if any(result.settings.get(key) for key in TIER_KEYS) else _ON_DEMAND
     for flag, reason in reasons:
         sets_the_price = flag in ("provisioning-model", "guaranteed", "reservation", "best-effort", *TIERS)
         parts = [reason, _CONSEQUENCES.get(flag, ""), on_demand if sets_the_price or UNKNOWN in flag else ""]

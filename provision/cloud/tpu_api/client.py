@@ -3,8 +3,8 @@
 import uuid
 from collections.abc import Callable
 from datetime import datetime
-from functools import partial
-from typing import Any, TypeVar
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import urlencode
 
 import google.cloud.common  # noqa: F401 (an operation's metadata may be of its type, which must be known to parse it)
@@ -21,6 +21,9 @@ from provision.cloud.tpu_api import messages, names
 from provision.errors import TpuvmError
 from provision.polling import polls
 
+if TYPE_CHECKING:
+    from provision.cloud.tpu_api.flex_start import FlexStartApi
+
 T = TypeVar("T")
 _OPERATION_SECONDS = 3600
 _MOST_PAGES = 10_000
@@ -32,10 +35,18 @@ class TpuClient:
         self._project = project
         self._endpoint = (config.endpoint("tpu") or "https://tpu.googleapis.com").rstrip("/")
         self._credentials = credentials
+        self._config = config
         rest = TpuRestTransport(host=self._endpoint, credentials=credentials)
         self._session = rest._session  # The library makes its own session, and takes none from outside.
         transport.configure(self._session, config)
         self._client = tpu_v2.TpuClient(transport=rest)
+
+    @cached_property
+    def _flex_start(self) -> "FlexStartApi":
+        """Its library is slow to import, and most commands never need it."""
+        from provision.cloud.tpu_api.flex_start import FlexStartApi
+
+        return FlexStartApi(self._project, self._credentials, self._config)
 
     def _parent(self, zone: str) -> str:
         return names.location(self._project, zone)
@@ -67,11 +78,11 @@ class TpuClient:
         # Requests first: a request that vanishes between the two lists then still shows, with or without its nodes.
         queued, missed = self._list(self._client.list_queued_resources, "queued_resources", zone)
         nodes, unreachable = self._list(self._client.list_nodes, "nodes", zone)
-        return Inventory(
-            [messages.slice_from(node) for node in nodes],
-            [messages.request_from(request, self._project) for request in queued],
-            sorted({*missed, *unreachable}),
-        )
+        requests = [messages.request_from(request, self._project) for request in queued]
+        slices = messages.with_reservations([messages.slice_from(node) for node in nodes], requests)
+        inventory = Inventory(slices, requests, sorted({*missed, *unreachable}))
+        may_be_flex_start = any(one.tier == "on-demand" for request in requests for one in request.slices)
+        return self._flex_start.mark(inventory, zone) if may_be_flex_start else inventory
 
     def offers(self, zone: str, accelerator: str) -> bool:
         request = {"name": f"{self._parent(zone)}/acceleratorTypes/{accelerator}"}
@@ -122,6 +133,8 @@ class TpuClient:
 
     def create_request(self, order: Order) -> None:
         """Returns once the request is queued, long before any slice exists."""
+        if order.tier == "flex-start":
+            return self._await(f"v2alpha1/{self._flex_start.create(order)}")
         parent = self._parent(order.zone)
         request = {
             "parent": parent,
@@ -157,8 +170,11 @@ class TpuClient:
         self._operate(self._client.update_node, {"node": node, "update_mask": {"paths": list(fields)}})
 
     def _operate(self, method: Callable[..., Any], request: object) -> None:
+        self._await(f"v2/{self._call(method, request).operation.name}")
+
+    def _await(self, path: str) -> None:
         """The library's own polling fails on any field newer than itself, so operations are read as plain JSON."""
-        url = f"{self._endpoint}/v2/{self._call(method, request).operation.name}"
+        url = f"{self._endpoint}/{path}"
         for _ in polls(_OPERATION_SECONDS):
             operation = with_retries(lambda: self._call(self._get_json, url))
             if error := operation.get("error"):

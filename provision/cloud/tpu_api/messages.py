@@ -1,5 +1,6 @@
 """Convert between the TPU API's messages and our model."""
 
+import dataclasses
 import re
 from typing import Any
 
@@ -64,10 +65,34 @@ def request_for(order: Order, parent: str) -> tpu_v2.QueuedResource:
     if order.tier == "spot":
         request["spot"] = {}
     if order.tier == "reserved":
-        request["reservation_name"] = f"{parent}/reservations/-"
+        request["reservation_name"] = _reservation_path(order, parent)
     if order.queue_seconds:
         request["queueing_policy"] = {"valid_until_duration": {"seconds": max(1, round(order.queue_seconds))}}
     return tpu_v2.QueuedResource(request)
+
+
+def _reservation_path(order: Order, parent: str) -> str:
+    """A dash stands for any reservation in the slice's own project."""
+    owner, _, name = (order.reservation or "-").rpartition("/reservations/")
+    return f"{owner}/locations/{order.zone}/reservations/{name}" if owner else f"{parent}/reservations/{name}"
+
+
+def _reservation_from(path: str, project: str) -> str | None:
+    match = re.fullmatch(r"projects/([^/]+)/locations/[^/]+/reservations/([^/-][^/]*)", path)
+    if match is None:
+        return None
+    return match[2] if match[1] == project else f"projects/{match[1]}/reservations/{match[2]}"
+
+
+def with_reservations(slices: list[Slice], requests: list[QueuedRequest]) -> list[Slice]:
+    """Only the request of a slice names its reservation."""
+    named = {(one.zone, one.name): one.slices[0].reservation for one in requests if one.slices}
+    return [
+        dataclasses.replace(one, tier="reserved", reservation=reservation)
+        if (reservation := named.get((one.zone, one.request or "")))
+        else one
+        for one in slices
+    ]
 
 
 def slice_from(node: tpu_v2.Node, full_name: str = "", tier: str = "") -> Slice:
@@ -122,6 +147,8 @@ def request_from(request: tpu_v2.QueuedResource, project: str) -> QueuedRequest:
         prefix = spec.multislice_params.node_id_prefix or parts[5]
         names = [f"{prefix}-{index}" for index in range(spec.multislice_params.node_count)] or [spec.node_id or prefix]
         slices += [slice_from(spec.node, "/".join([*parts[:4], "nodes", name]), tier) for name in names]
+    reservation = _reservation_from(request.reservation_name, project)
+    slices = [dataclasses.replace(one, reservation=reservation) for one in slices]
     error = request.state.failed_data.error
     raw = tpu_v2.QueuedResourceState.pb(request.state)
     shown_state = _enum_name(tpu_v2.QueuedResourceState.State, raw.state)
