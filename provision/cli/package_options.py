@@ -10,6 +10,7 @@ _FLAGS = (
     setting("--omit", multiple=True, metavar="PACKAGES", help="Packages to leave out."),
     setting("--overrides", "--override", multiple=True, metavar="REQUIREMENT", help="Force a package's version."),
     setting("--resolution", metavar="STRATEGY", help="highest, lowest-direct or lowest."),
+    setting("--compile-cache", metavar="PLACE", help="gs://..., a shared folder or off: keeps compiled programs."),
 )
 
 

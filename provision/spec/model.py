@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator, model_valida
 from provision.catalog.accelerators import TIER_KEYS, AcceleratorType, chips, find_type
 from provision.catalog.backends import TPU_API
 from provision.spec import values as v
+from provision.spec.compile_cache import CompileCache
 from provision.spec.mounts import Mounts
 from provision.spec.sync_settings import SyncSettings
 from provision.spec.values import matching
@@ -216,6 +217,9 @@ class Spec(Frozen):
 
     outputs: v.Outputs | None = Field(
         None, description="`gs://...` or a folder on shared storage, for checkpoints and final logs: `TPUVM_OUTPUTS`."
+    )
+    compile_cache: CompileCache = Field(
+        None, description="`gs://...`, a folder on shared storage, or `off`. Restarts reuse what JAX or torch compiled."
     )
     idle_timeout: v.Seconds | None = Field(
         None, ge=0, description="The slice deletes itself after this long idle, such as `30m`. `off` lifts it."

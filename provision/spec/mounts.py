@@ -25,7 +25,7 @@ def _is_bucket_name(name: str) -> bool:
     return fits and bool(re.fullmatch(r"[a-z0-9][a-z0-9._-]*[a-z0-9]", name))
 
 
-def _address(text: str) -> str:
+def bucket_address(text: str) -> str:
     written = re.fullmatch(r"(?is)gs://([^/]*)/?(.*)", text.strip())
     if written is None:
         raise ValueError(f"{shown(text)} is not gs://BUCKET or gs://BUCKET/PREFIX")
@@ -57,7 +57,7 @@ def _mount_point(text: str) -> str:
 class Mount(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    bucket: Annotated[str, AfterValidator(_address)] = Field(
+    bucket: Annotated[str, AfterValidator(bucket_address)] = Field(
         description="`gs://BUCKET` or `gs://BUCKET/PREFIX`. In a read-only mount, `{region}` is the slice's region."
     )
     mount: Annotated[str, AfterValidator(_mount_point)]

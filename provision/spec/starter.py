@@ -28,6 +28,7 @@ _SUGGESTED: dict[str, Any] = {
     "credentials": ["git", "huggingface"],
     "setup": "make kernels",
     "outputs": "gs://my-bucket/runs",
+    "compile_cache": "gs://my-bucket/compile-cache",
     "idle_timeout": "30m",
 }
 
