@@ -31,6 +31,10 @@ class SliceLost(TpuvmError):
     """The slice is not READY, or not there."""
 
 
+class TimedOut(TpuvmError):
+    """What was waited for goes on."""
+
+
 class Interrupted(TpuvmError):
     exit_code = 130
 

@@ -34,6 +34,7 @@ from .protocol_jobs import (
     PartStatus,
     ReadLog,
     RunningJob,
+    SaveLogs,
     StartJob,
     WaitForJob,
 )
@@ -89,6 +90,14 @@ def list_running(channel: Channel, request: ListRunningJobs) -> list[RunningJob]
         job for job in running_jobs.listing() if (job["id"] not in ids if job["id"] else job["login"] not in logins)
     ]
     return [*noticed, *others]
+
+
+@SaveLogs.handler
+def save_logs(channel: Channel, request: SaveLogs) -> None:
+    for job in records.all_ids():
+        if is_held(records.path(job, "running")):
+            attempt_record.write(job)
+            log_copy.copy(job, finished=False)
 
 
 def _full_record(job: str) -> PartStatus | None:

@@ -25,7 +25,8 @@ def put(place: dict[str, str], name: str, content: bytes) -> None:
     else:
         path = os.path.join(place["location"], name)
         os.makedirs(os.path.dirname(path), exist_ok=True)
-        draft = f"{path}.part"  # The power may go in mid-write, and an earlier copy is better than none.
+        # The power may go in mid-write, and an earlier copy is better than none.
+        draft = f"{path}.{os.getpid()}.part"
         with open(draft, "wb") as file:
             file.write(content)
         os.replace(draft, path)

@@ -211,6 +211,13 @@ class ListRunningJobs(Request[List[RunningJob]]):
     handled_in = "detached"
 
 
+class SaveLogs(Request[None]):
+    """Copy the logs of this login's running jobs to `outputs` now, since the slice is about to go."""
+
+    handled_in = "detached"
+    purpose = "to copy logs to `outputs`"
+
+
 class AwaitThen(Request[Optional[ThenRecord]]):
     """Wait up to `wait_seconds` for `--then` to say what is to happen now that the job is over."""
 

@@ -5,10 +5,8 @@ from provision.cli.output.console import show, show_json
 from provision.cli.package_options import package_settings
 from provision.context.context import Context
 from provision.environments.locker import differences
-from provision.errors import BadInput, TpuvmError, refuse
+from provision.operations import lock as lock_operation
 from provision.operations import unused_files
-from provision.operations.lock import ResolvedLock, fresh_lock, resolve
-from provision.spec.cross_checks import fit_problems
 from provision.text import count
 
 
@@ -24,24 +22,9 @@ from provision.text import count
 @with_context(start_local=False)
 def command(ctx: Context, upgrade: bool, check: bool, as_json: bool) -> None:
     """Resolve the environment and your requirements for the workers, and write tpuvm.lock."""
-    if upgrade and check:
-        raise BadInput("--upgrade and --check exclude each other")
     unused_files.warn(ctx)
-    if check:
-        if (fresh := fresh_lock(ctx)) is None:
-            state = (
-                "stale: the environment or the requirements have changed"
-                if ctx.settings.lock_path.exists()
-                else "missing"
-            )
-            raise TpuvmError(f"{ctx.settings.lock_path} is {state}", hint="run `tpuvm lock`, and commit it")
-        resolved = ResolvedLock(ctx.settings.lock_path, fresh, fresh)
-    else:
-        resolved = resolve(ctx, ctx.spec.accelerator, upgrade)
+    resolved = lock_operation.lock(ctx, upgrade=upgrade, check=check)
     lock = resolved.lock
-    if accelerator := ctx.spec.accelerator:
-        refuse(fit_problems(accelerator, lock.environment, None))
-    resolved.write()
     moved = differences(resolved.old, lock)
     if as_json:
         data = {"path": str(resolved.path), "env": lock.environment.name, "digest": lock.digest}

@@ -6,11 +6,8 @@ import click
 from provision.cli.options import json_option, leading_name, with_context
 from provision.cli.output.console import show, show_json
 from provision.context.context import Context
-from provision.filesync.pull import pull
-from provision.operations.checkout_notices import warn_if_synced, warn_of_other_checkout
-from provision.spec.arguments import parse_workers
+from provision.operations.pull import pull
 from provision.text import count, format_workers
-from provision.workers.connect import on_workers
 
 
 @click.command("pull", epilog="Example: tpuvm pull lab 'runs/*.json' results")
@@ -24,13 +21,7 @@ def command(ctx: Context, words: tuple[str, str], worker: str, as_json: bool) ->
     REMOTE starts in the synced folder, unless it starts with / or ~.
     """
     remote, local = words[0], Path(words[1])
-    if not remote.startswith(("/", "~")):
-        warn_of_other_checkout(ctx)
-    with ctx.events.phase("Pull"):
-        _, pulled = on_workers(
-            ctx, lambda fleet: pull(fleet, parse_workers(worker, len(fleet.indexes)), remote, local, ctx.events)
-        )
-    warn_if_synced(ctx, local, [Path(one.folder) for one in pulled])
+    pulled = pull(ctx, worker, remote, local)
     if as_json:
         return show_json(list(map(dataclasses.asdict, pulled)))
     amount = f"{count(sum(one.files for one in pulled), 'file')} ({sum(one.bytes for one in pulled) / 1e6:,.1f} MB)"

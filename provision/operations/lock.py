@@ -7,8 +7,9 @@ from provision.catalog.accelerators import AcceleratorType
 from provision.context.context import Context
 from provision.environments.locker import Locker
 from provision.environments.lockfile import Lock, read_lock, write_lock
-from provision.errors import BadInput
+from provision.errors import BadInput, TpuvmError, refuse
 from provision.operations.consent import consent
+from provision.spec.cross_checks import fit_problems
 
 
 @dataclass(frozen=True)
@@ -65,3 +66,24 @@ def resolve(ctx: Context, accelerator: AcceleratorType | None, upgrade: bool = F
             lock = locker.resolve(None if upgrade else old, accelerator)
     locker.review(lock)
     return ResolvedLock(ctx.settings.lock_path, lock, old)
+
+
+def lock(ctx: Context, *, upgrade: bool, check: bool) -> ResolvedLock:
+    """Write the lock or, with `check`, raise if it would have to be written."""
+    if upgrade and check:
+        raise BadInput("--upgrade and --check exclude each other")
+    if check:
+        if (fresh := fresh_lock(ctx)) is None:
+            state = (
+                "stale: the environment or the requirements have changed"
+                if ctx.settings.lock_path.exists()
+                else "missing"
+            )
+            raise TpuvmError(f"{ctx.settings.lock_path} is {state}", hint="run `tpuvm lock`, and commit it")
+        resolved = ResolvedLock(ctx.settings.lock_path, fresh, fresh)
+    else:
+        resolved = resolve(ctx, ctx.spec.accelerator, upgrade)
+    if accelerator := ctx.spec.accelerator:
+        refuse(fit_problems(accelerator, resolved.lock.environment, None))
+    resolved.write()
+    return resolved

@@ -82,6 +82,9 @@ def open_place(ctx: Context) -> Place | None:
     location = ctx.spec.outputs
     if not location:
         return None
+    for mount in ctx.spec.mounts:
+        if mount.holds(location):  # Only workers have the folder, but we can reach the bucket behind it.
+            location = mount.bucket.rstrip("/") + location.removeprefix(mount.mount)
     if not location.startswith("gs://"):
         return Folder(location)
     from provision.cloud.credentials import find_caller

@@ -90,15 +90,16 @@ class Usage:
             last = time, mark
         if start is not None and last:
             end_is_precise = last[0] >= now or last[1] is Mark.ENDING
-            end = last[0] if end_is_precise else min(now, self._likely_end(last[0]))
+            end = last[0] if end_is_precise else min(now, self._likely_end(last[0], now))
             found.append(Period(start, end, start_is_precise and end_is_precise))
         return found
 
-    def _likely_end(self, last_seen: float) -> float:
+    def _likely_end(self, last_seen: float, now: float) -> float:
         """A slice that nobody saw go is taken to have run until its own deadlines ended it."""
         if self.idle_timeout:
             return max(last_seen, min(last_seen + self.idle_timeout, self.deadline or _LARGEST_NUMBER))
-        if self.deadline and self.is_tpu and self.tier not in ("spot", "preemptible"):
+        has_expired = self.deadline and self.deadline <= now
+        if self.deadline and has_expired and self.is_tpu and self.tier not in ("spot", "preemptible"):
             return max(last_seen, self.deadline)
         return last_seen
 

@@ -1,16 +1,17 @@
 """The work that would end with a slice, whoever started it."""
 
+import contextlib
 import contextvars
 import queue
 import shlex
 import threading
 from dataclasses import dataclass
 
-from provision.agent.protocol_jobs import ListRunningJobs, RunningJob
+from provision.agent.protocol_jobs import ListRunningJobs, RunningJob, SaveLogs
 from provision.errors import TpuvmError, shown
 from provision.events import Events
 from provision.ssh.fleet import Fleet
-from provision.workers.access import SliceAccess
+from provision.workers.access import SliceAccess, fleet_of
 from provision.workers.connect import on_workers
 
 _ANSWER_SECONDS = 10
@@ -72,6 +73,14 @@ def running_work(access: SliceAccess) -> list[str]:
         access.events.warning(f"Not every worker could be asked what is running on it ({failures[0]}).")
     found = [job for _ in range(answers.qsize()) for job in answers.get()]
     return sorted({_describe(job) for job in found})
+
+
+def save_logs(access: SliceAccess) -> None:
+    """Nothing promises a deleted slice's workers the time to do this by themselves. A failure is passed over."""
+    if route := access.known_route():
+        fleet = fleet_of(access, route)
+        with contextlib.suppress(TpuvmError):
+            fleet.attempt(lambda index: fleet.call(index, SaveLogs(), timeout=_ANSWER_SECONDS))
 
 
 def _describe(job: RunningJob) -> str:

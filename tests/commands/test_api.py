@@ -6,6 +6,7 @@ import pytest
 
 import provision
 from provision.state import bindings
+from tests.support.lab import is_running
 
 
 @pytest.fixture(autouse=True)
@@ -56,3 +57,41 @@ def test_failures_are_raised_and_a_failed_up_is_deleted_too(lab):
     lab("local", "capacity", "us-central1-a", "none")
     with pytest.raises(provision.NoCapacity):
         provision.up("lab", type="v3-8", zone="us-central1-a")
+
+
+def test_jobs_from_submit_to_their_record_and_a_lost_slice(lab, capfd):
+    lab.configure(spot=True, outputs=str(lab.folder / "outputs"))
+    assert provision.lock().digest == provision.lock(check=True).digest
+    line = 'echo "got $N"; [ $N != 3 ] || sleep 600; exit $N'
+    good, bad, endless = provision.submit("lab", line, each={"N": [0, 2, 3]}, local=True)
+    provision.up("lab", local=True)
+    ended = provision.wait("lab", [good, bad.id])
+    assert [(job.state, job.exit_code, job.variables) for job in ended] == [
+        ("succeeded", 0, {"N": "0"}),
+        ("failed", 2, {"N": "2"}),
+    ]
+    assert provision.logs("lab", bad) == [provision.JobLog(bad.id, 0, "got 2\n")]
+    with pytest.raises(provision.TimedOut):
+        provision.wait("lab", endless, timeout=0.1)
+    assert [job.state for job in provision.cancel("lab", endless)] == ["cancelled"]
+
+    slow = provision.run("lab", "echo $$ > pid; sleep 600", timeout=2)
+    (pulled,) = provision.pull("lab", "pid", lab.folder / "results")
+    assert (slow.exit_code, slow.timed_out, slow.slice_lost) == (124, True, None)
+    assert not is_running(int((pulled.folder / "pid").read_text()))
+    assert provision.run("lab", "exit 255").slice_lost is None
+
+    detached = lab("run", "--detach", "--", "echo by hand").out.strip()
+    assert provision.wait("lab", detached)[0].state == "succeeded"
+    cut = provision.run("lab", "echo in; sleep 600", on_output=lambda *_: lab("local", "preempt", "lab"))
+    assert "preempted" in cut.slice_lost.message and cut.exit_code != 0
+    with pytest.raises(provision.SliceLost):
+        provision.run("lab", "true")
+    assert provision.down("lab") and lab.leftovers() == []
+    assert {job.id for job in provision.jobs("lab")} == {detached, good.id, bad.id, endless.id}
+    assert [log.text for log in provision.logs("lab", detached) + provision.logs("lab", good)] == [
+        "by hand\n",
+        "got 0\n",
+    ]
+    assert {one["name"] for one in lab("cost", "--json").json["slices"]} == {"lab", "lab-q0"}
+    assert capfd.readouterr() == ("", "")

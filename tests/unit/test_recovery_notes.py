@@ -12,7 +12,7 @@ from provision.cloud.model import Slice
 from provision.cloud.states import State
 from provision.errors import BadInput, SliceLost, TpuvmError
 from provision.execution.attempt import Attempt, JobState
-from provision.jobcontrol import service
+from provision.jobcontrol import history, service
 from provision.jobcontrol.model import JobStatus
 from provision.jobcontrol.recovery import watcher
 from provision.jobcontrol.store import JobStore
@@ -53,8 +53,8 @@ def watching(is_watched):
     ],
 )
 def test_jobs_tells_whether_the_job_is_being_recovered(ctx, monkeypatch, capsys, state, is_watched, said):
-    listed = [JobStatus.of(Attempt("1-aaaa-r1", JobState(state), None, "train", [0], 0))] if state else []
-    monkeypatch.setattr(service, "list_jobs", lambda *_: listed)
+    listed = [history.Entry(Attempt("1-aaaa-r1", JobState(state), None, "train", [0], 0))] if state else []
+    monkeypatch.setattr(history, "listing", lambda *_, **__: listed)
     with watching(is_watched):
         jobs.command.main(["lab"], standalone_mode=False)
     assert [said in call.args[0] for call in ctx.events.method_calls] == ([True] if said else [])

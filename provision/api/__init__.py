@@ -1,0 +1,33 @@
+"""The Python API. It never prints, prompts or exits: it returns, reports to `events`, or raises a TpuvmError.
+
+A name, `config` and `local` mean what they do on the command line, and a name's binding is shared with it.
+"""
+
+from provision.api.commands import LockResult, PullResult, RunResult, SyncResult, WorkerResult, lock, pull, run, sync
+from provision.api.job_control import Job, JobLog, cancel, jobs, logs, submit, wait
+from provision.api.slices import Slice, Worker, down, list_slices, temporary, up
+
+__all__ = [
+    "Job",
+    "JobLog",
+    "LockResult",
+    "PullResult",
+    "RunResult",
+    "Slice",
+    "SyncResult",
+    "Worker",
+    "WorkerResult",
+    "cancel",
+    "down",
+    "jobs",
+    "list_slices",
+    "lock",
+    "logs",
+    "pull",
+    "run",
+    "submit",
+    "sync",
+    "temporary",
+    "up",
+    "wait",
+]

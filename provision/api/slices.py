@@ -1,0 +1,121 @@
+"""Create, list and delete slices."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from provision.api.calls import ConfigPath, api_call, open_name
+from provision.cloud.group import Group
+from provision.errors import BadInput, TpuvmError
+from provision.events import Events
+from provision.operations import down as down_operation
+from provision.operations import status
+from provision.operations.up import apply
+from provision.operations.up.inputs import Options
+from provision.scheduler import service as scheduler
+from provision.scheduler.teardown import end_queue
+from provision.slices import lookup
+
+
+@dataclass(frozen=True)
+class Worker:
+    index: int
+    slice: int
+    internal_ip: str
+    external_ip: str | None
+
+
+@dataclass(frozen=True)
+class Slice:
+    name: str
+    zone: str
+    type: str
+    state: str
+    managed: bool
+    local: bool
+    owner: str | None
+    hourly_price: float | None
+    workers: tuple[Worker, ...]
+    changes: tuple[str, ...] = ()  # These say what `up` did.
+
+
+def _slice(group: Group, local: bool, changes: Sequence[str] = ()) -> Slice:
+    data = status.detail(group, None, local=local)
+    data.update(workers=tuple(Worker(**worker) for worker in data["workers"]), changes=tuple(changes))
+    return Slice(**{field.name: data[field.name] for field in dataclasses.fields(Slice)})
+
+
+@api_call()
+def up(
+    name: str | None = None,
+    *,
+    config: ConfigPath = None,
+    local: bool = False,
+    yes: bool = False,
+    adopt: bool = False,
+    shared: bool = False,
+    events: Events | None = None,
+    **settings: Any,
+) -> Slice:
+    """Create the slice, or bring it in line. `settings` are keys of tpuvm.yaml, and beat the file's."""
+    ctx = open_name(name, config, local, yes, events, settings)
+    outcome = apply.up(ctx, Options(adopt=adopt, shared=shared))
+    assert outcome.group
+    return _slice(outcome.group, ctx.local, outcome.changes)
+
+
+@api_call()
+def down(
+    name: str | None = None,
+    *,
+    config: ConfigPath = None,
+    local: bool = False,
+    project: str | None = None,
+    shared: bool = False,
+    events: Events | None = None,
+) -> bool:
+    """Delete the slice, the name's queue and all that came with them, without asking. False if there was nothing."""
+    ctx = open_name(name, config, local, True, events, {"project": project}, despite_config=True)
+    queue = scheduler.find(ctx)
+    plans = [end_queue(ctx, queue, lambda plan: None)] if queue else []
+    plans.append(down_operation.down(ctx, shared=shared, approve=lambda plan: None))
+    if queue is None:
+        plans.append(end_queue(ctx, None, lambda plan: None))
+    return any(plan.describe() or plan.running for plan in plans)
+
+
+@api_call()
+def list_slices(
+    *, project: str | None = None, config: ConfigPath = None, local: bool = False, events: Events | None = None
+) -> list[Slice]:
+    """Every slice in the project, ours or not."""
+    ctx = open_name(None, config, local, False, events, {"project": project})
+    return [_slice(group, ctx.local) for group in status.all_groups(ctx)]
+
+
+@contextlib.contextmanager
+def temporary(
+    name: str | None = None,
+    *,
+    config: ConfigPath = None,
+    local: bool = False,
+    yes: bool = False,
+    events: Events | None = None,
+    **settings: Any,
+) -> Iterator[Slice]:
+    """A new slice that is deleted on leaving, whatever failed. A name that is in use is refused."""
+    with api_call():
+        ctx = open_name(name, config, local, yes, events, settings)
+        queue = scheduler.find(ctx)
+        if lookup.find(ctx.cloud, ctx.ref) or (queue and not queue.status().is_over):
+            raise BadInput(f"{ctx.title} exists, and would be deleted afterwards", hint="use another name, or `up`")
+    try:
+        yield up(ctx.name, config=config, local=local, yes=yes, events=events, **settings)
+    finally:
+        try:
+            down(ctx.name, config=config, local=ctx.local, project=ctx.cloud.project, events=events)
+        except TpuvmError as error:
+            error.left = error.left or f"{ctx.title} may still exist and be billed"
+            raise
