@@ -23,7 +23,9 @@ from provision.jobcontrol.recovery.reconcile import start_attempt
 from provision.jobcontrol.recovery.record import JobRecord, Snapshot, Step
 from provision.jobcontrol.store import JobStore
 from provision.operations.up.inputs import Pinned
-from provision.scheduler import decisions
+from provision.record import attempts as record_attempts
+from provision.record.place import open_place
+from provision.scheduler import decisions, log_files
 from provision.scheduler.job_list import JobList
 from provision.scheduler.log_files import LogWriter
 from provision.workers import safeguards
@@ -127,7 +129,9 @@ class AttemptRunner:
         record = self._monitor.record
         with whenever(self._is_cancelled, lambda: self._end(ExitReason.CANCELLED)):
             while True:
-                seen = decisions.as_queued(self._step())
+                seen = self._step()
+                is_slice_lost = seen.loss is not None
+                seen = decisions.as_queued(self._with_record(seen))
                 if next_action(record, seen) not in (Action.START, Action.WAIT):
                     break
                 with contextlib.suppress(RecoveryEnded):
@@ -145,7 +149,7 @@ class AttemptRunner:
         progress = decisions.after(self._jobs.progress(self._job.id), next_action(record, seen), seen, why_cancelled)
         self._jobs.save(self._job.id, progress)
         self._monitor.ctx.events.notice(f"{self._attempt_id} is over: {progress.reason or progress.state}")
-        return Result(seen.loss is None and not may_still_run, may_still_run, seen.attempt)
+        return Result(not (is_slice_lost or may_still_run), may_still_run, None if is_slice_lost else seen.attempt)
 
     def _step(self) -> Observation:
         monitor = self._monitor
@@ -160,6 +164,24 @@ class AttemptRunner:
             return observe(monitor, self._new_log())
         except RecoveryEnded as ended:
             return ended.seen
+
+    def _with_record(self, seen: Observation) -> Observation:
+        """Workers that can no longer be asked may have left the attempt's result in `outputs`."""
+        ctx, attempt_id = self._monitor.ctx, str(self._attempt_id)
+        if seen.loss is None or seen.attempt or not ctx.spec.outputs:
+            return seen
+
+        def read() -> Attempt | None:
+            place = open_place(ctx)
+            return record_attempts.find(place, self._jobs.header.name, attempt_id, ctx.events) if place else None
+
+        try:
+            completed = decisions.with_record(seen, self._monitor.with_retries(read))
+        except (TpuvmError, RecoveryEnded):
+            return seen
+        if completed.loss is None:
+            log_files.discard(self._jobs.folder.logs(attempt_id))  # It lacks its end, so `logs` is to read the record.
+        return completed
 
     def _new_log(self) -> LogWriter:
         return LogWriter(self._jobs.folder.logs(str(self._attempt_id)))

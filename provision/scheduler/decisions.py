@@ -4,6 +4,8 @@ import itertools
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
+from provision.agent.protocol import ExitReason
+from provision.execution.attempt import Attempt, JobState
 from provision.jobcontrol.recovery.decisions import Action, Observation
 from provision.jobcontrol.recovery.preemption import LossReason
 from provision.scheduler.folder import Header, Progress
@@ -59,6 +61,15 @@ def _rank(slot: Slot, demand: Demand) -> tuple[bool, bool, bool, int]:
 
 def free_name(queue: str, taken: Collection[str]) -> str:
     return next(name for number in itertools.count() if (name := f"{queue}-q{number}") not in taken)
+
+
+def with_record(seen: Observation, recorded: Attempt | None) -> Observation:
+    """An attempt may have ended by itself before its slice went, as one does that idles out with no controller."""
+    if recorded is None or recorded.is_running or recorded.exit_reason is ExitReason.LOST:
+        return seen
+    assert seen.loss
+    is_explained = recorded.state is JobState.FAILED and not seen.loss.on_purpose  # A preemption makes jobs crash.
+    return replace(seen, attempt=recorded, loss=seen.loss if is_explained else None)
 
 
 def as_queued(seen: Observation) -> Observation:

@@ -1,11 +1,13 @@
 """The controller's copy of an attempt's output. Each worker's is in pieces that are named by their offsets."""
 
 import shutil
+from collections.abc import Callable
 from pathlib import Path
 
 from provision.scheduler.model import LogChunk
 
 _PIECE_BYTES = 32_000_000  # The last two pieces are kept.
+_TOTAL_BYTES = 2_000_000_000
 _CHUNK_BYTES = 1_000_000
 
 
@@ -64,3 +66,12 @@ def read(path: Path, offsets: dict[int, int]) -> list[LogChunk]:
 
 def discard(path: Path) -> None:
     shutil.rmtree(path, ignore_errors=True)
+
+
+def trim(root: Path, is_kept_elsewhere: Callable[[str], bool]) -> None:
+    """Drop the oldest attempts' logs, as far as they may be, so that a long sweep cannot fill the disk."""
+    total = 0
+    for path in sorted(root.glob("*"), key=lambda path: path.stat().st_mtime, reverse=True):
+        total += sum(file.stat().st_size for file in path.glob("*.log"))
+        if total > _TOTAL_BYTES and is_kept_elsewhere(path.name):
+            discard(path)

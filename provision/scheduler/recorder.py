@@ -8,8 +8,10 @@ from provision.clock import SYSTEM_CLOCK
 from provision.context.context import Context
 from provision.errors import TpuvmError
 from provision.events import Events
+from provision.execution.ids import AttemptId
 from provision.record import queues, usage
 from provision.record.place import Folder, open_place
+from provision.scheduler import log_files
 from provision.scheduler.contexts import Contexts
 from provision.scheduler.folder import jobs_of
 from provision.scheduler.job_list import JobList
@@ -37,9 +39,14 @@ class Recorder:
                 self.write_table()
                 if SYSTEM_CLOCK.monotonic() - last_look >= self._look_seconds():
                     last_look = SYSTEM_CLOCK.monotonic()
+                    log_files.trim(self._jobs.folder.path / "logs", self._is_recorded)
                     self._note_hours()
             except (TpuvmError, OSError) as error:
                 self._events.warning(f"The record is not up to date: {error}")
+
+    def _is_recorded(self, attempt_id: str) -> bool:
+        job = AttemptId.parse(attempt_id).job
+        return job in self._jobs and bool(self._jobs.job(job).outputs) and self._jobs.progress(job).state.is_over
 
     def _look_seconds(self) -> float:
         """A slice that nobody has seen for its idle_timeout is taken to be gone."""

@@ -18,12 +18,12 @@ from provision.slices.deadlines import Deadlines
 from provision.spec.model import Spec
 
 # These settings were used up in making the lock, the copy of the code and the secrets, and name this machine's files.
-_RESOLVED = {"workdir", "env", "env_file", "requirements", "files", "playbooks", "secrets", "credentials"}
+_RESOLVED = {"workdir", "env", "env_file", "requirements", "files", "playbooks", "credentials"}
 # `up` can change these on a slice that exists. A submission that differs in any other needs a new slice.
 _SOFTWARE = {
     *("python", "extras", "groups", "omit", "overrides", "resolution", "find_links", "torch_build", "python_mirror"),
     *("apt", "variables", "repos", "setup", "ansible_from", "image", "image_store", "image_paths", "outputs"),
-    *("wait", "budget", "boot_timeout", "compile_cache"),
+    *("secrets", "wait", "budget", "boot_timeout", "compile_cache"),
 }
 
 

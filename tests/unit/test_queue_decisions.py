@@ -101,6 +101,23 @@ def test_where_a_job_stands_after_an_attempt(case):
     assert (found.state, found.exit_code, found.preemptions, found.crashes) == expected
 
 
+@pytest.mark.parametrize(
+    ("loss", "recorded", "is_its_result"),
+    [
+        (DELETED, ended(JobState.SUCCEEDED, 0), True),
+        (PREEMPTED, ended(JobState.SUCCEEDED, 0), True),
+        (DELETED, FAILED, True),
+        (PREEMPTED, FAILED, False),
+        (DELETED, ended(JobState.FAILED, 255, ExitReason.LOST), False),
+        (DELETED, ended(JobState.RUNNING, None), False),
+        (DELETED, None, False),
+    ],
+)
+def test_a_job_that_ended_before_its_slice_went_is_not_run_again(loss, recorded, is_its_result):
+    seen = decisions.with_record(Observation(0, preemptible=True, loss=loss), recorded)
+    assert seen.loss == (None if is_its_result else loss)
+
+
 def test_names_pass_over_those_that_are_taken():
     assert decisions.free_name("lab", {"lab-q0", "lab-q2", "lab"}) == "lab-q1"
 

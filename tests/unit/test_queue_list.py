@@ -1,5 +1,7 @@
 """A queue's folder, as commands and a controller share it."""
 
+import os
+
 import pytest
 
 from provision.errors import BadInput
@@ -119,6 +121,15 @@ def test_a_log_that_is_read_again_is_stored_once_and_only_its_end_is_kept(tmp_pa
     assert stored() == b"abcdefgh"
     again(0, "stdout", b"i")
     assert stored() == b"efghi"
+
+
+def test_only_logs_that_are_kept_elsewhere_make_room(tmp_path, monkeypatch):
+    monkeypatch.setattr(log_files, "_TOTAL_BYTES", 5)
+    for age, name in enumerate(["newest", "recorded", "only-copy"]):
+        log_files.LogWriter(tmp_path / name)(0, "stdout", b"abcd")
+        os.utime(tmp_path / name, (100 - age, 100 - age))
+    log_files.trim(tmp_path, lambda name: name != "only-copy")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["newest", "only-copy"]
 
 
 def labels(owner="ada", queue="lab"):
