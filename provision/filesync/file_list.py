@@ -18,6 +18,7 @@ class Listing:
     statuses: dict[str, os.stat_result] = field(default_factory=dict)
     untracked: set[str] = field(default_factory=set)
     empty_submodules: list[str] = field(default_factory=list)
+    repositories: list[Path] = field(default_factory=list)  # The first is the root, which may be a plain folder.
 
 
 def _git(folder: Path, *arguments: str) -> list[str]:
@@ -32,6 +33,7 @@ def _add_repository(listing: Listing, folder: Path, prefix: str) -> None:
     place: list[str] = []
     if not any((parent / ".git").exists() for parent in (folder, *folder.parents)) or _ignored_whole(folder):
         place = [f"--git-dir={_empty_repository()}", "--work-tree=."]
+    listing.repositories.append(folder)
     top = f"{folder}/"
     for line in dict.fromkeys(
         _git(folder, *place, "ls-files", "-z", "-t", "--cached", "--others", "--exclude-standard")
@@ -72,8 +74,18 @@ def _empty_repository() -> Path:
 
 
 def list_files(root: Path, withheld: set[Path]) -> Listing:
+    return leave_out(list_unignored(root), root, withheld)
+
+
+def list_unignored(root: Path) -> Listing:
+    """All that git does not ignore."""
     listing = Listing()
     _add_repository(listing, root, "")
+    return listing
+
+
+def leave_out(listing: Listing, root: Path, withheld: set[Path]) -> Listing:
+    """Take out what is withheld, lies behind a link or is in `.tpuvmignore`."""
     statuses = listing.statuses
     # Git still lists what a folder held when a link has since taken its place.
     links = {name for name, status in statuses.items() if stat.S_ISLNK(status.st_mode)}

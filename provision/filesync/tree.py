@@ -9,21 +9,23 @@ import time
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from provision.agent import private_keys
 from provision.agent.code_record import fingerprint, mode_of, signature
 from provision.agent.files import read_json
 from provision.errors import BadInput
 from provision.events import Events
-from provision.filesync import git
-from provision.filesync.file_list import Listing, list_files
+from provision.filesync import git, scan_cache
+from provision.filesync.file_list import Listing, leave_out, list_unignored
 from provision.state import home
 from provision.text import format_list
 
 MAX_FILES = 200_000
 MAX_BYTES = 2_000_000_000
 
-_CACHE_FORMAT = 2  # Raise it when `_inspect` learns something, or files that are cached would escape it.
+_CACHE_FORMAT = 2  # Raise it when a scan learns something, or files that are cached would escape it.
+_TICK_NS = 2 * 10**9  # A file written this recently could change again and keep its times.
 _KEY, _HOLDS_KEY, _LFS_POINTER = "key", "holds-key", "lfs-pointer"
 _LFS_START = re.compile(rb"version https://git-lfs\.github\.com/spec/v\d+\r?\n(?:ext-|oid )")
 _DOTENV = re.compile(r"\.env(\..+)?|.+\.env|\.envrc")
@@ -81,45 +83,38 @@ def _is_dotenv(name: str) -> bool:
     return bool(_DOTENV.fullmatch(base)) and not _EXAMPLE.search(base)
 
 
-def _warn(listing: Listing, files: dict[str, str], remarks: dict[str, list[str]], events: Events) -> None:
+def _warnings(listing: Listing, files: dict[str, str], remarks: dict[str, list[str]]) -> list[str]:
+    warnings = []
     for name in remarks.get(_KEY, []):
-        events.warning(f"{name} is a private key, so it is not synced. Ignore it, or list it under `files`.")
+        warnings.append(f"{name} is a private key, so it is not synced. Ignore it, or list it under `files`.")
     if names := remarks.get(_HOLDS_KEY):
-        events.warning(
+        warnings.append(
             f"A private key is synced as part of {format_list(names)}. If it is a real one, move it to `secrets`."
         )
     if names := sorted(name for name in listing.untracked if _is_dotenv(name) and name in files):
-        events.warning(
+        warnings.append(
             f"Untracked, and synced as code with any secrets in it: {format_list(names)}. "
             "List it in .gitignore, and pass its values with `env_file` and `secrets`."
         )
     if names := listing.empty_submodules:
-        events.warning(
+        warnings.append(
             f"Workers get nothing of an empty submodule: {format_list(names)}. "
             "Run `git submodule update --init --recursive`, or list it in .tpuvmignore."
         )
     if names := remarks.get(_LFS_POINTER):
-        events.warning(
+        warnings.append(
             f"Workers get a Git LFS pointer in place of the content of {format_list(names)}. "
             "Run `git lfs pull`, or list it in .tpuvmignore."
         )
+    return warnings
 
 
-def scan(workdir: Path, env_file: Path | None, events: Events) -> Tree:
-    root = workdir.resolve()
-    if root.name in ("", ".tpuvm", ".ssh") or not root.is_dir():
-        raise BadInput(f"{workdir} cannot be the workdir", hint="set `workdir` to your project's folder")
-    withheld = {home.path().resolve()}
-    if env_file:
-        withheld |= {env_file.resolve(), env_file.parent.resolve() / env_file.name}
-    listing = list_files(root, withheld)
+def _fingerprint_all(root: Path, listing: Listing, cache_path: Path, settled_before: int) -> dict[str, Any]:
+    """The tree's `files`, `digest` and `warnings`. Only the files that have changed are read."""
     _check_size(root, listing.statuses)
-    cache_name = f"{hashlib.sha256(bytes(root)).hexdigest()[:20]}-{_CACHE_FORMAT}.json"
-    cache_path = home.folder("cache", "trees") / cache_name
     cached = read_json(str(cache_path), {})
     files = {}
     cacheable = {}
-    recent = time.time_ns() - 2 * 10**9
     remarks: dict[str, list[str]] = {}
     for name, status in sorted(listing.statuses.items()):
         entry = cached.get(name)
@@ -130,9 +125,36 @@ def scan(workdir: Path, env_file: Path | None, events: Events) -> Tree:
             remarks.setdefault(remark, []).append(name)
         if remark != _KEY:
             files[name] = file_fingerprint
-        if status.st_ctime_ns < recent:  # A file written just now could change again within the clock's tick.
+        if status.st_ctime_ns < settled_before:
             cacheable[name] = entry
     if cacheable != cached:
         home.write_atomically(cache_path, json.dumps(cacheable))
-    _warn(listing, files, remarks, events)
-    return Tree(root, files, hashlib.sha256(json.dumps(files).encode()).hexdigest(), git.revision(root), str(root))
+    digest = hashlib.sha256(json.dumps(files).encode()).hexdigest()
+    return {"files": files, "digest": digest, "warnings": _warnings(listing, files, remarks)}
+
+
+def scan(workdir: Path, env_file: Path | None, events: Events) -> Tree:
+    root = workdir.resolve()
+    if root.name in ("", ".tpuvm", ".ssh") or not root.is_dir():
+        raise BadInput(f"{workdir} cannot be the workdir", hint="set `workdir` to your project's folder")
+    withheld = {home.path().resolve()}
+    if env_file:
+        withheld |= {env_file.resolve(), env_file.parent.resolve() / env_file.name}
+    settled_before = time.time_ns() - _TICK_NS
+    listing = list_unignored(root)
+    files_stamp = scan_cache.files_stamp(root, listing, withheld, settled_before)
+    git_stamp = files_stamp and scan_cache.git_stamp(listing, settled_before)
+
+    cache_name = f"{hashlib.sha256(bytes(root)).hexdigest()[:20]}-{_CACHE_FORMAT}.json"
+    cache_path = home.folder("cache", "trees") / cache_name
+    last_path = cache_path.with_suffix(".last.json")
+    last = found = read_json(str(last_path), {}) if files_stamp else {}
+    if not files_stamp or found.get("files_stamp") != files_stamp:
+        found = _fingerprint_all(root, leave_out(listing, root, withheld), cache_path, settled_before)
+    if not git_stamp or found.get("git_stamp") != git_stamp:
+        found = {**found, "revision": git.revision(root), "files_stamp": files_stamp, "git_stamp": git_stamp}
+    if files_stamp and found != last:
+        home.write_atomically(last_path, json.dumps(found))
+    for warning in found["warnings"]:
+        events.warning(warning)
+    return Tree(root, found["files"], found["digest"], found["revision"], str(root))
