@@ -64,8 +64,9 @@ lint: .venv/installed-dev
 	cd playbooks && PATH="$(BIN):$$PATH" ANSIBLE_HOME="$(CURDIR)/.cache/ansible" \
 		ANSIBLE_COLLECTIONS_PATH="$(CURDIR)/.cache/collections" ansible-lint --offline -c .ansible-lint
 
+# ROWS="round-trips run-8" runs those alone, and ROWS=all adds the slow ones.
 bench: .venv/installed-dev
-	"$(BIN)/python" benchmarks/pod.py
+	"$(BIN)/python" benchmarks/pod.py $(ROWS)
 
 bench-scale: .venv/installed-dev
 	"$(BIN)/python" benchmarks/scale.py

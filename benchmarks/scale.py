@@ -8,15 +8,13 @@ import time
 from collections.abc import Iterable
 from pathlib import Path
 
-from stage import commit, cost_of, edit, shell, side_by_side, staged, write_tree
+from stage import QUICK, commit, cost_of, edit, shell, side_by_side, staged, write_tree
 
 from provision.agent.processes import all_ids, descendants
 from provision.localcloud.control import LocalCloud
 
 AS_ON_A_MAC = "ulimit -Sn 256; "
 REST_SECONDS = 40
-# Setting up is not measured here, and Ansible takes each local worker several seconds of these same cores.
-QUICK = f"{sys.executable} {Path(__file__).resolve().parents[1]}/tests/support/forked.py quick"
 
 
 def megabytes(pids: Iterable[int]) -> float:

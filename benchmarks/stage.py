@@ -18,6 +18,8 @@ from provision.agent.processes import adopt_orphans, descendants
 from provision.localcloud import control
 
 TPUVM = str(Path(sys.executable).with_name("tpuvm"))
+# Where setting up is not measured, this skips Ansible, which takes each local worker several seconds of the same cores.
+QUICK = f"{sys.executable} {Path(__file__).resolve().parents[1]}/tests/support/forked.py quick"
 
 
 def shell(line: str) -> str:
@@ -40,10 +42,11 @@ def staged() -> Iterator[control.LocalCloud]:
         adopt_orphans()
         cloud = control.start(Path(scratch, "home/local"))
         try:
-            os.environ.update(cloud.settings())
+            # The home that owns a local cloud always takes its SSH port, so only another home can go through a relay.
+            os.environ.update(cloud.settings(), TPUVM_HOME=f"{scratch}/laptop")
             yield cloud
         finally:
-            shell("tpuvm local stop")
+            shell(f"TPUVM_HOME={scratch}/home tpuvm local stop")
 
 
 def _laptop_cpu() -> float:
