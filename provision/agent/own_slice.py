@@ -7,13 +7,14 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from . import google
+from .own_slice_gce import GceSlice
 from .own_slice_tpu_api import TpuApiSlice
 from .own_slice_types import OwnSlice
 from .protocol_worker import TryRights
 from .wire import Channel, ErrorCode, Failure
 
 _DEFAULT_BACKEND = "tpu-api"  # The first release's plans name no back end.
-_BACKENDS: dict[str, Callable[[list[str]], OwnSlice]] = {"tpu-api": TpuApiSlice}
+_BACKENDS: dict[str, Callable[[list[str]], OwnSlice]] = {"tpu-api": TpuApiSlice, "compute-engine": GceSlice}
 _RETRYABLE_STATUSES = (0, 409, 429, 503)
 
 

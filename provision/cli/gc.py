@@ -12,7 +12,7 @@ from provision.operations.gc import collect, garbage
 @json_option
 @with_context()
 def command(ctx: Context, shared: bool, as_json: bool) -> None:
-    """List our dead slices, our dead requests, and our rules that have had no slice for an hour."""
+    """List our dead slices, requests, unused templates and policies, and rules with no slice for an hour."""
     plan = garbage(ctx, shared=shared)
     found = plan.describe()
     if found and ctx.yes:

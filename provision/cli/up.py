@@ -98,6 +98,7 @@ def _as_data(ctx: Context, outcome: "Outcome", dry_run: bool) -> dict[str, objec
         "state": "MISSING",
         "local": ctx.local,
         "backend": inputs.spec.chosen_backend,
+        "backend_state": None,
         "tier": inputs.spec.tier,
         "reservation": inputs.spec.reservation,
         "boot_disk_gb": inputs.boot_disk_gb,

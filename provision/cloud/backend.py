@@ -6,7 +6,7 @@ tests/contract/test_backend.py holds every back end, and the fake one, to what i
 from typing import Protocol
 
 from provision.cloud.group import Group
-from provision.cloud.model import GuestFacts, Inventory, Order, SelfDeletePlan, Slice, SliceUpdate
+from provision.cloud.model import GuestFacts, Inventory, Leftover, Order, SelfDeletePlan, Slice, SliceUpdate
 from provision.cloud.states import EndReason
 
 
@@ -22,10 +22,16 @@ class SliceBackend(Protocol):
         """Whether the zone has this type at all, which says nothing of whether any are free."""
 
     def create(self, order: Order) -> None:
-        """Returns once the slice exists. A queued order returns as soon as its request does."""
+        """Returns once the slice or its request is listed.
+
+        A lack of capacity is either raised, and then nothing is left, or listed as the `failure` of a waiting slice.
+        """
 
     def delete(self, group: Group) -> None:
         """Delete the slices, their request and whatever else was made for them. Only a later look proves it done."""
+
+    def delete_leftover(self, leftover: Leftover) -> None:
+        """Delete one of the inventory's leftovers. It is no failure if it has gone, or has come into use."""
 
     def why_cannot_delete_yet(self, group: Group) -> str | None:
         """What has to pass before Google accepts a deletion, if anything."""
@@ -46,7 +52,7 @@ class SliceBackend(Protocol):
         """One for each worker, or None where a policy blocks guest attributes."""
 
     def end_reason_from_history(self, zone: str, name: str) -> EndReason | None:
-        """Why an unqueued spot slice has stopped or vanished, or None if Google's records do not prove it."""
+        """Why a spot slice that has no request has stopped or vanished, or None if Google's records do not prove it."""
 
     def self_delete_plan(self, subject: Group | Order) -> SelfDeletePlan:
         """What the workers need in order to end their own slice. It is the same before and after the creation."""

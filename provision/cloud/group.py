@@ -2,14 +2,18 @@
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from typing import TYPE_CHECKING
 
 from provision.catalog.accelerators import AcceleratorType, all_types
 from provision.cloud.model import Inventory, QueuedRequest, Slice, Worker
-from provision.cloud.states import EndReason, State
+from provision.cloud.states import IN_QUEUE, EndReason, State
+
+if TYPE_CHECKING:
+    from provision.cloud.failures import CloudError
 
 MANAGED = {"managed-by": "tpuvm"}
 OWNER_LABEL = "tpuvm-owner"
-_NOT_BILLED = (State.CREATING, State.STOPPED, State.ENDED)
+_NOT_BILLED = (*IN_QUEUE, State.CREATING, State.STOPPED, State.ENDED)
 
 
 @dataclass(frozen=True)
@@ -98,6 +102,23 @@ class Group:
         return part.end_reason if part else None
 
     @property
+    def queued(self) -> bool:
+        return self.request is not None or self.first.queued
+
+    @property
+    def failure(self) -> "CloudError | None":
+        """Why it waits, or could not be made."""
+        return self.request.failure if self.request else self.first.failure
+
+    @property
+    def waiting_reason(self) -> str | None:
+        if self.state not in IN_QUEUE:
+            return None
+        if self.request:
+            return self.request.waiting_reason or None
+        return f"{self.failure.kind.value}. {self.failure.message}" if self.failure else None
+
+    @property
     def ready(self) -> bool:
         return self.state is State.READY
 
@@ -107,7 +128,7 @@ class Group:
 
     @property
     def billed(self) -> bool:
-        return any(one.state not in _NOT_BILLED for one in self.slices)
+        return any(one.state not in _NOT_BILLED or one.has_running_vms for one in self.slices)
 
     @property
     def workers(self) -> list[Worker]:
@@ -124,8 +145,10 @@ class Group:
 
 
 def groups_in(inventory: Inventory) -> list[Group]:
-    groups = []
-    unclaimed = {(one.backend, one.zone, one.name): one for one in inventory.slices}
+    groups: list[Group] = []
+    # An instance and an instance group can have the same name in the same zone.
+    groups += [Group(one.name, one.zone, [one]) for one in inventory.slices if one.is_instance_group]
+    unclaimed = {(one.backend, one.zone, one.name): one for one in inventory.slices if not one.is_instance_group}
     for request in inventory.requests:
         slices = []
         for asked in request.slices:

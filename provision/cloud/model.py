@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 class Worker:
     internal_ip: str
     external_ip: str | None
+    instance: str = ""  # This and `instance_id` are its VM's, where the API shows the VM.
+    instance_id: str = ""
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,11 @@ class Slice:
     reservation: str | None = None
     boot_disk_gb: int | None = None
     boot_image: str | None = None  # The path of the image that was asked for. None means the chip's default.
+    queued: bool = False  # It has no request, but was asked to wait for capacity for as long as that takes.
+    failure: "CloudError | None" = field(default=None, compare=False)  # Why it waits, or could not be made.
+    is_instance_group: bool = False
+    workers_numbered: bool = True  # Unless this is so, `workers` are in no useful order until they have been asked.
+    has_running_vms: bool = False  # They are billed even if the slice as a whole has failed.
 
 
 @dataclass(frozen=True)
@@ -103,6 +110,13 @@ class Order:
     lifetime_seconds: float | None = None  # Google is asked to delete the slice once it has run this long.
 
     @property
+    def waits_in_queue(self) -> bool:
+        """Whether Google is to hold it until there is capacity. It holds a lone VM only for flex-start."""
+        if self.backend == COMPUTE_ENGINE:
+            return self.tier == "flex-start" or (self.queued and self.accelerator.is_pod)
+        return self.queued
+
+    @property
     def slice_names(self) -> list[str]:
         if self.count == 1:
             return [self.name]
@@ -138,10 +152,27 @@ class SelfDeletePlan:
 
 
 @dataclass(frozen=True)
+class Leftover:
+    """Something free that tpuvm made for a slice, and that no slice uses."""
+
+    name: str  # This, `zone` and `owner` are the slice's.
+    zone: str
+    owner: str | None
+    backend: str
+    kind: str
+    path: str
+
+    def describe(self) -> str:
+        return f"the {self.kind} {self.path.rpartition('/')[2]}"
+
+
+@dataclass(frozen=True)
 class Inventory:
     slices: list[Slice]
     requests: list[QueuedRequest]
     unreachable: list[str]  # These zones did not answer, and may hold more.
+    leftovers: list[Leftover] = field(default_factory=list)
+    unseen: "dict[str, CloudError]" = field(default_factory=dict)  # These back ends could not be listed at all.
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from provision.catalog.backends import TPU_API
 from provision.clock import SYSTEM_CLOCK, Clock
 from provision.cloud.client import Cloud
 from provision.cloud.config import CloudConfig
@@ -99,7 +100,8 @@ class Context:
     @property
     def ref(self) -> SliceRef:
         bound_zone = self.binding.zone if self.binding else None
-        return SliceRef(self.name, self.local, self.named, tuple(self.given_zones), bound_zone)
+        bound_backend = self.binding.backend if self.binding else None
+        return SliceRef(self.name, self.local, self.named, tuple(self.given_zones), bound_zone, bound_backend)
 
     @property
     def title(self) -> str:
@@ -154,6 +156,7 @@ class Context:
                 workdir=str(self.spec.workdir) if self.spec.workdir else None,
                 flags=bindings.flags_to_remember(self.binding, settings.stored_flags()),
                 client_variables=self.binding.client_variables if self.binding else None,
+                backend=self.binding.backend if self.binding else TPU_API,
             )
         settings.binding = bindings.update(binding, zone=zone, **changes)
 

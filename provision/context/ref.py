@@ -10,6 +10,7 @@ class SliceRef:
     named: bool = True  # The name was given on the command line, and is not the config's default.
     given_zones: tuple[str, ...] = ()  # The zones on this command line.
     bound_zone: str | None = None  # The zone in which the name's binding says that the slice is.
+    bound_backend: str | None = None
 
     @property
     def zones(self) -> list[str]:

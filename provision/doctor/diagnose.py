@@ -143,7 +143,8 @@ class Diagnosis:
         effect = f"{' and '.join(unenforced)} will not stop the bill" if unenforced else "max_lifetime may act late"
         fix = f"tpuvm up {self.ctx.name}"
         if found.lacks_rights:
-            fix = f"{enforcement.grant_command(self.ctx.cloud.project, group.first.service_account)} && {fix}"
+            grant = enforcement.grant_command(self.ctx.cloud.project, group.first.service_account, group.backend)
+            fix = f"{grant} && {fix}"
         for problem in found.problems:
             yield Finding(
                 "deadline-not-enforced", "error" if unenforced else "warning", None, f"{effect}: {problem}", fix

@@ -7,6 +7,7 @@ from datetime import timedelta
 from provision.checks import knowledge
 from provision.checks.findings import Finding
 from provision.cloud.failures import CloudError, Kind
+from provision.cloud.rights import RIGHTS
 from provision.context.context import Context
 from provision.errors import TpuvmError
 from provision.operations import unused_files
@@ -18,7 +19,6 @@ from provision.text import format_duration
 from provision.workers import routes
 
 _ROLES = {
-    "roles/tpu.admin": ("error", [f"tpu.nodes.{verb}" for verb in ("create", "delete", "get", "list", "update")]),
     "roles/iam.serviceAccountUser": ("warning", ["iam.serviceAccounts.actAs"]),  # It may be held on the account alone.
     "roles/compute.viewer": ("warning", ["compute.firewalls.list", "compute.networks.get", "compute.projects.get"]),
     "roles/compute.securityAdmin": ("info", ["compute.firewalls.create"]),
@@ -57,7 +57,20 @@ def access(ctx: Context) -> Iterator[Finding]:
 
     steps: list[tuple[str, Callable[[], object]]] = [("credentials", caller), ("project", lambda: ctx.cloud)]
     problems = [finding for finding_id, step in steps for finding in _trying(finding_id, step)]
-    yield from problems or _trying("cloud-error", ctx.cloud.inventory)
+    yield from problems or _trying("cloud-error", lambda: _list_slices(ctx))
+
+
+def _backend(ctx: Context) -> str:
+    """The API that the settings ask for, or else the one that the name is bound to."""
+    if ctx.binding and not ctx.spec.backend and not ctx.spec.type:
+        return ctx.binding.backend
+    return ctx.spec.chosen_backend
+
+
+def _list_slices(ctx: Context) -> None:
+    """The other API may be off or forbidden, since this slice does without it."""
+    if error := ctx.cloud.inventory().unseen.get(_backend(ctx)):
+        raise error
 
 
 def _trying(finding_id: str, step: Callable[[], object]) -> Iterator[Finding]:
@@ -74,7 +87,8 @@ def _grant(ctx: Context, role: str) -> str:
 
 
 def permissions(ctx: Context) -> Iterator[Finding]:
-    roles = dict(_ROLES)
+    rights = RIGHTS[_backend(ctx)]
+    roles = {rights.admin_role: ("error", rights.permissions), **_ROLES}
     if ctx.spec.tunnel_through_iap:
         roles["roles/iap.tunnelResourceAccessor"] = "error", ["iap.tunnelInstances.accessViaIAP"]
     denied = ctx.cloud.access.missing_permissions([name for _, names in roles.values() for name in names])
@@ -110,6 +124,8 @@ def leftovers(ctx: Context) -> Iterator[Finding]:
             name = group.request.name if group.request else group.name
             fix = "tpuvm gc --yes" if mine else ctx.cloud.backend_of(group).delete_command(group)
             harm = "holds quota" if group.request else "keeps its name"
+            if group.billed:
+                harm = "some of its VMs are still billed"
             message = f"{name} in {group.zone} is {group.shown_state}, and {harm}"
             yield knowledge.finding("preempted-leftover", ctx.name, None, message, "warning", fix)
         elif mine and group.billed and age > _FORGOTTEN and not Deadlines.of(group.first):
@@ -119,6 +135,9 @@ def leftovers(ctx: Context) -> Iterator[Finding]:
             yield knowledge.finding("leaked-resource", group.name, None, message, "info")
     unused = garbage(ctx, shared=False)
     kept_by_dead = tuple(Identity(ctx.cloud.project, group.zone, group.name).tag for group in unused.groups)
+    for leftover in unused.leftovers:
+        message = f"{leftover.describe()} has outlived its slice"
+        yield knowledge.finding("leaked-resource", ctx.name, None, message, "info", "tpuvm gc --yes")
     for rule in (rule for rule in unused.rules if not rule.name.startswith(kept_by_dead)):
         message = f"the firewall rule {rule.name} has outlived its slice"
         yield knowledge.finding("leaked-resource", ctx.name, None, message, fix="tpuvm gc --yes")

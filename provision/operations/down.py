@@ -6,11 +6,11 @@ from typing import TypeVar
 
 from provision.cloud.failures import OUTAGES, TRANSIENT, CloudError, Kind
 from provision.cloud.group import Group
-from provision.cloud.model import Rule
+from provision.cloud.model import Inventory, Rule
 from provision.context.context import Context
 from provision.errors import Interrupted, TpuvmError
 from provision.record.usage import publish_own
-from provision.slices import cost, delete, lookup, outages
+from provision.slices import cost, delete, lookup, outages, unseen
 from provision.slices.cleanup import RULE_SECONDS, DeletionPlan, NotAllDeleted, delete_all
 from provision.slices.firewall import our_rules, without_a_slice
 from provision.ssh.fleet import disconnect
@@ -44,7 +44,8 @@ def down(ctx: Context, *, shared: bool, approve: Callable[[DeletionPlan], None])
             if not (approved.holder or approved.recovery) and _has_another_slice(plan, approved):
                 approve(plan)
             _delete(ctx, plan)
-            if not exclusive:
+            # Leftovers with no slice may mean that a killed `up` had just asked for one.
+            if not exclusive or (plan.leftovers and not plan.groups):
                 _delete(ctx, _survey(ctx, shared=shared)[0])
             if unlisted:
                 plan = dataclasses.replace(plan, rules=_delete_unlisted_rules(ctx, plan, shared=shared))
@@ -59,14 +60,26 @@ def _survey(
     ctx: Context, *, shared: bool, seconds: float = _LOOK_SECONDS, kinds: tuple[Kind, ...] = OUTAGES
 ) -> tuple[DeletionPlan, bool]:
     """What is there to delete, and whether the firewall rules could not be listed."""
-    group = _retry(ctx, lambda: lookup.find(ctx.cloud, ctx.ref), seconds=seconds, kinds=kinds)
+    group, inventory = _retry(ctx, lambda: _look(ctx), seconds=seconds, kinds=kinds)
     if group:
         lookup.claim(ctx.ref, ctx.owner, group, "down", shared=shared)
+    else:
+        unseen.warn(ctx.events, inventory, f"if {ctx.title} is one of them, it stays")
     found = [group] if group else []
+    leftovers = [
+        leftover
+        for leftover in inventory.leftovers
+        if leftover.name == ctx.name and (leftover.owner == ctx.owner or (shared and ctx.named))
+    ]
     try:
-        return DeletionPlan(found, _rules_of_name(ctx, found, shared=shared)), False
+        return DeletionPlan(found, _rules_of_name(ctx, found, shared=shared), leftovers=leftovers), False
     except CloudError:
-        return DeletionPlan(found, []), True  # That is no reason to keep the bill running.
+        return DeletionPlan(found, [], leftovers=leftovers), True  # That is no reason to keep the bill running.
+
+
+def _look(ctx: Context) -> tuple[Group | None, Inventory]:
+    inventory = ctx.cloud.inventory()
+    return lookup.find_in(ctx.cloud, ctx.ref, inventory), inventory
 
 
 def _retry(ctx: Context, call: Callable[[], T], *, seconds: float, kinds: tuple[Kind, ...] = OUTAGES) -> T:
@@ -87,7 +100,7 @@ def _rules_of_name(ctx: Context, found: list[Group], *, shared: bool) -> list[Ru
             here.append(rule)
         elif whose.owner == ctx.owner or (shared and ctx.named):
             elsewhere.append((rule, whose))
-    return here + without_a_slice(ctx.cloud, elsewhere)
+    return here + without_a_slice(ctx.cloud, elsewhere, ctx.ref)
 
 
 def _has_another_slice(plan: DeletionPlan, approved: DeletionPlan) -> bool:

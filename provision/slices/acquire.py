@@ -4,23 +4,24 @@ Nothing is assumed about a change that was sent. So a lost reply, or an earlier 
 handling of its own: the next look shows what happened.
 """
 
+import contextlib
 import dataclasses
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 from provision.clock import Clock
 from provision.cloud.client import Cloud
 from provision.cloud.failures import NO_CAPACITY, OUTAGES, CloudError, Kind
 from provision.cloud.group import Group
-from provision.cloud.model import Order, Slice
+from provision.cloud.model import COMPUTE_ENGINE, Order, Slice
 from provision.cloud.states import IN_QUEUE, State
 from provision.context.ref import SliceRef
 from provision.errors import NoCapacity, TpuvmError
 from provision.events import Events
-from provision.slices import delete, lookup, outages, ownership, plan, usage
+from provision.slices import delete, lookup, outages, ownership, plan, usage, waiting
 from provision.slices.changes import Change, ChangeKind
 from provision.slices.labels import Identity
 from provision.slices.orders import Wanted
@@ -36,7 +37,13 @@ _QUEUE_SECONDS = 3600  # This is the limit when there is no `wait`.
 _LEAST_OUTAGE_SECONDS = 60  # Only a look can end a wait cleanly, however little is left of it.
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 10.0
 _MOST_CHANGES = 12
+_NONE_CAME = "No capacity came while the request was queued."
 _NOT_ABOUT_CAPACITY = {*OUTAGES, Kind.EXISTS, Kind.NOT_FOUND, Kind.FORBIDDEN, Kind.REFUSED} - {Kind.RATE_LIMIT}
+
+
+class Bind(Protocol):
+    def __call__(self, zone: str, *, backend: str) -> None:
+        """Record where a slice is, or is about to be asked for."""
 
 
 @dataclass
@@ -49,7 +56,7 @@ class Acquirer:
     wanted: Wanted
     orders: Callable[[], list[Order]]  # It is called only if a slice has to be created.
     check_usable: Callable[[Group], None]  # It raises unless a slice that turns up may be used.
-    bind: Callable[[str], None]  # It records a zone before a slice is asked for there.
+    bind: Bind
     add_key: bool
     changes: list[Change] = field(default_factory=list)
 
@@ -60,13 +67,45 @@ class Acquirer:
         self._queued_until: float | None = None
         self._attempts: dict[tuple[ChangeKind, str], int] = {}  # They are counted by kind of change and by slice.
         self._started = self.clock.monotonic()
+        self._may_be_waiting = False  # A slice may be in a queue that only a deletion takes it out of.
 
     def acquire(self, group: Group | None) -> Group:
+        try:
+            return self._converge(group)
+        except BaseException as error:
+            # Whoever cancels a command deletes its slice.
+            if self._may_be_waiting and not isinstance(error, locks.Cancelled):
+                with contextlib.suppress(TpuvmError):  # The caller looks again, and reports what is left.
+                    self._withdraw()
+            raise
+
+    def _withdraw(self) -> None:
+        """Leave nothing that Google could serve, and bill, after the command has ended."""
+        assert self.ref.bound_zone and self.ref.bound_backend
+        quiet = Events()  # The command's own listener may end any wait by raising.
+        look = partial(self.cloud.backends[self.ref.bound_backend].inventory, self.ref.bound_zone)
+        inventory = outages.retry(look, quiet, self.clock, seconds=_LEAST_OUTAGE_SECONDS)
+        leftovers = [one for one in inventory.leftovers if (one.name, one.owner) == (self.ref.name, self.owner)]
+        for group in lookup.same_name_slices(self.cloud, self.ref, inventory, []):
+            is_ours = group.owner == self.owner
+            if is_ours and waiting.waits_by_itself(group) and not waiting.may_stay(self.wanted.spec, group):
+                self.events.notice(f"Deleting {self.ref.title}, which would be billed once served. --queued keeps it.")
+                leftovers += delete.remove(self.cloud, group, quiet, self.clock)
+        for leftover in leftovers:
+            delete.remove_leftover(self.cloud, leftover, quiet, self.clock)
+
+    def _bind(self, zone: str, backend: str) -> None:
+        self.bind(zone, backend=backend)
+        self.ref = dataclasses.replace(self.ref, bound_zone=zone, bound_backend=backend)
+
+    def _converge(self, group: Group | None) -> Group:
         restart = Restart(self.cloud, self.wanted.spec, self.events, self.clock)
         pause = _FIRST_PAUSE
         while True:
             locks.raise_if_cancelled(self.ref.name)
             if group:
+                if (group.zone, group.backend) != (self.ref.bound_zone, self.ref.bound_backend):
+                    self._bind(group.zone, group.backend)
                 ownership.record_slice(self.cloud, group)
                 usage.note(self.cloud, group, self.clock.now())
             step = next_step(group)
@@ -128,22 +167,22 @@ class Acquirer:
         prepared = self._retry(self.orders, seconds=spec.wait)
         orders = {order.zone: order for order in prepared}
         if self._search is None:
-            self._search = ZoneSearch(
-                list(orders), spec.wait, self.events, self.clock, sleep=self._sleep, reserved=spec.reserved
-            )
+            self._search = self._new_search(prepared)
+        if prepared[0].backend == COMPUTE_ENGINE and prepared[0].waits_in_queue:
+            self._fail_pending(CloudError(Kind.STOCKOUT, _NONE_CAME))  # Google ends a lone VM's wait by deleting it.
         self._fail_pending(CloudError(Kind.PREEMPTED, "The slice was gone again as soon as it was made."))
         zone = self._search.next_zone()
         if zone is None:
             raise self._no_zone_error(self._search)
         if self._tried and self._look_through_outages(None):
             return  # An unanswered create has shown up after all.
-        self.bind(zone)
-        self.ref = dataclasses.replace(self.ref, bound_zone=zone)
-        self._tried.add(zone)
         order = orders[zone]
+        self._bind(zone, order.backend)
+        self._tried.add(zone)
+        self._may_be_waiting = order.backend == COMPUTE_ENGINE
         ownership.record_order(self.cloud, order, self.clock.now())
         locks.raise_if_cancelled(self.ref.name)
-        if order.queued:
+        if order.waits_in_queue:
             share = self._search.queue_share()
             self._queued_until = None if share is None else self.clock.monotonic() + share
             order = dataclasses.replace(order, queue_seconds=share)
@@ -157,8 +196,22 @@ class Acquirer:
                 ownership.forget(self.cloud, spec.name, zone)
             self._search.failed(zone, error)
 
+    def _new_search(self, orders: list[Order]) -> ZoneSearch:
+        spec = self.wanted.spec
+        seconds = spec.wait
+        if orders[0].queued and not orders[0].waits_in_queue:
+            seconds = seconds or _QUEUE_SECONDS
+            self.events.notice(
+                f"Compute Engine queues a single host only with --flex-start, so `up` itself keeps asking for "
+                f"{format_duration(seconds)}."
+            )
+        zones = [order.zone for order in orders]
+        return ZoneSearch(zones, seconds, self.events, self.clock, sleep=self._sleep, reserved=spec.tier == "reserved")
+
     def _delete(self, group: Group) -> None:
-        delete.remove(self.cloud, group, self.events, self.clock)
+        for leftover in delete.remove(self.cloud, group, self.events, self.clock):
+            with contextlib.suppress(CloudError):  # It is free, and `down` reports it if it still resists.
+                delete.remove_leftover(self.cloud, leftover, self.events, self.clock)
 
     def _sleep(self, seconds: float) -> None:
         for start in range(math.ceil(seconds)):
@@ -174,21 +227,43 @@ class Acquirer:
         if group.zone not in self._tried:
             self.changes.append(plan.deletion(group))
         self._delete(group)
-        if group.request and group.request.failure:
-            self._fail_pending(group.request.failure)
+        if group.failure:
+            self._fail_pending(group.failure)
 
     def _wait(self, group: Group) -> None:
         waited = self._waited
-        self.events.status(group.zone, group.shown_state)
+        reason = f": {group.waiting_reason}" if group.waiting_reason else ""
+        self.events.status(group.zone, f"{group.shown_state}{reason}")
         if group.state is State.HIDDEN:
             raise TpuvmError(f"Google has hidden {self.ref.title}, and does not say why", hint="ask Google's support")
         if group.state not in IN_QUEUE:
             return
+        if waiting.waits_by_itself(group):
+            return self._wait_for_capacity(group)
         if self._queued_until is None and waited > (self.wanted.spec.wait or _QUEUE_SECONDS):
             raise NoCapacity(f"{self.ref.title} is still in the queue in {group.zone}, after {format_duration(waited)}")
         if self._queued_until and self.clock.monotonic() > self._queued_until and group.state is State.QUEUED:
             self._delete(group)
-            self._fail_pending(CloudError(Kind.STOCKOUT, "No capacity came while the request was queued."))
+            self._fail_pending(CloudError(Kind.STOCKOUT, _NONE_CAME))
+
+    def _wait_for_capacity(self, group: Group) -> None:
+        spec, search = self.wanted.spec, self._search
+        self._may_be_waiting = True
+        deadline = self._queued_until or self._started + (spec.wait or _QUEUE_SECONDS)
+        verdict = waiting.judge(
+            spec,
+            group,
+            has_time=self.clock.monotonic() <= deadline,
+            has_other_zones=len(search.zones if search else spec.zones) != 1,
+            is_last_try=search is None or search.is_last_try or self._queued_until is None,
+        )
+        if verdict is waiting.Verdict.MOVE_ON:
+            self._delete(group)
+            self._fail_pending(group.failure or CloudError(Kind.STOCKOUT, _NONE_CAME))
+        elif verdict is waiting.Verdict.GIVE_UP or self._waited > spec.wait + _QUEUE_SECONDS:
+            why = f": {group.waiting_reason}" if group.waiting_reason else ""
+            message = f"{self.ref.title} got no capacity in {group.zone} within {format_duration(self._waited)}{why}"
+            raise NoCapacity(message, hint=group.failure.hint if group.failure else "")
 
     def _update(self, group: Group) -> bool:
         """Make one change that the slices need, if there is one. Metadata has no etag, so the next look checks it."""
@@ -235,8 +310,11 @@ class Acquirer:
         hint = "try other zones or another tier, or keep trying with --wait 6h or --queued"
         if Kind.QUOTA in kinds:
             hint = "ask for more quota at https://console.cloud.google.com/iam-admin/quotas, or try another tier"
+            notes = [error.hint for error in search.failures.values() if error.kind is Kind.QUOTA and error.hint]
+            hint = "\n".join([hint, *notes[:1]])
             inventory = self._retry(self.cloud.inventory, seconds=0)
-            dead = [request for request in inventory.requests if request.state is State.ENDED]
+            requests = [request for request in inventory.requests if request.backend == self.ref.bound_backend]
+            dead = [request for request in requests if request.state is State.ENDED]
             for request in dead:
                 lines.append(f"the {request.shown_state} request {request.name} in {request.zone} still holds quota")
             if dead:

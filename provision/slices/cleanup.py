@@ -6,7 +6,7 @@ from functools import partial
 from provision.clock import Clock
 from provision.cloud.client import Cloud
 from provision.cloud.group import Group
-from provision.cloud.model import Rule
+from provision.cloud.model import Leftover, Rule
 from provision.errors import TpuvmError
 from provision.events import Events
 from provision.slices import delete, outages, ownership
@@ -21,20 +21,22 @@ class DeletionPlan:
     recovery: str | None = None  # The job whose recovery is to be cancelled.
     running: list[str] = field(default_factory=list)  # The work that ends with the slice.
     holder: str | None = None  # The command on this machine that is working on the name.
+    leftovers: list[Leftover] = field(default_factory=list)
 
     def describe(self) -> list[str]:
         items = []
         for group in self.groups:
             kind = "request" if group.request and not group.slices else "slice"
             items.append(f"the {kind} {group.name} in {group.zone} ({group.first.type}, {group.shown_state})")
+        items += [leftover.describe() for leftover in self.leftovers]
         if self.recovery:
             items.append(f"the recovery of the job {self.recovery}")
         return items + [f"the firewall rule {rule.name}" for rule in self.rules]
 
 
 class NotAllDeleted(TpuvmError):
-    def __init__(self, slices: list[str], rules: list[str]) -> None:
-        lines = ["not everything was deleted. There remains:", *slices, *rules]
+    def __init__(self, slices: list[str], others: list[str]) -> None:
+        lines = ["not everything was deleted. There remains:", *slices, *others]
         super().__init__("\n  - ".join(lines), hint="try again")
         self.slice_remains = bool(slices)
 
@@ -46,22 +48,33 @@ def delete_all(cloud: Cloud, plan: DeletionPlan, events: Events, clock: Clock) -
     """
     rules = sorted(plan.rules, key=lambda rule: not rule.allows)
     failed = _delete_rules(cloud, rules, events, clock, seconds=0)
-    slices_left = []
+    slices_left, leftovers = [], list(plan.leftovers)
     for group in plan.groups:
         try:
-            delete.remove(cloud, group, events, clock)
+            leftovers += delete.remove(cloud, group, events, clock)
             ownership.forget(cloud, group.name, group.zone)
         except TpuvmError as error:
             billed = ", which is billed" if group.billed else ""
             slices_left.append(f"the slice {group.name} in {group.zone}{billed}. {error.message}")
     if any(outages.is_outage(error) for _, error in failed):
         failed = _delete_rules(cloud, [rule for rule, _ in failed], events, clock, seconds=RULE_SECONDS)
-    rules_left = []
+    others_left = _delete_leftovers(cloud, leftovers, events, clock)
     for rule, cause in failed:
         command = f"gcloud compute firewall-rules delete {rule.name} --project {rule.project}"
-        rules_left.append(f"the firewall rule {rule.name}. {cause.message}\n    An administrator can: {command}")
-    if slices_left or rules_left:
-        raise NotAllDeleted(slices_left, rules_left)
+        others_left.append(f"the firewall rule {rule.name}. {cause.message}\n    An administrator can: {command}")
+    if slices_left or others_left:
+        raise NotAllDeleted(slices_left, others_left)
+
+
+def _delete_leftovers(cloud: Cloud, leftovers: list[Leftover], events: Events, clock: Clock) -> list[str]:
+    """Those that remain, each with the reason."""
+    remaining = []
+    for leftover in dict.fromkeys(leftovers):
+        try:
+            delete.remove_leftover(cloud, leftover, events, clock)
+        except TpuvmError as error:
+            remaining.append(f"{leftover.describe()}. {error.message}")
+    return remaining
 
 
 def _delete_rules(

@@ -6,6 +6,7 @@ from provision.clock import Clock
 from provision.cloud.client import Cloud
 from provision.cloud.failures import OUTAGES, CloudError, Kind
 from provision.cloud.group import Group, groups_in
+from provision.cloud.model import Inventory, Leftover
 from provision.cloud.states import State
 from provision.errors import TpuvmError
 from provision.events import Events
@@ -13,19 +14,22 @@ from provision.polling import polls
 from provision.slices import lookup, outages, usage
 
 _SECONDS = 3 * 3600  # Google can provision a request for two hours, and refuses deletion meanwhile.
+_LEFTOVER_SECONDS = 600
 _MOST_FAILURES = 8
 
 
-def remove(cloud: Cloud, original: Group, events: Events, clock: Clock) -> None:
+def remove(cloud: Cloud, original: Group, events: Events, clock: Clock) -> list[Leftover]:
+    """Returns what is left of the parts that were made for it, as when somebody else began the deletion."""
     backend = cloud.backend_of(original)
     deadline = clock.monotonic() + _SECONDS
     failures = 0
     for _ in polls(_SECONDS, clock=clock):
-        left = outages.retry(partial(_remains, cloud, original), events, clock, seconds=deadline - clock.monotonic())
+        inventory = outages.retry(partial(_look, cloud, original), events, clock, seconds=deadline - clock.monotonic())
+        left = [group for group in groups_in(inventory) if is_part(group, original)]
         if not left:
             usage.note_gone(cloud, original, clock.now())
             events.status(original.name, "deleted")
-            return
+            return [leftover for leftover in inventory.leftovers if leftover.name == original.name]
         group = left[0]
         usage.note(cloud, group, clock.now())
         # A request outlives its slices, so it needs a deletion of its own even while they are being deleted.
@@ -50,11 +54,16 @@ def remove(cloud: Cloud, original: Group, events: Events, clock: Clock) -> None:
     raise TpuvmError(f"{title} is still {outermost.shown_state} after {_SECONDS // 3600} h")
 
 
-def _remains(cloud: Cloud, original: Group) -> list[Group]:
+def remove_leftover(cloud: Cloud, leftover: Leftover, events: Events, clock: Clock) -> None:
+    delete = partial(cloud.backends[leftover.backend].delete_leftover, leftover)
+    outages.retry(delete, events, clock, seconds=_LEFTOVER_SECONDS)
+
+
+def _look(cloud: Cloud, original: Group) -> Inventory:
     inventory = cloud.backend_of(original).inventory(original.zone)
     if original.zone in inventory.unreachable:
         raise lookup.unlisted(lookup.ref_of(cloud, original), [original.zone])
-    return [group for group in groups_in(inventory) if is_part(group, original)]
+    return inventory
 
 
 def is_part(group: Group, original: Group) -> bool:

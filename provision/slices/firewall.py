@@ -12,6 +12,7 @@ from provision.cloud.model import Rule, network_path
 from provision.context.ref import SliceRef
 from provision.errors import BadInput, TpuvmError
 from provision.events import Events
+from provision.slices import unseen
 from provision.slices.firewall_plan import Needs, RulePlan, blockers, gcloud_command, plan_rules
 from provision.slices.labels import Identity
 from provision.spec.model import Spec
@@ -134,11 +135,15 @@ class Firewall:
         return None
 
 
-def without_a_slice(cloud: Cloud, marked: list[tuple[Rule, Identity]]) -> list[Rule]:
-    """Return those of these rules whose slice is known to be gone."""
+def without_a_slice(cloud: Cloud, marked: list[tuple[Rule, Identity]], ref: SliceRef | None = None) -> list[Rule]:
+    """Return those of these rules whose slice is known to be gone. `ref` is their slice's, if they have only one."""
     if not marked:
         return []
     inventory = cloud.inventory()
+    if hidden := unseen.hidden(inventory):
+        # Any rule may serve a slice that cannot be seen, unless a binding says that its slice was on the other API.
+        known_zone = ref.bound_zone if ref and ref.bound_backend not in hidden else None
+        marked = [(rule, whose) for rule, whose in marked if whose.zone == known_zone]
     places = {(group.name, group.zone) for group in groups_in(inventory)}
     return [rule for rule, w in marked if (w.name, w.zone) not in places and w.zone not in inventory.unreachable]
 

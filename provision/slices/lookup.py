@@ -1,17 +1,19 @@
 """Find the slice behind a name, and decide whether this user may change it."""
 
+import dataclasses
+
 from provision.cloud.client import Cloud
 from provision.cloud.failures import CloudError, Kind
 from provision.cloud.group import Group, groups_in
 from provision.cloud.model import Inventory
 from provision.context.ref import SliceRef
 from provision.errors import BadInput, SliceLost, nearest
-from provision.slices import ownership
+from provision.slices import numbering, ownership, unseen
 from provision.spec.names import local_user, tidy_name
 
 
 def ref_of(cloud: Cloud, group: Group) -> SliceRef:
-    return SliceRef(group.name, local=cloud.config.local, bound_zone=group.zone)
+    return SliceRef(group.name, local=cloud.config.local, bound_zone=group.zone, bound_backend=group.backend)
 
 
 def recognised(cloud: Cloud, inventory: Inventory) -> list[Group]:
@@ -28,11 +30,24 @@ def same_name_slices(
     cloud: Cloud, ref: SliceRef, inventory: Inventory, zones_that_matter: list[str] | None
 ) -> list[Group]:
     """Every group of this name. Finding none counts only if the zones that matter (None: all) have answered."""
-    found = [ownership.recognise(cloud, group) for group in groups_in(inventory) if group.name == ref.name]
+    unseen.require_bound(ref, inventory)
+    named = [group for group in groups_in(inventory) if group.name == ref.name]
+    found = [numbering.as_learnt(ownership.recognise(cloud, group)) for group in named]
+    if not found and ref.bound_backend is None:
+        unseen.raise_passing_failure(inventory)
     silent = [zone for zone in inventory.unreachable if zones_that_matter is None or zone in zones_that_matter]
     if silent and not found:
         raise unlisted(ref, silent)
     return found
+
+
+def for_up(cloud: Cloud, ref: SliceRef, inventory: Inventory, zones: list[str] | None) -> Group | None:
+    """A name may move to the other API while its own is out of sight, unless a slice may still be there."""
+    if ref.bound_zone and ref.bound_backend in inventory.unseen:
+        is_off = ref.bound_backend not in unseen.hidden(inventory)
+        if is_off or not ownership.has_receipt(cloud, ref.name, ref.bound_zone):
+            ref = dataclasses.replace(ref, bound_backend=None)
+    return choose(ref, same_name_slices(cloud, ref, inventory, zones))
 
 
 def choose(ref: SliceRef, found: list[Group]) -> Group | None:
@@ -45,14 +60,27 @@ def choose(ref: SliceRef, found: list[Group]) -> Group | None:
             )
             raise BadInput(f"{len(found)} slices are named {ref.title}:{listed}", hint="choose one with --zone")
         found = narrowed
+    if len({group.backend for group in found}) > 1:
+        found = _on_one_backend(ref, found)
     return found[0] if found else None
 
 
+def _on_one_backend(ref: SliceRef, found: list[Group]) -> list[Group]:
+    """One zone has the name on both APIs. The binding decides, or else which of them is tpuvm's."""
+    bound = [group for group in found if group.backend == ref.bound_backend]
+    chosen = bound or [group for group in found if group.managed]
+    if len({group.backend for group in chosen}) == 1:
+        return chosen
+    listed = "".join(f"\n  - {group.backend}: {group.first.type}, {group.shown_state}" for group in found)
+    message = f"{len(found)} slices in {found[0].zone} are named {ref.title}:{listed}"
+    raise BadInput(message, hint="delete one of them with gcloud")
+
+
 def find(cloud: Cloud, ref: SliceRef) -> Group | None:
-    return _find_in(cloud, ref, cloud.inventory())
+    return find_in(cloud, ref, cloud.inventory())
 
 
-def _find_in(cloud: Cloud, ref: SliceRef, inventory: Inventory) -> Group | None:
+def find_in(cloud: Cloud, ref: SliceRef, inventory: Inventory) -> Group | None:
     group = choose(ref, same_name_slices(cloud, ref, inventory, ref.zones or None))
     if group and ref.given_zones and group.zone not in ref.given_zones:
         raise BadInput(f"{ref.title} is in {group.zone}, not in {', '.join(ref.given_zones)}", hint="drop --zone")
@@ -61,16 +89,18 @@ def _find_in(cloud: Cloud, ref: SliceRef, inventory: Inventory) -> Group | None:
 
 def require(cloud: Cloud, ref: SliceRef) -> Group:
     inventory = cloud.inventory()
-    if group := _find_in(cloud, ref, inventory):
+    if group := find_in(cloud, ref, inventory):
         return group
     guess = nearest(ref.name, [group.name for group in groups_in(inventory)])
     hint = f"did you mean {guess}?" if guess else f"`tpuvm up {ref.typed}` makes it; `tpuvm ls` lists what there is"
-    raise SliceLost(f"there is no slice {ref.title} in {cloud.project}", hint=hint)
+    gaps = "".join(f", but {unseen.describe(*gap)}" for gap in unseen.hidden(inventory).items())
+    raise SliceLost(f"there is no slice {ref.title} in {cloud.project}{gaps}", hint=hint)
 
 
 def refresh(cloud: Cloud, group: Group) -> Group | None:
-    """The same name in the same zone, as it is now."""
-    found = same_name_slices(cloud, ref_of(cloud, group), cloud.inventory(group.zone), [group.zone])
+    """The same name in the same zone and API, as it is now."""
+    inventory = cloud.backend_of(group).inventory(group.zone)
+    found = same_name_slices(cloud, ref_of(cloud, group), inventory, [group.zone])
     return found[0] if found else None
 
 

@@ -48,6 +48,11 @@ def record_metadata(cloud: Cloud, group: Group, node: str, metadata: dict[str, s
         receipts.save(group.name, place, dataclasses.replace(receipt, metadata={**receipt.metadata, node: metadata}))
 
 
+def has_receipt(cloud: Cloud, name: str, zone: str) -> bool:
+    """Whether this machine has asked for the slice, or seen it, and has not deleted it since."""
+    return receipts.load(name, _place(cloud, zone)) is not None
+
+
 def forget(cloud: Cloud, name: str, zone: str) -> None:
     receipts.discard(name, _place(cloud, zone))
 

@@ -4,7 +4,7 @@ from datetime import datetime
 
 from provision.cloud.client import Cloud
 from provision.cloud.group import Group
-from provision.cloud.states import State
+from provision.cloud.states import IN_QUEUE, State
 from provision.slices.deadlines import Deadlines
 from provision.state import usage
 from provision.state.usage import Mark, Usage
@@ -32,9 +32,9 @@ def describe(cloud: Cloud, group: Group) -> Usage:
 
 def mark_of(group: Group) -> Mark | None:
     """None while there is nothing to tell. Unless it was queued, a slice counts from its creation, as in `status`."""
-    if not group.slices or (group.state is State.CREATING and group.request is None):
+    if not group.slices or group.state in IN_QUEUE or (group.state is State.CREATING and group.request is None):
         return None
-    return Mark.SEEN if any(one.state in _RUNNING for one in group.slices) else Mark.OFF
+    return Mark.SEEN if any(one.state in _RUNNING or one.has_running_vms for one in group.slices) else Mark.OFF
 
 
 def note(cloud: Cloud, group: Group, now: datetime) -> None:

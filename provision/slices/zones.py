@@ -48,6 +48,11 @@ class ZoneSearch:
     def remaining(self) -> float:
         return max(0.0, self._deadline - self.clock.monotonic())
 
+    @property
+    def is_last_try(self) -> bool:
+        """Whether the search ends if the zone that is being tried fails."""
+        return len(self._round) <= 1 and not self.remaining
+
     def queue_share(self) -> float | None:
         """How long a request may wait in this zone, so that the later zones get their turn."""
         return max(_SHORTEST_SHARE, self.remaining / len(self._round)) if self.seconds else None

@@ -1,4 +1,4 @@
-"""A name's binding: the cloud, project and zone of its last `up`. It outlives `down`."""
+"""A name's binding: the cloud, project, zone and back end of its last `up`. It outlives `down`."""
 
 import dataclasses
 import json
@@ -6,10 +6,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from provision.catalog.backends import TPU_API
 from provision.errors import BadInput, TpuvmError
 from provision.state import home
 
 FORMAT = 1
+# The first release would look for any other back end's slice on the TPU API, and report it gone while it is billed.
+FORMAT_WITH_BACKEND = 2
 _NEVER_REMEMBERED = ("name", "project", "wait", "workdir")
 _ABOUT_THE_PROJECT = ("requirements", "extras", "groups", "omit", "overrides", "resolution", "python")
 
@@ -24,6 +27,7 @@ class Binding:
     workdir: str | None = None
     flags: dict[str, Any] = field(default_factory=dict)  # Settings given as flags, so that they need no repeating.
     client_variables: dict[str, str] | None = None  # The environment's, so that `run` need not ask.
+    backend: str = TPU_API
 
     def applies_to(self, *, local: bool, project: str | None) -> bool:
         """Whether a command with these flags means this slice. A local name needs no `--local`."""
@@ -42,7 +46,7 @@ class Binding:
 
     def to_stored(self) -> dict[str, Any]:
         return {
-            "format": FORMAT,
+            "format": FORMAT if self.backend == TPU_API else FORMAT_WITH_BACKEND,
             "name": self.name,
             "local": self.local,
             "project": self.project,
@@ -51,6 +55,7 @@ class Binding:
             "workdir": self.workdir,
             "flags": self.flags,
             "client_variables": self.client_variables,
+            **({} if self.backend == TPU_API else {"backend": self.backend}),
         }
 
     @classmethod
@@ -65,6 +70,7 @@ class Binding:
             workdir=stored.get("workdir"),
             flags=stored.get("flags", {}),
             client_variables=stored.get("client_variables"),
+            backend=stored.get("backend", TPU_API),
         )
 
 
@@ -113,7 +119,7 @@ def load(name: str) -> Binding | None:
     path = home.path("slices", name, "binding.json")
     try:
         stored = json.loads(path.read_text())
-        if stored["format"] > FORMAT:
+        if stored["format"] > (FORMAT_WITH_BACKEND if "backend" in stored else FORMAT):
             raise TpuvmError(f"{path} was written by a newer tpuvm", hint="upgrade tpuvm")
         return Binding.from_stored(stored)
     except FileNotFoundError:

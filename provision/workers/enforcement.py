@@ -5,6 +5,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from provision.agent.protocol_worker import CheckWatchdog, WatchdogReport
+from provision.catalog.backends import COMPUTE_ENGINE, TPU_API
+from provision.cloud.rights import RIGHTS
 from provision.slices.deadlines import Deadlines
 from provision.ssh.fleet import Fleet
 from provision.text import format_workers
@@ -35,8 +37,9 @@ class Enforcement:
         return [key for key in ("idle_timeout", "max_lifetime") if getattr(deadlines, key) and not getattr(self, key)]
 
 
-def grant_command(project: str, account: str | None) -> str:
-    return f"gcloud projects add-iam-policy-binding {project} --member serviceAccount:{account} --role roles/tpu.admin"
+def grant_command(project: str, account: str | None, backend: str = TPU_API) -> str:
+    role = RIGHTS[backend].admin_role
+    return f"gcloud projects add-iam-policy-binding {project} --member serviceAccount:{account} --role {role}"
 
 
 def ask(
@@ -65,7 +68,8 @@ def judge(deadlines: Deadlines, reports: Reports, indexes: Iterable[int], refusa
     workers = list(indexes)
     unread = reports[0]["refusal"] if 0 in reports else None
     if unread and unread["status"] not in (401, 403):
-        return Enforcement(False, False, [f"the workers cannot reach the TPU API: {unread['message']}"])
+        api = "Compute Engine's API" if deadlines.backend == COMPUTE_ENGINE else "the TPU API"
+        return Enforcement(False, False, [f"the workers cannot reach {api}: {unread['message']}"])
     if unread or refusal:
         why = unread["message"] if unread else refusal
         problem = f"the workers' service account may not delete the slice: {why}"

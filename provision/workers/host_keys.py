@@ -8,6 +8,7 @@ from provision.cloud.model import GuestFacts
 from provision.context.ref import SliceRef
 from provision.errors import TpuvmError
 from provision.polling import polls
+from provision.slices import numbering
 from provision.ssh import routes
 from provision.ssh.routes import Route
 from provision.state import home
@@ -29,7 +30,7 @@ class HostKeys:
         self._group = group
         self._check_slice = check_slice
         self._known = {host.machine: host.key for host in known.hosts} if known else {}
-        self.machines = [f"tpu-{one.id}-{index}" for one in group.slices for index in range(len(one.workers))]
+        self.machines = [machine for one in group.slices for machine in numbering.machines(one)]
         self._facts = [GuestFacts(None, None)] * len(self.machines)
         self._blocked = False
 
@@ -111,6 +112,8 @@ class HostKeys:
 
     def first_hostname(self, wait_seconds: float) -> str:
         """Worker 0's name in Compute Engine, which is what IAP connects to."""
+        if instance := self._group.workers[0].instance:
+            return instance
 
         def late() -> list[int]:
             return [] if self._facts[0].hostname else [0]

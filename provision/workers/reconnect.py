@@ -3,12 +3,13 @@
 from collections.abc import Callable
 from typing import TypeVar
 
+from provision.agent.protocol_numbering import GetWorkerNumber
 from provision.cloud.group import Group
 from provision.cloud.states import IN_QUEUE, EndReason, State
 from provision.context.ref import SliceRef
-from provision.errors import SliceLost, TpuvmError
+from provision.errors import SliceLost, TpuvmError, shown
 from provision.polling import polls
-from provision.slices import lookup
+from provision.slices import lookup, numbering
 from provision.slices.firewall import Firewall, needs_of
 from provision.slices.orders import with_key
 from provision.ssh import routes
@@ -38,13 +39,41 @@ def reach(
     access: SliceAccess, group: Group, login: Login, work: Callable[[Fleet], T], wait_seconds: float
 ) -> tuple[Fleet, T]:
     """Do `work`, which must be safe to repeat, waiting up to `wait_seconds` for workers to boot."""
+    group = numbering.as_learnt(group)
+    if not group.first.workers_numbered:
+        _, machines = _reach(access, group, login, _machines_in_order, wait_seconds)
+        group = numbering.in_order(group, machines)
+        if not group.first.workers_numbered:
+            raise SliceLost(f"{access.ref.title} got other VMs just now", hint="try again")
+    return _reach(access, group, login, work, wait_seconds)
+
+
+def _machines_in_order(fleet: Fleet) -> list[str]:
+    told = fleet.ask(GetWorkerNumber())
+    by_number = {number: fleet.route.hosts[index].machine for index, number in told.items()}
+    expected = [str(index) for index in fleet.indexes]
+    if by_number.keys() != set(expected):
+        numbers = ", ".join(map(shown, told.values()))
+        raise TpuvmError(
+            f"the workers of {fleet.name!r} say that they are numbered {numbers}, not 0 to {expected[-1]}",
+            hint="take agent-worker-number out of `metadata` if it is there, and recreate the slice",
+        )
+    return [by_number[number] for number in expected]
+
+
+def _reach(
+    access: SliceAccess, group: Group, login: Login, work: Callable[[Fleet], T], wait_seconds: float
+) -> tuple[Fleet, T]:
     route, started = routes.load(access.ref.name), access.clock.monotonic()
     failure: Unreachable | None = None
     known_machines = {host.machine for host in route.hosts} if route else set()
     tunnel_was_probed = False
 
     def check_slice() -> Group:
-        return require_ready(access.ref, lookup.refresh(access.cloud, group))
+        now = require_ready(access.ref, lookup.refresh(access.cloud, group))
+        if now.first.workers_numbered or not group.first.workers_numbered:
+            return now
+        return numbering.in_order(now, numbering.machines(group.first))
 
     for _ in polls(wait_seconds, first=0.3, clock=access.clock):
         remaining = max(0.0, started + wait_seconds - access.clock.monotonic())

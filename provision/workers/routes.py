@@ -103,4 +103,6 @@ def route_to(
         tunnel = tunnels.through_iap(
             access.cloud_config, access.cloud.project, group.zone, host_keys.first_hostname(wait_seconds)
         )
-    return Route(access.ref.place(access.cloud.project, group.zone), login, port, hosts, tunnel)
+    # A route with no place is never taken for the slice's, so no command runs on workers that are in the wrong order.
+    place = access.ref.place(access.cloud.project, group.zone) if group.first.workers_numbered else ""
+    return Route(place, login, port, hosts, tunnel)

@@ -33,7 +33,8 @@ def missing_rights(fleet: Fleet, group: Group, plan: SelfDeletePlan) -> str | No
         return None
     return (
         f"the workers' service account may not change their slice, so it cannot end itself: {refusal}. It needs the "
-        f"cloud-platform scope, and: {enforcement.grant_command(plan.project, group.first.service_account)}"
+        "cloud-platform scope, and: "
+        f"{enforcement.grant_command(plan.project, group.first.service_account, group.backend)}"
     )
 
 

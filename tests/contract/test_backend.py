@@ -9,7 +9,7 @@ from provision.cloud.client import Cloud
 from provision.cloud.config import CloudConfig
 from provision.cloud.failures import CloudError, Kind
 from provision.cloud.group import groups_in
-from provision.cloud.model import TPU_API, Order, SliceUpdate
+from provision.cloud.model import COMPUTE_ENGINE, TPU_API, Order, SliceUpdate
 from provision.cloud.states import EndReason, State
 from tests.support.clock import FakeClock
 from tests.support.fake_cloud import STEP_SECONDS, FakeBackend
@@ -17,16 +17,24 @@ from tests.support.lab import PROJECT, wait_until
 
 pytestmark = pytest.mark.xdist_group("contract")
 
-ZONE, OTHER_ZONE = "us-central2-b", "europe-west4-a"
+ZONE, OTHER_ZONE = "us-east5-a", "europe-west4-b"
+HOST, POD = "v5p-8", "v5p-16"  # Every back end has these.
 LABELS, TAGS, METADATA = {"team": "lm"}, ["web"], {"note": "kept"}
 
 
 class World:
     """A back end, and the means to change what Google would do behind it."""
 
-    def order(self, type="v4-8", **fields):
+    def order(self, type=HOST, **fields):
         given = {"labels": LABELS, "tags": TAGS, "metadata": METADATA, "backend": self.backend.name, **fields}
-        return Order("lab", ZONE, all_types()[type], "tpu-ubuntu2204-base", "default", **given)
+        accelerator = all_types()[type]
+        runtime = accelerator.chip.runtime if self.has_requests else accelerator.compute.image_family
+        return Order("lab", ZONE, accelerator, runtime, "default", **given)
+
+    @property
+    def has_requests(self):
+        """Otherwise a slice waits by itself, and there is no multislice."""
+        return self.backend.name != COMPUTE_ENGINE
 
     def groups(self, zone=None):
         return groups_in(self.backend.inventory(zone))
@@ -48,6 +56,8 @@ class World:
                     except CloudError as error:
                         # A preempted slice's request may start to suspend between the listing and this call.
                         assert error.kind is Kind.BUSY
+            for leftover in self.backend.inventory().leftovers:
+                self.backend.delete_leftover(leftover)
             return not groups
 
         self.wait(is_empty)
@@ -93,7 +103,7 @@ class OnLocalCloud(World):
         self.lab.cloud.steer("preempt", name="lab")
 
 
-@pytest.fixture(params=["fake", TPU_API])
+@pytest.fixture(params=["fake", TPU_API, COMPUTE_ENGINE])
 def world(request):
     if request.param == "fake":
         yield InMemory()
@@ -113,14 +123,15 @@ def failure_of(call, *arguments):
 
 def test_a_slice_is_listed_as_it_was_ordered_until_it_is_deleted(world):
     backend = world.backend
-    order = world.order(type="v4-16")
+    order = world.order(type=POD)
     backend.create(order)
+    world.reaches(State.READY)
     (group,) = world.groups()
     one = group.first
     assert (group.name, group.zone, group.backend, group.request) == ("lab", ZONE, backend.name, None)
     assert (group.state, group.shown_state, group.end_reason, group.billed) == (State.READY, "READY", None, True)
-    assert (one.type, one.tier, one.runtime_version) == ("v4-16", "on-demand", order.runtime_version)
-    assert (one.labels, one.tags, one.metadata) == (LABELS, TAGS, METADATA)
+    assert (one.type, one.tier, one.runtime_version) == (POD, "on-demand", order.runtime_version)
+    assert (one.labels, one.tags) == (LABELS, TAGS) and METADATA.items() <= one.metadata.items()
     assert one.network.endswith("/global/networks/default") and one.id and one.created
     assert len({worker.internal_ip for worker in one.workers}) == 2
     assert world.groups(ZONE) == [group] and world.groups(OTHER_ZONE) == []
@@ -131,13 +142,14 @@ def test_a_slice_is_listed_as_it_was_ordered_until_it_is_deleted(world):
     assert failure_of(backend.create, order) is Kind.EXISTS
 
     backend.delete(group)
-    assert world.groups() == []
+    assert (world.groups(), backend.inventory().leftovers) == ([], [])
     assert failure_of(backend.delete, group) is Kind.NOT_FOUND
     assert world.make().first.id != one.id
 
 
-def test_an_update_replaces_only_the_fields_that_it_gives(world):
-    one = world.make().first
+@pytest.mark.parametrize("type", [HOST, POD])
+def test_an_update_replaces_only_the_fields_that_it_gives(world, type):
+    one = world.make(type=type).first
     for fields in ({"labels": {"team": "rl"}}, {"tags": []}, {"metadata": {"other": "value"}}):
         world.backend.update(one, SliceUpdate(**fields))
         expected = dataclasses.replace(one, **fields)
@@ -165,19 +177,19 @@ def test_a_stockout_leaves_nothing(world):
 
 @pytest.mark.parametrize("queued", [False, True])
 def test_a_preempted_slice_has_ended_and_keeps_its_name(world, queued):
-    assert world.backend.why_cannot_stop(world.make(tier="spot", queued=queued))
+    assert world.backend.why_cannot_stop(world.make(type=POD, tier="spot", queued=queued))
     world.preempt()
     group = world.reaches(State.ENDED)
     assert (group.name, group.end_reason, group.billed) == ("lab", EndReason.PREEMPTED, False)
     assert (group.first.tier, group.first.labels) == ("spot", LABELS)
-    assert failure_of(world.backend.create, world.order(queued=queued)) is Kind.EXISTS
+    assert failure_of(world.backend.create, world.order(type=POD, queued=queued)) is Kind.EXISTS
     world.delete_all()
     assert world.groups() == []
 
 
 def test_the_history_tells_a_preemption_from_a_deletion(world):
     assert world.backend.end_reason_from_history(ZONE, "never-made") is None
-    group = world.make(tier="spot")
+    group = world.make(type=POD, tier="spot")
     world.preempt()
     world.reaches(State.ENDED)
     assert world.backend.end_reason_from_history(ZONE, "lab") is EndReason.PREEMPTED
@@ -187,17 +199,18 @@ def test_the_history_tells_a_preemption_from_a_deletion(world):
 
 def test_a_queued_order_waits_for_capacity_and_is_deleted_with_all_its_slices(world):
     world.set_capacity(available=False)
-    order = world.order(queued=True, count=2)
+    order = world.order(type=POD, queued=True, count=2 if world.has_requests else 1)
     world.backend.create(order)
     waiting = world.reaches(State.QUEUED)
-    assert (waiting.slices, waiting.count, waiting.first.labels, waiting.billed) == ([], 2, LABELS, False)
+    assert (waiting.workers, waiting.count, waiting.first.labels, waiting.billed) == ([], order.count, LABELS, False)
+    assert waiting.queued
 
     world.set_capacity(available=True)
     group = world.reaches(State.READY)
     assert (group.name, group.backend, group.slice_names) == ("lab", world.backend.name, order.slice_names)
     plan = world.backend.self_delete_plan(group)
     assert plan == world.backend.self_delete_plan(order)
-    assert plan.backend == world.backend.name and len(set(plan.nodes)) == 2
+    assert plan.backend == world.backend.name and len(set(plan.nodes)) == order.count
     assert plan.project == group.first.network.split("/")[1]
     world.backend.delete(group)
     assert world.groups() == []
@@ -205,7 +218,7 @@ def test_a_queued_order_waits_for_capacity_and_is_deleted_with_all_its_slices(wo
 
 def test_a_waiting_request_can_be_deleted(world):
     world.set_capacity(available=False)
-    world.backend.create(world.order(queued=True))
+    world.backend.create(world.order(type=POD, queued=True))
     waiting = world.reaches(State.QUEUED)
     assert world.backend.why_cannot_delete_yet(waiting) is None
     world.backend.delete(waiting)
@@ -213,6 +226,8 @@ def test_a_waiting_request_can_be_deleted(world):
 
 
 def test_a_request_expires_as_a_stockout(world):
+    if not world.has_requests:
+        pytest.skip("a managed group waits without end")
     world.set_capacity(available=False)
     world.backend.create(world.order(queued=True, queue_seconds=1))
     group = world.reaches(State.ENDED)
@@ -227,4 +242,4 @@ def test_a_zone_that_cannot_be_listed_is_named(world):
 
 
 def test_only_real_types_are_offered(world):
-    assert world.backend.offers(ZONE, "v4-8") and not world.backend.offers(ZONE, "v4-9")
+    assert world.backend.offers(ZONE, HOST) and not world.backend.offers(ZONE, "v5p-9")

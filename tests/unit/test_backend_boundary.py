@@ -22,7 +22,13 @@ from tests.support.fake_cloud import FakeBackend
 from tests.support.fake_lab import A
 
 ROOT = Path(provision.__file__).parent
-MAY_KNOW_STATES = ("cloud/tpu_api/", "agent/own_slice_tpu_api.py", "localcloud/")
+MAY_KNOW_STATES = (
+    "cloud/tpu_api/",
+    "cloud/gce/",
+    "agent/own_slice_tpu_api.py",
+    "agent/own_slice_gce.py",
+    "localcloud/",
+)
 NODE_STATES = {state.name for state in tpu_v2.Node.State if state}
 REQUEST_STATES = {state.name for state in tpu_v2.QueuedResourceState.State if state}
 COMPUTE_ENGINE_STATES = {"PENDING", "STAGING", "RUNNING", "PENDING_STOP", "DEPROVISIONING", "REACTIVATING"}

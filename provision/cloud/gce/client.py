@@ -7,6 +7,7 @@ import uuid
 from collections.abc import Iterator
 from typing import Any
 
+from provision.cloud import parallel
 from provision.cloud.compute import ComputeService
 from provision.cloud.config import CloudConfig
 from provision.cloud.failures import CloudError, Kind, unless_missing, with_retries
@@ -38,14 +39,10 @@ class GceClient(ComputeService):
         super().__init__(project, credentials, config)
         self._collections: dict[str, Any] = {}
 
-    def load(self, *collections: str) -> None:
-        """The library builds a collection slowly, so do that once, and before threads race to."""
-        for name in collections:
-            if name not in self._collections:
-                self._collections[name] = getattr(self._compute, name)()
-
     def _request(self, collection: str, method: str, **arguments: Any) -> Any:
-        self.load(collection)
+        with parallel.LOADING:
+            if collection not in self._collections:
+                self._collections[collection] = getattr(self._compute, collection)()
         return getattr(self._collections[collection], method)(project=self._project, **arguments)
 
     def _execute(self, request: Any) -> Any:
@@ -63,7 +60,11 @@ class GceClient(ComputeService):
     def pages(self, collection: str, method: str, **arguments: Any) -> Iterator[Json]:
         token = None
         for _ in range(_MOST_PAGES):
-            page = self._read(self._request(collection, method, pageToken=token, **arguments))
+            request = self._request(collection, method, pageToken=token, **arguments)
+            if method == "aggregatedList":
+                # Without this one silent zone fails the list. gcloud sends it, but not every discovery document has it.
+                request.uri += "&returnPartialSuccess=true"
+            page = self._read(request)
             yield page
             if not (token := page.get("nextPageToken")):
                 return
@@ -77,7 +78,7 @@ class GceClient(ComputeService):
         """All of the project, and the zones and regions that did not answer."""
         found: list[Json] = []
         silent: set[str] = set()
-        for page in self.pages(collection, "aggregatedList", returnPartialSuccess=True, **arguments):
+        for page in self.pages(collection, "aggregatedList", **arguments):
             silent.update(map(last_part, page.get("unreachables", [])))
             for scope, listed in page.get("items", {}).items():
                 found += listed.get(collection, [])
@@ -120,6 +121,10 @@ class GceClient(ComputeService):
 
     def delete_instance(self, zone: str, name: str) -> None:
         self.change("instances", "delete", zone=zone, instance=name)
+
+    def managed_instances(self, zone: str, group: str) -> list[Json]:
+        pages = self.pages("instanceGroupManagers", "listManagedInstances", zone=zone, instanceGroupManager=group)
+        return [member for page in pages for member in page.get("managedInstances", [])]
 
     def host_keys(self, zone: str, name: str) -> dict[str, str] | None:
         """What the VM has published so far, by key type, or None where a policy blocks guest attributes."""

@@ -4,8 +4,10 @@ from typing import Any
 
 from provision.cloud import failures
 from provision.cloud.failures import CloudError, Kind
+from provision.cloud.model import COMPUTE_ENGINE
+from provision.cloud.rights import RIGHTS
 
-ADMIN_ROLE = "roles/compute.instanceAdmin.v1"
+_ADMIN_ROLE = RIGHTS[COMPUTE_ENGINE].admin_role
 _BY_REASON = {
     "accessNotConfigured": Kind.API_DISABLED,
     "quotaExceeded": Kind.QUOTA,
@@ -41,7 +43,7 @@ _BY_HTTP_STATUS = {403: Kind.FORBIDDEN, 404: Kind.NOT_FOUND, 409: Kind.EXISTS, 5
 def _hint(kind: Kind, project: str) -> str:
     return {
         Kind.API_DISABLED: f"gcloud services enable compute.googleapis.com --project {project}",
-        Kind.FORBIDDEN: f"ask an owner of {project} for {ADMIN_ROLE} and roles/iam.serviceAccountUser",
+        Kind.FORBIDDEN: f"ask an owner of {project} for {_ADMIN_ROLE} and roles/iam.serviceAccountUser",
         Kind.QUOTA: "Compute Engine's TPU quota is apart from the TPU API's, counts chips in a region, and starts at 0",
     }.get(kind, "")
 

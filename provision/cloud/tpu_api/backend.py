@@ -4,9 +4,10 @@ import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from provision.cloud import parallel
 from provision.cloud.config import CloudConfig
 from provision.cloud.group import Group
-from provision.cloud.model import TPU_API, GuestFacts, Inventory, Order, SelfDeletePlan, Slice, SliceUpdate
+from provision.cloud.model import TPU_API, GuestFacts, Inventory, Leftover, Order, SelfDeletePlan, Slice, SliceUpdate
 from provision.cloud.states import EndReason
 from provision.cloud.tpu_api import names, states
 
@@ -27,9 +28,10 @@ class TpuApiBackend:
     @functools.cached_property
     def client(self) -> "TpuClient":
         """Google's library is slow to import and needs a login, so it is loaded for the first call."""
-        from provision.cloud.tpu_api.client import TpuClient
+        with parallel.LOADING:
+            from provision.cloud.tpu_api.client import TpuClient
 
-        return TpuClient(self._project, self._credentials(), self._config)
+            return TpuClient(self._project, self._credentials(), self._config)
 
     def inventory(self, zone: str | None = None) -> Inventory:
         return self.client.inventory(zone or _ALL_ZONES)
@@ -48,6 +50,9 @@ class TpuApiBackend:
             self.client.delete_request(group.request)
         else:
             self.client.delete_node(group.first)
+
+    def delete_leftover(self, leftover: Leftover) -> None:
+        raise ValueError(f"the TPU API lists no leftovers, so {leftover.path} is not one of its own")
 
     def why_cannot_delete_yet(self, group: Group) -> str | None:
         if group.request and group.request.shown_state in states.UNDELETABLE_REQUEST:

@@ -7,7 +7,8 @@ from typing import TypeVar
 
 from provision.cloud.failures import CloudError
 from provision.cloud.group import Group
-from provision.cloud.states import EndReason
+from provision.cloud.model import COMPUTE_ENGINE
+from provision.cloud.states import EndReason, State
 from provision.context.context import Context
 from provision.events import Relay
 from provision.execution.attempt import Attempt
@@ -21,6 +22,7 @@ from provision.state import locks
 from provision.workers.access import fleet_of
 
 T = TypeVar("T")
+_EXPLANATION_SECONDS = 300
 _DOWN_SECONDS = 900
 
 
@@ -80,6 +82,7 @@ class Monitor:
             group = self.with_retries(
                 lambda: preemption.look_after_failure(self.ctx.cloud, ready, fleet, self.ctx.events, self.ctx.clock)
             )
+        group = self._once_explained(group)
         loss = apparent_loss(group)
         if loss and loss.on_purpose:
             if not self._taken_by_google(group):
@@ -90,16 +93,28 @@ class Monitor:
             self.record.deadlines = Deadlines.anchored(group.first)
         return loss
 
+    def _once_explained(self, group: Group | None) -> Group | None:
+        """A VM stops in the same way for a preemption as for a person, and Google may record which it was later."""
+        for _ in range(_EXPLANATION_SECONDS // 2):
+            if group is None or group.state is not State.STOPPING or group.end_reason:
+                break
+            self.pause(2)
+            group = self.find_slice()
+        return group
+
     def _taken_by_google(self, group: Group | None) -> bool:
         """A preempted node is reported to stop or vanish at times. A request says by itself who ended it."""
         binding = self.ctx.binding
         if not self.preemptible or binding is None or (group and group.request):
             return False
         try:
-            reason = self.with_retries(lambda: self.ctx.cloud.end_reason_from_history(binding.zone, self.ctx.name))
+            reason = self.with_retries(
+                lambda: self.ctx.cloud.end_reason_from_history(binding.zone, self.ctx.name, binding.backend)
+            )
         except CloudError:
             return False
-        return not self.ctx.spec.uses_queue and reason is EndReason.PREEMPTED
+        had_request = binding.backend != COMPUTE_ENGINE and self.ctx.spec.uses_queue
+        return not had_request and reason is EndReason.PREEMPTED
 
     def _let_down_finish(self) -> None:
         """`down` and `stop` cancel a recovery only once they have succeeded."""

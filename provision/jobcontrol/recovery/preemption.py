@@ -35,7 +35,7 @@ def apparent_loss(group: Group | None) -> Loss | None:
     """What the slice's state alone suggests."""
     if group is None or (group.request and group.request.end_reason is EndReason.BY_USER):
         return Loss(LossReason.ENDED_ON_PURPOSE)
-    if group.end_reason is EndReason.BY_USER:
+    if group.end_reason is EndReason.BY_USER or any(one.end_reason is EndReason.EXPIRED for one in group.slices):
         return Loss(LossReason.ENDED_ON_PURPOSE, group.shown_state)
     if not group.ready or any(one.in_maintenance for one in group.slices):
         return Loss(LossReason.PREEMPTED, group.shown_state)

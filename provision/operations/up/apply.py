@@ -5,6 +5,8 @@ import functools
 
 from provision.agent.protocol_worker import StayBusy
 from provision.cloud.failures import TRANSIENT
+from provision.cloud.group import groups_in
+from provision.cloud.model import Inventory
 from provision.configure.mounts import review_mounts
 from provision.context.context import Context
 from provision.errors import Interrupted, SliceLost, TpuvmError
@@ -16,7 +18,7 @@ from provision.operations.up.inputs import Options, Pinned
 from provision.operations.up.install import Installer
 from provision.operations.up.observe import Outcome, Preparation
 from provision.record.usage import publish_own
-from provision.slices import cost, lookup, outages, preemption
+from provision.slices import cost, lookup, numbering, outages, preemption, unseen
 from provision.slices.acquire import Acquirer
 from provision.slices.changes import Change, ChangeKind, describe, of_kind
 from provision.slices.firewall import needs_of
@@ -49,15 +51,23 @@ def up(ctx: Context, options: Options, pinned: Pinned | None = None) -> Outcome:
             caller = ctx.cloud.caller
             ctx.events.notice(f"Project {project}, as {caller.account or 'an unnamed account'} ({caller.source}).")
         zones = [*spec.zones, *([ctx.binding.zone] if ctx.binding else [])]
-        inventory = outages.retry(
-            lambda: ctx.cloud.inventory(), ctx.events, ctx.clock, seconds=spec.wait, kinds=TRANSIENT
-        )
-        group = lookup.choose(ctx.ref, lookup.same_name_slices(ctx.cloud, ctx.ref, inventory, zones or None))
+        inventory = outages.retry(lambda: _list_slices(ctx), ctx.events, ctx.clock, seconds=spec.wait, kinds=TRANSIENT)
+        group = lookup.for_up(ctx.cloud, ctx.ref, inventory, zones or None)
         spec = inputs.inherit(spec, group)
+        if group is None and spec.type and spec.chosen_backend in inventory.unseen:
+            raise inventory.unseen[spec.chosen_backend]
         up_inputs = up_inputs.with_spec(spec) if up_inputs else inputs.resolve(ctx, spec, options)
         ready = Preparation(ctx, options, up_inputs, group, pinned)
         ready.run_preflight()
         return dry_run(ready) if options.dry_run else _perform(ready)
+
+
+def _list_slices(ctx: Context) -> Inventory:
+    """`up` needs both APIs' answers, so that it never makes a second slice of a name."""
+    inventory = ctx.cloud.inventory()
+    if not any(group.name == ctx.name for group in groups_in(inventory)):
+        unseen.raise_passing_failure(inventory)
+    return inventory
 
 
 def _perform(ready: Preparation) -> Outcome:
@@ -99,7 +109,7 @@ def _with_what_is_left(ctx: Context, changes: list[Change], error: TpuvmError) -
 def _converge(ready: Preparation, changes: list[Change]) -> Outcome:
     ctx, events = ready.ctx, ready.ctx.events
     if ready.group:
-        ctx.bind(ready.group.zone)
+        ctx.bind(ready.group.zone, backend=ready.group.backend)
     with events.phase("Slice"):
         acquirer = Acquirer(
             ctx.cloud,
@@ -137,6 +147,7 @@ def _converge(ready: Preparation, changes: list[Change]) -> Outcome:
         ready.inputs = dataclasses.replace(ready.inputs, tree=scan(tree.root, ready.inputs.spec.env_file, events))
     with events.phase("SSH"):
         fleet, seen = retry(lambda: ready.reach(group, ready.inputs.spec.boot_timeout))
+    group = numbering.as_learnt(group)
     try:
         review_mounts(fleet, ready.inputs.for_group(group), seen)
         with fleet.session(0, StayBusy(), timeout=None):

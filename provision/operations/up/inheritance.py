@@ -28,6 +28,4 @@ def inherit(spec: Spec, group: Group | None) -> Spec:
         return spec
     if spec.tier == "on-demand":
         spec = spec.at_tier(found.tier, found.reservation)
-    # Every pod on Compute Engine has a request, its managed group, so that says nothing of `queued`.
-    queued = spec.queued or (group.request is not None and group.backend != COMPUTE_ENGINE)
-    return spec.replace(type=found.type, slices=group.count, queued=queued)
+    return spec.replace(type=found.type, slices=group.count, queued=spec.queued or group.queued)

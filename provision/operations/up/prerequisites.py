@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from provision.cloud.model import Order, network_path
+from provision.cloud.rights import RIGHTS
 from provision.context.context import Context
 from provision.slices.firewall import if_permitted
 
-_ROLES_THAT_DELETE_SLICES = {"roles/owner", "roles/editor", "roles/tpu.admin", "roles/tpu.editor"}
 _IAP_PERMISSION = "iap.tunnelInstances.accessViaIAP"
 
 
@@ -18,15 +18,16 @@ class Problem:
     fix: str
 
 
-def deadline_rights(ctx: Context) -> Iterator[Problem]:
+def deadline_rights(ctx: Context, backend: str | None = None) -> Iterator[Problem]:
     """Whether the workers' account could delete their slice. Nothing is said where we may not look."""
     spec, cloud = ctx.spec, ctx.cloud
+    rights = RIGHTS[backend or spec.chosen_backend]
     if spec.scopes and not any(scope.rpartition("/")[2] == "cloud-platform" for scope in spec.scopes):
         message = "idle_timeout and max_lifetime cannot work: `scopes` leaves out cloud-platform"
         yield Problem("deadlines-no-scope", message, "add cloud-platform to `scopes`")
     account = spec.service_account or if_permitted(None, cloud.compute.default_service_account)
     roles = cloud.access.roles_of(account) if account else None
-    if roles is None or roles & _ROLES_THAT_DELETE_SLICES:
+    if roles is None or roles & rights.roles_that_delete:
         return
     if any(not role.startswith("roles/") for role in roles):
         return  # A custom role may hold the permission. `up` tries it from a worker later.
@@ -35,7 +36,7 @@ def deadline_rights(ctx: Context) -> Iterator[Problem]:
         f"the workers' service account {account} has no role in {cloud.project} that lets it delete its slice. Unless "
         "it inherits one from a group, a folder or the organisation, idle_timeout and max_lifetime cannot work",
         f"gcloud projects add-iam-policy-binding {cloud.project} --member serviceAccount:{account} "
-        "--role roles/tpu.admin",
+        f"--role {rights.admin_role}",
     )
 
 
@@ -74,7 +75,7 @@ def package_access(ctx: Context, network: str, zone: str, subnetwork: str | None
 def of_new_slice(ctx: Context, candidates: list[Order], has_deadlines: bool) -> Iterator[Problem]:
     spec = ctx.spec
     if has_deadlines:
-        yield from deadline_rights(ctx)
+        yield from deadline_rights(ctx, candidates[0].backend)
     if spec.tunnel_through_iap and ctx.cloud.access.missing_permissions([_IAP_PERMISSION]):
         message = f"you lack {_IAP_PERMISSION} on the project, so IAP may refuse the tunnel"
         yield Problem("permission-missing", message, "ask for roles/iap.tunnelResourceAccessor")

@@ -1,0 +1,60 @@
+"""Slices on Compute Engine, end to end. The decisions are in tests/unit/test_gce_*.py."""
+
+import signal
+from pathlib import Path
+
+import pytest
+
+from tests.support.jobs import read_until
+from tests.support.lab import wait_until
+
+pytestmark = pytest.mark.usefixtures("quick")
+
+ZONE = "us-central1-c"
+
+
+def homes_in_tpu_order(lab):
+    return [str(lab.worker_home(index)) for index, _ in enumerate(lab.inspect()["workers"]["lab"])]
+
+
+@pytest.mark.parametrize("type", ["tpu7x-8", "tpu7x-16"])
+def test_a_job_comes_back_from_a_preemption_and_down_leaves_nothing(lab, type):
+    lab.configure(type=type, zones=[ZONE], spot=True)
+    made = lab.up("--json").json
+    assert (made["backend"], made["state"]) == ("compute-engine", "READY")
+    assert made["backend_state"] == {"tpu7x-8": "RUNNING", "tpu7x-16": "ACTIVE"}[type]
+    addresses = [worker["internal_ip"] for worker in lab.inspect()["workers"]["lab"]]
+    assert [worker["internal_ip"] for worker in made["workers"]] == addresses
+
+    line = "echo $TPUVM_WORKER > ~/number; echo attempt $TPUVM_ATTEMPT; test $TPUVM_ATTEMPT = 1 || sleep 600"
+    watcher = lab.background("run", "--recover", "--", line)
+    read_until(watcher, "attempt 0")
+    lab("local", "preempt", "lab")
+    read_until(watcher, "attempt 1")
+    assert watcher.wait(timeout=120) == 0
+    numbers = [Path(home, "number").read_text().strip() for home in homes_in_tpu_order(lab)]
+    assert numbers == [str(index) for index in range(len(addresses))]
+    lab("down", "--yes")
+    assert lab.leftovers() == []
+
+
+def test_a_pod_deletes_itself_and_gc_takes_what_it_could_not(lab):
+    lab.configure(type="tpu7x-16", zones=[ZONE], idle_timeout="1h")
+    assert lab.up("--json").json["deadlines"]["enforced"]
+    lab("run", "--detach", "--then", "delete", "--", "true")
+    wait_until(lambda: not lab.inspect()["groups"])
+    assert lab("ls", "--json").json == []
+    lab("gc", "--yes")
+    assert [name for name in lab.leftovers() if name not in [rule["name"] for rule in lab.our_rules()]] == []
+
+
+def test_a_waiting_group_says_why_and_goes_at_ctrl_c(lab):
+    lab.configure(type="tpu7x-16", zones=[ZONE])
+    lab.conditions(zones={ZONE: "none"})
+    up = lab.background("up", "--local", "--wait", "1h")
+    read_until(up, "WAITING_FOR_RESOURCES: no capacity")
+    (waiting,) = lab("ls", "--local", "--json").json
+    assert waiting["state"] == "WAITING_FOR_RESOURCES" and "no capacity" in waiting["waiting_reason"]
+    up.send_signal(signal.SIGINT)
+    assert up.wait(timeout=120) == 130
+    assert lab.leftovers() == []
