@@ -40,7 +40,10 @@ def command(ctx: Context, as_json: bool) -> None:
         ("age", format_duration(one["age_seconds"])),
         ("cost", free + format_price(one["hourly_price"], one["tier"]) + so_far),
     ]
-    show_table([*rows, *_deadline_rows(one)], indent="  ")
+    rows += _deadline_rows(one)
+    if one["ends_at"]:
+        rows.append(("Google deletes it", _moment(one["ends_at"])))
+    show_table(rows, indent="  ")
     _show_unenforced(ctx, one)
     if one["jobs"]:
         show()
@@ -64,6 +67,10 @@ def _job_row(job: dict[str, Any]) -> tuple[object, ...]:
     return job["id"], job["user"], ran_for, format_command(job["command"])
 
 
+def _moment(timestamp: float) -> str:
+    return time.strftime("%a %H:%M, %d %b", time.localtime(timestamp))
+
+
 def _deadline_rows(one: dict[str, Any]) -> list[tuple[str, str]]:
     from provision.operations.status import shows_ready
 
@@ -79,8 +86,8 @@ def _deadline_rows(one: dict[str, Any]) -> list[tuple[str, str]]:
         return rows
     if one["idle_timeout"]:
         rows.append(("idle timeout", format_duration(one["idle_timeout"])))
-    if one["deleted_at"]:
-        rows.append(("deletes itself", time.strftime("%a %H:%M, %d %b", time.localtime(one["deleted_at"]))))
+    if one["deleted_at"] not in (None, one["ends_at"]):
+        rows.append(("deletes itself", _moment(one["deleted_at"])))
     for key in asked["not_enforced"]:
         rows.append((key.replace("_", " "), f"{format_duration(asked[key])} asked for, but not enforced"))
     return rows

@@ -63,13 +63,17 @@ def _deadlines_data(deadlines: Deadlines, found: Enforcement | None) -> dict[str
 
 def detail(group: Group, env: str | None, found: Enforcement | None = None, *, local: bool) -> dict[str, Any]:
     deadlines = Deadlines.anchored(group.first)
+    ends_at = group.ends_at.timestamp() if group.ends_at else None
     workers = [(number, worker) for number, one in enumerate(group.slices) for worker in one.workers]
     return {
         **summary(group, local=local),
         "runtime_version": group.first.runtime_version,
         "env": env,
         "idle_timeout": deadlines.idle_timeout or None,
-        "deleted_at": deadlines.end,
+        "deleted_at": deadlines.end or ends_at,
+        "ends_at": ends_at,
+        "reservation": group.first.reservation,
+        "boot_disk_gb": group.first.boot_disk_gb,
         "deadlines": _deadlines_data(deadlines, found),
         "workers": [
             {"index": index, "slice": number, "internal_ip": worker.internal_ip, "external_ip": worker.external_ip}
@@ -131,7 +135,7 @@ def status(ctx: Context) -> dict[str, Any]:
     data = detail(group, next(iter(names), None), found, local=ctx.local)
     if found:
         held = found.applied_to(Deadlines.anchored(group.first))
-        data.update(idle_timeout=held.idle_timeout or None, deleted_at=held.end)
+        data.update(idle_timeout=held.idle_timeout or None, deleted_at=held.end or data["ends_at"])
         if found.lacks_rights:
             data["deadlines"]["fix"] = enforcement.grant_command(ctx.cloud.project, group.first.service_account)
     data["then"] = (
