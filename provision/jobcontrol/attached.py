@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from provision.agent.protocol_worker import GetFacts
-from provision.configure import launch_variables
 from provision.context.context import Context
 from provision.errors import Interrupted, SliceLost, TpuvmError
 from provision.execution.attached import ALONE, Job, Launch, Outcome, Output, ready_request, warn_of_holders
@@ -54,6 +53,8 @@ def _asks_for_alone(job: Job) -> bool:
 
 def alone_variables(accelerator: "AcceleratorType") -> dict[str, str]:
     """Describe one host of this type as the whole slice, and keep frameworks from asking the metadata server."""
+    from provision.configure import launch_variables
+
     chips = accelerator.chips // accelerator.workers
     return {
         "TPU_SKIP_MDS_QUERY": "1",
@@ -90,6 +91,8 @@ def job_variables(ctx: Context, fleet: Fleet, job: Job) -> dict[str, str]:
     variables = alone_variables(accelerator)
     installed = fleet.call(0, GetFacts(holders=False))["environment"]
     if installed and installed["definition"]["framework"] == "torch_tpu":
+        from provision.configure import launch_variables
+
         variables.update(launch_variables.for_torch_tpu_alone(accelerator))
     return {**variables, **own}
 

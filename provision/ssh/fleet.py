@@ -86,7 +86,8 @@ class Fleet:
     def _by_command(self, index: int, preset: str, since: float, start: StartResident | None = None) -> Session:
         """With `start`, the same command first starts the resident, for the requests after this one."""
         first = [start.encode(report_waits=True).decode().strip()] if start else []
-        connection = CommandConnection(self.ssh(index, ["-T"], bootstrap.command(preset, *first)), self.env)
+        options = ["-T", f"-oControlPersist={routes.KEEP_SECONDS}"]  # The first release's configs say 10 minutes.
+        connection = CommandConnection(self.ssh(index, options, bootstrap.command(preset, *first)), self.env)
         session = Session(index, connection, _LOGIN_SECONDS, since)
         with self._opening(session):
             session.await_greeting()

@@ -16,6 +16,7 @@ from provision.resources import render
 from provision.state import home, keys
 from provision.state.bindings import slice_folder
 
+KEEP_SECONDS = 4 * 3600  # A connection stays open this long after its last use.
 _LONGEST_SOCKET_FOLDER = 70  # A socket's path ends near 104 bytes, and ssh adds 17 to our 13.
 
 
@@ -141,6 +142,7 @@ def save(name: str, route: Route) -> None:
         port=route.port,
         identity=_quoted(keys.private_key()),
         known_hosts=_quoted(known_hosts),
+        keep_seconds=KEEP_SECONDS,
         connect_seconds=30 if route.tunnel else 10,
     )
     home.write_atomically(config_path(name), config)

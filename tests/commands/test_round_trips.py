@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks.relay import Relay
+from provision.agent import resident as agent
 from provision.agent import wire
 from provision.agent.locks import is_held
 from tests.support import forked
@@ -104,6 +105,13 @@ def test_round_trips(far, before, line, code, expected):
         if counts[-1] <= expected:
             break
     assert counts[-1] == expected, counts
+
+
+def test_connections_and_the_agent_are_kept_for_more_than_an_hour_with_keepalives(far):
+    shown = subprocess.check_output(["ssh", "-G", "-F", far.home / "slices/lab/ssh_config", "lab.0"], text=True)
+    settings = dict(line.partition(" ")[::2] for line in shown.splitlines())
+    assert 3600 < int(settings["controlpersist"]) < agent._LINGER_SECONDS
+    assert 0 < int(settings["serveraliveinterval"]) <= 30
 
 
 def test_run_with_sync_runs_the_new_code(far):

@@ -20,3 +20,9 @@ def imports(*arguments, folder):
 def test_help_needs_no_schema_and_no_google(tmp_path, arguments):
     imported = imports(*arguments, folder=tmp_path)
     assert "provision.cli" in imported and SLOW.findall(imported) == []
+
+
+def test_a_plain_run_loads_neither_the_job_service_nor_the_catalog(tmp_path):
+    imported = imports("run", "--help", folder=tmp_path)
+    unneeded = r"\| +(provision\.jobcontrol\.detached|provision\.catalog\.accelerators|urllib\.request)$"
+    assert "provision.ssh.fleet" in imported and re.findall(unneeded, imported, re.M) == []
