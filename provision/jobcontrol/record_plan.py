@@ -36,7 +36,7 @@ def about_attempt(ctx: Context, spec: JobSpec, usage: Usage | None) -> dict[str,
     return {
         "owner": owner_of(ctx),
         "slice": ctx.name,
-        "slice_id": usage and usage.id,
+        "slice_id": usage and usage.machine,
         "zone": usage and usage.zone,
         "type": usage and usage.type,
         "tier": usage and usage.tier,

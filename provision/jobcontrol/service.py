@@ -37,7 +37,6 @@ __all__ = [
     "RetryPolicy",
     "cancel",
     "find_slice_loss",
-    "list_jobs",
     "logs",
     "monitor",
     "next_action",
@@ -88,14 +87,6 @@ def submit(ctx: Context, spec: JobSpec, store: JobStore, *, sync_first: bool = F
     fleet = connected(ctx)
     policy = exit_policy.prepare(ctx, fleet, spec)
     return JobStatus.of(detached.start(ctx, fleet, AttemptId(new_job_id()), spec, policy))
-
-
-def list_jobs(ctx: Context, store: JobStore) -> list[JobStatus]:
-    """The user's jobs of which the workers have records, oldest first."""
-    by_job: dict[JobId, list[Attempt]] = {}
-    for attempt in detached.listing(ctx)[1]:
-        by_job.setdefault(attempt.job_id, []).append(attempt)
-    return [_status_of(attempts, store) for attempts in by_job.values()]
 
 
 def status(ctx: Context, store: JobStore, wanted: str | None) -> JobStatus:

@@ -43,6 +43,8 @@ def down(ctx: Context, *, shared: bool, approve: Callable[[DeletionPlan], None])
             plan, unlisted = _survey(ctx, shared=shared)
             if not (approved.holder or approved.recovery) and _has_another_slice(plan, approved):
                 approve(plan)
+            if approved.running and ctx.spec.outputs:
+                occupancy.save_logs(ctx)
             _delete(ctx, plan)
             # Leftovers with no slice may mean that a killed `up` had just asked for one.
             if not exclusive or (plan.leftovers and not plan.groups):

@@ -52,7 +52,7 @@ class About(Stored):
     format: Literal[1]
     owner: Word
     slice: Word
-    slice_id: Word | None
+    slice_id: Word | None  # It is the id of one worker's machine, which no later slice of the name has.
     zone: Word | None
     type: Word | None
     tier: Word | None

@@ -5,6 +5,7 @@ from datetime import datetime
 from provision.cloud.client import Cloud
 from provision.cloud.group import Group
 from provision.cloud.states import IN_QUEUE, State
+from provision.slices import numbering
 from provision.slices.deadlines import Deadlines
 from provision.state import usage
 from provision.state.usage import Mark, Usage
@@ -14,6 +15,7 @@ _RUNNING = (State.READY, State.REPAIRING, State.UNKNOWN)
 
 def describe(cloud: Cloud, group: Group) -> Usage:
     deadlines = Deadlines.anchored(group.first)
+    google_deadline = group.ends_at.timestamp() if group.ends_at else None
     return Usage(
         name=group.name,
         id=group.first.id,
@@ -25,8 +27,9 @@ def describe(cloud: Cloud, group: Group) -> Usage:
         tier=group.first.tier,
         hourly_price=group.hourly_price,
         created=(group.first.created or group.created).timestamp(),
-        deadline=min(filter(None, (deadlines.end, group.ends_at and group.ends_at.timestamp())), default=None),
+        deadline=min(filter(None, (deadlines.end, google_deadline)), default=None),
         idle_timeout=deadlines.idle_timeout,
+        machine=min(numbering.machines(group.first), default=""),
     )
 
 

@@ -56,6 +56,7 @@ class Usage:
     deadline: float | None = None
     idle_timeout: float = 0
     is_tpu: bool = True
+    machine: str = ""  # It names one of its workers as routes do.
     marks: tuple[tuple[float, Mark], ...] = ()
 
     @property
@@ -122,6 +123,7 @@ class Usage:
             "deadline": self.deadline,
             "idle_timeout": self.idle_timeout,
             "is_tpu": self.is_tpu,
+            "machine": self.machine,
             "marks": [[time, mark.value] for time, mark in self.marks],
         }
 
@@ -145,6 +147,7 @@ class Usage:
                 deadline=None if stored["deadline"] is None else _number(stored["deadline"]),
                 idle_timeout=_number(stored["idle_timeout"]),
                 is_tpu=bool(stored["is_tpu"]),
+                machine=_word(stored.get("machine", "")),
                 marks=_compact((_number(time), Mark(mark)) for time, mark in stored["marks"]),
             )
         except (KeyError, TypeError) as error:

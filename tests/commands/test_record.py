@@ -7,11 +7,18 @@ from tests.support.lab import git, wait_until
 SECRET = "hunter2-hunter2"
 
 
-def test_attempts_and_their_cost_outlive_the_slice_and_the_laptop(quick):
+@pytest.mark.parametrize("backend", ["tpu-api", pytest.param("compute-engine", marks=pytest.mark.long)])
+def test_attempts_and_their_cost_outlive_the_slice_and_the_laptop(quick, backend):
     lab = quick
     lab.cloud.steer("bucket", name="results")
     lab.variables["WANDB"] = SECRET
-    settings = {"type": "v4-16", "spot": True, "outputs": "gs://results/runs", "secrets": ["WANDB"]}
+    settings = {
+        "type": "v5p-16",
+        "backend": backend,
+        "spot": True,
+        "outputs": "gs://results/runs",
+        "secrets": ["WANDB"],
+    }
     lab.configure(**settings)
     git(lab.project, "add", ".")
     git(lab.project, "commit", "-m", "Start")
@@ -26,7 +33,7 @@ def test_attempts_and_their_cost_outlive_the_slice_and_the_laptop(quick):
     lab("cancel", cancelled)
     wait_until(lambda: lab("logs", preempted, "--outputs", settings["outputs"]).out.count("step 1") == 2)
     lab("local", "preempt", "lab")
-    wait_until(lambda: lab.nodes()[0]["state"] == "PREEMPTED")
+    wait_until(lambda: lab("run", "--", "true", code=None).code and "READY" not in lab("ls").out)
     lab.up("-y")
     assert "[1] step 1" in lab("logs", preempted).out, "a new slice of the name still has the old one's jobs"
     deleted = start("echo last words; sleep 600")
@@ -53,7 +60,7 @@ def test_attempts_and_their_cost_outlive_the_slice_and_the_laptop(quick):
 
     here, there = lab("cost", "--json").json, fresh("cost", "--json").json
     assert [(one["name"], one["owner"], one["type"], one["tier"]) for one in there["slices"]] == [
-        ("lab", "ada", "v4-16", "spot")
+        ("lab", "ada", "v5p-16", "spot")
     ]
     assert here["total"] > 0 and there["total"] == pytest.approx(here["total"], rel=0.2)
     assert "not Google's bill" in fresh("cost").out

@@ -74,7 +74,7 @@ def test_sources_overlap_and_replacements_add_up():
         (State.READY, False, Mark.SEEN),
         (State.CREATING, False, None),
         (State.CREATING, True, Mark.OFF),
-        (State.QUEUED, False, Mark.OFF),
+        (State.QUEUED, False, None),
         (State.STOPPED, False, Mark.OFF),
         (State.DELETING, False, Mark.OFF),
         (State.ENDED, False, Mark.OFF),
