@@ -79,9 +79,9 @@ def placement(ctx: Context) -> Iterator[Finding]:
         yield from firewall(ctx, needs, exists=False)
         return
     environment = find_environment(spec.env, accelerator)
-    if problems := backend_problems(spec, accelerator):
-        for problem in problems:
-            yield Finding("setting-not-supported", "error", None, problem, "change that setting")
+    if unsupported := backend_problems(spec, accelerator):
+        for message in unsupported:
+            yield Finding("setting-not-supported", "error", None, message, "change that setting")
         return
     runtime = spec.runtime_version or choose_runtime(accelerator, environment, spec.backend)
     if misfit := runtime_misfit(runtime, accelerator, environment):

@@ -128,6 +128,11 @@ def test_the_idle_clock_starts_at_ready(world, timeout, allowed):
     assert world.deletes_at(5000 + allowed)
 
 
+def test_a_lifetime_that_google_enforces_too_ends_a_minute_early(world):
+    world.boot(max_lifetime=3600, lead=60)
+    assert not world.deletes_at(3539) and world.deletes_at(3541)
+
+
 @pytest.mark.parametrize(
     ("uses", "peer_answer", "deletes"),
     [
