@@ -34,12 +34,15 @@ def command(ctx: Context, as_json: bool) -> None:
         so_far = f"; not billed while {one['state']}"
     rows = [
         ("slice", f"{multislice}{one['type']} ({one['tier']}) in {one['zone']}"),
+        ("back end", f"{one['backend']}, which says {one['backend_state']}"),
         ("runtime", one["runtime_version"]),
         ("environment", one["env"]),
         ("owner", one["owner"] if one["managed"] else "not made by tpuvm"),
         ("age", format_duration(one["age_seconds"])),
         ("cost", free + format_price(one["hourly_price"], one["tier"]) + so_far),
     ]
+    if one["waiting_reason"]:
+        rows.append(("waiting", one["waiting_reason"]))
     rows += _deadline_rows(one)
     if one["ends_at"]:
         rows.append(("Google deletes it", _moment(one["ends_at"])))

@@ -11,7 +11,7 @@ from provision.context.context import Context
 from provision.errors import TpuvmError
 from provision.execution import then
 from provision.execution.attempt import describe_command
-from provision.slices import lookup
+from provision.slices import lookup, numbering, unseen
 from provision.slices.deadlines import Deadlines
 from provision.ssh.failures import Unreachable
 from provision.ssh.fleet import Fleet
@@ -31,12 +31,15 @@ def summary(group: Group, *, local: bool) -> dict[str, Any]:
         "zone": group.zone,
         "type": group.first.type,
         "state": group.shown_state,
+        "backend": group.backend,
+        "backend_state": group.backend_state,
+        "waiting_reason": group.waiting_reason,
         "managed": group.managed,
         "local": local,
         "owner": group.owner,
         "tier": group.first.tier,
         "slices": group.count,
-        "queued": group.request is not None,
+        "queued": group.queued,
         "age_seconds": max(0, round((now - group.created).total_seconds())),
         "hourly_price": price,
         "cost_so_far": round(price * max(hours, 0), 2) if price and group.billed else None,
@@ -65,6 +68,7 @@ def detail(group: Group, env: str | None, found: Enforcement | None = None, *, l
     deadlines = Deadlines.anchored(group.first)
     ends_at = group.ends_at.timestamp() if group.ends_at else None
     workers = [(number, worker) for number, one in enumerate(group.slices) for worker in one.workers]
+    indexes = range(len(workers)) if group.first.workers_numbered else [None] * len(workers)
     return {
         **summary(group, local=local),
         "runtime_version": group.first.runtime_version,
@@ -77,13 +81,14 @@ def detail(group: Group, env: str | None, found: Enforcement | None = None, *, l
         "deadlines": _deadlines_data(deadlines, found),
         "workers": [
             {"index": index, "slice": number, "internal_ip": worker.internal_ip, "external_ip": worker.external_ip}
-            for index, (number, worker) in enumerate(workers)
+            for index, (number, worker) in zip(indexes, workers, strict=True)
         ],
     }
 
 
 def all_groups(ctx: Context) -> list[Group]:
     inventory = ctx.cloud.inventory()
+    unseen.report_for_listing(ctx.events, inventory)
     if inventory.unreachable:
         ctx.events.warning(f"Google cannot list {', '.join(inventory.unreachable)} just now; slices there are missing.")
     return [
@@ -132,12 +137,13 @@ def status(ctx: Context) -> dict[str, Any]:
             running = occupancy.running_jobs(fleet, list(seen))
             note_answer(ctx, ctx.clock.now().timestamp())
     names = [worker["environment"]["definition"]["name"] for worker in seen.values() if worker["environment"]]
-    data = detail(group, next(iter(names), None), found, local=ctx.local)
+    data = detail(numbering.as_learnt(group), next(iter(names), None), found, local=ctx.local)
     if found:
         held = found.applied_to(Deadlines.anchored(group.first))
         data.update(idle_timeout=held.idle_timeout or None, deleted_at=held.end or data["ends_at"])
         if found.lacks_rights:
-            data["deadlines"]["fix"] = enforcement.grant_command(ctx.cloud.project, group.first.service_account)
+            account = group.first.service_account
+            data["deadlines"]["fix"] = enforcement.grant_command(ctx.cloud.project, account, group.backend)
     data["then"] = (
         None if pending is None else [{**dataclasses.asdict(one), "summary": one.describe()} for one in pending]
     )

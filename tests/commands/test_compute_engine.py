@@ -1,6 +1,7 @@
 """Slices on Compute Engine, end to end. The decisions are in tests/unit/test_gce_*.py."""
 
 import signal
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -51,7 +52,7 @@ def test_a_pod_deletes_itself_and_gc_takes_what_it_could_not(lab):
 def test_a_waiting_group_says_why_and_goes_at_ctrl_c(lab):
     lab.configure(type="tpu7x-16", zones=[ZONE])
     lab.conditions(zones={ZONE: "none"})
-    up = lab.background("up", "--local", "--wait", "1h")
+    up = lab.start("up", "--local", "--wait", "2m", stderr=subprocess.STDOUT)
     read_until(up, "WAITING_FOR_RESOURCES: no capacity")
     (waiting,) = lab("ls", "--local", "--json").json
     assert waiting["state"] == "WAITING_FOR_RESOURCES" and "no capacity" in waiting["waiting_reason"]
