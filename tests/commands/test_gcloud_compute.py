@@ -72,3 +72,13 @@ def test_a_managed_group(lab, gcloud):
     assert gcloud(f"compute instance-groups managed describe pod --zone={ZONE}")["status"]["isStable"]
     gcloud(f"compute instance-groups managed delete pod --zone={ZONE}")
     assert lab.leftovers() == ["pod", "pod"], "its template and its policy stay"
+
+
+def test_gcloud_sees_what_tpuvm_makes(bare, gcloud):
+    bare.up("one", "--type", "tpu7x-8", "--zone", ZONE)
+    bare.up("pod", "--type", "tpu7x-16", "--zone", ZONE)
+    (group,) = gcloud("compute instance-groups managed list")
+    assert (group["name"], group["size"]) == ("pod", "2")
+    assert group["status"]["appliedAcceleratorTopologies"] == [{"acceleratorTopology": "2x2x2", "state": "ACTIVE"}]
+    instances = gcloud("compute instances list --filter=labels.managed-by=tpuvm")
+    assert [(one["machineType"].rpartition("/")[2], one["status"]) for one in instances] == [(TPU7X, "RUNNING")] * 3

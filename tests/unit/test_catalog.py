@@ -8,6 +8,7 @@ from provision.catalog.zones import find_zone
 from provision.environments.lockfile import read_lock
 from provision.errors import BadInput
 from provision.localcloud import hardware
+from provision.localcloud.gce.machine_types import MACHINE_TYPES
 from provision.resources import ENVIRONMENTS
 
 
@@ -44,6 +45,14 @@ def test_the_catalog_and_the_local_cloud_agree_though_written_apart():
         assert (theirs.workers, theirs.workers * theirs.devices_per_worker) == (one.workers, one.devices), one.name
         assert theirs.topology == one.topologies()[0], one.name
     assert find_type("v5p-12288").topologies()[0] == "16x16x24"
+
+
+def test_the_catalog_and_the_local_compute_engine_agree_though_written_apart():
+    for one in (one for one in all_types().values() if "compute-engine" in one.backends):
+        theirs, topology = MACHINE_TYPES[one.machine_type], one.topologies()[0]
+        assert theirs.hosts(topology) == one.workers if one.is_pod else theirs.own_topology == topology, one.name
+        assert theirs.devices * one.workers == one.devices, one.name
+        assert (theirs.image_family, *theirs.disk_types(boot=True)) == (one.compute.image_family, one.boot_disk_type)
 
 
 @pytest.mark.parametrize(
