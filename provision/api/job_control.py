@@ -8,6 +8,8 @@ from typing import Any
 
 from provision.api.calls import Command, ConfigPath, api_call, checked_command, checked_seconds, open_name
 from provision.context.context import Context
+from provision.controller import queues
+from provision.controller.model import Choice
 from provision.errors import BadInput, SliceLost, TimedOut, shown
 from provision.events import Events
 from provision.execution.attached import ALONE, Output
@@ -85,7 +87,7 @@ def _detached(ctx: Context, latest: history.Entry, pending: AttemptId | None) ->
 
 
 def _find_queue(ctx: Context, *, to_change: bool = False) -> Queue | None:
-    return scheduler.find(ctx)
+    return queues.find(ctx, to_change=to_change)
 
 
 def _queued_jobs(queue: Queue | None) -> list[Job]:
@@ -152,6 +154,8 @@ def submit(
     max_preemptions: int = 20,
     max_crashes: int = 0,
     hang_timeout: float | str | None = None,
+    controller: str | None = None,
+    controller_lifetime: float | str | None = None,
     config: ConfigPath = None,
     local: bool = False,
     yes: bool = False,
@@ -175,8 +179,10 @@ def submit(
         hang_timeout=checked_seconds("hang_timeout", hang_timeout) or 0,
         retry=RetryPolicy(max_preemptions, max_crashes),
     )
+    choice = Choice(controller, checked_seconds("controller_lifetime", controller_lifetime))
     ctx = open_name(name, config, local, yes, events, settings)
-    return [_queued(job) for job in scheduler.submit(ctx, Request(spec, sweep, parallel))]
+    queued, _ = queues.submit(ctx, Request(spec, sweep, parallel), choice)
+    return [_queued(job) for job in queued]
 
 
 @api_call()

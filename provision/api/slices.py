@@ -8,14 +8,13 @@ from typing import Any
 
 from provision.api.calls import ConfigPath, api_call, open_name
 from provision.cloud.group import Group
+from provision.controller import down as down_operation
+from provision.controller import queues
 from provision.errors import BadInput, TpuvmError
 from provision.events import Events
-from provision.operations import down as down_operation
 from provision.operations import status
 from provision.operations.up import apply
 from provision.operations.up.inputs import Options
-from provision.scheduler import service as scheduler
-from provision.scheduler.teardown import end_queue
 from provision.slices import lookup
 
 
@@ -78,11 +77,7 @@ def down(
 ) -> bool:
     """Delete the slice, the name's queue and all that came with them, without asking. False if there was nothing."""
     ctx = open_name(name, config, local, True, events, {"project": project}, despite_config=True)
-    queue = scheduler.find(ctx)
-    plans = [end_queue(ctx, queue, lambda plan: None)] if queue else []
-    plans.append(down_operation.down(ctx, shared=shared, approve=lambda plan: None))
-    if queue is None:
-        plans.append(end_queue(ctx, None, lambda plan: None))
+    plans = down_operation.down(ctx, shared=shared, approve=lambda plan: None)
     return any(plan.describe() or plan.running for plan in plans)
 
 
@@ -108,7 +103,7 @@ def temporary(
     """A new slice that is deleted on leaving, whatever failed. A name that is in use is refused."""
     with api_call():
         ctx = open_name(name, config, local, yes, events, settings)
-        queue = scheduler.find(ctx)
+        queue = queues.find(ctx, always_look=True)
         if lookup.find(ctx.cloud, ctx.ref) or (queue and not queue.status().is_over):
             raise BadInput(f"{ctx.title} exists, and would be deleted afterwards", hint="use another name, or `up`")
     try:

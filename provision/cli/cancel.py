@@ -3,6 +3,7 @@ import dataclasses
 import click
 
 from provision.cli import queued_jobs
+from provision.cli.controller_options import on_recovering_controller
 from provision.cli.options import json_option, name_and_job, with_context, yes_option
 from provision.cli.output.console import show, show_json
 from provision.context.context import Context
@@ -15,6 +16,7 @@ from provision.jobcontrol import service
 @yes_option
 @json_option
 @with_context()
+@on_recovering_controller
 def command(ctx: Context, job_id: str | None, everything: bool, as_json: bool) -> None:
     """End a detached job's whole process tree on every worker. It is not recovered, and its --then is not done.
 

@@ -3,10 +3,8 @@ import click
 from provision.cli.options import json_option, name_argument, shared_option, with_context, yes_option
 from provision.cli.output.console import show, show_json
 from provision.context.context import Context
+from provision.controller.down import down
 from provision.errors import BadInput
-from provision.operations.down import down
-from provision.scheduler import service
-from provision.scheduler.teardown import end_queue
 from provision.slices.cleanup import DeletionPlan
 
 
@@ -32,10 +30,7 @@ def command(ctx: Context, shared: bool, as_json: bool) -> None:
         if not (ctx.yes or ctx.events.confirm(f"{listed[0].upper()}{listed[1:]}?")):
             raise BadInput(f"nothing was deleted; `down` would {listed}", hint="add --yes")
 
-    if queue := service.find(ctx):
-        plans = [end_queue(ctx, queue, approve), down(ctx, shared=shared, approve=approve)]
-    else:
-        plans = [down(ctx, shared=shared, approve=approve), end_queue(ctx, None, approve)]
+    plans = down(ctx, shared=shared, approve=approve)
     deleted = [item for plan in plans for item in plan.describe()]
     ended = [item for plan in plans for item in plan.running]
     if as_json:

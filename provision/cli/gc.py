@@ -3,7 +3,7 @@ import click
 from provision.cli.options import json_option, with_context
 from provision.cli.output.console import show, show_json
 from provision.context.context import Context
-from provision.operations.gc import collect, garbage
+from provision.controller.inventory import collect, garbage
 
 
 @click.command("gc", epilog="Example: tpuvm gc --yes")
@@ -12,7 +12,10 @@ from provision.operations.gc import collect, garbage
 @json_option
 @with_context()
 def command(ctx: Context, shared: bool, as_json: bool) -> None:
-    """List our dead slices, requests, unused templates and policies, and rules with no slice for an hour."""
+    """List our dead slices, requests, unused templates and policies, and rules with no slice for an hour.
+
+    A controller whose VM was stopped is listed too.
+    """
     plan = garbage(ctx, shared=shared)
     found = plan.describe()
     if found and ctx.yes:

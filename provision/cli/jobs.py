@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import click
 
+from provision.cli.controller_options import on_recovering_controller
 from provision.cli.options import json_option, name_argument, next_command, setting, with_context
 from provision.cli.output import recovery_notes
 from provision.cli.output.console import show, show_json, show_table
@@ -20,6 +21,7 @@ from provision.text import format_command, format_duration, format_workers
 @setting("--outputs", metavar="PLACE", help="Read the record there, and do not ask the slice.")
 @json_option
 @with_context()
+@on_recovering_controller
 def command(ctx: Context, all_users: bool, as_json: bool) -> None:
     """List your detached jobs, oldest first, with any --then that is still to happen.
 

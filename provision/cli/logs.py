@@ -1,6 +1,7 @@
 import click
 
 from provision.cli import queued_jobs
+from provision.cli.controller_options import on_recovering_controller
 from provision.cli.options import name_and_job, setting, with_context
 from provision.cli.output import job_result
 from provision.context.context import Context
@@ -13,6 +14,7 @@ from provision.jobcontrol import history
 @click.option("--worker", default="all", metavar="W", help="Whose log. Default: all.")
 @setting("--outputs", metavar="PLACE", help="Read the record there, and do not ask the slice.")
 @with_context()
+@on_recovering_controller
 def command(ctx: Context, job_id: str | None, follow: bool, worker: str) -> None:
     """Print a detached job's output, from its start. JOB is an id or the end of one; by default, the latest.
 

@@ -10,11 +10,13 @@ from provision.text import format_duration
 @json_option
 @with_context()
 def command(ctx: Context, as_json: bool) -> None:
-    """List every slice and queued request in the project, ours or not."""
+    """List every slice and queued request in the project, ours or not, and our controllers."""
     from provision.catalog.accelerators import hardware_data
+    from provision.controller import inventory
     from provision.operations.status import all_groups, summary
 
     slices = [summary(group, local=ctx.local) for group in all_groups(ctx)]
+    slices += inventory.summaries(ctx)
     where = "the local cloud" if ctx.local else ctx.cloud.project
     if as_json:
         return show_json(slices)

@@ -6,6 +6,7 @@ import click
 from provision.cli.options import json_option, name_argument, next_command, setting, with_context
 from provision.cli.output.console import dollars, say, show, show_json, show_table
 from provision.context.context import Context
+from provision.controller import queues
 from provision.errors import BadInput, Interrupted
 from provision.scheduler import service
 from provision.scheduler.model import Queue, QueueStatus, State
@@ -20,7 +21,7 @@ from provision.text import count, format_list
 @with_context()
 def command(ctx: Context, wait: bool, as_json: bool) -> int:
     """List the jobs that `submit` queued. A controller on this machine that has died is started again."""
-    queue = service.find(ctx) or service.find_recorded(ctx)
+    queue = queues.find(ctx, always_look=True) or service.find_recorded(ctx)
     if queue is None:
         if wait:
             raise BadInput(f"there is no queue {ctx.title} to wait for", hint="`tpuvm submit` makes one")
@@ -48,7 +49,10 @@ def _wait(ctx: Context, queue: Queue) -> QueueStatus:
 
     try:
         with ctx.events.phase("Queue"):
-            return service.wait(queue, on_status=report)
+            status = service.wait(queue, on_status=report)
+            if isinstance(queue, queues.CloudQueue):
+                queue.await_deletion()
+            return status
     except KeyboardInterrupt:
         hint = f"`{next_command(ctx, 'down')}` ends it"
         raise Interrupted("interrupted", left="the queue goes on", hint=hint) from None

@@ -3,6 +3,7 @@
 from provision.cli.output.console import say
 from provision.cli.output.job_output import Streamer
 from provision.context.context import Context
+from provision.controller import queues
 from provision.errors import BadInput, TpuvmError
 from provision.execution.attached import Output
 from provision.execution.ids import AttemptId
@@ -16,7 +17,7 @@ _MOST_WORKERS = 4096
 
 def show_log(ctx: Context, wanted: str | None, *, workers: str, follow: bool) -> bool:
     """False if no queued job is meant. With no id, a slice that `up` made comes before the queue."""
-    queue = service.find(ctx)
+    queue = queues.find(ctx)
     if queue is None or (wanted is None and ctx.known_route()):
         return False
     jobs = queue.status().jobs
@@ -45,7 +46,7 @@ def show_log(ctx: Context, wanted: str | None, *, workers: str, follow: bool) ->
 
 def cancel(ctx: Context, wanted: str | None, *, everything: bool) -> list[str] | None:
     """The ids that were cancelled, or None if no queued job is meant."""
-    queue = service.find(ctx)
+    queue = queues.find(ctx, to_change=True)
     if queue is None or not (wanted or everything or not ctx.known_route()):
         return None
     jobs = queue.status().jobs

@@ -3,6 +3,7 @@ from typing import Any
 
 import click
 
+from provision.cli.controller_options import controller_options
 from provision.cli.options import duration, json_option, name_argument, shared_option, with_context, yes_option
 from provision.cli.output import job_result
 from provision.cli.remote_command import WithRemoteCommand, become, in_workdir, one_worker, parse_variables
@@ -63,6 +64,7 @@ def _notice_unread_input(ctx: Context, *, can_pass: bool) -> bool:
 @click.option("--recover", is_flag=True, help="After a preemption, get a slice again and rerun it.")
 @click.option("--max-preemptions", **_LIMIT, help="How often --recover gets a slice again. Default: 20.")
 @click.option("--max-crashes", **_LIMIT, help="How often --recover reruns a job that failed by itself. Default: 0.")
+@controller_options
 @click.option("--then", type=click.Choice(["down", "stop"], False), help="What the slice does to itself afterwards.")
 @click.option(
     "--then-wait",
@@ -111,10 +113,12 @@ def command(
 
     # The job service is slow to import, and a plain run needs none of it.
     if detached_flags:
-        from provision.cli.run_detached import run_detached, spec_from_flags
+        from provision.cli.run_detached import controller_from_flags, run_detached, spec_from_flags
 
         spec = spec_from_flags(job, detached_flags, workers=worker, shared=shared)
-        return run_detached(ctx, spec, display, detach="detach" in detached_flags, sync_first=sync_first)
+        controller = controller_from_flags(detached_flags)
+        detach = "detach" in detached_flags
+        return run_detached(ctx, spec, display, detach=detach, sync_first=sync_first, controller=controller)
     if terminal:
         from provision.jobcontrol import service
 

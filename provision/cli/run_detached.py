@@ -4,9 +4,11 @@ from typing import Any
 
 from provision.cli.options import next_command
 from provision.cli.output import job_result
-from provision.cli.output.console import show, show_json
+from provision.cli.output.console import say, show, show_json
 from provision.cli.output.job_result import Display
 from provision.context.context import Context
+from provision.controller import recoveries
+from provision.controller.model import Choice
 from provision.errors import BadInput, Interrupted
 from provision.execution.attached import Job
 from provision.execution.attempt import JobState
@@ -35,8 +37,19 @@ def spec_from_flags(job: Job, flags: dict[str, Any], *, workers: str | None, sha
     )
 
 
-def run_detached(ctx: Context, spec: JobSpec, display: Display, *, detach: bool, sync_first: bool) -> int:
+def controller_from_flags(flags: dict[str, Any]) -> Choice:
+    choice = Choice(flags.get("controller"), flags.get("controller_lifetime"))
+    if choice.place and "recover" not in flags:
+        raise BadInput("--controller is for --recover", hint="add it")
+    return choice
+
+
+def run_detached(
+    ctx: Context, spec: JobSpec, display: Display, *, detach: bool, sync_first: bool, controller: Choice | None = None
+) -> int:
     _check_shown_workers(ctx, spec, display.shown)
+    if spec.retry and (handed := recoveries.in_cloud(ctx, spec, controller or Choice())):
+        return _run_on_controller(ctx, handed, display, detach=detach)
     store = JobStore.of_slice(ctx.name)
     job = service.submit(ctx, spec, store, sync_first=sync_first)
     if detach:
@@ -46,10 +59,7 @@ def run_detached(ctx: Context, spec: JobSpec, display: Display, *, detach: bool,
             ctx.events.notice(f"It is being brought back on {ctx.title}. Once it runs, {_next_steps(ctx)}.")
         else:
             ctx.events.notice(f"It runs on {ctx.title}. {_next_steps(ctx)}.")
-        if display.as_json:
-            show_json({"id": str(job.attempt_id), "state": "running", "exit_code": None})
-        else:
-            show(str(job.attempt_id))
+        _show_id(str(job.attempt_id), display)
         return 0
 
     try:
@@ -63,6 +73,29 @@ def run_detached(ctx: Context, spec: JobSpec, display: Display, *, detach: bool,
     job_result.explain_detached(ctx, last, display)
     job_result.explain_then(ctx, last)
     return 1 if last.exit_code is None else last.exit_code
+
+
+def _show_id(job_id: str, display: Display) -> None:
+    if display.as_json:
+        show_json({"id": job_id, "state": "running", "exit_code": None})
+    else:
+        show(job_id)
+
+
+def _run_on_controller(ctx: Context, job: recoveries.HandedJob, display: Display, *, detach: bool) -> int:
+    if detach:
+        ctx.events.notice(f"{_next_steps(ctx)}.")
+        _show_id(job.id, display)
+        return 0
+    try:
+        result = recoveries.follow(ctx, job, display.begin)
+    except KeyboardInterrupt:
+        left = f"the job {job.id} goes on, and the controller recovers it"
+        raise Interrupted("interrupted", left=left, hint=_next_steps(ctx)) from None
+    display.finish(result.exit_codes)
+    if result.reason:
+        say(result.reason, "Error:", "red")
+    return 1 if result.exit_code is None else result.exit_code
 
 
 def _check_shown_workers(ctx: Context, spec: JobSpec, shown: str) -> None:

@@ -3,13 +3,15 @@ from typing import Any
 import click
 
 from provision.cli import up
+from provision.cli.controller_options import controller_options
 from provision.cli.options import duration, json_option, name_argument, next_command, setting, with_context, yes_option
 from provision.cli.output.console import show, show_json
 from provision.cli.remote_command import WithRemoteCommand, parse_variables
 from provision.context.context import Context
+from provision.controller import queues
+from provision.controller.model import Choice
 from provision.execution.attached import ALONE, command_argv
 from provision.jobcontrol.model import JobSpec, RetryPolicy
-from provision.scheduler import service
 from provision.scheduler.model import Request
 from provision.scheduler.sweep import parse_each
 
@@ -23,9 +25,7 @@ _LIMIT: dict[str, Any] = {"type": click.IntRange(0), "metavar": "N"}
 @click.option("--each", multiple=True, metavar="VAR=a,b", help="One job for each value. Repeat it for a grid.")
 @click.option("--parallel", type=int, metavar="N", help="How many slices the queue may have at once. Default: 1.")
 @setting("--budget", metavar="DOLLARS", help="End the queue when its estimated cost reaches this.")
-@click.option(
-    "--controller", type=click.Choice(["here"], False), default="here", help="Where the queue's controller runs."
-)
+@controller_options
 @click.option("-e", "--var", "pairs", multiple=True, metavar="K=V", help="A variable for all of these jobs.")
 @click.option("--worker", metavar="W", help="Where to run: 0, 1,4, 1-3 or all. Default: all.")
 @click.option("--keep-going", is_flag=True, help="A failure on one worker does not end the others.")
@@ -43,7 +43,8 @@ def command(
     words: list[str],
     each: tuple[str, ...],
     parallel: int | None,
-    controller: str,
+    controller: str | None,
+    controller_lifetime: float | None,
     pairs: tuple[str, ...],
     worker: str | None,
     keep_going: bool,
@@ -65,10 +66,11 @@ def command(
         hang_timeout=hang_timeout or 0,
         retry=RetryPolicy(max_preemptions, max_crashes),
     )
-    jobs = service.submit(ctx, Request(job, parse_each(each), parallel))
+    choice = Choice(controller, controller_lifetime)
+    jobs, is_in_cloud = queues.submit(ctx, Request(job, parse_each(each), parallel), choice)
+    where = "" if is_in_cloud else "The queue's controller runs on this machine, which has to stay on. "
     ctx.events.notice(
-        f"The queue's controller runs on this machine, which has to stay on. `{next_command(ctx, 'queue')}` lists the "
-        f"jobs, and `{next_command(ctx, 'down')}` ends them."
+        f"{where}`{next_command(ctx, 'queue')}` lists the jobs, and `{next_command(ctx, 'down')}` ends them."
     )
     if as_json:
         show_json([one.to_stored() for one in jobs])

@@ -22,6 +22,21 @@ class AccessApi(DiscoveredApi):
         held = self._ask_project("testIamPermissions", {"permissions": permissions})
         return None if held is None else [name for name in permissions if name not in held.get("permissions", [])]
 
+    def may_act_as(self, service_account: str) -> bool | None:
+        """Whether the caller may make VMs that run as the account, or None if that is unknown."""
+        permission = "iam.serviceAccounts.actAs"
+        missing = self.missing_permissions([permission])
+        if not missing or (self._config.endpoint("compute") and not self._config.endpoint("iam")):
+            return None if missing is None else not missing
+        # The role is usually granted on the one account, and the project does not show that.
+        accounts = self._build("iam").projects().serviceAccounts()
+        resource = f"projects/-/serviceAccounts/{service_account}"
+        try:
+            held = self._read(accounts.testIamPermissions(resource=resource, body={"permissions": [permission]}))
+        except CloudError:
+            return None
+        return permission in held.get("permissions", [])
+
     def roles_of(self, service_account: str) -> set[str] | None:
         """Return the roles granted to the account by name on the project itself, or None if that is unknown."""
         # In older versions of a policy, a role with a condition goes by another name.

@@ -58,7 +58,7 @@ def _ask_workers(ctx: Context) -> _Live:
         return _Live(detached.listing(ctx)[1])
     except TpuvmError as error:
         # A machine that has never used the slice may have no project, or no key that its workers accept.
-        if isinstance(error, SliceLost) or ctx.binding is None:
+        if isinstance(error, SliceLost) or ctx.binding is None or ctx.binding.client_variables is None:
             return _Live(None, error)
         raise
 

@@ -4,7 +4,9 @@ import dataclasses
 from collections import defaultdict
 from dataclasses import dataclass
 
+from provision.cloud.gce.controller_vms import ControllerVms
 from provision.cloud.group import Group
+from provision.cloud.states import State
 from provision.context.context import Context
 from provision.errors import TpuvmError
 from provision.record import usage as recorded_usage
@@ -86,6 +88,15 @@ def _live_groups(ctx: Context, unknown: list[str]) -> list[Group]:
     return lookup.recognised(ctx.cloud, inventory)
 
 
+def _live_controllers(ctx: Context) -> list[Usage]:
+    """If they cannot be listed, what they have recorded of themselves has to do."""
+    try:
+        found, _ = ControllerVms(ctx.cloud.gce, ctx.cloud.project).find()
+    except TpuvmError:
+        return []
+    return [vm.usage(ctx.cloud.project, local=ctx.local) for vm in found if vm.state is State.READY]
+
+
 def _recorded(ctx: Context, unknown: list[str]) -> list[Usage]:
     try:
         place = open_place(ctx)
@@ -108,7 +119,9 @@ def cost(ctx: Context, seconds: float) -> Report:
         ctx.events.warning(f"Skipped as damaged: {format_list(damaged, most=3)}.")
     usages = [*own, *_recorded(ctx, unknown)]
     groups = _live_groups(ctx, unknown)
+    controllers = _live_controllers(ctx)
     now = ctx.clock.now().timestamp()
+    usages += [one.marked(Mark.SEEN, now) for one in controllers]
     own_keys, known_keys = {one.key for one in own}, {one.key for one in usages}
     unseen = []
     for group in groups:

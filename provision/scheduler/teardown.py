@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from provision.cloud.failures import CloudError
 from provision.cloud.group import Group
@@ -68,22 +68,24 @@ def delete_slice(ctx: Context, is_ours: Callable[[Group], bool]) -> None:
     delete(ctx, _survey(ctx, lambda name: name == ctx.name, is_ours))
 
 
-def survey_queue(ctx: Context, *, had_slices: bool = True) -> DeletionPlan:
+def survey_queue(ctx: Context, *, had_slices: bool = True, sparing: Collection[str | None] = ()) -> DeletionPlan:
     """All that this owner's queues of that name have in the cloud. It is found by label, with no local file."""
     return _survey(
         ctx,
-        lambda name: re.fullmatch(rf"{ctx.name}-q\d+", name) is not None,
+        lambda name: re.fullmatch(rf"{ctx.name}-q\d+", name) is not None and name not in sparing,
         lambda group: queue_labels.queue_of(group) == ctx.name and group.owner == ctx.owner,
         had_slices=had_slices,
     )
 
 
-def end_queue(ctx: Context, queue: Queue | None, approve: Callable[[DeletionPlan], None]) -> DeletionPlan:
+def end_queue(
+    ctx: Context, queue: Queue | None, approve: Callable[[DeletionPlan], None], *, always_ask: bool = False
+) -> DeletionPlan:
     """`down`. Without a `queue` only its slices are left to find. `approve` raises to cancel, before any change."""
     plan = survey_queue(ctx, had_slices=queue is not None)
     if queue and (unfinished := _count_unfinished(queue)):
         plan = dataclasses.replace(plan, running=[f"the queue {ctx.name}, with {count(unfinished, 'unfinished job')}"])
-    if plan.describe() or plan.running:
+    if plan.describe() or plan.running or always_ask:
         approve(plan)
     elif queue is None:
         return plan

@@ -17,7 +17,7 @@ def say_if_recovering(ctx: Context) -> None:
     store = JobStore.of_slice(ctx.name)
     pending = store.pending()
     if pending and store.is_watched():
-        ctx.events.notice(f"`run --recover` on this machine is bringing the job {pending.job} back.")
+        ctx.events.notice(f"{_watcher(ctx)} is bringing the job {pending.job} back.")
     else:
         warn_if_unwatched(ctx)
 
@@ -29,15 +29,18 @@ def add_to_error(ctx: Context, error: SliceLost) -> None:
     if pending is None:
         return
     if store.is_watched():
-        state = f"`run --recover` on this machine is trying to bring the job {pending.job} back, on a new slice"
-        error.hint = (
-            f"`tpuvm cancel {ctx.name}` ends that; a watcher in the background tells its progress in "
-            f"{store.watcher_log}"
-        )
+        state = f"{_watcher(ctx)} is trying to bring the job {pending.job} back, on a new slice"
+        error.hint = f"`tpuvm cancel {ctx.name}` ends that"
+        if not ctx.cloud_config.controller_address:
+            error.hint += f"; a watcher in the background tells its progress in {store.watcher_log}"
     else:
         state = f"the job {pending.job} is kept, but nothing is watching it"
         error.hint = _ways_on(ctx)
     error.left = f"{error.left}; {state}" if error.left else state
+
+
+def _watcher(ctx: Context) -> str:
+    return "tpuvm's controller" if ctx.cloud_config.controller_address else "`run --recover` on this machine"
 
 
 def _ways_on(ctx: Context) -> str:

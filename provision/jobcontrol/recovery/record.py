@@ -7,6 +7,7 @@ from typing import Any
 from provision.environments.lockfile import Lock
 from provision.execution.ids import AttemptId, JobId
 from provision.filesync.tree import Tree
+from provision.filesync.user_files import UserFiles
 from provision.jobcontrol.model import JobSpec, RetryPolicy
 from provision.operations.up.inputs import Pinned
 from provision.slices.deadlines import Deadlines
@@ -22,13 +23,16 @@ class Step(Enum):
 
 @dataclass(frozen=True)
 class Snapshot:
-    """What the job was launched with. Secrets are in it by name alone."""
+    """What the job was launched with. On the user's machine, secrets are in it by name alone."""
 
     settings: dict[str, Any]  # It has the keys of tpuvm.yaml.
     lock: dict[str, Any] | None  # It has the keys of tpuvm.lock. A named image needs none.
     tree: Tree | None
     repos: list[dict[str, str]]
     preemptible: bool | None  # The first release did not record it.
+    # A controller's VM cannot read these from the user's environment and checkout.
+    user_files: UserFiles | None = None
+    versions: dict[str, str] | None = None
 
 
 @dataclass
@@ -55,7 +59,8 @@ class JobRecord:
     def pinned(self) -> Pinned:
         snapshot = self.snapshot
         lock = Lock.from_data(snapshot.lock, "the job's lock") if snapshot.lock else None
-        return Pinned(Spec.model_validate(snapshot.settings), lock, snapshot.tree, snapshot.repos, self.deadlines)
+        spec = Spec.model_validate(snapshot.settings)
+        return Pinned(spec, lock, snapshot.tree, snapshot.repos, self.deadlines, snapshot.user_files, snapshot.versions)
 
     def lifetime_is_over(self, now: float) -> bool:
         return self.deadlines.end is not None and now > self.deadlines.end

@@ -9,6 +9,7 @@ from typing import Any
 from provision.errors import TpuvmError
 from provision.execution.ids import JobId
 from provision.filesync.tree import Tree
+from provision.filesync.user_files import UserFiles
 from provision.jobcontrol.model import JobSpec, RetryPolicy
 from provision.jobcontrol.recovery.record import JobRecord, Snapshot, Step
 from provision.slices.deadlines import Deadlines
@@ -80,13 +81,16 @@ def _decode_spec(stored: Stored) -> JobSpec:
 
 
 def _encode_snapshot(snapshot: Snapshot) -> Stored:
-    return {
+    stored: Stored = {
         "spec": snapshot.settings,
         "lock": snapshot.lock,
         "tree": _encode_tree(snapshot.tree) if snapshot.tree else None,
         "repos": snapshot.repos,
         "preemptible": snapshot.preemptible,
     }
+    if snapshot.user_files is not None:
+        stored.update(user_files=snapshot.user_files.to_stored(), versions=snapshot.versions)
+    return stored
 
 
 def _decode_snapshot(stored: Stored) -> Snapshot:
@@ -96,6 +100,8 @@ def _decode_snapshot(stored: Stored) -> Snapshot:
         tree=_decode_tree(stored["tree"]) if stored["tree"] else None,
         repos=stored["repos"],
         preemptible=stored.get("preemptible"),
+        user_files=UserFiles.from_stored(stored["user_files"]) if "user_files" in stored else None,
+        versions=stored.get("versions"),
     )
 
 

@@ -15,7 +15,7 @@ def begin(ctx: Context, store: JobStore, spec: JobSpec) -> JobStatus:
     record = store.load()
     # A paused job comes back only when asked for with no command. A command is a new job, with today's code.
     if record and not (record.step is Step.PAUSED and spec.argv):
-        return _take_up(ctx, store, record, spec)
+        return take_up(ctx, store, record, spec)
     if not spec.argv:
         raise BadInput(f"{ctx.title} has no job to take up", hint="give a command after `--`")
     record = snapshot.take(ctx, store, spec)
@@ -37,7 +37,7 @@ def begin(ctx: Context, store: JobStore, spec: JobSpec) -> JobStatus:
     return reconcile.status_of(record)
 
 
-def _take_up(ctx: Context, store: JobStore, record: JobRecord, spec: JobSpec) -> JobStatus:
+def take_up(ctx: Context, store: JobStore, record: JobRecord, spec: JobSpec) -> JobStatus:
     if spec.argv not in ([], record.spec.argv):
         raise BadInput(
             f"{ctx.title} has a job, {record.attempt_id}, whose recovery is not over",

@@ -1,0 +1,191 @@
+"""A conversation with a controller: requests and replies as lines of JSON, over one ssh command.
+
+While one is open, a controller that has finished waits a little before it deletes itself.
+"""
+
+import contextlib
+import gzip
+import json
+import os
+import shlex
+import subprocess
+import tarfile
+import tempfile
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import IO, Any, Self
+
+from provision.cloud.gce.controller_vms import ControllerVm
+from provision.context.context import Context
+from provision.controller.model import FOLDER, REPLY_MARK, ControllerGone
+from provision.controller.reach import reach
+from provision.errors import BadInput, TpuvmError
+from provision.polling import Wait
+from provision.ssh.fleet import Fleet
+
+PYTHON = f'"$HOME"/{FOLDER}/python'
+REBOOT_SECONDS = 120
+_CALL_SECONDS = 600
+_TRIES = 3
+Listener = Callable[[dict[str, Any]], None]
+
+
+class Disconnected(TpuvmError):
+    pass
+
+
+def _disconnected(complaints: IO[bytes]) -> Disconnected:
+    complaints.seek(0)
+    said = complaints.read().decode(errors="replace").strip().splitlines()
+    return Disconnected("\n".join(said[-3:]) or "the connection dropped")
+
+
+def feed(fleet: Fleet, command: str, write: Callable[[IO[bytes]], object]) -> None:
+    """Run a command on the VM, with what `write` writes as its input."""
+    with tempfile.TemporaryFile() as complaints:
+        process = subprocess.Popen(
+            fleet.ssh(0, ["-T"], command), env=fleet.env, stdin=subprocess.PIPE, stdout=complaints, stderr=complaints
+        )
+        assert process.stdin
+        try:
+            with contextlib.suppress(BrokenPipeError), process.stdin:
+                write(process.stdin)
+            if process.wait():
+                raise _disconnected(complaints)
+        finally:
+            process.kill()
+
+
+class Session:
+    def __init__(
+        self, ctx: Context, vm: ControllerVm, fleet: Fleet | None = None, seconds: float = REBOOT_SECONDS
+    ) -> None:
+        self.vm = vm
+        self._ctx = ctx
+        self._seconds = seconds
+        self._fleet = fleet
+        self._process: subprocess.Popen[bytes] | None = None
+        self._complaints = tempfile.TemporaryFile()  # noqa: SIM115 (closed with the session)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._hang_up()
+        self._complaints.close()
+
+    @property
+    def fleet(self) -> Fleet:
+        self._fleet = self._fleet or reach(self._ctx, self.vm, self._seconds)
+        return self._fleet
+
+    def _hang_up(self) -> None:
+        if process := self._process:
+            self._process = None
+            process.kill()
+            with contextlib.suppress(BrokenPipeError), process:
+                pass  # Leaving the block closes its pipes and waits for it.
+
+    def _retrying(self, attempt: Callable[[], Any]) -> Any:
+        """Every request is safe to repeat, so a reboot of the VM only delays it."""
+        for _ in range(_TRIES):
+            try:
+                return attempt()
+            except Disconnected as error:
+                failure = error
+                self._hang_up()
+                self.fleet.close()
+                self._fleet = None
+        raise TpuvmError(
+            f"{self.vm.describe()} does not answer: {failure.message}",
+            hint=f"if it is still being set up, try again; `tpuvm down {self.vm.serves}` deletes it",
+        )
+
+    def call(self, request: str, *, listener: Listener | None = None, **arguments: Any) -> Any:
+        """With a `listener`, which hears what comes before the reply, it may take any time."""
+        return self._retrying(lambda: self._exchange({"request": request, "arguments": arguments}, listener))
+
+    def _exchange(self, request: dict[str, Any], listener: Listener | None) -> Any:
+        if self._process is None:
+            command = self.fleet.ssh(0, ["-T"], f"exec {PYTHON} -m provision.controller.on_vm.server")
+            # In a session of its own, Ctrl-C does not reach ssh, and we can still tidy up through it.
+            self._process = subprocess.Popen(
+                command,
+                env=self.fleet.env,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=self._complaints,
+                start_new_session=True,
+            )
+        process = self._process
+        assert process.stdin
+        timer = threading.Timer(_CALL_SECONDS, process.kill)
+        timer.daemon = True
+        try:
+            with contextlib.suppress(BrokenPipeError):
+                process.stdin.write(json.dumps(request).encode() + b"\n")
+                process.stdin.flush()
+            if listener:
+                return self._reply(process, listener)
+            timer.start()
+            with Wait("the controller to answer"):
+                return self._reply(process, lambda message: None)
+        except KeyboardInterrupt:
+            self._hang_up()
+            raise
+        finally:
+            timer.cancel()
+
+    def _reply(self, process: "subprocess.Popen[bytes]", listener: Listener) -> Any:
+        assert process.stdout
+        for line in process.stdout:
+            _, is_ours, text = line.partition(REPLY_MARK + b"{")
+            if not is_ours or not line.endswith(b"\n"):
+                continue
+            message = json.loads(b"{" + text)
+            if "reply" in message:
+                return message["reply"]
+            if "error" in message:
+                raise _error_from(message["error"])
+            if "notice" in message:
+                self._ctx.events.notice(message["notice"])
+            elif "warning" in message:
+                self._ctx.events.warning(message["warning"])
+            else:
+                listener(message)
+        raise _disconnected(self._complaints)
+
+    def upload(self, folder: Path) -> str:
+        """Copy a folder into one that only its owner can enter. Returns the name by which requests know it."""
+
+        def pack(pipe: IO[bytes]) -> None:
+            zipped = gzip.GzipFile(fileobj=pipe, mode="wb", compresslevel=1)
+            with zipped, tarfile.open(fileobj=zipped, mode="w|") as archive:
+                archive.add(folder, ".")
+
+        def send() -> str:
+            name = os.urandom(8).hex()
+            there = f'"$HOME"/{FOLDER}/incoming/{name}'
+            unpack = f"umask 077 && mkdir -p {there} && tar -xzp --no-same-owner -f - -C {there}"
+            with Wait("the code to reach the controller"):
+                # A reset must not lose what was handed over, nor the install before it.
+                feed(self.fleet, f"{unpack} && sync -f {there}", pack)
+            return name
+
+        return str(self._retrying(send))
+
+    def run_tpuvm(self, words: list[str]) -> int:
+        """Run a command of tpuvm's on the VM, with its output here."""
+        command = self.fleet.ssh(0, ["-T"], f"exec {PYTHON} -m provision {shlex.join(words)}")
+        return subprocess.run(command, env=self.fleet.env, stdin=subprocess.DEVNULL).returncode
+
+
+def _error_from(sent: dict[str, Any]) -> TpuvmError:
+    kind = ControllerGone if sent["closing"] else BadInput if sent["exit_code"] == BadInput.exit_code else TpuvmError
+    error = kind(sent["message"], hint=sent["hint"], left=sent["left"])
+    error.exit_code = sent["exit_code"]
+    return error

@@ -1,0 +1,294 @@
+"""What is decided about a controller in the cloud, and what is sent to it."""
+
+import base64
+import io
+import json
+import re
+import subprocess
+import sys
+import tarfile
+import threading
+import time
+import tomllib
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from provision.cloud.firewall import SSH, Flow, verdicts
+from provision.cloud.gce.controller_vms import ControllerOrder, instance_body, vm_from, vm_name
+from provision.cloud.group import Group
+from provision.cloud.model import Rule, Slice
+from provision.cloud.states import State
+from provision.controller import build, create, handover, inventory, recoveries
+from provision.controller.model import Assignment, Choice, ControllerGone, Work, wind_down_time
+from provision.controller.on_vm import boot, main, rights
+from provision.controller.on_vm.folder import ControllerFolder
+from provision.controller.on_vm.main import Step
+from provision.errors import BadInput
+from provision.filesync.user_files import UserFiles
+from provision.secret import Secret
+from provision.slices.cleanup import DeletionPlan
+from provision.slices.firewall_plan import Needs, plan_rules
+from provision.slices.labels import Identity
+from provision.spec.model import Spec
+from tests.support.lab import REPOSITORY
+
+NETWORK = "projects/p/global/networks/default"
+NOON = datetime(2026, 12, 1, 12, tzinfo=UTC)
+STORED = REPOSITORY / "tests/stored/controller-1"
+ORDER = ControllerOrder(
+    serves="lab",
+    zone="us-east5-a",
+    network=NETWORK,
+    subnetwork=None,
+    external_ip=True,
+    service_account=None,
+    labels=Identity("p", "us-east5-a", "lab-controller", "ada").labels,
+    tags=["t"],
+    metadata={"tpuvm-controller": json.dumps({"work": "queue"})},
+    ends_at=NOON + timedelta(days=7),
+)
+
+
+def made(order=ORDER, status="RUNNING"):
+    known = {"id": 7, "zone": f"zones/{order.zone}", "status": status, "creationTimestamp": NOON.isoformat()}
+    return vm_from({**instance_body(order), **known}, "p")
+
+
+def test_the_lock_satisfies_every_dependency_and_names_no_index():
+    text = build.LOCK.read_text()
+    entries = [entry for entry in text.replace("\\\n", " ").splitlines() if not entry.startswith("#")]
+    pins = dict(re.match(r"([\w.-]+)==(\S+)", entry).groups() for entry in entries)
+    assert all(re.search(r"--hash=sha256:[0-9a-f]{64}", entry) for entry in entries)
+    assert "tpuvm" not in pins and "://" not in text
+    for wanted in map(
+        Requirement, tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["project"]["dependencies"]
+    ):
+        pinned = pins.get(canonicalize_name(wanted.name))
+        assert pinned and pinned in wanted.specifier, f"{wanted}: run scripts/lock_tools.py controller"
+
+
+def test_the_packed_build_finds_its_data_and_packs_itself_the_same(tmp_path):
+    """A checkout is packed as a wheel is laid out, so this also packs from an installed tpuvm."""
+    with tarfile.open(fileobj=io.BytesIO(build.packed())) as archive:
+        archive.extractall(tmp_path, filter="data")
+    script = (
+        "from provision import resources; from provision.controller import build; "
+        "print(resources.CHECK_SCRIPT, resources.TEMPLATES / 'ssh_config.j2', build.LOCK, build.digest(), sep='\\n')"
+    )
+    *paths, digest = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True).splitlines()
+    assert all(Path(path).is_relative_to(tmp_path) and Path(path).exists() for path in paths)
+    assert digest == build.digest()
+
+
+def test_google_is_asked_to_delete_the_vm_at_a_fixed_time():
+    body = instance_body(ORDER)
+    assert body["scheduling"]["terminationTime"] == "2026-12-08T12:00:00+00:00"
+    assert body["scheduling"]["instanceTerminationAction"] == "DELETE" and body["disks"][0]["autoDelete"]
+    assert body["serviceAccounts"] == [
+        {"email": "default", "scopes": ["https://www.googleapis.com/auth/cloud-platform"]}
+    ]
+    assert body["labels"] == {"managed-by": "tpuvm", "tpuvm-owner": "ada", "tpuvm-controller": "lab"}
+    assert "accessConfigs" not in instance_body(replace(ORDER, external_ip=False))["networkInterfaces"][0]
+
+
+def test_long_names_give_vms_that_google_takes_and_that_differ():
+    first, second = vm_name("a" * 57 + "b"), vm_name("a" * 57 + "c")
+    assert first != second and len(first) == 63
+
+
+def test_the_startup_script_is_valid_shell():
+    script = create.startup_script("example.org:p", "us-east5-a", "lab", "ada_example_org")
+    subprocess.run(["bash", "-n"], input=script, text=True, check=True)
+
+
+@pytest.mark.parametrize(
+    ("slices", "tried"),
+    [
+        (["us-east5-a", "europe-west4-b"], ["us-east5-a", "europe-west4-b", "us-east5-b"]),
+        (["us-central1-ai1a"], ["us-central1-b"]),
+    ],
+)
+def test_the_vm_is_made_near_the_slices(slices, tried):
+    assert create.zones_near(slices) == tried
+
+
+@pytest.mark.parametrize(
+    ("place", "lifetime", "complaint"),
+    [
+        (None, 3600, "is for --controller cloud"),
+        ("here", 3600, "is for --controller cloud"),
+        ("cloud", 0, "30s to 120d"),
+        ("cloud", 121 * 86400, "30s to 120d"),
+        ("moon", None, "here or cloud"),
+    ],
+)
+def test_bad_choices_are_refused(place, lifetime, complaint):
+    with pytest.raises(BadInput, match=complaint):
+        Choice(place, lifetime)
+
+
+@pytest.mark.parametrize(
+    ("settings", "complaint"),
+    [
+        ({}, "needs `outputs`"),
+        ({"outputs": "gs://b1/o", "image": "mine"}, "gs:// `image_store`"),
+        ({"outputs": "gs://b1/o", "image_store": "s3://b1/i"}, "gs:// `image_store`"),
+    ],
+)
+def test_settings_that_need_this_machine_are_refused(settings, complaint):
+    with pytest.raises(BadInput, match=complaint):
+        handover.check_settings(Spec(**settings))
+
+
+@pytest.mark.parametrize(
+    ("owner", "work", "network", "complaint"),
+    [
+        ("bob", Work.QUEUE, "default", "belongs to ada"),
+        ("ada", Work.RECOVERY, "default", "is running a queue"),
+        ("ada", Work.QUEUE, "other", "cannot reach slices on other"),
+    ],
+)
+def test_work_does_not_join_a_controller_that_cannot_do_it(owner, work, network, complaint):
+    ctx = SimpleNamespace(owner=owner, name="lab", cloud=SimpleNamespace(project="p"))
+    with pytest.raises(BadInput, match=complaint):
+        handover.check_fits(ctx, made(), work, Spec(network=network))
+
+
+@pytest.mark.parametrize(("lifetime", "margin"), [(7 * 86400, 600), (300, 60)])
+def test_it_winds_down_before_google_deletes_it(lifetime, margin):
+    assert wind_down_time(1000, 1000 + lifetime) == 1000 + lifetime - margin
+
+
+@pytest.mark.parametrize(
+    ("was_given", "is_over", "age", "seconds_left", "step"),
+    [
+        (False, False, 10, 100, Step.WAIT),
+        (False, False, 4000, 100, Step.LEAVE),
+        (False, False, 10, 0, Step.LEAVE),
+        (True, False, 4000, 100, Step.RUN),
+        (True, False, 10, 0, Step.WIND_DOWN),
+        (True, True, 10, 100, Step.LEAVE),
+        (True, True, 10, 0, Step.LEAVE),
+    ],
+)
+def test_the_next_step(was_given, is_over, age, seconds_left, step):
+    assert main.next_step(was_given=was_given, is_over=is_over, age=age, seconds_left=seconds_left) is step
+
+
+@pytest.fixture
+def folder(tmp_path):
+    assignment = Assignment("lab", Work.QUEUE, "us-east5-a", {}, time.time() + 3600, "")
+    (tmp_path / "assignment.json").write_text(json.dumps(assignment.to_stored()))
+    return ControllerFolder(tmp_path)
+
+
+class Jobs:
+    def __init__(self, waiting):
+        self.waiting, self.done = waiting, []
+
+    def was_given(self):
+        return True
+
+    def is_over(self):
+        return not self.waiting
+
+    def run(self):
+        self.done += self.waiting
+        self.waiting = []
+
+
+def test_work_that_is_added_as_the_last_job_ends_is_either_done_or_refused(folder, no_sleep):
+    jobs = Jobs([])
+    with folder.work_lock():
+        controller = threading.Thread(target=main.serve, args=(folder, jobs))
+        controller.start()
+        controller.join(0.05)
+        folder.require_open()
+        jobs.waiting = ["late"]
+    controller.join()
+    assert jobs.done == ["late"]
+    with pytest.raises(ControllerGone):
+        folder.require_open()
+
+
+def test_a_vm_that_nobody_sets_up_deletes_itself(tmp_path, monkeypatch):
+    deleted = []
+    monkeypatch.setattr(boot, "ABANDONED_SECONDS", -1)
+    monkeypatch.setattr(boot, "delete_this_vm", deleted.append)
+    boot.main(str(tmp_path), "projects/p/zones/z/instances/lab-controller")
+    assert deleted == ["projects/p/zones/z/instances/lab-controller"]
+
+
+@pytest.mark.parametrize(
+    ("missing", "fixes"),
+    [
+        ([], []),
+        (["b.two"], ["gcloud projects add-iam-policy-binding p --member serviceAccount:c@p --role roles/b"]),
+        (None, ["gcloud services enable cloudresourcemanager.googleapis.com --project p"]),
+    ],
+)
+def test_a_missing_right_comes_with_the_command_that_grants_it(missing, fixes):
+    needed = [rights.Right("a", "roles/a", ("a.one",)), rights.Right("b", "roles/b", ("b.one", "b.two"))]
+    access = SimpleNamespace(missing_permissions=lambda names: missing)
+    assert [lack.fix for lack in rights.lacks_among(needed, access, "p", "c@p")] == fixes
+
+
+@pytest.mark.parametrize("limits", [{"ssh_sources": ("203.0.113.0/24",)}, {"through_iap": True}])
+@pytest.mark.parametrize("others", [[], [Rule("default-allow-ssh", NETWORK, True, SSH, 65534, ("0.0.0.0/0",))]])
+def test_the_controller_gets_through_to_workers_also_after_the_users_next_up(limits, others):
+    identity = Identity("p", "us-east5-a", "lab", "ada")
+    needs = Needs(identity, NETWORK, frozenset([identity.tag]), ("10.0.0.2",), False, **limits)
+    rules = {rule.name: rule for rule in others}
+    for asked in (needs, replace(needs, controller="10.0.0.9"), needs):
+        plan = plan_rules(asked, list(rules.values()))
+        assert not plan.remove and not plan.outranked
+        rules.update({rule.name: rule for rule in plan.put})
+    flow = Flow(SSH, ("10.0.0.9/32",), needs.addresses, needs.tags)
+    assert [verdict.allowed for verdict in verdicts(rules.values(), flow)] == [True]
+
+
+def test_gc_takes_stopped_controllers_and_spares_what_running_ones_look_after():
+    def dead(name):
+        return Group(name, "us-east5-a", [Slice(name, "us-east5-a", "v3-8", State.ENDED)])
+
+    def rule_of(name):
+        whose = Identity("p", "us-east5-a", name, "ada")
+        return Rule(whose.rule_name("ssh"), NETWORK, True, SSH, description=whose.description)
+
+    running, stopped = made(), made(replace(ORDER, serves="old"), "TERMINATED")
+    rules = [rule_of(name) for name in ("lab", "lab-controller", "old", "gone-controller")]
+    plan = DeletionPlan([dead("lab"), dead("old")], rules)
+    mine = inventory.with_controllers(plan, [running, stopped], "ada")
+    assert (mine.controllers, mine.groups, mine.rules) == ([stopped], [dead("old")], rules[2:])
+    assert inventory.with_controllers(plan, [running, stopped], "bob").controllers == []
+
+
+def test_output_that_is_sent_again_after_a_reboot_is_shown_once():
+    shown = []
+    relay = recoveries._Relay(lambda count: lambda worker, stream, chunk: shown.append(chunk))
+    for attempt, chunks in ((0, [b"zero"]), (1, [b"ab"]), (0, [b"zero"]), (1, [b"a", b"bc", b"d"])):
+        relay({"begin": 1, "attempt": attempt})
+        for chunk in chunks:
+            relay({"output": [0, "stdout", base64.b64encode(chunk).decode()]})
+    assert shown == [b"zero", b"ab", b"c", b"d"]
+
+
+def test_secrets_and_files_travel_whole():
+    odd = Secret("a\nb\udcff")
+    files = UserFiles({"bin/x": (b"\xff\0", True)}, {"A": odd}, {"A": odd}, {"https://h": ("me", odd)})
+    assert UserFiles.from_stored(json.loads(json.dumps(files.to_stored()))) == files
+
+
+def test_what_the_first_controllers_stored_still_opens():
+    assert ControllerFolder(STORED).assignment == Assignment(
+        "lab", Work.QUEUE, "us-east5-a", {"outputs": "gs://results/runs"}, 1796731200.0, "0123456789abcdef"
+    )
+    vm = made(replace(ORDER, metadata={"tpuvm-controller": (STORED / "metadata.json").read_text()}))
+    assert (vm.purpose["work"], vm.purpose["login"], vm.purpose["outputs"]) == (Work.QUEUE, "ada", "gs://results/runs")
+    assert Spec.model_validate(vm.purpose["access"]).jump_host == "gate.example.org"
