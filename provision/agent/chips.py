@@ -111,9 +111,15 @@ def _with_device_open_as_root() -> list[int]:
 def _open_files(pid: int) -> set[str]:
     targets = set()
     with contextlib.suppress(OSError):
-        for descriptor in os.listdir(f"/proc/{pid}/fd"):
-            with contextlib.suppress(OSError):
-                targets.add(os.readlink(f"/proc/{pid}/fd/{descriptor}"))
+        folder = os.open(f"/proc/{pid}/fd", os.O_RDONLY)  # Looking up the whole path for each is much slower.
+        try:
+            for descriptor in os.listdir(folder):
+                try:
+                    targets.add(os.readlink(descriptor, dir_fd=folder))
+                except OSError:  # It has just been closed.
+                    continue
+        finally:
+            os.close(folder)
     return targets
 
 

@@ -1,5 +1,6 @@
 """The command line. One verb to a file, each loaded only when it is run: parse, call, print."""
 
+import contextlib
 import importlib
 import os
 import signal
@@ -82,13 +83,23 @@ def tpuvm() -> None:
     """
 
 
+def _head_start(arguments: list[str]) -> contextlib.AbstractContextManager[None]:
+    """A plain `run` spends its first round trip while its modules load."""
+    if arguments[:1] != ["run"] or "--" not in arguments or "--sync" in arguments:
+        return contextlib.nullcontext()
+    from provision.ssh import preconnect
+
+    return preconnect.as_last_run("" if arguments[1].startswith("-") else arguments[1])
+
+
 def main() -> None:
     set_threshold(100_000)  # Imports make many objects, and no garbage.
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) is not signal.SIG_IGN:  # Under nohup it stays ignored.
             signal.signal(number, signal.default_int_handler)
     try:
-        code = tpuvm.main(prog_name="tpuvm", standalone_mode=False) or 0
+        with _head_start(sys.argv[1:]):
+            code = tpuvm.main(prog_name="tpuvm", standalone_mode=False) or 0
         sys.stdout.flush()
     except click.ClickException as error:
         error.show()

@@ -114,7 +114,7 @@ class Fleet:
         pool, path, session = preconnect.current(), self._resident_socket(index, preset), None
         was_unproven = index in self._unproven
         with contextlib.suppress(OSError, Unreachable):
-            session = Session(index, (pool and pool.take(path)) or SocketConnection(path), _RESIDENT_SECONDS, since)
+            session = Session(index, SocketConnection((pool and pool.take(path)) or path), _RESIDENT_SECONDS, since)
             with self._opening(session):
                 if pool and has_follow_up:
                     pool.open(self._resident_socket(index))

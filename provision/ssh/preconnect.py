@@ -1,29 +1,45 @@
-"""Connections that are opened before they are needed, so that opening one overlaps the request before it."""
+"""Connections that are opened before they are needed, so that their round trip overlaps other work."""
 
 import contextlib
 import contextvars
+import os
+import socket
 import threading
 import time
 from collections.abc import Iterator
 
-from provision.ssh.transport import SocketConnection
+from provision.state import home
 
 _FRESH_SECONDS = 3  # After this, what a worker said on connecting no longer shows that it is there.
+_RUN_SOCKETS = (".run", ".scan")  # These end the paths of the presets that get ready for a command.
+_MOST_PREDICTED = 64  # The limit on open files has not been raised yet.
+
+
+def connect(path: str) -> socket.socket:
+    connection = socket.socket(socket.AF_UNIX)
+    try:
+        connection.connect(path)
+    except OSError:
+        connection.close()
+        raise
+    return connection
 
 
 class Pool:
     def __init__(self) -> None:
-        self._waiting: dict[str, tuple[SocketConnection, float]] = {}
+        self.wanted: set[str] = set()
+        self._waiting: dict[str, tuple[socket.socket, float]] = {}
         self._lock = threading.Lock()
 
     def open(self, path: str) -> None:
         """This waits for nothing. If the socket is not there, the request that needs it will find out."""
         with self._lock, contextlib.suppress(OSError):
             if path not in self._waiting:
-                self._waiting[path] = SocketConnection(path), time.time()  # The monotonic clock stops during sleep.
+                self._waiting[path] = connect(path), time.time()  # The monotonic clock stops during sleep.
 
-    def take(self, path: str) -> SocketConnection | None:
+    def take(self, path: str) -> socket.socket | None:
         with self._lock:
+            self.wanted.add(path)
             connection, opened = self._waiting.pop(path, (None, 0.0))
         if connection and not 0 <= time.time() - opened < _FRESH_SECONDS:
             connection.close()
@@ -44,15 +60,36 @@ def current() -> Pool | None:
 
 
 @contextlib.contextmanager
-def enabled() -> Iterator[None]:
+def enabled() -> Iterator[Pool]:
     """Every `Fleet` shares one pool within the outermost such block, which closes what was not used."""
-    if current():
-        yield
+    if outer := current():
+        yield outer
         return
     pool = Pool()
     token = _current.set(pool)
     try:
-        yield
+        yield pool
     finally:
         _current.reset(token)
         pool.discard()
+
+
+@contextlib.contextmanager
+def as_last_run(name: str) -> Iterator[None]:
+    """Connect to the workers of the last `run` with this name in this folder, before the slow imports.
+
+    A wrong guess does no harm, since a connection is used only by a request for that very socket.
+    """
+    note, here, last = home.path("cache", "last-run"), "", []
+    with enabled() as pool:
+        with contextlib.suppress(OSError, ValueError):
+            here = ascii((os.getcwd(), name))
+            last = os.fsdecode(note.read_bytes()).split("\0")
+            if last[0] == here:
+                for path in last[1:]:
+                    pool.open(path)
+        yield
+        used = sorted(path for path in pool.wanted if path.endswith(_RUN_SOCKETS))[:_MOST_PREDICTED]
+        if used and [here, *used] != last:
+            with contextlib.suppress(OSError):
+                home.write_atomically(home.folder("cache") / note.name, os.fsencode("\0".join([here, *used])))

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import IO, Protocol, cast
 
 from provision.ssh.failures import Unreachable, WorkerError
+from provision.ssh.preconnect import connect
 from provision.state import home
 
 _EXIT_SECONDS = 10
@@ -77,14 +78,10 @@ class CommandConnection:
 
 
 class SocketConnection:
-    def __init__(self, path: str) -> None:
-        self._socket = socket.socket(socket.AF_UNIX)
+    def __init__(self, to: str | socket.socket) -> None:
+        """`to` is a path, or a socket that is connected already."""
+        self._socket = connect(to) if isinstance(to, str) else to
         self.reader = cast(IO[bytes], self._socket.makefile("rb", buffering=1 << 16))
-        try:
-            self._socket.connect(path)
-        except OSError:
-            self.close()
-            raise
 
     def write(self, chunk: bytes) -> None:
         self._socket.sendall(chunk)

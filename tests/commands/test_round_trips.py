@@ -114,6 +114,14 @@ def test_connections_and_the_agent_are_kept_for_more_than_an_hour_with_keepalive
     assert 0 < int(settings["serveraliveinterval"]) <= 30
 
 
+def test_workers_that_were_connected_to_on_a_wrong_guess_start_nothing(far):
+    far("run", "--", "true")
+    assert (far.home / "cache/last-run").read_text().count(".scan") == 2
+    far("run", "--worker", "1", "--", COUNT_A_START)
+    wait_until(lambda: not any(far.homes[0].glob(".tpuvm/jobs/*")))
+    assert starts(far) == [0, 1]
+
+
 def test_run_with_sync_runs_the_new_code(far):
     far.write("train.py", "new")
     assert far.sh("cat train.py", "--sync") == ["new", "new"]
