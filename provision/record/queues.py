@@ -3,6 +3,7 @@
 import json
 import time
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, Literal
 
 from provision.errors import TpuvmError
@@ -50,12 +51,23 @@ def write(
     return True
 
 
+def close(place: Place, name: str, owner: str, queue_id: str, reason: str, events: Events) -> None:
+    """Show the unfinished jobs as cancelled, for a queue that was ended without its controller."""
+    tables = read_each(place, [f"{_folder(name, owner)}/{queue_id}.json"], partial(_read_table, place), Events())
+    rows = [row.model_dump(exclude_unset=True) for table in tables for row in table.jobs]
+    unfinished = [row for row in rows if row["state"] in ("queued", "running")]
+    for row in unfinished:
+        row.update(state="cancelled", reason=reason)
+    if unfinished:
+        write(place, name, owner, queue_id, rows, events)
+
+
+def _read_table(place: Place, key: str) -> _Table:
+    return read_document(place, key, lambda content: _Table.model_validate(json.loads(content)), _LARGEST_TABLE)
+
+
 def read(place: Place, name: str, owner: str, events: Events) -> list[dict[str, Any]]:
     """The rows of all this owner's queues of that name, oldest first."""
-
-    def read_one(key: str) -> _Table:
-        return read_document(place, key, lambda content: _Table.model_validate(json.loads(content)), _LARGEST_TABLE)
-
     keys = [key for key in place.keys(_folder(name, owner)) if key.endswith(".json")]
-    tables = sorted(read_each(place, keys, read_one, events), key=lambda table: table.written)
+    tables = sorted(read_each(place, keys, partial(_read_table, place), events), key=lambda table: table.written)
     return [row.model_dump(exclude_unset=True) for table in tables for row in table.jobs]

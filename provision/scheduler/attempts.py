@@ -25,7 +25,7 @@ from provision.jobcontrol.store import JobStore
 from provision.operations.up.inputs import Pinned
 from provision.record import attempts as record_attempts
 from provision.record.place import open_place
-from provision.scheduler import decisions, log_files
+from provision.scheduler import decisions
 from provision.scheduler.job_list import JobList
 from provision.scheduler.log_files import LogWriter
 from provision.workers import safeguards
@@ -166,22 +166,24 @@ class AttemptRunner:
             return ended.seen
 
     def _with_record(self, seen: Observation) -> Observation:
-        """Workers that can no longer be asked may have left the attempt's result in `outputs`."""
+        """Workers that can no longer be asked may have left the attempt's result, and more of its log, in `outputs`."""
         ctx, attempt_id = self._monitor.ctx, str(self._attempt_id)
         if seen.loss is None or seen.attempt or not ctx.spec.outputs:
             return seen
 
         def read() -> Attempt | None:
-            place = open_place(ctx)
-            return record_attempts.find(place, self._jobs.header.name, attempt_id, ctx.events) if place else None
+            place, queue = open_place(ctx), self._jobs.header.name
+            assert place
+            recorded = record_attempts.find(place, queue, attempt_id, ctx.events)
+            log = self._new_log()
+            for worker in recorded.workers if recorded else ():
+                log(worker, "stdout", record_attempts.read_log(place, queue, attempt_id, worker) or b"")
+            return recorded
 
         try:
-            completed = decisions.with_record(seen, self._monitor.with_retries(read))
+            return decisions.with_record(seen, self._monitor.with_retries(read))
         except (TpuvmError, RecoveryEnded):
             return seen
-        if completed.loss is None:
-            log_files.discard(self._jobs.folder.logs(attempt_id))  # It lacks its end, so `logs` is to read the record.
-        return completed
 
     def _new_log(self) -> LogWriter:
         return LogWriter(self._jobs.folder.logs(str(self._attempt_id)))

@@ -23,7 +23,7 @@ _RESOLVED = {"workdir", "env", "env_file", "requirements", "files", "playbooks",
 _SOFTWARE = {
     *("python", "extras", "groups", "omit", "overrides", "resolution", "find_links", "torch_build", "python_mirror"),
     *("apt", "variables", "repos", "setup", "ansible_from", "image", "image_store", "image_paths", "outputs"),
-    *("secrets", "wait", "budget", "boot_timeout", "compile_cache"),
+    *("compile_cache", "gcsfuse_url", "secrets", "wait", "budget", "boot_timeout", "compile_cache"),
 }
 
 

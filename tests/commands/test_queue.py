@@ -1,7 +1,9 @@
 """`submit`, `queue`, and a controller that is a real process, with real slices on the local cloud."""
 
 import os
+import random
 import signal
+import time
 
 import pytest
 
@@ -114,3 +116,53 @@ def test_down_withdraws_requests_with_or_without_the_queues_folder(lab):
     assert len(lab.leftovers()) == 2
     lab("down", "--yes")
     assert lab.leftovers() == []
+
+
+@pytest.mark.long
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("backend", ["tpu-api", "compute-engine"])
+def test_no_attempt_runs_twice_however_often_the_controller_is_killed(lab, backend):
+    starts = lab.folder / "starts"
+    starts.touch()
+    lab.configure(type="v6e-1", backend=backend, spot=True)
+    job = f'echo "$TPUVM_JOB" >> {starts}; sleep 1'
+    ids = lab("submit", "--local", "--each", "N=1,2,3,4,5", "--parallel", "2", "--", job).out.split()
+    pauses, most_slices = random.Random(0), 0
+    for round_number in range(12):
+        if round_number == 3:
+            wait_until(starts.read_text, seconds=250)
+            lab.write("another", "file")
+            ids += lab("submit", "--each", "N=6,7,8", "--", job).out.split()
+        if round_number == 6:
+            lab.cloud.steer("fault", action="hang-up", times=10)
+        time.sleep(pauses.uniform(0, 6))
+        most_slices = max(most_slices, len(lab.inspect()["workers"]))
+        if is_running(controller := controller_of(lab)):
+            os.kill(controller, signal.SIGKILL)
+            wait_until(lambda: not is_running(controller))
+        lab("queue")
+    rows = lab("queue", "--wait", "--json").json
+    assert [row["attempts"] for row in rows] == [1] * 8
+    assert sorted(starts.read_text().split()) == sorted(ids)
+    assert most_slices == 2
+    assert lab("ls", "--local", "--json").json == []
+
+
+@pytest.mark.long
+@pytest.mark.timeout(900)
+def test_a_queue_that_cannot_go_on_says_why_and_leaves_nothing(lab):
+    def reasons(name, *flags):
+        lab("submit", name, "--local", "--yes", "--each", "N=1,2", *flags, "--", "sleep 600")
+        rows = lab("queue", name, "--wait", "--json", code=1).json
+        assert lab.leftovers() == []
+        (reason,) = {row["reason"] for row in rows}
+        return reason
+
+    lab.configure()
+    assert "budget of $0.05" in reasons("dear", "--budget", "0.05")
+    lab.configure(setup="exit 3")
+    assert "exited with 3" in reasons("broken", "--parallel", "2")
+    lab.configure()
+    lab.conditions(powerless_workers=True)
+    assert "cannot enforce its idle_timeout" in reasons("powerless")
+    assert len(lab.creates()) == 4

@@ -1,0 +1,1 @@
+exec sleep "$SECONDS_TO_RUN"
