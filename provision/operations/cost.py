@@ -10,9 +10,10 @@ from provision.cloud.states import State
 from provision.context.context import Context
 from provision.errors import TpuvmError
 from provision.record import usage as recorded_usage
-from provision.record.place import open_place
+from provision.record.place import is_reachable, open_place
 from provision.slices import lookup
 from provision.slices import usage as slice_usage
+from provision.slices.unseen import describe, hidden
 from provision.state import usage
 from provision.state.usage import Mark, Usage
 from provision.text import format_list
@@ -85,6 +86,8 @@ def _live_groups(ctx: Context, unknown: list[str]) -> list[Group]:
         unknown.append(
             f"Google cannot list {', '.join(inventory.unreachable)} just now, so slices there may be missing."
         )
+    for backend, error in hidden(inventory).items():
+        unknown.append(f"The {describe(backend, error)}, so those that are running are missing or count too little.")
     return lookup.recognised(ctx.cloud, inventory)
 
 
@@ -100,6 +103,9 @@ def _live_controllers(ctx: Context) -> list[Usage]:
 def _recorded(ctx: Context, unknown: list[str]) -> list[Usage]:
     try:
         place = open_place(ctx)
+        if place and not is_reachable(place):
+            unknown.append(f"{place.location} is not on this machine, so deleted slices count only if it used them.")
+            return []
         if place:
             unknown.append(f"Slices that others deleted count only if they were recorded in {place.location}.")
             return recorded_usage.read(place, ctx.events)

@@ -78,6 +78,11 @@ class NotMounted(TpuvmError):
     pass
 
 
+def is_reachable(place: Place) -> bool:
+    """False for a folder that only workers have."""
+    return not isinstance(place, Folder) or os.path.isdir(place.location)
+
+
 def open_place(ctx: Context) -> Place | None:
     location = ctx.spec.outputs
     if not location:
