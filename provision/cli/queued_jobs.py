@@ -1,14 +1,16 @@
 """What `logs` and `cancel` do with the ids that `submit` printed."""
 
+import os
+
 from provision.cli.output.console import say
 from provision.cli.output.job_output import Streamer
 from provision.context.context import Context
 from provision.controller import queues
 from provision.errors import BadInput, TpuvmError
 from provision.execution.attached import Output
-from provision.execution.ids import AttemptId
+from provision.execution.ids import AttemptId, JobId
 from provision.scheduler import service
-from provision.scheduler.model import State
+from provision.scheduler.model import Queue, QueuedJob, State
 from provision.spec.arguments import parse_workers
 from provision.text import count, format_list
 
@@ -24,6 +26,8 @@ def show_log(ctx: Context, wanted: str | None, *, workers: str, follow: bool) ->
     latest = [job for job in jobs if job.attempts][-1:] or jobs[:1]
     job = service.select(jobs, wanted) if wanted else next(iter(latest), None)
     if job is None:
+        return False
+    if wanted and job.outputs and job.exit_code is not None and _is_only_in_record(ctx, queue, job):
         return False
     shown = parse_workers(workers, _MOST_WORKERS)
     if job.state is State.QUEUED:
@@ -42,6 +46,14 @@ def show_log(ctx: Context, wanted: str | None, *, workers: str, follow: bool) ->
     if ended.state in (State.FAILED, State.CANCELLED):
         say(f"the job {job.id} ended: {ended.reason}", "Error:", "red")
     return True
+
+
+def _is_only_in_record(ctx: Context, queue: Queue, job: QueuedJob) -> bool:
+    """A controller drops old logs that `outputs` has too."""
+    if queue.read_log(str(AttemptId(JobId(job.id), job.attempts - 1)), {}):
+        return False
+    outputs = ctx.spec.outputs or ""
+    return outputs.startswith("gs://") or os.path.isdir(outputs)
 
 
 def cancel(ctx: Context, wanted: str | None, *, everything: bool) -> list[str] | None:

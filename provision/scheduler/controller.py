@@ -25,7 +25,7 @@ from provision.scheduler.slot import SlotRunner
 
 _TICK_SECONDS = 0.5
 _LOCK_SECONDS = 2  # A command that asks whether a controller runs holds the lock for a moment.
-_RECORD_SECONDS = 3
+_RECORD_SECONDS = 600
 _RESTART_SECONDS = 10
 
 
@@ -129,10 +129,13 @@ class _Controller:
         return not self._jobs.slots and not self._jobs.having(State.QUEUED)
 
     def _finish(self, lock: filelock.BaseFileLock) -> bool:
-        """False if more jobs have come."""
+        """False if more jobs have come. The record is all that will be left, so an outage is waited out for it."""
         for _ in polls(_RECORD_SECONDS, first=1):
-            if self._recorder.write_table():
+            if self._recorder.write_table() or self._folder.is_ended():
                 break
+            self._jobs.refresh()
+            if not self._is_idle():
+                return False
         # `submit` adds jobs and looks for a controller under this lock, so no job can fall between the two.
         with self._folder.list_lock():
             self._jobs.refresh()

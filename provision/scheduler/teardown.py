@@ -10,9 +10,9 @@ from provision.cloud.group import Group
 from provision.cloud.model import Rule
 from provision.context.context import Context
 from provision.errors import TpuvmError
-from provision.record import usage
+from provision.record import queues, usage
 from provision.record.place import open_place
-from provision.scheduler.local import LocalQueue
+from provision.scheduler.local import ENDED_BY_DOWN, LocalQueue
 from provision.scheduler.model import Queue
 from provision.slices import lookup, outages, queue_labels
 from provision.slices.cleanup import DeletionPlan, delete_all
@@ -94,10 +94,20 @@ def end_queue(
             queue.end()
         left = survey_queue(ctx)
         delete(ctx, left)
-    for group in left.groups:
-        with contextlib.suppress(TpuvmError):
-            usage.publish(open_place(ctx), group.name, ctx.events)
+    with contextlib.suppress(TpuvmError):
+        _complete_record(ctx, left.groups)
     return plan
+
+
+def _complete_record(ctx: Context, deleted: list[Group]) -> None:
+    """No controller saw these slices go, so the record would show their jobs as running for ever."""
+    place = open_place(ctx) if deleted else None
+    if place is None:
+        return
+    for group in deleted:
+        usage.publish(place, group.name, ctx.events)
+    for queue_id in {group.first.labels.get(queue_labels.ID_LABEL, "") for group in deleted}:
+        queues.close(place, ctx.name, ctx.owner, queue_id, ENDED_BY_DOWN, ctx.events)
 
 
 def _count_unfinished(queue: Queue) -> int:

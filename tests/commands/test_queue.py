@@ -2,6 +2,7 @@
 
 import os
 import random
+import shutil
 import signal
 import time
 
@@ -89,13 +90,15 @@ def test_a_sweep_outlasts_a_preemption_and_its_controller(lab):
     kept = [path for top in (lab.home / "queues", outputs) for path in top.rglob("*") if path.is_file()]
     assert not [path for path in kept if b"hunter2" in path.read_bytes()]
 
+    shutil.rmtree(lab.home / "queues/lab/logs" / outlives)
+    assert lab("logs", outlives).out.count("old code") == 1
     (lab.home / "queues").rename(lab.folder / "elsewhere")
     assert lab("queue", "--json").json == rows
 
 
 @pytest.mark.timeout(300)
 def test_down_withdraws_requests_with_or_without_the_queues_folder(lab):
-    lab.configure(queued=True, zones=["europe-west4-a"])
+    lab.configure(queued=True, zones=["europe-west4-a"], outputs=str(lab.folder))
     lab("local", "capacity", "europe-west4-a", "none")
 
     def submit_and_await_requests():
@@ -110,12 +113,15 @@ def test_down_withdraws_requests_with_or_without_the_queues_folder(lab):
     wait_until(lambda: not is_running(controller))
     assert [row["state"] for row in lab("queue", "--json").json] == ["cancelled"] * 3
 
-    os.kill(submit_and_await_requests(), signal.SIGKILL)
+    controller = submit_and_await_requests()
+    wait_until(lambda: len(list(lab.folder.glob("tpuvm-queues/lab/ada/*.json"))) == 2)
+    os.kill(controller, signal.SIGKILL)
     (lab.home / "queues").rename(lab.folder / "elsewhere")
     lab("down", "--yes", env={"TPUVM_OWNER": "bob"})
     assert len(lab.leftovers()) == 2
     lab("down", "--yes")
     assert lab.leftovers() == []
+    assert [row["state"] for row in lab("queue", "--wait", "--json", code=1).json] == ["cancelled"] * 6
 
 
 @pytest.mark.long
