@@ -39,6 +39,6 @@ def command(ctx: Context, as_json: bool) -> None:
     show_table([("NAME", "ZONE", "TYPE", "TIER", "STATE", "OWNER", "AGE", "AN HOUR", "SO FAR"), *rows])
     free = " These slices are local, and free." if ctx.local else ""
     for one in slices:
-        if one.get("waiting_reason"):
+        if one["waiting_reason"]:
             ctx.events.notice(f"{one['name']} waits, and is billed once it is served: {one['waiting_reason']}")
     ctx.events.notice(f"Costs are estimates from list prices of {hardware_data()['prices_dated']}.{free}")

@@ -110,6 +110,11 @@ def test_a_lost_reply_gives_one_pod_and_no_spare_parts(fake, gce, call, after):
     assert gce.names() == []
 
 
+def test_a_repeat_that_google_does_not_recognise_keeps_the_groups_parts(fake, gce):
+    gce.fail("instanceGroupManagers.insert", Kind.EXISTS, times=1, after=True)
+    assert fake.acquire(**POD)[0].ready and len(gce.names()) == 5
+
+
 def leave_only_parts(fake, gce):
     fake.acquire(**POD)
     gce.change("instanceGroupManagers", "delete", zone=A, instanceGroupManager="lab")

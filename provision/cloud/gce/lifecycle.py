@@ -53,10 +53,15 @@ def create_pod(client: GceClient, project: str, order: Order) -> None:
     except CloudError as error:
         if error.kind in OUTAGES:
             raise  # The group may yet appear, and would need its parts.
+        there = client.get(names.GROUPS, zone=order.zone, instanceGroupManager=order.name)
+        if there and last_part(there.get("instanceTemplate", "")) == part_name:
+            if error.kind is Kind.EXISTS:
+                return  # A reply was lost, and Google did not recognise the repeat.
+            raise
         for collection in _REGIONAL:
             with contextlib.suppress(CloudError):
                 delete_part(client, names.regional(project, order.zone, collection, part_name))
-        if error.kind is Kind.EXISTS and _is_strangers_group(client, order):
+        if error.kind is Kind.EXISTS and there and Mark.of(there) is None:
             raise _name_taken(order, "an instance group that tpuvm did not make") from error
         raise
     # An earlier try may have been killed. Its parts go only now, when no other `up` can still make this group of them.
@@ -64,11 +69,6 @@ def create_pod(client: GceClient, project: str, order: Order) -> None:
         for leftover in _parts_of_name(client, order.name, order.zone):
             if last_part(leftover.path) != part_name and leftover.owner == Mark.for_order(order).owner:
                 delete_part(client, leftover.path)
-
-
-def _is_strangers_group(client: GceClient, order: Order) -> bool:
-    group = client.get(names.GROUPS, zone=order.zone, instanceGroupManager=order.name)
-    return group is not None and Mark.of(group) is None
 
 
 def _name_taken(order: Order, by: str) -> CloudError:
