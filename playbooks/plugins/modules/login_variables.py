@@ -71,8 +71,9 @@ export PATH="${{VIRTUAL_ENV:+$VIRTUAL_ENV/bin:}}$HOME/.tpuvm/bin:$PATH"
 def write_all(module: AnsibleModule) -> dict[str, Any]:
     wanted, check_mode = module.params, module.check_mode
     port = os.environ.get("TPUVM_COORDINATOR_PORT", _JAX_COORDINATOR_PORT)
+    launch = wanted.get("launch") or {}
     variables = {
-        **{name: str(value).replace("${COORDINATOR_PORT}", port) for name, value in wanted["launch"].items()},
+        **{name: str(value).replace("${COORDINATOR_PORT}", port) for name, value in launch.items()},
         **wanted["variables"],
         "TPUVM_WORKER": wanted["index"],
         "TPUVM_SLICE": wanted["slice"],
