@@ -21,7 +21,7 @@ from provision.jobcontrol.detached import listing
 from provision.polling import polls
 from provision.ray import firewall
 from provision.resources import render
-from provision.slices import lookup
+from provision.slices import lookup, numbering
 from provision.ssh.fleet import Fleet
 from provision.state import home
 from provision.workers import reconnect
@@ -71,7 +71,7 @@ def _join(ctx: Context, shared: bool) -> Member:
             f"the environment of {ctx.title} has no Ray",
             hint=f"add ray[default] to `requirements`, and run `tpuvm up {ctx.name}`",
         )
-    return Member(ctx, group, fleet, facts)
+    return Member(ctx, numbering.as_learnt(group), fleet, facts)
 
 
 def _require_alike(members: list[Member]) -> None:
