@@ -25,9 +25,9 @@ from provision.text import format_command, format_duration, format_workers
 def command(ctx: Context, all_users: bool, as_json: bool) -> None:
     """List your detached jobs, oldest first, with any --then that is still to happen.
 
-    With `outputs`, this includes the jobs of earlier slices of the name, and works when the slice is gone.
+    When the slice is gone, this reads the record in `outputs`, which has the jobs of every slice of the name.
     """
-    entries = history.listing(ctx, all_users=all_users)
+    entries = history.listing(ctx, all_users=all_users, with_earlier=False)
     pending = JobStore.of_slice(ctx.name).pending()
     current = next((one.attempt for one in entries if one.attempt.attempt_id == pending and one.is_on_workers), None)
     if current is None:

@@ -126,13 +126,16 @@ def _oldest_first(entries: list[Entry]) -> list[Entry]:
     return sorted(entries, key=lambda one: (one.attempt.started, one.attempt.id))
 
 
-def listing(ctx: Context, *, all_users: bool = False) -> list[Entry]:
-    """Oldest first. Where both have an attempt, the workers are believed."""
+def listing(ctx: Context, *, all_users: bool = False, with_earlier: bool = True) -> list[Entry]:
+    """Oldest first. Without `with_earlier`, the record only adds details for as long as the workers answer."""
     live = _ask_workers(ctx)
-    recorded = {one.attempt.id: one for one in _recorded(ctx, live)}
     entries = [Entry(attempt) for attempt in live.attempts or []]
     if all_users and live.attempts is not None:
         entries += _colleagues(ctx)
+    listed = {entry.attempt.attempt_id for entry in entries}
+    wants_all = with_earlier or live.attempts is None
+    found = _recorded(ctx, live, lambda attempt_id: wants_all or attempt_id in listed)
+    recorded = {one.attempt.id: one for one in found}
     for position, entry in enumerate(entries):
         if twin := recorded.pop(entry.attempt.id, None):
             entries[position] = replace(entry, about=twin.about)
