@@ -13,15 +13,16 @@ def command(ctx: Context, as_json: bool) -> None:
     """List every slice and queued request in the project, ours or not, and our controllers."""
     from provision.catalog.accelerators import hardware_data
     from provision.controller import inventory
-    from provision.operations.status import all_groups, summary
+    from provision.operations.status import listing, summary
 
-    slices = [summary(group, local=ctx.local) for group in all_groups(ctx)]
+    groups, is_whole = listing(ctx)
+    slices = [summary(group, local=ctx.local) for group in groups]
     slices += inventory.summaries(ctx)
     where = "the local cloud" if ctx.local else ctx.cloud.project
     if as_json:
         return show_json(slices)
     if not slices:
-        return show(f"There are no slices in {where}.")
+        return show(f"There are no slices in {where}." if is_whole else f"What can be listed of {where} has no slices.")
     rows = [
         (
             one["name"],
@@ -39,6 +40,6 @@ def command(ctx: Context, as_json: bool) -> None:
     show_table([("NAME", "ZONE", "TYPE", "TIER", "STATE", "OWNER", "AGE", "AN HOUR", "SO FAR"), *rows])
     free = " These slices are local, and free." if ctx.local else ""
     for one in slices:
-        if one["waiting_reason"]:
+        if one.get("waiting_reason"):
             ctx.events.notice(f"{one['name']} waits, and is billed once it is served: {one['waiting_reason']}")
     ctx.events.notice(f"Costs are estimates from list prices of {hardware_data()['prices_dated']}.{free}")

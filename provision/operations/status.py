@@ -87,13 +87,18 @@ def detail(group: Group, env: str | None, found: Enforcement | None = None, *, l
 
 
 def all_groups(ctx: Context) -> list[Group]:
+    return listing(ctx)[0]
+
+
+def listing(ctx: Context) -> tuple[list[Group], bool]:
+    """The slices, and whether every API that may hold one has answered."""
     inventory = ctx.cloud.inventory()
     unseen.report_for_listing(ctx.events, inventory)
     if inventory.unreachable:
         ctx.events.warning(f"Google cannot list {', '.join(inventory.unreachable)} just now; slices there are missing.")
-    return [
-        group for group in lookup.recognised(ctx.cloud, inventory) if group.zone in (ctx.given_zones or [group.zone])
-    ]
+    everything = lookup.recognised(ctx.cloud, inventory)
+    groups = [group for group in everything if group.zone in (ctx.given_zones or [group.zone])]
+    return groups, not unseen.hidden(inventory)
 
 
 def _observe_those_that_answer(ctx: Context) -> tuple[Fleet | None, Seen]:
