@@ -63,7 +63,7 @@ def _settings(properties: Json, resource: Json, topology: str, project: str) -> 
     machine_type = last_part(properties.get("machineType", ""))
     accelerator = type_of_machines(machine_type, topology)
     interface = (properties.get("networkInterfaces") or [{}])[0]
-    boot_disk = next((disk for disk in properties.get("disks", []) if disk.get("boot")), {})
+    boot_disk: Json = next((disk for disk in properties.get("disks", []) if disk.get("boot")), {})
     boot_disk_gb = boot_disk.get("diskSizeGb") or boot_disk.get("initializeParams", {}).get("diskSizeGb")
     reservation = next(iter(properties.get("reservationAffinity", {}).get("values", [])), None)
     scheduling = properties.get("scheduling", {})
