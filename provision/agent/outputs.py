@@ -34,7 +34,7 @@ def put(place: dict[str, str], name: str, content: bytes) -> None:
 
 @ProbeOutputs.handler
 def probe(channel: Channel, request: ProbeOutputs) -> OutputsFacts:
-    """Write there, and tell the bucket's `region` if we may know it, or whether a folder `lasts`."""
+    """Write there, and tell whether a folder `lasts`."""
     name, location = f".tpuvm-probe-{os.urandom(4).hex()}", request.place["location"]
     put(request.place, name, b"tpuvm checks that workers can write here.\n")
     if not location.startswith("gs://"):
@@ -44,11 +44,4 @@ def probe(channel: Channel, request: ProbeOutputs) -> OutputsFacts:
     bucket, key = _object(request.place, name)
     with contextlib.suppress(google.Refused):
         google.call("DELETE", f"{request.place['endpoint']}/storage/v1/b/{bucket}/o/{key}")
-    with contextlib.suppress(google.Refused):
-        # Unlike the bucket itself, its layout may be read with roles/storage.objectUser.
-        layout = google.call("GET", f"{request.place['endpoint']}/storage/v1/b/{bucket}/storageLayout")
-        return {"region": layout.get("location")}
-    # This is for an account that may get the bucket, but not list its objects.
-    with contextlib.suppress(google.Refused):
-        return {"region": google.call("GET", f"{request.place['endpoint']}/storage/v1/b/{bucket}").get("location")}
     return {}

@@ -14,6 +14,7 @@ from provision.execution.attempt import describe_command
 from provision.execution.ids import new_job_id
 from provision.filesync.tree import scan
 from provision.operations.up import inputs
+from provision.operations.up.bucket_zones import limits_zones
 from provision.operations.up.inputs import Options, UpInputs
 from provision.operations.up.observe import Preparation
 from provision.record.place import job_outputs
@@ -68,6 +69,8 @@ def prepare(ctx: Context, request: Request, path: Path) -> Submission:
 
     # The controller may act as another account and user, so whose the slices are is settled here.
     spec = spec.replace(project=ctx.cloud.project, owner=ctx.owner, ssh_user=spec.ssh_user or names.default_login())
+    if limits_zones(spec):
+        spec = spec.replace(zones=[order.zone for order in orders])
     snapshot.save(path, replace(resolved, spec=spec), request.job)
     command = describe_command(request.job.argv)
     jobs = [

@@ -209,7 +209,9 @@ class Spec(Frozen):
     )
     image: v.ImageName | None = Field(None, description="Restore this image in place of installing.")
     image_store: v.Store | None = Field(
-        None, description="`gs://...`, `s3://...` or a folder. When set, `up` saves and reuses images by itself."
+        None,
+        description="`gs://...`, `s3://...` or a folder. When set, `up` saves and reuses images by itself. "
+        "It may hold `{region}`.",
     )
     image_paths: Annotated[list[v.HomePath], v.OneOrMore] = Field(
         [], description="Paths in the worker's home that `image save` packs too."
@@ -220,6 +222,11 @@ class Spec(Frozen):
     )
     compile_cache: CompileCache = Field(
         None, description="`gs://...`, a folder on shared storage, or `off`. Restarts reuse what JAX or torch compiled."
+    )
+    cross_region: Annotated[Literal["warn", "refuse", "allow"], v.Hyphenated] = Field(
+        "warn",
+        description="Where reading a bucket is billed, `warn` states the price, `refuse` keeps to other zones, and "
+        "`allow` says nothing.",
     )
     idle_timeout: v.Seconds | None = Field(
         None, ge=0, description="The slice deletes itself after this long idle, such as `30m`. `off` lifts it."

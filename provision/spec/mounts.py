@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validat
 from provision.errors import shown
 from provision.spec import values as v
 
-REGION = "{region}"
+REGION = v.REGION
 _MOST_MOUNTS = 32
 _LONGEST_PREFIX = 900  # An object's whole name has at most 1024 bytes.
 _LONGEST_PATH = 200
@@ -30,8 +30,7 @@ def bucket_address(text: str) -> str:
     if written is None:
         raise ValueError(f"{shown(text)} is not gs://BUCKET or gs://BUCKET/PREFIX")
     name, prefix = written[1], written[2].rstrip("/")
-    if re.search(r"[{}]", (name + prefix).replace(REGION, "")):
-        raise ValueError(f"{shown(text)} has braces, and only {REGION} is filled in")
+    v.refuse_other_braces(text)
     if not _is_bucket_name(name.replace(REGION, "us-east1")):
         raise ValueError(f"{shown(name)} is not a bucket's name, which has 3 to 63 lower-case letters, digits, _ . -")
     if re.search(r"[*?]", prefix):
@@ -68,7 +67,7 @@ class Mount(BaseModel):
         if REGION in self.bucket and not self.read_only:
             raise ValueError(
                 f"{self.mount} is writable, so it cannot have {REGION}: a recovery in another region would not find "
-                "what was written. Name one bucket"
+                "what was written, and would lose its checkpoints. Name one bucket"
             )
         return self
 

@@ -17,6 +17,7 @@ from provision.spec.arguments import parse_duration
 from provision.spec.boot_disk import image_reference, size_in_gb
 from provision.spec.names import check_image_name, check_name, check_variable_name
 
+REGION = "{region}"
 T = TypeVar("T")
 
 
@@ -90,10 +91,16 @@ def _override(text: str) -> str:
         raise ValueError(f"{shown(text)} is not a requirement, such as numpy==1.26.4") from None
 
 
+def refuse_other_braces(address: str) -> None:
+    if re.search(r"[{}]", address.replace(REGION, "")):
+        raise ValueError(f"{shown(address)} has braces, and only {REGION} is filled in")
+
+
 def _store(text: str, info: ValidationInfo) -> str:
     if "://" not in text:
         return str(_path(text, info))
-    if not re.fullmatch(r"(gs|s3)://[a-z0-9][\w.-]+(/\S*)?", text):
+    refuse_other_braces(text)
+    if not re.fullmatch(r"(gs|s3)://[a-z0-9][\w.-]+(/\S*)?", text.replace(REGION, "us-east1")):
         raise ValueError(f"{shown(text)} is not gs://BUCKET/PATH, s3://BUCKET/PATH or a folder")
     return text.rstrip("/")
 
@@ -114,6 +121,12 @@ def _dollars(value: Any) -> float:
 
 
 def _outputs(text: str, info: ValidationInfo) -> str:
+    if REGION in text.lower():
+        raise ValueError(
+            f"it cannot have {REGION}: a recovery in another region would lose its checkpoints. Name one place"
+        )
+    if "://" in text and re.search(r"[{}]", text):
+        raise ValueError(f"{shown(text)} has braces, and nothing is filled in here")
     if text.startswith("~") or ("://" in text and not re.fullmatch(r"gs://[a-z0-9][\w.-]+(/\S*)?", text)):
         raise ValueError(f"{shown(text)} is not gs://BUCKET/PATH, or the full path of a folder on shared storage")
     return _store(text, info)

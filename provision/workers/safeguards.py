@@ -105,11 +105,6 @@ def check_outputs(
     if location is None or seen[0]["layers"].get("outputs") == digest_of(location):
         return
     found = probe_outputs(fleet, group, location, config)
-    region = group.zone.rpartition("-")[0]
-    if (found.get("region") or region).lower() != region:
-        events.warning(
-            f"outputs: {location} is in {found['region']} and the slice in {region}; Google bills that traffic."
-        )
     if found.get("lasts") is False:
         events.warning(f"outputs: {location} is on the worker's boot disk, so it goes when the slice does.")
     fleet.call(0, StampLayers(layers={"outputs": digest_of(location)}))

@@ -104,7 +104,7 @@ def test_then_down_saves_the_logs_first(lab):
         lab.configure(type="v4-16", queued=True, outputs="gs://bucket/runs")
         assert "roles/storage.objectUser" in lab.up(code=1).err
         tokens.add("")
-        assert "is in US and the slice in us-central2" in lab.up().err
+        assert "outputs: gs://bucket is in US, so reading it costs $0.02 per GiB" in " ".join(lab.up().err.split())
         assert "use --then down" in lab("run", "--then", "stop", "--", "true", code=2).err
 
         lab("run", "--detach", "--then", "down", "--", "sleep 600")

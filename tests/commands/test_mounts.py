@@ -16,8 +16,7 @@ def test_what_cannot_be_mounted_is_refused_before_billing(bare):
     assert "there is no bucket gs://absent to mount on /data" in refusal({"bucket": "gs://absent/c4"})
 
     bare("local", "bucket", "data-europe-west4", "--workers", "read")
-    said = refusal({"bucket": "gs://data-{region}"}, zone=[ZONE, "us-central1-a"])
-    assert "no bucket gs://data-us-central1" in said and "gs://data-europe-west4" not in said
+    assert "no bucket gs://data-us-central1" in refusal({"bucket": "gs://data-{region}"}, zone="us-central1-a")
 
     writable = {"bucket": "gs://data-europe-west4", "read_only": False}
     assert f"--member serviceAccount:{ACCOUNT} --role roles/storage.objectUser" in refusal(writable)

@@ -9,7 +9,6 @@ from provision.agent import (
     activity,
     google,
     logins,
-    outputs,
     own_slice,
     own_slice_tpu_api,
     then,
@@ -17,7 +16,7 @@ from provision.agent import (
     watchdog_service,
 )
 from provision.agent.logins import Process, Usage
-from provision.agent.protocol_worker import ProbeOutputs, TryRights
+from provision.agent.protocol_worker import TryRights
 from provision.slices.deadlines import Deadlines
 from provision.workers import enforcement
 
@@ -180,16 +179,6 @@ def test_the_check_of_rights_erases_no_hidden_labels(monkeypatch):
     monkeypatch.setattr(own_slice_tpu_api, "call", api)
     assert own_slice.try_rights(None, TryRights(plan={"nodes": [NODE]})) == ""
     api.assert_called_with("PATCH", f"{NODE}?updateMask=description", {"description": "ours"})
-
-
-def test_the_buckets_region_is_found_with_an_object_role(monkeypatch):
-    def as_object_user(method, url, *body):
-        if url.endswith("/b/bucket"):
-            raise google.Refused("storage.buckets.get is denied", 403)
-        return {"location": "EU"} if url.endswith("/b/bucket/storageLayout") else {}
-
-    monkeypatch.setattr(google, "call", as_object_user)
-    assert outputs.probe(None, ProbeOutputs(place={"location": "gs://bucket/run", "endpoint": ""})) == {"region": "EU"}
 
 
 def test_a_log_that_cannot_be_written_does_not_keep_the_slice(world, tmp_path):

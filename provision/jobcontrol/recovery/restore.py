@@ -11,6 +11,7 @@ from provision.execution import detached
 from provision.jobcontrol.detached import listing
 from provision.jobcontrol.recovery.monitor import Monitor, RecoveryEnded
 from provision.operations.up.apply import up
+from provision.operations.up.bucket_survey import BucketSurvey
 from provision.operations.up.inputs import Options, Pinned
 from provision.operations.up.observe import Outcome
 from provision.slices import delete
@@ -21,6 +22,8 @@ _ZONE_SEARCH_SECONDS = 2 * 3600  # Zones that queue share this time in each roun
 _NO_CAPACITY_SECONDS = 60
 _SETUP_TRIES = 3
 _RETRY_SECONDS = 3
+_STORAGE_OUTAGE_SECONDS = 12 * 3600  # There is a limit, since this machine may never reach Cloud Storage.
+_STORAGE_RETRY_SECONDS = 20
 
 
 def restore(monitor: Monitor) -> Outcome:
@@ -29,6 +32,7 @@ def restore(monitor: Monitor) -> Outcome:
     if not user_limits_wait:
         pinned = replace(pinned, spec=pinned.spec.replace(wait=_ZONE_SEARCH_SECONDS))
     failures = 0
+    outage_began: float | None = None
     while True:
         try:
             return _bring_up(monitor, pinned)
@@ -42,16 +46,34 @@ def restore(monitor: Monitor) -> Outcome:
         except SliceLost:
             monitor.find_loss()  # This ends the recovery if somebody ended the slice.
         except TpuvmError as error:
+            if not isinstance(error, BadInput | Interrupted) and _is_storage_down(monitor, pinned):
+                outage_began = ctx.clock.monotonic() if outage_began is None else outage_began
+                if ctx.clock.monotonic() - outage_began < _STORAGE_OUTAGE_SECONDS:
+                    ctx.events.warning(f"Still trying, as Cloud Storage does not answer: {error.message}")
+                    _replace_if_partial(monitor, error)
+                    monitor.pause(_STORAGE_RETRY_SECONDS)
+                    continue
             failures += 1
             if isinstance(error, BadInput | Interrupted) or failures >= _SETUP_TRIES:
                 raise
             ctx.events.warning(f"Trying again: {error.message}")
-            # `up` may have deleted the old slice and got no new one, so finding none says nothing.
-            group = monitor.find_slice()
-            if group and _answers_in_part(group, error):
-                ctx.events.warning(f"Replacing {ctx.title}, as only part of it answers.")
-                delete.remove(ctx.cloud, group, ctx.events, ctx.clock)
+            _replace_if_partial(monitor, error)
             monitor.pause(_RETRY_SECONDS * failures)
+
+
+def _is_storage_down(monitor: Monitor, pinned: Pinned) -> bool:
+    ctx = monitor.ctx
+    zones = [ctx.binding.zone] if ctx.binding else pinned.spec.zones[:1]
+    readings = BucketSurvey(ctx, pinned.spec).readings(zones)
+    return any(one.use.is_needed and one.found.failure for one in readings)
+
+
+def _replace_if_partial(monitor: Monitor, error: TpuvmError) -> None:
+    # `up` may have deleted the old slice and got no new one, so finding none says nothing.
+    ctx, group = monitor.ctx, monitor.find_slice()
+    if group and _answers_in_part(group, error):
+        ctx.events.warning(f"Replacing {ctx.title}, as only part of it answers.")
+        delete.remove(ctx.cloud, group, ctx.events, ctx.clock)
 
 
 def _bring_up(monitor: Monitor, pinned: Pinned) -> Outcome:

@@ -13,7 +13,8 @@ from provision.jobcontrol.recovery.record import JobRecord, Snapshot
 from provision.jobcontrol.store import JobStore
 from provision.operations import sync
 from provision.operations.up import inputs
-from provision.slices import lookup
+from provision.operations.up.bucket_zones import BucketZones, limits_zones
+from provision.slices import lookup, orders
 from provision.slices.deadlines import Deadlines
 from provision.workers import reconnect
 from provision.workers.connect import observe, on_workers
@@ -31,6 +32,10 @@ def take(ctx: Context, store: JobStore, spec: JobSpec) -> JobRecord:
         settings = settings.replace(zones=[group.zone])
     resolved = inputs.resolve(ctx, settings, options)
     _require_environment(ctx, resolved.blueprint.identity)
+    if limits_zones(settings):
+        wanted = orders.Wanted(settings, resolved.accelerator, resolved.runtime_version, "", Deadlines())
+        zones = BucketZones(ctx, settings, resolved.image).choose(orders.candidate_zones(wanted))
+        settings = settings.replace(zones=zones)
     if not settings.outputs:
         ctx.events.warning(
             "There is no `outputs`, so checkpoints are lost with the slice and each attempt starts over."

@@ -1,13 +1,15 @@
 """What `up` knows once it has looked at the cloud and changed nothing. A dry run and a real one start from here."""
 
 import functools
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from provision.checks.findings import Report
 from provision.cloud.group import Group
 from provision.cloud.model import Order
 from provision.context.context import Context
 from provision.errors import refuse
+from provision.operations.up.bucket_survey import Reading
+from provision.operations.up.bucket_zones import BucketZones
 from provision.operations.up.buckets import require_mountable
 from provision.operations.up.inputs import Options, Pinned, UpInputs
 from provision.operations.up.preflight import Preflight
@@ -36,6 +38,7 @@ class Outcome:
     left_out: list[str] = field(default_factory=list)  # CPU workers do without these packages of the lock.
     enforcement: Enforcement | None = None  # It is None in a dry run.
     google_lifetime: float | None = None  # In a dry run, this is what Google would be asked to enforce.
+    readings: list[Reading] = field(default_factory=list)  # These are of the slice's zone, or of those it may get.
 
 
 def _deadlines(up_inputs: UpInputs, group: Group | None) -> Deadlines:
@@ -58,6 +61,9 @@ class Preparation:
         self.firewall = Firewall(ctx.cloud, ctx.ref, ctx.events, may_outrank=ctx.yes)
         self.metadata = group.first.metadata if group and plan.will_last(group) else up_inputs.spec.metadata
         self.login = routes.find_login(ctx, self.metadata, register=False)
+        self.buckets = BucketZones(
+            ctx, up_inputs.spec, up_inputs.image, force=options.force, is_relaunch=pinned is not None
+        )
 
     @property
     def wanted(self) -> Wanted:
@@ -69,7 +75,15 @@ class Preparation:
     @functools.cached_property
     def prepared(self) -> list[tuple[Order, Needs]]:
         """This is needed only if a slice has to be created."""
-        return orders.prepare(self.ctx.cloud, self.ctx.ref, self.ctx.owner, self.ctx.events, self.wanted)
+        prepared = orders.prepare(self.ctx.cloud, self.ctx.ref, self.ctx.owner, self.ctx.events, self.wanted)
+        zones = self.buckets.choose([order.zone for order, _ in prepared])
+        return [(order, needs) for order, needs in prepared if order.zone in zones]
+
+    def use_image_of(self, zone: str) -> None:
+        """In a store with `{region}`, the slice's region may hold another build of the image than was read first."""
+        if image := self.buckets.image_in(zone):
+            blueprint = replace(self.inputs.blueprint, identity=image.digest)
+            self.inputs = replace(self.inputs, image=image, blueprint=blueprint)
 
     @property
     def preflight(self) -> Preflight:
@@ -80,9 +94,11 @@ class Preparation:
             self.preflight.may_use(self.group)
         if self.group and plan.will_last(self.group):
             self.preflight.may_keep(self.group)
-            # Its workers try their own rights for nothing, and know better than a reading of policies does.
-            require_mountable(self.ctx, self.inputs.spec, [self.group.zone], force=self.options.force, rights=False)
             if not self.pinned:
+                self.buckets.require(self.group.zone)
+                self.use_image_of(self.group.zone)
+                # Its workers try their own rights for nothing, and know better than a reading of policies does.
+                require_mountable(self.ctx, self.inputs.spec, [self.group.zone], force=self.options.force, rights=False)
                 self.preflight.may_change_lifetime(self.group)
             return
         if unsupported := self.login.unsupported():

@@ -1,0 +1,107 @@
+"""The buckets that a spec uses in each zone, and where they are. Each is looked up once, and all at the same time."""
+
+import functools
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from provision.catalog.storage import ReadPrice, read_price
+from provision.cloud import parallel
+from provision.cloud.failures import CloudError
+from provision.context.context import Context
+from provision.spec.model import Spec
+from provision.spec.mounts import REGION, fill_region
+
+if TYPE_CHECKING:
+    from provision.cloud.storage import BucketFacts, StorageApi
+
+
+@dataclass(frozen=True)
+class Use:
+    """One setting's address of a bucket."""
+
+    setting: str
+    address: str
+    is_needed: bool  # A slice is of no use without it, whereas a cache only saves time.
+    mount: str = ""
+
+    @property
+    def is_regional(self) -> bool:
+        return REGION in self.address
+
+    def bucket_in(self, zone: str) -> str:
+        """With its scheme, and without the path."""
+        return "/".join(fill_region(self.address, zone).split("/")[:3])
+
+
+def uses_of(spec: Spec) -> list[Use]:
+    uses = [
+        *(Use("mounts", one.bucket, is_needed=True, mount=one.mount) for one in spec.mounts),
+        Use("outputs", spec.outputs or "", is_needed=True),
+        Use("image_store", spec.image_store or "", is_needed=bool(spec.image)),
+        Use("compile_cache", spec.compile_cache or "", is_needed=False),
+    ]
+    return [use for use in uses if use.address.startswith(("gs://", "s3://"))]
+
+
+@dataclass(frozen=True)
+class Found:
+    """What became of one look-up. With nothing set, the bucket may exist, and its location is not known."""
+
+    location: str = ""
+    data_locations: tuple[str, ...] = ()
+    is_missing: bool = False
+    failure: CloudError | None = None
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One use of a bucket, from one zone."""
+
+    use: Use
+    zone: str
+    found: Found
+
+    @property
+    def bucket(self) -> str:
+        return self.use.bucket_in(self.zone)
+
+    @property
+    def price(self) -> ReadPrice | None:
+        return read_price(self.found.location, self.found.data_locations, self.zone)
+
+    def as_data(self) -> dict[str, object]:
+        return {
+            "setting": self.use.setting,
+            "bucket": self.bucket,
+            "location": self.found.location or None,
+            "zone": self.zone,
+            "price_per_gib": self.price.most if self.price else None,
+        }
+
+
+class BucketSurvey:
+    def __init__(self, ctx: Context, spec: Spec) -> None:
+        self._ctx, self.uses = ctx, uses_of(spec)
+        self._found: dict[str, Found] = {}
+
+    @functools.cached_property
+    def storage(self) -> "StorageApi":
+        from provision.cloud.storage import StorageApi
+
+        return StorageApi(self._ctx.cloud.caller.credentials, self._ctx.cloud.config)
+
+    def readings(self, zones: list[str]) -> list[Reading]:
+        pairs = [(use, zone) for use in self.uses for zone in zones]
+        buckets = {use.bucket_in(zone) for use, zone in pairs}
+        if new := sorted(bucket for bucket in buckets if bucket.startswith("gs://") and bucket not in self._found):
+            found = parallel.each(functools.partial(_look_up, self.storage), new)
+            self._found.update(zip(new, found, strict=True))
+        return [Reading(use, zone, self._found.get(use.bucket_in(zone), Found())) for use, zone in pairs]
+
+
+def _look_up(storage: "StorageApi", bucket: str) -> Found:
+    try:
+        facts: BucketFacts | None = storage.describe(bucket.removeprefix("gs://"))
+    except CloudError as error:
+        return Found(failure=error)  # This machine need not reach Cloud Storage for workers to.
+    return Found(facts.location, facts.data_locations) if facts else Found(is_missing=True)
