@@ -10,6 +10,7 @@ TEMPLATES = PACKAGE / "_data/templates" if _INSTALLED else PACKAGE.parent / "tem
 ENVIRONMENTS = COLLECTION / "roles/environment/files/catalog"
 AGENT_FILES = COLLECTION / "roles/python/files"  # These scripts and locks travel with the agent.
 CHECK_SCRIPT = COLLECTION / "roles/environment/files/check.py"
+CHECK_CACHE_SCRIPT = COLLECTION / "roles/environment/files/check_cache.py"
 
 
 def render(template: str, **values: object) -> str:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from provision.agent.protocol_cache import WITHOUT_CACHE
 from provision.agent.protocol_worker import WorkerFacts
 from provision.catalog.accelerators import AcceleratorType
 from provision.checks import knowledge, logs
@@ -74,7 +75,8 @@ def check(
         "slices": len(fleet.indexes) // accelerator.workers,
         "client": bool(client),
     }
-    job = Job(["python", json.dumps(wanted)], client, CHECK_SCRIPT.read_text(), timeout=deadline)
+    # The compile cache has a check of its own, since it must never fail this one.
+    job = Job(["python", json.dumps(wanted)], {**client, **WITHOUT_CACHE}, CHECK_SCRIPT.read_text(), timeout=deadline)
     capture = Capture()
     outcome = Launch(fleet, [0] if client else fleet.indexes, job).follow(capture)
     if outcome.lost:
@@ -89,28 +91,30 @@ def check(
         findings += [
             Finding("check-timeout", "error", index, message, f"tpuvm up {fleet.name}") for index in outcome.ended
         ]
-    summary = "" if findings else _reported(capture, 0)["summary"]
-    first = next((index for index in outcome.exit_codes if _reported(capture, index).get("process_index") == 0), None)
+    summary = "" if findings else reported(capture, 0)["summary"]
+    first = next((index for index in outcome.exit_codes if reported(capture, index).get("process_index") == 0), None)
     return Report(findings, summary, left_out, process_0_worker=first)
 
 
-def _reported(capture: Capture, index: int) -> dict[str, Any]:
+def reported(capture: Capture, index: int) -> dict[str, Any]:
     lines = re.findall(r"tpuvm-check (\{.*\})", capture.text(index, "stdout"))
     # Several processes may report, and the first to fail is the cause.
     return {key: value for line in reversed(lines) for key, value in json.loads(line).items()}
 
 
+def last_error(lines: list[str]) -> str:
+    cause = next((line for line in reversed(lines) if re.match(r"[\w.]*(Error|Exception)\b|F\d", line)), None)
+    return (cause or (lines[-1] if lines else "it printed nothing"))[:500]
+
+
 def _judge(name: str, index: int, outcome: Outcome, capture: Capture, secrets: list[Secret]) -> Finding | None:
-    said, code = _reported(capture, index), outcome.exit_codes[index]
+    said, code = reported(capture, index), outcome.exit_codes[index]
     if "id" in said:
         return Finding(said["id"], "error", index, said["message"], _FIXES[said["id"]].format(name=name))
     if (code == 0 and "summary" in said) or index in outcome.ended:
         return None
     lines = redact(capture.text(index, "stderr"), secrets).strip().splitlines()
-    cause = next((line for line in reversed(lines) if re.match(r"[\w.]*(Error|Exception)\b|F\d", line)), None)
-    if cause is None:
-        cause = lines[-1] if lines else "it printed nothing"
-    message = f"the check exited with {code}: {cause[:500]}"
+    message = f"the check exited with {code}: {last_error(lines)}"
     for likely in logs.explain(["\n".join(lines).encode()], name).findings:
         if likely.id != "unknown" and likely.severity == "error":
             cause = knowledge.kinds()[likely.id].cause

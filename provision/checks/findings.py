@@ -18,11 +18,30 @@ class Finding:
 
 
 @dataclass(frozen=True)
+class CacheReport:
+    place: str
+    enabled: bool = False  # Jobs get the cache.
+    write: bool = False
+    hit: bool = False
+    shared: bool | None = None  # This and the next are None where nothing could be written.
+    lasts: bool | None = None
+    not_proved: str = ""  # This says why no hit was tried for.
+
+    def describe(self) -> str:
+        if not self.enabled:
+            return f"jobs run without the compile cache {self.place}"
+        if self.not_proved:
+            return f"the compile cache {self.place} took a write, and no hit was tried for, since {self.not_proved}"
+        return f"the compile cache {self.place} took a write and gave {'a' if self.hit else 'no'} hit"
+
+
+@dataclass(frozen=True)
 class Report:
     findings: list[Finding] = field(default_factory=list)
     summary: str = ""  # It says what was proved, and is empty if nothing was.
     left_out: list[str] = field(default_factory=list)  # CPU workers do without these packages of the lock.
     process_0_worker: int | None = None  # This worker had jax.process_index() 0, if the check ran JAX.
+    compile_cache: CacheReport | None = None
 
     @property
     def ok(self) -> bool:
@@ -36,6 +55,7 @@ class Report:
             "findings": findings,
             "left_out": self.left_out,
             "process_0_worker": self.process_0_worker,
+            "compile_cache": dataclasses.asdict(self.compile_cache) if self.compile_cache else None,
         }
 
     def merged(self) -> list[tuple[Finding, str]]:

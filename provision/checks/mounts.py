@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from provision.agent.protocol_mounts import CRASHED, FAILING, HUNG, LIVE, UNMOUNTED, MountFacts, ProbeMounts
 from provision.checks import knowledge
 from provision.checks.findings import Finding
+from provision.configure.compile_cache import MOUNT_PREFIX
 from provision.ssh.fleet import Fleet
 
 DEAD_MOUNT = "mount-dead"
@@ -26,7 +27,8 @@ def judge_mount(name: str, index: int, facts: MountFacts) -> Finding | None:
 
         grant = grant_command(facts["bucket"].split("/")[2], facts["account"], write=not facts["read_only"])
         fix = f"if {facts['account']} has lost its role: {grant}; else tpuvm doctor {name} --fix"
-    return knowledge.finding(DEAD_MOUNT, name, index, message, fix=fix)
+    severity = "warning" if facts["mount"].startswith(MOUNT_PREFIX) else ""  # Jobs can do without the compile cache.
+    return knowledge.finding(DEAD_MOUNT, name, index, message, severity, fix)
 
 
 def dead_mounts(fleet: Fleet, indexes: Iterable[int]) -> list[Finding]:

@@ -109,7 +109,7 @@ def _as_data(ctx: Context, outcome: "Outcome", dry_run: bool) -> dict[str, objec
     described = detail(outcome.group, env, outcome.enforcement, local=ctx.local) if outcome.group else planned
     data = {**described, "changes": outcome.changes}
     if dry_run:
-        return {**data, "variables": inputs.job_variables()}
+        return {**data, "variables": inputs.job_variables(outcome.zone)}
     return {**data, "check": outcome.report.as_data() if outcome.report else None, "left_out": outcome.left_out}
 
 

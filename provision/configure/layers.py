@@ -9,6 +9,7 @@ from typing import Any
 
 from provision.agent.protocol_worker import WorkerFacts
 from provision.configure import launch_variables
+from provision.configure.compile_cache import CompileCache
 from provision.environments.lockfile import Lock, digest_of
 from provision.resources import COLLECTION
 from provision.spec.locate import CONFIG_NAMES
@@ -62,6 +63,7 @@ class Blueprint:
     mounts: list[dict[str, Any]] = field(default_factory=list)
     # These are variables of the `mounts` role, such as its endpoint, that differ from its defaults.
     mount_settings: dict[str, str] = field(default_factory=dict)
+    compile_cache: CompileCache | None = None
 
     def role_variables(self) -> dict[str, Any]:
         return {

@@ -26,6 +26,8 @@ def review_mounts(fleet: Fleet, blueprint: Blueprint, seen: Mapping[int, WorkerF
         ending |= {mount for mount, *_ in live - wanted}
         if live != wanted:
             seen[index]["layers"]["mounts"] = UNFINISHED
+    if blueprint.compile_cache:
+        ending.discard(blueprint.compile_cache.path if blueprint.compile_cache.mount else "")  # It is mounted again.
     if ending and (work := _running_work(fleet)):
         raise BadInput(
             f"the mount on {format_list(sorted(ending))} would be changed or removed under {format_list(work)}",

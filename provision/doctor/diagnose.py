@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from provision.agent.protocol_worker import GetFacts, GetHealthFacts, HealthFacts, Ping
 from provision.catalog.environments import Environment, all_environments
 from provision.catalog.runtimes import choose_runtime, runtime_misfit
-from provision.checks import hosts, knowledge, mounts, packages
+from provision.checks import compile_cache, hosts, knowledge, mounts, packages
 from provision.checks.findings import Finding, Report
 from provision.checks.hosts import Subject
 from provision.cloud.group import Group
@@ -19,6 +19,7 @@ from provision.slices import lookup
 from provision.slices.deadlines import Deadlines
 from provision.slices.firewall import needs_of
 from provision.slices.orders import with_key
+from provision.spec.secrets import available_secrets
 from provision.ssh.failures import Cause, Unreachable
 from provision.ssh.fleet import Fleet
 from provision.workers import enforcement, reconnect, routes
@@ -55,6 +56,7 @@ class Diagnosis:
         with ctx.events.phase("Workers"):
             self._add(lambda: self._of_workers(group))
             self._add(lambda: self._of_deadlines(group))
+            self._add(lambda: self._of_compile_cache(group))
         return Report(
             self.findings, f"{len(self.workers)} of the {len(group.workers)} workers of {ctx.title} were looked at"
         )
@@ -82,6 +84,8 @@ class Diagnosis:
         for problem in buckets.mount_problems(self.ctx, spec, [group.zone] if group else spec.zones, rights=not group):
             is_certain = problem.id in (buckets.NO_BUCKET, buckets.NO_SCOPE)
             yield Finding(problem.id, "error" if is_certain else "warning", None, problem.message, problem.fix)
+        for problem in () if group else buckets.cache_problems(self.ctx, spec, spec.zones):
+            yield Finding(problem.id, "warning", None, problem.message, problem.fix)
 
     def _let_in(self, group: Group) -> tuple[Group, routes.Login]:
         """As gcloud's ssh does, we add our key to a slice that lacks it."""
@@ -149,6 +153,12 @@ class Diagnosis:
             yield Finding(
                 "deadline-not-enforced", "error" if unenforced else "warning", None, f"{effect}: {problem}", fix
             )
+
+    def _of_compile_cache(self, group: Group) -> Iterator[Finding]:
+        if self.fleet and len(self.workers) == len(group.workers):
+            secrets = list(available_secrets(self.ctx.spec.sync_settings).values())
+            first = self.fleet.call(0, GetFacts(holders=False))
+            yield from compile_cache.diagnose(self.fleet, first, secrets, local=self.ctx.local)
 
     def _runtime_misfit(self, group: Group, installed: object) -> str | None:
         if group.accelerator is None:

@@ -4,7 +4,7 @@ import dataclasses
 from dataclasses import dataclass
 
 from provision.catalog.environments import Environment
-from provision.environments import cuda, libtpu, pins
+from provision.environments import cache_packages, cuda, libtpu, pins
 from provision.environments.lockfile import Package
 from provision.environments.pylock import Entry, EntryReader, is_pypi
 from provision.environments.resolution import Resolution
@@ -74,8 +74,8 @@ class LockedSolver:
         wanted, extended = [], []
         for pin in pins.parse_all(environment.pins):
             name = pins.name_of(pin)
-            if name in by_name and pin.extras and not has_libtpu:
-                # Its `tpu` extra names the libtpu, and what else a TPU needs.
+            if name in by_name and pin.extras and (not has_libtpu or "tpu" not in pin.extras):
+                # Its `tpu` extra names the libtpu, and what else a TPU needs. The compile cache takes an extra too.
                 wanted.append(by_name[name].as_requirement(sorted(pin.extras)))
                 extended.append(name)
             elif name not in by_name and not (has_libtpu and name in libtpu.NAMES):
@@ -91,6 +91,13 @@ class LockedSolver:
         checked = [one for one in locked.packages if adds_framework and one.is_from_default_index]
         checked = [one for one in checked if one.name not in libtpu.NAMES]
         constraints = [package.as_requirement() for package in checked]
+        if any(pin in cache_packages.PINS for pin in environment.pins):
+            # So do the compile cache's packages, whichever index the lock names: gcsfs has to match fsspec exactly.
+            released = [
+                one for one in locked.packages if one.version and not (one.git or one.path or "+" in one.version)
+            ]
+            checked = [one for one in released if one.name not in (*libtpu.NAMES, "jax", "jaxlib") or one in checked]
+            constraints = [f"{package.name}=={package.version}" for package in checked]
         resolved_names = set(by_name) - set(extended) - {package.name for package in checked}
         requirements = dataclasses.replace(
             self.resolver.requirements, base=self.resolver.uv.scratch, constraints=constraints

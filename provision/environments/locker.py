@@ -11,7 +11,18 @@ from provision.catalog.accelerators import AcceleratorType
 from provision.catalog.environments import Environment, all_environments
 from provision.catalog.runtimes import runtime_glibc
 from provision.catalog.versions import version_key
-from provision.environments import advice, conflicts, cuda, format1, frameworks, inputs, libtpu, pins, solvers
+from provision.environments import (
+    advice,
+    cache_packages,
+    conflicts,
+    cuda,
+    format1,
+    frameworks,
+    inputs,
+    libtpu,
+    pins,
+    solvers,
+)
 from provision.environments.lockfile import Lock, digest_of
 from provision.environments.python_version import PythonChoice, read_version_file
 from provision.environments.requirements import Requirements, relative_to_workdir
@@ -64,6 +75,7 @@ class Locker:
             "groups": requirements.groups,
             "omit": sorted(spec.omit),
             "resolution": spec.resolution,
+            "compile_cache": cache_packages.are_needed(spec),
             "contents": requirements.fingerprints,
         }
         # Empty parts are left out, so that a key added in a later release makes no lock stale.
@@ -72,6 +84,8 @@ class Locker:
     def is_fresh(self, lock: Lock) -> bool:
         # This comes first whatever the format, since it is what refuses files that cannot be read.
         current = self.inputs_digest()
+        if lock.format == 1 and cache_packages.are_needed(self.spec) and cache_packages.missing(lock):
+            return False
         return lock.inputs == (format1.inputs_digest(self.spec, self.base) if lock.format == 1 else current)
 
     def review(self, lock: Lock) -> None:
@@ -101,6 +115,8 @@ class Locker:
                 uv = Uv(Path(scratch).resolve(), named)
                 solver = solvers.for_project(uv, self.spec, requirements, glibc, self.events)
                 environment, resolution = self._choose(solver, old, accelerator)
+                if cache_packages.are_needed(self.spec):
+                    resolution = cache_packages.add(solver, environment, resolution, old, self.events)
                 resolution = self._finish(environment, resolution)
             except BadInput as problem:
                 raise BadInput(

@@ -26,7 +26,8 @@ class LocalCloudError(Exception):
 
 def storage_variables(endpoint: str) -> dict[str, str]:
     # Without the second, gcsfs asks Google over gRPC what kind of bucket it has.
-    return {_EMULATOR: endpoint, "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT": "false"}
+    # Without the third, etils reads gs:// through TensorFlow if that is installed, which knows only Google's address.
+    return {_EMULATOR: endpoint, "GCSFS_EXPERIMENTAL_ZB_HNS_SUPPORT": "false", "EPATH_USE_TF": "false"}
 
 
 def own_storage_endpoint() -> str | None:

@@ -4,6 +4,7 @@ import dataclasses
 
 from provision.agent.protocol_worker import StampLayers
 from provision.checks.check import check as run_check
+from provision.checks.compile_cache import with_cache_check
 from provision.checks.findings import Report
 from provision.checks.mounts import dead_mounts
 from provision.context.context import Context
@@ -23,6 +24,8 @@ def check(ctx: Context, deadline: float) -> Report:
         secrets = list(available_secrets(ctx.spec.sync_settings).values())
         report = run_check(fleet, group.accelerator, seen, secrets, deadline)
         report = dataclasses.replace(report, findings=[*dead_mounts(fleet, seen), *report.findings])
+        devices = group.accelerator.devices // group.accelerator.workers
+        report = with_cache_check(report, fleet, seen, devices, secrets, local=ctx.local)
         if not report.ok:  # The next `up` must not assume that it works.
             fleet.ask(StampLayers(layers={"check": None}))
     return report

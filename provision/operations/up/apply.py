@@ -12,7 +12,7 @@ from provision.context.context import Context
 from provision.errors import Interrupted, SliceLost, TpuvmError
 from provision.filesync.tree import scan
 from provision.operations import sync_cache
-from provision.operations.up import inputs
+from provision.operations.up import compile_cache, inputs
 from provision.operations.up.dry_run import dry_run
 from provision.operations.up.inputs import Options, Pinned
 from provision.operations.up.install import Installer
@@ -149,7 +149,9 @@ def _converge(ready: Preparation, changes: list[Change]) -> Outcome:
         fleet, seen = retry(lambda: ready.reach(group, ready.inputs.spec.boot_timeout))
     group = numbering.as_learnt(group)
     try:
-        review_mounts(fleet, ready.inputs.for_group(group), seen)
+        compile_cache.review_mount(fleet, seen)
+        blueprint = compile_cache.keeping_mount(ready.inputs.for_group(group), seen)
+        review_mounts(fleet, blueprint, seen)
         with fleet.session(0, StayBusy(), timeout=None):
             enforcement = None
             if not group.metadata_hidden:
@@ -161,7 +163,7 @@ def _converge(ready: Preparation, changes: list[Change]) -> Outcome:
                 safeguards.check_outputs(fleet, group, outputs, seen, events, ctx.cloud_config)
             if waited:
                 publish_own(ctx)
-            report = Installer(ctx, ready.inputs, ready.inputs.for_group(group), fleet, changes).install(seen)
+            report = Installer(ctx, ready.inputs, blueprint, fleet, changes).install(seen)
             if is_mounted:
                 safeguards.check_outputs(fleet, group, outputs, seen, events, ctx.cloud_config)
     except TpuvmError as error:

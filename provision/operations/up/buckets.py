@@ -1,14 +1,15 @@
-"""What can be told of the buckets in `mounts` before a slice is billed."""
+"""What can be told of the buckets in `mounts` and `compile_cache` before a slice is billed."""
 
 from collections.abc import Iterator
 
+from provision.checks.compile_cache import FAILING
 from provision.cloud.failures import CloudError
 from provision.context.context import Context
 from provision.errors import BadInput
 from provision.operations.up.prerequisites import Problem
 from provision.slices.firewall import if_permitted
 from provision.spec.model import Spec
-from provision.spec.mounts import REGION, Mount
+from provision.spec.mounts import REGION, Mount, fill_region
 
 _WRITE_SCOPES = {"cloud-platform", "devstorage.full_control", "devstorage.read_write"}
 _READ_SCOPES = {*_WRITE_SCOPES, "cloud-platform.read-only", "devstorage.read_only"}
@@ -63,6 +64,24 @@ def _of_bucket(ctx: Context, mount: Mount, account: str | None, zone: str | None
         )
     if prefix and not write and storage.has_objects(bucket, f"{prefix}/") is False:
         yield Problem(EMPTY, f"{mount.bucket} holds nothing, so {mount.mount} will be empty", "check the prefix")
+
+
+def cache_problems(ctx: Context, spec: Spec, zones: list[str]) -> Iterator[Problem]:
+    """Once there is a slice, its workers try the compile cache themselves."""
+    from provision.cloud.storage import StorageApi, grant_command
+
+    if not spec.compile_cache or not spec.compile_cache.startswith("gs://"):
+        return
+    storage = StorageApi(ctx.cloud.caller.credentials, ctx.cloud.config)
+    account = spec.service_account or if_permitted(None, ctx.cloud.compute.default_service_account)
+    name = spec.compile_cache.split("/")[2]
+    for bucket in sorted({fill_region(name, zone) for zone in zones}) if REGION in name else [name]:
+        if storage.describe(bucket) is None:
+            create = f"tpuvm local bucket {bucket}" if ctx.local else f"gcloud storage buckets create gs://{bucket}"
+            yield Problem(FAILING, f"there is no bucket gs://{bucket} for the compile cache", create)
+        elif account and storage.allows(bucket, account, write=True) is False:
+            message = f"{account} has no role that lets it write the compile cache in gs://{bucket}"
+            yield Problem(FAILING, message, grant_command(bucket, account, write=True))
 
 
 def require_mountable(ctx: Context, spec: Spec, zones: list[str], *, force: bool, rights: bool = True) -> None:

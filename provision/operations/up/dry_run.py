@@ -3,6 +3,7 @@
 from provision.agent.protocol_worker import WorkerFacts
 from provision.cloud.group import Group
 from provision.errors import TpuvmError
+from provision.operations.up.compile_cache import keeping_mount
 from provision.operations.up.install import planned_changes
 from provision.operations.up.observe import Outcome, Preparation
 from provision.slices import plan
@@ -79,7 +80,7 @@ def _for_existing_slice(ready: Preparation, group: Group) -> Outcome:
     if seen is None:
         on_workers = ["install whatever the workers lack, which is known only once they can be reached"]
     else:
-        on_workers = planned_changes(ready.inputs, ready.inputs.for_group(group), seen)
+        on_workers = planned_changes(ready.inputs, keeping_mount(ready.inputs.for_group(group), seen), seen)
     return Outcome(ready.inputs, group.zone, group, describe(changes) + on_workers)
 
 

@@ -10,6 +10,7 @@ from provision.catalog.runtimes import choose_runtime, is_known
 from provision.checks.check import client_variables
 from provision.cloud.group import Group
 from provision.configure import launch_variables, repos
+from provision.configure.compile_cache import CompileCache
 from provision.configure.layers import Blueprint
 from provision.context.context import Context
 from provision.environments import frameworks, git_versions
@@ -21,6 +22,7 @@ from provision.images.library import Image
 from provision.operations import consent, unused_files
 from provision.operations import lock as lock_operation
 from provision.operations.image import library_of
+from provision.operations.up import compile_cache
 from provision.operations.up.inheritance import inherit as inherit
 from provision.secret import MASK
 from provision.slices.allow import allow_problem, outside_grant
@@ -104,13 +106,23 @@ class UpInputs:
         mounts = [mount.in_zone(group.zone).as_data() for mount in self.spec.mounts]
         hardware = launch_variables.Hardware(self.accelerator, group.backend, group.first.topology)
         return dataclasses.replace(
-            self.blueprint, addresses=addresses, slice_count=group.count, hardware=hardware, disks=disks, mounts=mounts
+            self.blueprint,
+            compile_cache=self._cache_in(group.zone),
+            addresses=addresses,
+            slice_count=group.count,
+            hardware=hardware,
+            disks=disks,
+            mounts=mounts,
         )
+
+    def _cache_in(self, zone: str) -> CompileCache | None:
+        cache = self.blueprint.compile_cache
+        return cache.in_zone(zone) if cache and zone else cache
 
     def client_variables(self, node: str) -> dict[str, str]:
         return client_variables(dataclasses.asdict(self.blueprint.lock.environment), node)
 
-    def job_variables(self) -> dict[str, str]:
+    def job_variables(self, zone: str = "") -> dict[str, str]:
         """What a job on Google's worker 0 gets, less the addresses, which a slice has only once it exists."""
         environment = self.blueprint.lock.environment
         site = f"~/.tpuvm/env/lib/python{'.'.join(environment.python.split('.')[:2])}/site-packages"
@@ -119,8 +131,10 @@ class UpInputs:
             del own["TPU_LIBRARY_PATH"]  # Activation unsets it.
         backend = self.spec.backend or self.accelerator.backends[0]
         hardware = launch_variables.Hardware(self.accelerator, backend, self.spec.topology or "")
+        cache = self._cache_in(zone)
         return {
             "PYTHONUNBUFFERED": "1",
+            **(cache.variables(0) if cache else {}),
             **own,
             **launch_variables.known_in_advance(environment.framework, hardware),
             **self.blueprint.variables,
@@ -205,6 +219,9 @@ def resolve(ctx: Context, spec: Spec, options: Options, pinned: Pinned | None = 
     if not image:
         _require_synced(lock, tree)
     packed = image.manifest if image else {"apt": [], "variables": {}}
+    cache = compile_cache.choose(
+        ctx, spec, lock, {**lock.environment.variables, **packed["variables"], **spec.variables}
+    )
     blueprint = Blueprint(
         lock=lock,
         identity=image.digest if image else lock.digest,
@@ -222,7 +239,8 @@ def resolve(ctx: Context, spec: Spec, options: Options, pinned: Pinned | None = 
         rebuild=options.rebuild,
         versions=versions,
         mounts=[mount.as_data() for mount in spec.mounts],
-        mount_settings=_mount_settings(ctx, spec) if spec.mounts else {},
+        mount_settings=_mount_settings(ctx, spec) if spec.mounts or (cache and cache.mount) else {},
+        compile_cache=cache,
     )
     return UpInputs(spec, accelerator, runtime, blueprint, resolved, image, tree, user_files)
 

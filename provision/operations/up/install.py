@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from provision.agent.protocol_worker import StampLayers
 from provision.checks.check import check
+from provision.checks.compile_cache import with_cache_check
 from provision.checks.findings import Report
 from provision.configure.apply import Applier, Stale, only
 from provision.configure.layers import ORDER, Blueprint
@@ -12,6 +13,7 @@ from provision.errors import TpuvmError
 from provision.filesync import transfer
 from provision.images import transfer as images
 from provision.operations import image
+from provision.operations.up import compile_cache
 from provision.operations.up.inputs import UpInputs
 from provision.slices.changes import Change, ChangeKind, of_kind
 from provision.ssh import peers
@@ -37,7 +39,8 @@ def planned_changes(inputs: UpInputs, blueprint: Blueprint, seen: Seen) -> list[
     layers = [
         f"{_WORDS.get(layer, environment)} on {format_workers(on)}" for layer in ORDER if (on := only(stale, layer))
     ]
-    return [*transfer.plan(inputs.tree, inputs.user_files, seen).changes(), *layers]
+    cache = compile_cache.planned_changes(blueprint.compile_cache, seen)
+    return [*transfer.plan(inputs.tree, inputs.user_files, seen).changes(), *layers, *cache]
 
 
 @dataclass
@@ -58,7 +61,7 @@ class Installer:
         applier = Applier(self.fleet, self.blueprint, homes, secrets, events, inputs.spec.ansible_from)
         peers.introduce(self.fleet, seen)
         unchecked = self.changes or not all(worker["layers"].get("check") for worker in seen.values())
-        if not unchecked:
+        if not unchecked and not compile_cache.needs_retry(self.blueprint.compile_cache, seen):
             return None
         applier.forget({index: stale.get(index, []) for index in seen})
         if transfer.plan(inputs.tree, inputs.user_files, seen).changes():
@@ -70,6 +73,7 @@ class Installer:
         if missing := only(stale, "playbooks"):
             with events.phase("Playbooks"):
                 applier.apply_playbooks(list(missing))
+        compile_cache.apply(applier, seen)
         return self._check()
 
     def _apply_roles(self, applier: Applier, stale: Stale, platform: str) -> None:
@@ -97,12 +101,14 @@ class Installer:
                 applier.apply_roles(stale)
 
     def _check(self) -> Report:
+        accelerator, secrets = self.inputs.accelerator, list(self.inputs.user_files.secrets.values())
         with self.ctx.events.phase("Check"):
-            report = check(
-                self.fleet, self.inputs.accelerator, observe(self.fleet), list(self.inputs.user_files.secrets.values())
-            )
+            seen = observe(self.fleet)
+            report = check(self.fleet, accelerator, seen, secrets)
             if not report.ok:
                 raise TpuvmError("\n".join(["the check failed:", *report.lines()]))
+            devices = accelerator.devices // accelerator.workers
+            report = with_cache_check(report, self.fleet, seen, devices, secrets, local=self.ctx.local)
         if report.summary:
             self.fleet.ask(StampLayers(layers={"check": "passed"}))
         return report
