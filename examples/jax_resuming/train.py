@@ -12,13 +12,14 @@ import threading
 from collections.abc import Callable
 
 import checkpoints
+import data
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-ROWS_PER_DEVICE, FEATURES, HIDDEN, LEARNING_RATE, PROFILER_PORT = 32, 8, 32, 0.05, 9012
+ROWS_PER_DEVICE, HIDDEN, LEARNING_RATE, PROFILER_PORT = 32, 32, 0.05, 9012
 Weights = dict[str, jax.Array]
 
 
@@ -53,20 +54,24 @@ def train(steps: int, every: int, profile: bool) -> None:
     split, everywhere = NamedSharding(mesh, PartitionSpec("data")), NamedSharding(mesh, PartitionSpec())
 
     shared = np.random.default_rng(0)
-    truth = shared.normal(size=FEATURES) / FEATURES**0.5
-    fresh = {"hidden": shared.normal(size=(FEATURES, HIDDEN)) * 0.3, "out": shared.normal(size=HIDDEN) * 0.1, "step": 0}
+    examples = data.load()
+    rows, features = examples["x"].shape
+    fresh = {"hidden": shared.normal(size=(features, HIDDEN)) * 0.3, "out": shared.normal(size=HIDDEN) * 0.1, "step": 0}
     saved = checkpoints.load() or fresh
     done = int(saved.pop("step"))
     weights = {name: jax.make_array_from_process_local_data(everywhere, value) for name, value in saved.items()}
     print(f"attempt {os.environ.get('TPUVM_ATTEMPT', 0)} starts after step {done}")
 
+    events: set[str] = set()
+    jax.monitoring.register_event_listener(lambda event, **_: events.add(event))
     for number in range(done + 1, steps + 1):
-        # The data depend on the step alone, so a resumed run sees what an undisturbed one would.
-        x = np.random.default_rng([worker, number]).normal(size=(ROWS_PER_DEVICE * jax.local_device_count(), FEATURES))
-        weights, value = step(
-            weights, *(jax.make_array_from_process_local_data(split, a) for a in (x, np.sin(x @ truth)))
-        )
+        # The batch depends on the step alone, so a resumed run sees what an undisturbed one would.
+        chosen = np.random.default_rng([worker, number]).integers(rows, size=ROWS_PER_DEVICE * jax.local_device_count())
+        batch = [jax.make_array_from_process_local_data(split, examples[name][chosen]) for name in ("x", "y")]
+        weights, value = step(weights, *batch)
         current = float(value)
+        if number == done + 1:
+            print("compile cache", "hit" if "/jax/compilation_cache/cache_hits" in events else "miss")
         stopping = must_stop(number) and number < steps
         if worker == 0 and (stopping or number % every == 0 or number == steps):
             checkpoints.save({**jax.device_get(weights), "step": np.array(number)})

@@ -1,11 +1,12 @@
 """`run --recover`, end to end. Its decisions are in tests/unit/test_reconcile.py."""
 
 import shutil
+from urllib.parse import quote
 
 import pytest
+import requests
 
 from provision.jobcontrol.service import JobStore
-from tests.support.buckets import gcs_bucket
 from tests.support.jobs import read_until
 from tests.support.lab import PROJECT, REPOSITORY, wait_until
 
@@ -25,40 +26,47 @@ train.train(steps={STEPS}, every=5, profile=False)
 """
 
 
+def read_object(lab, name):
+    url = f"{lab.cloud.url}storage/v1/b/bucket/o/{quote(name, safe='')}?alt=media"
+    return requests.get(url, headers={"Authorization": f"Bearer {lab.cloud.token}"}, timeout=30).text
+
+
 @pytest.mark.timeout(1200)
 def test_training_preempted_twice_ends_with_the_same_weights(lab):
     shutil.copytree(REPOSITORY / "examples/jax_resuming", lab.project, dirs_exist_ok=True)
     lab.write("paced.py", PACED_TRAINING)
     train = ["--show", "0", "--", "python", "train.py", "--steps", STEPS, "--every", "20"]
-    with gcs_bucket({""}, []) as variables:
-        emulator = variables["CLOUDSDK_API_ENDPOINT_OVERRIDES_STORAGE"].removesuffix("/storage/v1/")
-        lab.variables.update(variables)
-        lab.up("--zone", ",".join(ZONES), "--outputs", "gs://bucket/run", "--var", f"STORAGE_EMULATOR_HOST={emulator}")
-        calm = lab("run", "--var", "TPUVM_OUTPUTS=gs://bucket/calm", *train).out
+    lab("local", "bucket", "bucket")
+    places = ["--outputs", "gs://bucket/run", "--compile-cache", "gs://bucket/cache", "--var", "DATA=gs://bucket/data"]
+    cache = lab.up("--zone", ",".join(ZONES), *places, "--json").json["check"]["compile_cache"]
+    assert cache["write"] and cache["hit"] and cache["shared"]
+    lab("run", "--worker", "0", "--", "python", "data.py")
+    calm = lab("run", "--var", "TPUVM_OUTPUTS=gs://bucket/calm", *train).out
 
-        lab("run", "--detach", "--var", "TPUVM_OUTPUTS=gs://bucket/traced", *train, "--steps", "9999999", "--profile")
-        wait_until(lambda: "saved step" in lab("logs").out)
-        traced = lab("profile", "--duration", "1s", "-o", "../traces")
-        (trace,) = lab.folder.glob("traces/plugins/profile/*/worker-0.xplane.pb")
-        assert b"/host:CPU" in trace.read_bytes() and b"jit_step" in trace.read_bytes() and "xprof" in traced.out
-        lab("cancel")
-        assert "jax.profiler.start_server(9012)" in lab("profile", code=1).err
+    lab("run", "--detach", "--var", "TPUVM_OUTPUTS=gs://bucket/traced", *train, "--steps", "9999999", "--profile")
+    wait_until(lambda: "saved step" in lab("logs").out)
+    traced = lab("profile", "--duration", "1s", "-o", "../traces")
+    (trace,) = lab.folder.glob("traces/plugins/profile/*/worker-0.xplane.pb")
+    assert b"/host:CPU" in trace.read_bytes() and b"jit_step" in trace.read_bytes() and "xprof" in traced.out
+    lab("cancel")
+    assert "jax.profiler.start_server(9012)" in lab("profile", code=1).err
 
-        watcher = lab.background("run", "--recover", "--show", "0", "--", "python", "paced.py")
-        read_until(watcher, "saved step")
-        lab.write("train.py", "raise SystemExit('a later edit')")
-        lab("local", "preempt", "resuming")
-        first = read_until(watcher, r"attempt 1 starts after step (\d+)")
-        read_until(watcher, "saved step")
-        lab("local", "capacity", ZONES[0], "none")
-        lab("local", "preempt", "resuming")
-        second = read_until(watcher, r"attempt 2 starts after step (\d+)")
-        weights = read_until(watcher, r"weights \w+")
-        assert watcher.wait(timeout=60) == 0
-        job = lab("jobs", "--json").json[-1]["id"].removesuffix("-r2")
-        for attempt, resumed in ((job, first), (f"{job}-r1", second)):
-            log = lab.read_bucket(f"run/tpuvm-logs/resuming/{attempt}/worker-0.log").decode()
-            assert f"stopped by SIGTERM after step {resumed[1]}\n" in log, "no finished step is lost"
+    watcher = lab.background("run", "--recover", "--show", "0", "--", "python", "paced.py")
+    read_until(watcher, "saved step")
+    lab.write("train.py", "raise SystemExit('a later edit')")
+    lab("local", "preempt", "resuming")
+    first = read_until(watcher, r"attempt 1 starts after step (\d+)")
+    assert read_until(watcher, r"compile cache (\w+)")[1] == "hit" and "compile cache miss" in calm
+    read_until(watcher, "saved step")
+    lab("local", "capacity", ZONES[0], "none")
+    lab("local", "preempt", "resuming")
+    second = read_until(watcher, r"attempt 2 starts after step (\d+)")
+    weights = read_until(watcher, r"weights \w+")
+    assert watcher.wait(timeout=60) == 0
+    job = lab("jobs", "--json").json[-1]["id"].removesuffix("-r2")
+    for attempt, resumed in ((job, first), (f"{job}-r1", second)):
+        log = read_object(lab, f"run/tpuvm-logs/resuming/{attempt}/worker-0.log")
+        assert f"stopped by SIGTERM after step {resumed[1]}\n" in log, "no finished step is lost"
     assert 0 < int(first[1]) < int(second[1]) < STEPS and weights[0] in calm
     assert lab.creates() == [ZONES[0]] * 3 + [ZONES[1]] and len(lab.nodes()) == 1
 
