@@ -61,6 +61,7 @@ def _pairs(context: click.Context, flag: click.Parameter, values: tuple[str, ...
 )
 @setting("--workdir", metavar="FOLDER", help="The folder to sync.")
 @setting("--outputs", metavar="PLACE", help="gs://... or a shared folder that outlives the slice.")
+@setting("--cross-region", metavar="MODE", help="Where reading a bucket is billed: warn, refuse or allow.")
 @setting("--idle-timeout", metavar="TIME", help="The slice deletes itself after this long idle, such as 30m.")
 @setting("--max-lifetime", metavar="TIME", help="The slice deletes itself after this long, such as 12h.")
 @click.option("--dry-run", is_flag=True, help="Print what would change, and change nothing.")
@@ -107,7 +108,7 @@ def _as_data(ctx: Context, outcome: "Outcome", dry_run: bool) -> dict[str, objec
         "workers": [],
     }
     described = detail(outcome.group, env, outcome.enforcement, local=ctx.local) if outcome.group else planned
-    data = {**described, "changes": outcome.changes}
+    data = {**described, "changes": outcome.changes, "buckets": [one.as_data() for one in outcome.readings]}
     if dry_run:
         return {**data, "variables": inputs.job_variables(outcome.zone)}
     return {**data, "check": outcome.report.as_data() if outcome.report else None, "left_out": outcome.left_out}

@@ -23,7 +23,7 @@ def read_mapping(path: Path) -> dict[str, Any]:
         line = f", line {mark.line + 1}" if mark else ""
         hint = (
             "use plain spaces (no tabs or no-break spaces), leave out Markdown's ``` lines, "
-            "and put quotes around a value that holds `: ` or starts with a symbol"
+            "and put quotes around a value that holds `: ` or {region}, or starts with a symbol"
         )
         raise BadInput(f"{path}{line}: not valid YAML: {error.problem}", hint=hint) from error
     except yaml.YAMLError as error:

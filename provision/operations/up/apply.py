@@ -59,7 +59,8 @@ def up(ctx: Context, options: Options, pinned: Pinned | None = None) -> Outcome:
         up_inputs = up_inputs.with_spec(spec) if up_inputs else inputs.resolve(ctx, spec, options)
         ready = Preparation(ctx, options, up_inputs, group, pinned)
         ready.run_preflight()
-        return dry_run(ready) if options.dry_run else _perform(ready)
+        outcome = dry_run(ready) if options.dry_run else _perform(ready)
+        return outcome if pinned else dataclasses.replace(outcome, readings=ready.readings(outcome.group))
 
 
 def _list_slices(ctx: Context) -> Inventory:
@@ -125,6 +126,7 @@ def _converge(ready: Preparation, changes: list[Change]) -> Outcome:
             changes=changes,
         )
         group = acquirer.acquire(ready.group)
+    ready.use_image_of(group.zone)
     if group.metadata_hidden:
         events.warning(f"Google does not show the metadata of {ctx.title}, so its keys and deadlines stay as they are.")
     # The slice is billed from here on, so a short outage must not leave it half set up.

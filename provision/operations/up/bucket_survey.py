@@ -12,7 +12,7 @@ from provision.spec.model import Spec
 from provision.spec.mounts import REGION, fill_region
 
 if TYPE_CHECKING:
-    from provision.cloud.storage import BucketFacts, StorageApi
+    from provision.cloud.storage import StorageApi
 
 
 @dataclass(frozen=True)
@@ -29,8 +29,12 @@ class Use:
         return REGION in self.address
 
     def bucket_in(self, zone: str) -> str:
-        """With its scheme, and without the path."""
-        return "/".join(fill_region(self.address, zone).split("/")[:3])
+        return bucket_of(fill_region(self.address, zone))
+
+
+def bucket_of(address: str) -> str:
+    """With its scheme, and without the path."""
+    return "/".join(address.split("/")[:3])
 
 
 def uses_of(spec: Spec) -> list[Use]:
@@ -90,18 +94,21 @@ class BucketSurvey:
 
         return StorageApi(self._ctx.cloud.caller.credentials, self._ctx.cloud.config)
 
-    def readings(self, zones: list[str]) -> list[Reading]:
-        pairs = [(use, zone) for use in self.uses for zone in zones]
-        buckets = {use.bucket_in(zone) for use, zone in pairs}
+    def find(self, buckets: set[str]) -> dict[str, Found]:
         if new := sorted(bucket for bucket in buckets if bucket.startswith("gs://") and bucket not in self._found):
             found = parallel.each(functools.partial(_look_up, self.storage), new)
             self._found.update(zip(new, found, strict=True))
-        return [Reading(use, zone, self._found.get(use.bucket_in(zone), Found())) for use, zone in pairs]
+        return {bucket: self._found.get(bucket, Found()) for bucket in buckets}
+
+    def readings(self, zones: list[str]) -> list[Reading]:
+        pairs = [(use, zone) for use in self.uses for zone in zones]
+        found = self.find({use.bucket_in(zone) for use, zone in pairs})
+        return [Reading(use, zone, found[use.bucket_in(zone)]) for use, zone in pairs]
 
 
 def _look_up(storage: "StorageApi", bucket: str) -> Found:
     try:
-        facts: BucketFacts | None = storage.describe(bucket.removeprefix("gs://"))
+        facts = storage.describe(bucket.removeprefix("gs://"))
     except CloudError as error:
         return Found(failure=error)  # This machine need not reach Cloud Storage for workers to.
     return Found(facts.location, facts.data_locations) if facts else Found(is_missing=True)

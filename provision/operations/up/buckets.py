@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 
 from provision.checks.compile_cache import FAILING
+from provision.cloud import parallel
 from provision.cloud.failures import CloudError
 from provision.context.context import Context
 from provision.errors import BadInput
+from provision.operations.up.bucket_survey import BucketSurvey, bucket_of
 from provision.operations.up.prerequisites import Problem
 from provision.slices.firewall import if_permitted
 from provision.spec.model import Spec
@@ -16,9 +18,15 @@ _READ_SCOPES = {*_WRITE_SCOPES, "cloud-platform.read-only", "devstorage.read_onl
 NO_BUCKET, NO_SCOPE, NO_ROLE, EMPTY = "mount-no-bucket", "mount-no-scope", "mount-no-role", "mount-empty"
 
 
-def mount_problems(ctx: Context, spec: Spec, zones: list[str], *, rights: bool) -> Iterator[Problem]:
-    """With `rights`, also judge the account and the scopes that a new slice would get."""
+def mount_problems(
+    ctx: Context, spec: Spec, zones: list[str], *, rights: bool, reported: BucketSurvey | None = None
+) -> Iterator[Problem]:
+    """With `rights`, also judge the account and the scopes that a new slice would get.
+
+    The missing and unreachable buckets of a survey that has been `reported` are not mentioned again.
+    """
     account, scopes = None, []
+    chosen_by: dict[Mount, str | None] = {}  # This is the zone that filled in a mount's region.
     if rights and spec.mounts:
         account = spec.service_account or if_permitted(None, ctx.cloud.compute.default_service_account)
         scopes = spec.scopes
@@ -27,32 +35,44 @@ def mount_problems(ctx: Context, spec: Spec, zones: list[str], *, rights: bool) 
         if scopes and not needed & {scope.rpartition("/")[2] for scope in scopes}:
             message = f"`scopes` does not let workers {_verb(mount)} {mount.bucket}"
             yield Problem(NO_SCOPE, message, "add cloud-platform to `scopes`")
-        if REGION not in mount.bucket:
-            yield from _of_bucket(ctx, mount, account, None)
-            continue
-        for regional, zone in {mount.in_zone(zone): zone for zone in zones}.items():
-            yield from _of_bucket(ctx, regional, account, zone)
+        chosen_by.update({mount.in_zone(zone): zone for zone in zones} if REGION in mount.bucket else {mount: None})
+    survey = reported or BucketSurvey(ctx, spec)
+    found = survey.find({bucket_of(mount.bucket) for mount in chosen_by})
+
+    def judge(mount: Mount) -> list[Problem]:
+        facts = found[bucket_of(mount.bucket)]
+        if reported and (facts.failure or facts.is_missing):
+            return []
+        if facts.failure:
+            raise facts.failure
+        if facts.is_missing:
+            return [_no_bucket(ctx, mount, chosen_by[mount])]
+        return list(_of_bucket(ctx, survey, mount, account))
+
+    for problems in parallel.each(judge, chosen_by):
+        yield from problems
 
 
 def _verb(mount: Mount) -> str:
     return "read" if mount.read_only else "write to"
 
 
-def _of_bucket(ctx: Context, mount: Mount, account: str | None, zone: str | None) -> Iterator[Problem]:
+def _no_bucket(ctx: Context, mount: Mount, zone: str | None) -> Problem:
     """`zone` is given if it chose the bucket."""
-    from provision.cloud.storage import StorageApi, grant_command
+    bucket = bucket_of(mount.bucket).removeprefix("gs://")
+    create = f"tpuvm local bucket {bucket}" if ctx.local else f"gcloud storage buckets create gs://{bucket}"
+    message = f"there is no bucket gs://{bucket} to mount on {mount.mount}"
+    if zone:
+        fix = f"leave {zone} out of `zones`, or make its copy: {create} --location {zone.rpartition('-')[0]}"
+        return Problem(NO_BUCKET, f"{message} in {zone}", fix)
+    return Problem(NO_BUCKET, message, f"correct `mounts`, or make it: {create}")
 
-    storage, write = StorageApi(ctx.cloud.caller.credentials, ctx.cloud.config), not mount.read_only
+
+def _of_bucket(ctx: Context, survey: BucketSurvey, mount: Mount, account: str | None) -> Iterator[Problem]:
+    from provision.cloud.storage import grant_command
+
+    storage, write = survey.storage, not mount.read_only
     bucket, _, prefix = mount.bucket.removeprefix("gs://").partition("/")
-    if storage.describe(bucket) is None:
-        create = f"tpuvm local bucket {bucket}" if ctx.local else f"gcloud storage buckets create gs://{bucket}"
-        message = f"there is no bucket gs://{bucket} to mount on {mount.mount}"
-        if zone:
-            fix = f"leave {zone} out of `zones`, or make its copy: {create} --location {zone.rpartition('-')[0]}"
-            yield Problem(NO_BUCKET, f"{message} in {zone}", fix)
-        else:
-            yield Problem(NO_BUCKET, message, f"correct `mounts`, or make it: {create}")
-        return
     if account and storage.allows(bucket, account, write=write) is False:
         grant = grant_command(bucket, account, write=write)
         if ctx.local:
@@ -84,9 +104,11 @@ def cache_problems(ctx: Context, spec: Spec, zones: list[str]) -> Iterator[Probl
             yield Problem(FAILING, message, grant_command(bucket, account, write=True))
 
 
-def require_mountable(ctx: Context, spec: Spec, zones: list[str], *, force: bool, rights: bool = True) -> None:
+def require_mountable(
+    ctx: Context, spec: Spec, zones: list[str], survey: BucketSurvey, *, force: bool, rights: bool = True
+) -> None:
     try:
-        problems = list(mount_problems(ctx, spec, zones, rights=rights))
+        problems = list(mount_problems(ctx, spec, zones, rights=rights, reported=survey))
     except CloudError as error:
         # This machine need not reach Cloud Storage for workers to.
         return ctx.events.warning(f"The buckets in `mounts` could not be checked from here. {error.message}")

@@ -21,7 +21,7 @@ from provision.filesync.user_files import UserFiles
 from provision.images.library import Image
 from provision.operations import consent, unused_files
 from provision.operations import lock as lock_operation
-from provision.operations.image import library_of
+from provision.operations.image import named_image
 from provision.operations.up import compile_cache
 from provision.operations.up.inheritance import inherit as inherit
 from provision.secret import MASK
@@ -173,7 +173,7 @@ def resolve(ctx: Context, spec: Spec, options: Options, pinned: Pinned | None = 
             hint=f"tpuvm up {ctx.typed} --type v3-8 (`tpuvm types` lists them)",
         )
     refuse(cross_checks.type_problems(spec, accelerator))
-    image = library_of(ctx).get(spec.image) if spec.image else None
+    image = named_image(ctx, spec)
     resolved = None
     if image:
         lock = Lock.from_data(image.manifest["lock"], f"the image {image.name!r}")

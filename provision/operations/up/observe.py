@@ -79,6 +79,9 @@ class Preparation:
         zones = self.buckets.choose([order.zone for order, _ in prepared])
         return [(order, needs) for order, needs in prepared if order.zone in zones]
 
+    def readings(self, group: Group | None) -> list[Reading]:
+        return self.buckets.survey.readings([group.zone] if group else [order.zone for order, _ in self.prepared])
+
     def use_image_of(self, zone: str) -> None:
         """In a store with `{region}`, the slice's region may hold another build of the image than was read first."""
         if image := self.buckets.image_in(zone):
@@ -98,7 +101,14 @@ class Preparation:
                 self.buckets.require(self.group.zone)
                 self.use_image_of(self.group.zone)
                 # Its workers try their own rights for nothing, and know better than a reading of policies does.
-                require_mountable(self.ctx, self.inputs.spec, [self.group.zone], force=self.options.force, rights=False)
+                require_mountable(
+                    self.ctx,
+                    self.inputs.spec,
+                    [self.group.zone],
+                    self.buckets.survey,
+                    force=self.options.force,
+                    rights=False,
+                )
                 self.preflight.may_change_lifetime(self.group)
             return
         if unsupported := self.login.unsupported():
@@ -112,7 +122,11 @@ class Preparation:
         candidates = [order for order, _ in self.prepared]
         if not self.pinned:  # A recovery was warned when it was launched.
             require_mountable(
-                self.ctx, self.inputs.spec, [order.zone for order in candidates], force=self.options.force
+                self.ctx,
+                self.inputs.spec,
+                [order.zone for order in candidates],
+                self.buckets.survey,
+                force=self.options.force,
             )
             self.preflight.warn_of_prerequisites(candidates)
         if not self.options.dry_run:
