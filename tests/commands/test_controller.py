@@ -117,7 +117,7 @@ def test_a_queue_finishes_without_the_laptop_that_submitted_it(lab):
     wait_until(lambda: not lab.leftovers(), SLOW)
     jobs = other("queue", "lab", "--json").json
     assert [(job["state"], job["attempts"]) for job in jobs] == [("succeeded", 1), ("succeeded", 1), ("cancelled", 0)]
-    assert other("logs", "lab", ids[1]).out.strip() == f"submitted code 2 0 {TOKEN} noted"
+    assert other("logs", "lab", ids[1]).out.strip() == f"[0] submitted code 2 0 {TOKEN} noted"
     costs = other("cost", "--outputs", "gs://results/runs", "--json").json["slices"]
     assert {row["name"] for row in costs} == {"lab-controller", "lab-q0"}
 
