@@ -8,16 +8,15 @@ from typing import Any
 
 from provision.api.calls import Command, ConfigPath, api_call, checked_command, checked_seconds, open_name
 from provision.context.context import Context
-from provision.controller import queues
+from provision.controller import queues, recoveries
 from provision.controller.model import Choice
 from provision.errors import BadInput, SliceLost, TimedOut, shown
 from provision.events import Events
 from provision.execution.attached import ALONE, Output
 from provision.execution.attempt import JobState
 from provision.execution.ids import AttemptId
-from provision.jobcontrol import history, service
+from provision.jobcontrol import history
 from provision.jobcontrol.model import JobSpec, RetryPolicy
-from provision.jobcontrol.store import JobStore
 from provision.polling import polls
 from provision.scheduler import service as scheduler
 from provision.scheduler.model import Queue, QueuedJob, Request
@@ -96,7 +95,7 @@ def _queued_jobs(queue: Queue | None) -> list[Job]:
 
 def _all_jobs(ctx: Context, queue: Queue | None, *, all_users: bool = False) -> list[Job]:
     queued = _queued_jobs(queue)
-    pending = JobStore.of_slice(ctx.name).pending()
+    pending = recoveries.pending(ctx)
     try:
         entries = history.listing(ctx, all_users=all_users)
     except SliceLost:
@@ -292,7 +291,7 @@ def cancel(
     for one in found:
         if one.id in queued_ids or one.is_over:
             continue
-        if service.cancel(ctx, JobStore.of_slice(ctx.name), one.id).between_slices:
+        if recoveries.cancel(ctx, one.id):
             between_slices[one.id] = replace(one, state=JobState.CANCELLED.value)
     remaining = [one.id for one in found if one.id not in between_slices]
     now = {**{one.id: one for one in _look_up(ctx, queue, remaining)}, **between_slices}

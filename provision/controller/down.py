@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 
+from provision.cloud.failures import CloudError
 from provision.cloud.gce.controller_vms import NAME_ENDING, ControllerVm
 from provision.context.context import Context
 from provision.controller import vms
 from provision.controller.model import Work
 from provision.controller.plans import PlanWithControllers
 from provision.controller.queues import CloudQueue
-from provision.errors import BadInput, TpuvmError
+from provision.errors import BadInput
 from provision.operations import down as slices
 from provision.scheduler import service
 from provision.scheduler.teardown import end_queue
@@ -37,10 +38,12 @@ def _controller(ctx: Context, *, shared: bool) -> ControllerVm | None:
         namesakes = (
             [one for one in vms.listed(ctx)[0] if one.name == ctx.name] if ctx.name.endswith(NAME_ENDING) else []
         )
-    except TpuvmError:
+    except CloudError as error:
         if vms.is_expected(ctx):
             raise
-        return None  # That is no reason to keep a slice's bill running.
+        # That is no reason to keep a slice's bill running.
+        ctx.events.warning(f"If {ctx.title} has a controller in the cloud, that stays for now. {error.message}")
+        return None
     if namesakes:
         serves = namesakes[0].serves
         raise BadInput(f"{ctx.title} is the controller of {serves!r}", hint=f"`tpuvm down {serves}` ends both")

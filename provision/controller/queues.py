@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from provision.scheduler.submission import Submission
 
 _LEAVING_SECONDS = 120
+_LOOK_SECONDS = 60
+_END_SECONDS = 240  # Running jobs get their time to save.
 
 
 class CloudQueue:
@@ -38,7 +40,7 @@ class CloudQueue:
     def has_work(self) -> bool:
         """False before it is given any, and once it is deleting itself, when all that it had is in the record."""
         with contextlib.suppress(ControllerGone):
-            return bool(self._session.call("hello")["has_work"])
+            return bool(self._session.call("hello", timeout=_LOOK_SECONDS)["has_work"])
         return False
 
     def add(self, submission: Path) -> None:
@@ -46,7 +48,7 @@ class CloudQueue:
 
     def status(self) -> QueueStatus:
         try:
-            return QueueStatus.from_stored(self._session.call("status"))
+            return QueueStatus.from_stored(self._session.call("status", timeout=_LOOK_SECONDS))
         except ControllerGone as gone:
             recorded = service.find_recorded(vms.context_of(self._ctx, self.vm))
             if recorded and (status := recorded.status()).is_over:
@@ -64,8 +66,10 @@ class CloudQueue:
     def end(self) -> None:
         """A controller that answers gives its jobs time to save, and records them. It is deleted either way."""
         try:
-            with contextlib.suppress(ControllerGone):
-                self._session.call("end")
+            if self.has_work():
+                self._session.call("end", timeout=_END_SECONDS)
+        except ControllerGone:
+            pass
         except TpuvmError as error:
             self._ctx.events.warning(f"The jobs get no time to save, as {error.message}.")
         vms.remove(self._ctx, self.vm)
@@ -175,4 +179,5 @@ def _submit_to_cloud(ctx: Context, request: Request, choice: Choice, vm: "Contro
     if service.find(ctx):
         # An earlier queue that ended here would hide this one's record.
         shutil.rmtree(QueueFolder.of_name(ctx.name).path, ignore_errors=True)
+    service.remember_ids(ctx.name, jobs)
     return jobs

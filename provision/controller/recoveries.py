@@ -15,6 +15,8 @@ from provision.controller import vms
 from provision.controller.model import Choice, ControllerGone, Work
 from provision.errors import BadInput, TpuvmError
 from provision.execution.attached import Output
+from provision.execution.ids import AttemptId
+from provision.jobcontrol import service
 from provision.jobcontrol.model import JobSpec
 from provision.jobcontrol.service import NewOutput
 from provision.jobcontrol.store import JobStore
@@ -204,8 +206,6 @@ def follow(ctx: Context, job: HandedJob, new_output: NewOutput) -> Result:
 
 def _result_without_controller(ctx: Context, job: HandedJob, new_output: NewOutput) -> Result:
     """A short job can be over, and its controller gone, before anybody follows it."""
-    from provision.jobcontrol import service
-
     store = JobStore.of_slice(ctx.name)
     last = service.wait(ctx, store, service.status(ctx, store, job.id), new_output)
     reason = f"the job {last.id} ended: {last.describe()}" if last.exit_reason else None
@@ -224,7 +224,7 @@ def _session_with_job(ctx: Context) -> "Iterator[Session | None]":
     vms.remember(ctx, vm)
     with Session(ctx, vm, seconds=_ANSWER_SECONDS) as session:
         try:
-            job = session.call("job")
+            job = session.call("job", timeout=2 * _ANSWER_SECONDS)
         except ControllerGone:
             job = None
         except TpuvmError as error:
@@ -245,6 +245,23 @@ def forward(ctx: Context, verb: str, words: list[str]) -> int | None:
     if code == 255:  # This is ssh's own code.
         raise TpuvmError("the connection to the controller dropped", hint="try again")
     return code
+
+
+def pending(ctx: Context) -> AttemptId | None:
+    """The current attempt of the job that is to be recovered, by this machine or by a controller."""
+    with _session_with_job(ctx) as session:
+        if session is None:
+            return JobStore.of_slice(ctx.name).pending()
+        text = session.call("pending")
+        return AttemptId.parse(text) if text else None
+
+
+def cancel(ctx: Context, job_id: str) -> bool:
+    """End a job and its recovery, wherever that is. Returns whether it was between two slices."""
+    with _session_with_job(ctx) as session:
+        if session is None:
+            return service.cancel(ctx, JobStore.of_slice(ctx.name), job_id).between_slices
+        return bool(session.call("cancel_recovery", job_id=job_id))
 
 
 def end_after_stop(ctx: Context) -> None:

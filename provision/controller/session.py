@@ -23,6 +23,7 @@ from provision.controller.reach import reach
 from provision.errors import BadInput, TpuvmError
 from provision.polling import Wait
 from provision.ssh.fleet import Fleet
+from provision.text import format_duration
 
 PYTHON = f'"$HOME"/{FOLDER}/python'
 REBOOT_SECONDS = 120
@@ -105,11 +106,13 @@ class Session:
             hint=f"if it is still being set up, try again; `tpuvm down {self.vm.serves}` deletes it",
         )
 
-    def call(self, request: str, *, listener: Listener | None = None, **arguments: Any) -> Any:
+    def call(
+        self, request: str, *, listener: Listener | None = None, timeout: float = _CALL_SECONDS, **arguments: Any
+    ) -> Any:
         """With a `listener`, which hears what comes before the reply, it may take any time."""
-        return self._retrying(lambda: self._exchange({"request": request, "arguments": arguments}, listener))
+        return self._retrying(lambda: self._exchange({"request": request, "arguments": arguments}, listener, timeout))
 
-    def _exchange(self, request: dict[str, Any], listener: Listener | None) -> Any:
+    def _exchange(self, request: dict[str, Any], listener: Listener | None, timeout: float) -> Any:
         if self._process is None:
             command = self.fleet.ssh(0, ["-T"], f"exec {PYTHON} -m provision.controller.on_vm.server")
             # In a session of its own, Ctrl-C does not reach ssh, and we can still tidy up through it.
@@ -123,7 +126,13 @@ class Session:
             )
         process = self._process
         assert process.stdin
-        timer = threading.Timer(_CALL_SECONDS, process.kill)
+        timed_out = threading.Event()
+
+        def give_up() -> None:
+            timed_out.set()
+            process.kill()
+
+        timer = threading.Timer(timeout, give_up)
         timer.daemon = True
         try:
             with contextlib.suppress(BrokenPipeError):
@@ -137,6 +146,12 @@ class Session:
         except KeyboardInterrupt:
             self._hang_up()
             raise
+        except Disconnected:
+            if not timed_out.is_set():
+                raise
+            self._hang_up()
+            message = f"{self.vm.describe()} did not answer in {format_duration(timeout)}"
+            raise TpuvmError(message, hint=f"try again; `tpuvm down {self.vm.serves}` deletes it") from None
         finally:
             timer.cancel()
 

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from provision.scheduler.submission import Submission
 
 _CANCEL_SECONDS = 120
+_IDS_FILE = "ids-elsewhere"
 
 
 def _queue_here(ctx: Context) -> LocalQueue:
@@ -50,14 +51,23 @@ def find_recorded(ctx: Context) -> Queue | None:
     return RecordedQueue.find(ctx)
 
 
+def remember_ids(name: str, jobs: list[QueuedJob]) -> None:
+    """For jobs whose queue is elsewhere, so that their ids are enough here too."""
+    with open(home.folder("queues", name) / _IDS_FILE, "a") as file:
+        file.writelines(f"{job.id}\n" for job in jobs)
+
+
 def name_of_job(wanted: str) -> str | None:
-    """The one queue on this machine that has this job."""
+    """The one queue that has this job, among those that this machine submitted to."""
     typed = AttemptId.parse(wanted).job
     names = set()
     for path in home.path("queues").glob("[a-z]*/submissions/[0-9]*"):
         with contextlib.suppress(TpuvmError, OSError):
             if typed and any(job.id.endswith(typed) for job in jobs_of(path)):
                 names.add(path.parent.parent.name)
+    for path in home.path("queues").glob(f"[a-z]*/{_IDS_FILE}"):
+        if typed and any(job_id.endswith(typed) for job_id in path.read_text().split()):
+            names.add(path.parent.name)
     return names.pop() if len(names) == 1 else None
 
 

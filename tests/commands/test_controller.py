@@ -6,10 +6,12 @@ import os
 import shutil
 import signal
 import stat
+import sys
 from pathlib import Path
 
 import pytest
 
+from tests.commands.test_networks import IAP, tool
 from tests.support.jobs import read_until
 from tests.support.lab import ZONE, User, wait_until
 
@@ -90,8 +92,10 @@ def states(user):
 
 @pytest.mark.timeout(1200)
 def test_a_queue_finishes_without_the_laptop_that_submitted_it(lab):
-    configure(lab, ssh_sources=["203.0.113.0/24"])
     sweep = ["--each", "SEED=1,2,3", "--controller", "cloud", "--", "python", "job.py"]
+    lab.configure()
+    assert "needs `outputs`" in lab("submit", "--local", *sweep, code=2).err and not lab.mutations()
+    configure(lab, ssh_sources=["203.0.113.0/24"])
     ids = lab("submit", "--local", "--yes", *sweep).out.split()
 
     (vm,) = lab.inspect()["instances"]
@@ -208,3 +212,17 @@ def test_what_the_user_ends_is_not_brought_back(lab, ending):
     wait_until(lambda: not lab.inspect()["instances"], SLOW)
     expected = {"cancel": ["READY"], "stop": ["STOPPED"], "down": []}[ending[0]]
     assert [node["state"] for node in lab.nodes()] == expected
+
+
+@pytest.mark.long
+def test_a_private_queue_is_reached_through_iap_and_needs_no_tunnel_itself(lab):
+    script = IAP.format(calls=str(lab.folder / "calls"), repository=sys.path[0], cloud=vars(lab.cloud))
+    tool(lab, "gcloud", script.replace('["lab"]', '["sweep-controller"]'))
+    lab.network()
+    configure(lab, network="closed", internal_ips=True, tunnel_through_iap=True, type="v6e-4", backend="compute-engine")
+    (lab.folder / "go").touch()
+    job = lab("submit", "sweep", "--local", "--yes", "--controller", "cloud", "--", "python", "job.py").out.strip()
+    assert not any("accessConfigs" in vm["networkInterfaces"][0] for vm in lab.inspect()["instances"])
+    assert "submitted code" in lab("logs", job, "-f").out
+    lab("queue", "sweep", "--wait")
+    assert lab.leftovers() == []

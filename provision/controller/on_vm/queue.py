@@ -1,12 +1,14 @@
 """A queue on the controller. The scheduler is the same as on the user's machine."""
 
 from dataclasses import replace
+from pathlib import Path
 
 from provision.context.context import Context
 from provision.controller.on_vm.folder import ControllerFolder
 from provision.events import Events
 from provision.record import queues
 from provision.record.place import open_place
+from provision.scheduler import folder as files
 from provision.scheduler.folder import QueueFolder
 from provision.scheduler.local import LocalQueue
 from provision.scheduler.model import State
@@ -21,6 +23,12 @@ class HostedQueue:
         self._folder = QueueFolder.of_name(ctx.name)
         # The controller's main process starts the scheduler whenever there is work.
         self.local = LocalQueue(self._folder, lambda: None, Events())
+
+    def add(self, submission: Path) -> None:
+        """Here the cloud is whatever the VM's environment points at, however each user's machine reached it."""
+        listed = files.read(submission / "jobs.json")
+        files.write(submission / "jobs.json", {**listed, "queue": {**listed["queue"], "local": False}})
+        self.local.add(submission)
 
     def was_given(self) -> bool:
         return self._folder.exists() and bool(self._folder.submissions())

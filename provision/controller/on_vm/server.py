@@ -14,6 +14,7 @@ from provision.controller.on_vm.folder import ControllerFolder
 from provision.controller.on_vm.queue import HostedQueue
 from provision.errors import TpuvmError
 from provision.events import Events
+from provision.jobcontrol.store import JobStore
 
 if TYPE_CHECKING:
     from provision.controller.on_vm.recovery import Recovery
@@ -80,7 +81,7 @@ class Requests:
                 shutil.rmtree(path, ignore_errors=True)
 
     def add(self, upload: str) -> None:
-        self._take(upload, self._queue.local.add)
+        self._take(upload, self._queue.add)
 
     def status(self) -> dict[str, Any]:
         if not self._queue.was_given():
@@ -105,6 +106,15 @@ class Requests:
 
     def job(self) -> dict[str, Any] | None:
         return self._recovery.job()
+
+    def pending(self) -> str | None:
+        attempt_id = JobStore.of_slice(self._ctx.name).pending()
+        return str(attempt_id) if attempt_id else None
+
+    def cancel_recovery(self, job_id: str) -> bool:
+        from provision.jobcontrol import service
+
+        return service.cancel(self._ctx, JobStore.of_slice(self._ctx.name), job_id).between_slices
 
     def await_start(self) -> None:
         self._recovery.await_start()
