@@ -5,6 +5,7 @@ from typing import Any
 
 from provision.cloud.failures import CloudError
 from provision.cloud.gce.controller_vms import MACHINE_TYPE, NAME_ENDING, ControllerVm
+from provision.cloud.model import COMPUTE_ENGINE
 from provision.cloud.states import State
 from provision.context.context import Context
 from provision.controller import vms
@@ -22,7 +23,7 @@ def summaries(ctx: Context) -> list[dict[str, Any]]:
     except CloudError as error:
         ctx.events.warning(f"Controllers cannot be listed just now. {error.message}")
         return []
-    return [_summary(ctx, vm) for vm in found]
+    return [_summary(ctx, vm) for vm in found if vm.zone in (ctx.given_zones or [vm.zone])]
 
 
 def _summary(ctx: Context, vm: ControllerVm) -> dict[str, Any]:
@@ -32,6 +33,9 @@ def _summary(ctx: Context, vm: ControllerVm) -> dict[str, Any]:
         "zone": vm.zone,
         "type": MACHINE_TYPE,
         "state": vm.state.name,
+        "backend": COMPUTE_ENGINE,
+        "backend_state": vm.backend_state,
+        "waiting_reason": None,
         "managed": True,
         "local": ctx.local,
         "owner": vm.owner,

@@ -31,6 +31,7 @@ from provision.controller.on_vm.folder import ControllerFolder
 from provision.controller.on_vm.main import Step
 from provision.errors import BadInput
 from provision.filesync.user_files import UserFiles
+from provision.operations import status
 from provision.secret import Secret
 from provision.slices.cleanup import DeletionPlan
 from provision.slices.firewall_plan import Needs, plan_rules
@@ -267,6 +268,15 @@ def test_gc_takes_stopped_controllers_and_spares_what_running_ones_look_after():
     mine = inventory.with_controllers(plan, [running, stopped], "ada")
     assert (mine.controllers, mine.groups, mine.rules) == ([stopped], [dead("old")], rules[2:])
     assert inventory.with_controllers(plan, [running, stopped], "bob").controllers == []
+
+
+def test_a_controller_is_listed_with_every_key_of_a_slice(monkeypatch):
+    monkeypatch.setattr(inventory.vms, "listed", lambda ctx: ([made()], []))
+    clock = SimpleNamespace(now=lambda: NOON + timedelta(hours=100))
+    (row,) = inventory.summaries(SimpleNamespace(clock=clock, local=False, given_zones=[]))
+    of_slice = status.summary(Group("lab", "z", [Slice("lab", "z", "v3-8", State.READY)]), local=False)
+    assert set(row) == {*of_slice, "controller_of"}
+    assert (row["controller_of"], row["cost_so_far"]) == ("lab", 1.78)
 
 
 def test_output_that_is_sent_again_after_a_reboot_is_shown_once():

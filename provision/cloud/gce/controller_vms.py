@@ -74,6 +74,7 @@ class ControllerVm:
     zone: str
     id: str
     state: State
+    backend_state: str
     owner: str
     network: str
     internal_ip: str
@@ -166,6 +167,7 @@ def vm_from(instance: Json, project: str) -> ControllerVm:
         zone=last_part(instance["zone"]),
         id=str(instance["id"]),
         state=_STATES.get(instance.get("status", ""), State.UNKNOWN),
+        backend_state=instance.get("status", ""),
         owner=labels.get(OWNER_LABEL, ""),
         network=network_path(interface["network"], project),
         internal_ip=interface.get("networkIP", ""),
