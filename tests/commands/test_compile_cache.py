@@ -52,7 +52,7 @@ def test_doctor_a_missing_package_folders_and_off(lab):
     lab.cloud.steer("bucket", name="cache")
     lab.up()
     assert ids(lab("doctor", "--json").json) == []
-    lab.sh("rm -r $VIRTUAL_ENV/lib/*/site-packages/gcsfs")
+    lab.sh('rm -r "$VIRTUAL_ENV"/lib/*/site-packages/gcsfs')
     assert ids(lab("doctor", "--json").json) == ["compile-cache-failing"]
     assert "gcsfs" in lab("check").out and lab.sh(SHOW) == ["none"] * 2 and cached(lab, "cache") == []
 

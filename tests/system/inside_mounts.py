@@ -130,3 +130,19 @@ def test_mounts_are_changed_and_removed_but_not_under_a_job(lab):
     lab("up")
     assert not (ROOT / "data").exists() and not list(ROOT.glob("etc/systemd/system/tpuvm-mount*"))
     assert bucket(lab, "GET", "runs/step-1/w").text == "weights\n"
+
+
+@pytest.mark.long
+def test_torch_gets_its_compile_cache_mounted_and_up_does_not_depend_on_it(lab):
+    configure(lab, compile_cache="gs://compiled/torch")
+    assert "torch_xla needs the bucket mounted" in " ".join(lab("up").err.split())
+    assert not list(ROOT.glob("mnt/tpuvm-cache-*"))
+    lab.cloud.steer("bucket", name="compiled")
+    report = lab("up", "--json").json["check"]
+    assert report["compile_cache"]["lasts"] and "No module named 'torch'" in report["findings"][0]["message"]
+    lab.sh("cd /mnt/tpuvm-cache-* && echo program > entry")
+    assert bucket(lab, "GET", "compiled/torch/entry").text == "program\n"
+    assert lab("up", "--json").json["changes"] == []
+    configure(lab, compile_cache="off")
+    lab("up")
+    assert not list(ROOT.glob("mnt/tpuvm-cache-*"))

@@ -10,6 +10,7 @@ from filelock import FileLock
 from tests.support import gcsfuse
 from tests.support.isolation import run_isolated
 from tests.support.lab import REPOSITORY
+from tests.support.packages import write_wheel
 
 pytestmark = [
     pytest.mark.skipif(os.geteuid() != 0, reason="the system tests need root"),
@@ -33,7 +34,9 @@ def debian_root():
 @pytest.fixture
 def stage(quick, scratch):
     """The namespace has no package index, so the environment goes in as an image."""
-    quick.configure(image_store=str(scratch / "images"))
+    # The empty package makes the compile cache take this for a torch environment.
+    write_wheel(quick.project / "wheels", "torch_xla", "0.1")
+    quick.configure(image_store=str(scratch / "images"), requirements=["--find-links wheels", "torch-xla==0.1"])
     quick.up()
     subprocess.run(["cp", "-a", debian_root(), scratch / "root"], check=True)
     return scratch
