@@ -8,6 +8,8 @@ from typing import IO
 
 from stage import shell, staged
 
+from provision.localcloud.control import LocalCloud
+
 CONFIG = "type: v3-8\nenv: jax-0.10\nspot: true\nworkdir: .\n"
 # The layers are unrolled, so the model is slow to compile and quick to run, as a large one is on a TPU.
 TRAINING = """
@@ -51,15 +53,15 @@ def first_step(output: IO[str]) -> tuple[float, str]:
     raise SystemExit("The job ended before its first step:\n" + "".join(lines[-30:]))
 
 
-def measure(name: str, cache: str) -> str:
-    shell(f"tpuvm up {name} --local --compile-cache {cache}")
+def measure(cloud: LocalCloud, name: str, cache: str) -> str:
+    shell(f"tpuvm up {name} --compile-cache {cache}")
     command = ["tpuvm", "run", name, "--recover", "--", "python", "train.py"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) as watcher:
         try:
             assert watcher.stdout
             first_step(watcher.stdout)
             preempted = time.monotonic()
-            shell(f"tpuvm local preempt {name}")
+            cloud.steer("preempt", name=name)
             in_job, result = first_step(watcher.stdout)
             total = time.monotonic() - preempted
         finally:
@@ -69,11 +71,11 @@ def measure(name: str, cache: str) -> str:
 
 
 def main() -> None:
-    with staged():
+    with staged() as cloud:
         Path("tpuvm.yaml").write_text(CONFIG)
         Path("train.py").write_text(TRAINING)
-        shell("tpuvm local bucket bench")
-        rows = [measure("cold", "off"), measure("warm", "gs://bench/cache")]
+        cloud.steer("bucket", name="bench", location="europe-west4")
+        rows = [measure(cloud, "cold", "off"), measure(cloud, "warm", "gs://bench/cache")]
     print("| `compile_cache` | The step was a | Preemption to job start | Job start to first step | In all |")
     print("|---|---|---|---|---|")
     print("\n".join(rows))
