@@ -211,12 +211,17 @@ def wait(
     """Return these jobs, or all of the name's, once they are over. One that fails raises nothing."""
     seconds, ids = checked_seconds("timeout", timeout), _ids(job)
     ctx = open_name(name, config, local, False, events)
+    from provision.scheduler.recorded import RecordedQueue
+
     queue = _find_queue(ctx) or scheduler.find_recorded(ctx)
     for _ in polls(seconds or math.inf, first=0.2, longest=5, clock=ctx.clock):
         found = _look_up(ctx, queue, ids)
         ids = [one.id for one in found]
         if all(one.is_over for one in found):
             return found
+        abandoned = queue.status().abandoned if isinstance(queue, RecordedQueue) else frozenset()
+        if all(one.is_over or one.id in abandoned for one in found):
+            raise scheduler.abandoned_error(ctx, [one.id for one in found if not one.is_over])
     unfinished = format_list([one.id for one in found if not one.is_over])
     raise TimedOut(f"the time is up, and {unfinished} has not ended", left="nothing was cancelled")
 

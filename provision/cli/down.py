@@ -1,6 +1,6 @@
 import click
 
-from provision.cli.options import json_option, name_argument, shared_option, with_context, yes_option
+from provision.cli.options import json_option, name_argument, setting, shared_option, with_context, yes_option
 from provision.cli.output.console import show, show_json
 from provision.context.context import Context
 from provision.controller.down import down
@@ -11,6 +11,7 @@ from provision.slices.cleanup import DeletionPlan
 @click.command("down", epilog="Example: tpuvm down lab --yes")
 @name_argument
 @shared_option
+@setting("--outputs", metavar="PLACE", help="Where the record is, for a queue that this machine does not have.")
 @yes_option
 @json_option
 @with_context(despite_config=True)

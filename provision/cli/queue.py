@@ -21,6 +21,7 @@ from provision.text import count, format_list
 @with_context()
 def command(ctx: Context, wait: bool, as_json: bool) -> int:
     """List the jobs that `submit` queued. A controller on this machine that has died is started again."""
+    ctx.settings.is_for_queue = True
     queue = queues.find(ctx, always_look=True) or service.find_recorded(ctx)
     if queue is None:
         if wait:
@@ -33,6 +34,11 @@ def command(ctx: Context, wait: bool, as_json: bool) -> int:
     else:
         _show_table(status)
     _say_remarks(status)
+    if status.abandoned:
+        error = service.abandoned_error(ctx, status.abandoned)
+        if wait:
+            raise error
+        ctx.events.warning(f"{error.message[0].upper()}{error.message[1:]}; {error.hint}.")
     return int(wait and any(job.state is not State.SUCCEEDED for job in status.jobs))
 
 

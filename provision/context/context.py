@@ -157,8 +157,19 @@ class Context:
                 flags=bindings.flags_to_remember(self.binding, settings.stored_flags()),
                 client_variables=self.binding.client_variables if self.binding else None,
                 backend=self.binding.backend if self.binding else TPU_API,
+                queue_flags=self.binding.queue_flags if self.binding else {},
             )
         settings.binding = bindings.update(binding, zone=zone, **changes)
+
+    def bind_queue(self, zone: str) -> None:
+        """Let later commands find the name's queue without flags. What a later `up` would make stays as it is."""
+        if self.displaced:
+            return
+        settings = self.settings
+        binding = bindings.load(self.name) or Binding(self.name, self.local, self.cloud.project, zone)
+        if settings.config and binding.client_variables is None:
+            binding = dataclasses.replace(binding, config=str(settings.config.path))
+        settings.binding = bindings.update(bindings.with_queue_flags(binding, settings.stored_flags()))
 
 
 Opener = Callable[[str | None], Context]  # It takes the name, if one was given.

@@ -26,6 +26,7 @@ class Settings:
     config: Config | None = None
     binding: Binding | None = None  # A binding for another cloud or project is left out.
     snapshot: "Spec | None" = None  # These settings of an earlier time hold whatever the files say now.
+    is_for_queue: bool | None = None  # With None, the name means its queue until `up` has made a slice of it.
     _loaded: "Spec | None" = field(default=None, init=False, repr=False)
 
     @property
@@ -44,11 +45,18 @@ class Settings:
             flags={**self.flags, "name": self.name},
             config=self.config,
             user_config=home.user_config(),
-            remembered=bindings.remembered_flags(self.binding, self.flags),
+            remembered=self._remembered_flags(),
             variables=self.variables,
         )
         self._loaded = self._with_defaults(load(sources, lambda spec: cross_check(self._with_defaults(spec))))
         return self._loaded
+
+    def _remembered_flags(self) -> dict[str, Any]:
+        from_up, binding = bindings.remembered_flags(self.binding, self.flags), self.binding
+        if binding is None:
+            return from_up
+        is_for_queue = binding.client_variables is None if self.is_for_queue is None else self.is_for_queue
+        return {**from_up, **binding.queue_flags} if is_for_queue else from_up
 
     def _with_defaults(self, spec: "Spec") -> "Spec":
         project = self.binding.project if self.binding else spec.project

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from provision.cloud.states import State
 from provision.context.context import Context
+from provision.controller.model import Work
 from provision.errors import TpuvmError
 from provision.ssh import routes
 from provision.ssh.fleet import disconnect
@@ -69,7 +70,11 @@ def find_own(ctx: Context) -> "ControllerVm | None":
 def remember(ctx: Context, vm: "ControllerVm") -> None:
     """Let a machine that had only the name read the record once the VM is gone."""
     if bindings.load(vm.serves) is None and (outputs := vm.purpose.get("outputs")):
-        binding = bindings.Binding(vm.serves, ctx.local, ctx.cloud.project, vm.zone, flags={"outputs": outputs})
+        binding = bindings.Binding(vm.serves, ctx.local, ctx.cloud.project, vm.zone)
+        if vm.purpose.get("work") == Work.QUEUE:
+            binding = bindings.with_queue_flags(binding, {"outputs": outputs})
+        else:
+            binding = dataclasses.replace(binding, flags={"outputs": outputs})
         bindings.save(binding)
         if vm.serves == ctx.name and not ctx.settings.is_snapshot:
             ctx.settings.binding = binding

@@ -3,15 +3,17 @@
 import json
 import time
 from collections.abc import Mapping, Sequence
-from functools import partial
+from dataclasses import dataclass
 from typing import Any, Literal
 
 from provision.errors import TpuvmError
 from provision.events import Events
 from provision.record.fields import ExitCode, Id, Index, Number, Stored, Word
-from provision.record.place import Place, read_document, read_each
+from provision.record.place import Damaged, Place, read_document, read_each
 from provision.record.variables import masked
 
+HEARTBEAT_SECONDS = 15
+SILENT_SECONDS = 90
 _LARGEST_TABLE = 64 << 20
 
 
@@ -33,6 +35,27 @@ class _Table(Stored):
     jobs: list[_Row]
 
 
+class _Mark(Stored):
+    format: Literal[1]
+    time: Number
+    jobs: list[Id]
+
+
+@dataclass(frozen=True)
+class Table:
+    queue_id: str
+    rows: list[dict[str, Any]]
+    last_heard: float  # Its controller was alive then.
+
+    @property
+    def unfinished(self) -> list[str]:
+        return [row["id"] for row in self.rows if _is_unfinished(row)]
+
+
+def _is_unfinished(row: Mapping[str, Any]) -> bool:
+    return row["state"] in ("queued", "running")
+
+
 def _folder(name: str, owner: str) -> str:
     return f"tpuvm-queues/{name}/{owner}"
 
@@ -51,23 +74,47 @@ def write(
     return True
 
 
-def close(place: Place, name: str, owner: str, queue_id: str, reason: str, events: Events) -> None:
-    """Show the unfinished jobs as cancelled, for a queue that was ended without its controller."""
-    tables = read_each(place, [f"{_folder(name, owner)}/{queue_id}.json"], partial(_read_table, place), Events())
-    rows = [row.model_dump(exclude_unset=True) for table in tables for row in table.jobs]
-    unfinished = [row for row in rows if row["state"] in ("queued", "running")]
-    for row in unfinished:
-        row.update(state="cancelled", reason=reason)
-    if unfinished:
-        write(place, name, owner, queue_id, rows, events)
+def write_heartbeat(place: Place, name: str, owner: str, queue_id: str) -> None:
+    """The table changes only with its jobs, so this is what tells a reader that the controller lives."""
+    _write_mark(place, f"{_folder(name, owner)}/{queue_id}.heartbeat")
 
 
-def _read_table(place: Place, key: str) -> _Table:
-    return read_document(place, key, lambda content: _Table.model_validate(json.loads(content)), _LARGEST_TABLE)
+def ended_jobs(place: Place, name: str, owner: str, queue_id: str) -> list[str]:
+    """Those that `close` showed as cancelled."""
+    return _read_mark(place, f"{_folder(name, owner)}/{queue_id}.ended").jobs
+
+
+def _write_mark(place: Place, key: str, jobs: Sequence[str] = ()) -> None:
+    place.write(key, json.dumps({"format": 1, "time": time.time(), "jobs": jobs}).encode())
+
+
+def _read_mark(place: Place, key: str) -> _Mark:
+    try:
+        return read_document(place, key, lambda content: _Mark.model_validate(json.loads(content)), _LARGEST_TABLE)
+    except Damaged:  # It is missing, as a rule.
+        return _Mark(format=1, time=0, jobs=[])
+
+
+def close(place: Place, name: str, owner: str, table: Table, reason: str, events: Events) -> None:
+    """Show the unfinished jobs as cancelled. A controller that is out of reach reads the mark, and ends them."""
+    _write_mark(place, f"{_folder(name, owner)}/{table.queue_id}.ended", table.unfinished)
+    rows = [{**row, "state": "cancelled", "reason": reason} if _is_unfinished(row) else row for row in table.rows]
+    write(place, name, owner, table.queue_id, rows, events)
+
+
+def tables(place: Place, name: str, owner: str, events: Events) -> list[Table]:
+    """Those of all this owner's queues of that name, oldest first."""
+
+    def read_one(key: str) -> tuple[float, Table]:
+        stored = read_document(place, key, lambda content: _Table.model_validate(json.loads(content)), _LARGEST_TABLE)
+        stem, rows = key.removesuffix(".json"), [row.model_dump(exclude_unset=True) for row in stored.jobs]
+        heartbeat = _read_mark(place, f"{stem}.heartbeat").time if any(map(_is_unfinished, rows)) else 0
+        return stored.written, Table(stem.rpartition("/")[2], rows, max(stored.written, heartbeat))
+
+    keys = [key for key in place.keys(_folder(name, owner)) if key.endswith(".json")]
+    return [table for _, table in sorted(read_each(place, keys, read_one, events), key=lambda one: one[0])]
 
 
 def read(place: Place, name: str, owner: str, events: Events) -> list[dict[str, Any]]:
-    """The rows of all this owner's queues of that name, oldest first."""
-    keys = [key for key in place.keys(_folder(name, owner)) if key.endswith(".json")]
-    tables = sorted(read_each(place, keys, partial(_read_table, place), events), key=lambda table: table.written)
-    return [row.model_dump(exclude_unset=True) for table in tables for row in table.jobs]
+    """The rows of all those tables."""
+    return [row for table in tables(place, name, owner, events) for row in table.rows]

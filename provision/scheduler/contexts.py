@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 from provision.cloud.client import Cloud
 from provision.cloud.config import CloudConfig
@@ -12,6 +12,7 @@ from provision.context.context import Context
 from provision.context.settings import Settings
 from provision.events import Events
 from provision.scheduler.folder import Header
+from provision.scheduler.setup_limit import SetupLimit
 from provision.slices import queue_labels
 from provision.spec.model import Spec
 from provision.state import bindings
@@ -31,19 +32,23 @@ class LogEvents(Events):
 
 
 class SliceEvents(Events):
-    """Passes on one slice's events under its name, and tells its thread of phases and warnings."""
+    """Passes on one slice's events under its name, and tells its thread of warnings. Each phase runs in `in_phase`."""
 
     def __init__(
-        self, name: str, events: Events, on_phase: Callable[[str], None], on_warning: Callable[[str], None]
+        self,
+        name: str,
+        events: Events,
+        in_phase: Callable[[str], AbstractContextManager[None]],
+        on_warning: Callable[[str], None],
     ) -> None:
         self._name, self._events = name, events
-        self._on_phase, self._on_warning = on_phase, on_warning
+        self._in_phase, self._on_warning = in_phase, on_warning
 
     @contextmanager
     def phase(self, title: str) -> Iterator[None]:
-        self.notice(title)
-        self._on_phase(title)
-        yield
+        with self._in_phase(title):
+            self.notice(title)
+            yield
 
     def notice(self, text: str) -> None:
         self._events.notice(f"{self._name}: {text}")
@@ -60,6 +65,7 @@ class Contexts:
         self._header = header
         self._cloud_config = cloud_config
         self.cloud = Cloud(header.project, cloud_config)
+        self.setup_limit = SetupLimit()
 
     def is_ours(self, group: Group) -> bool:
         return group.first.labels.get(queue_labels.ID_LABEL) == self._header.id and group.owner == self._header.owner

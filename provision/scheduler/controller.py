@@ -65,7 +65,8 @@ class _Controller:
         jobs = self._jobs
         self._events.notice(f"Process {os.getpid()} is the controller of the queue {jobs.header.name}.")
         self._load_clients()
-        threading.Thread(target=self._recorder.run, args=[self.done], daemon=True).start()
+        for duty in (self._recorder.run, self._recorder.keep_in_touch):
+            threading.Thread(target=duty, args=[self.done], daemon=True).start()
         with jobs.lock:
             self._apply_limits()
             for lease in self._folder.leases():

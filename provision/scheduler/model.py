@@ -81,6 +81,7 @@ class QueueStatus:
     parallel: int = 1
     budget: float | None = None
     spent: float = 0  # This is an estimate, in dollars.
+    abandoned: frozenset[str] = frozenset()  # These unfinished jobs have lost their controller. Only a record has any.
 
     @property
     def is_over(self) -> bool:

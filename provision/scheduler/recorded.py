@@ -1,13 +1,18 @@
-"""A queue as its record in `outputs` shows it. It can be listed, and no more."""
+"""A queue as its record in `outputs` shows it. It can be listed and closed, and no more."""
 
+import time
 from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
 
+from provision.agent.protocol import ExitReason
 from provision.context.context import Context
 from provision.errors import BadInput
-from provision.record import queues
+from provision.events import Events
+from provision.execution.ids import AttemptId, JobId
+from provision.record import attempts, queues
 from provision.record.place import Place, open_place, owner_of
+from provision.record.queues import Table
 from provision.scheduler.model import LogChunk, QueuedJob, QueueStatus, State
 
 
@@ -29,9 +34,37 @@ class RecordedQueue:
         return queue
 
     def status(self) -> QueueStatus:
-        rows = queues.read(self._place, self._ctx.name, self._owner, self._ctx.events)
-        jobs = [QueuedJob.from_stored(row) for row in rows if row["state"] in list(State)]
-        return QueueStatus(self._ctx.name, [replace(job, command=job.command or "") for job in jobs])
+        tables = self._tables()
+        rows = [row for table in tables for row in table.rows if row["state"] in list(State)]
+        jobs = [replace(job, command=job.command or "") for job in map(QueuedJob.from_stored, rows)]
+        abandoned = frozenset(job for table in tables if _is_silent(table) for job in table.unfinished)
+        return QueueStatus(self._ctx.name, jobs, abandoned=abandoned)
+
+    def _tables(self) -> list[Table]:
+        tables = queues.tables(self._place, self._ctx.name, self._owner, self._ctx.events)
+        return [self._with_results(table) if _is_silent(table) else table for table in tables]
+
+    def _with_results(self, table: Table) -> Table:
+        """A job runs on without its controller, and its workers record how it ended."""
+        rows = []
+        for row in table.rows:
+            attempt = None
+            if row["state"] == State.RUNNING and row["attempts"]:
+                attempt_id = str(AttemptId(JobId(row["id"]), row["attempts"] - 1))
+                attempt = attempts.find(self._place, self._ctx.name, attempt_id, self._ctx.events)
+            if attempt and not attempt.is_running and attempt.exit_reason is not ExitReason.LOST:
+                reason = attempt.describe() if attempt.exit_reason else ""
+                row = {**row, "state": attempt.state.value, "exit_code": attempt.exit_code, "reason": reason}
+            rows.append(row)
+        return replace(table, rows=rows)
+
+    def close(self, reason: str) -> None:
+        """Show every unfinished job as cancelled, which also ends a controller on another machine."""
+        for table in queues.tables(self._place, self._ctx.name, self._owner, Events()):
+            if table.unfinished:
+                queues.close(
+                    self._place, self._ctx.name, self._owner, self._with_results(table), reason, self._ctx.events
+                )
 
     def read_log(self, attempt_id: str, offsets: dict[int, int]) -> list[LogChunk]:
         return []
@@ -48,5 +81,9 @@ class RecordedQueue:
     def _refuse(self) -> NoReturn:
         raise BadInput(
             f"the controller of the queue {self._ctx.title} is not on this machine",
-            hint="type the command on the machine that submitted the jobs",
+            hint=f"type the command on the machine that submitted the jobs; `tpuvm down {self._ctx.name}` ends all",
         )
+
+
+def _is_silent(table: Table) -> bool:
+    return time.time() - table.last_heard > queues.SILENT_SECONDS

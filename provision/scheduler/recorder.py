@@ -1,5 +1,6 @@
 """Keep the record in `outputs` up to date, and note the slices' hours, from which the budget is reckoned."""
 
+import contextlib
 import threading
 from collections import defaultdict
 from pathlib import Path
@@ -15,6 +16,8 @@ from provision.scheduler import log_files
 from provision.scheduler.contexts import Contexts
 from provision.scheduler.folder import jobs_of
 from provision.scheduler.job_list import JobList
+from provision.scheduler.local import ENDED_BY_DOWN
+from provision.scheduler.model import State
 from provision.scheduler.snapshot import Snapshot
 from provision.slices import lookup
 from provision.slices import usage as slice_usage
@@ -43,6 +46,27 @@ class Recorder:
                     self._note_hours()
             except (TpuvmError, OSError) as error:
                 self._events.warning(f"The record is not up to date: {error}")
+
+    def keep_in_touch(self, done: threading.Event) -> None:
+        """Write heartbeats, and obey a `down` from another machine. No wait for Google's TPU APIs holds this up."""
+        while True:
+            with contextlib.suppress(TpuvmError, OSError):
+                with self._lock:
+                    self._find_destinations()
+                    contexts = [ctx for ctx, _ in self._destinations.values()]
+                for ctx in contexts:
+                    with contextlib.suppress(TpuvmError):
+                        self._exchange_marks(ctx)
+            if done.wait(queues.HEARTBEAT_SECONDS):
+                return
+
+    def _exchange_marks(self, ctx: Context) -> None:
+        header, place = self._jobs.header, open_place(ctx)
+        assert place
+        ended = set(queues.ended_jobs(place, header.name, header.owner, header.id))
+        unfinished = self._jobs.having(State.QUEUED, State.RUNNING)
+        self._jobs.cancel([job for job in unfinished if job in ended], ENDED_BY_DOWN)
+        queues.write_heartbeat(place, header.name, header.owner, header.id)
 
     def _is_recorded(self, attempt_id: str) -> bool:
         job = AttemptId.parse(attempt_id).job

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import shlex
 import tempfile
 import time
 from collections.abc import Callable, Collection
@@ -17,6 +18,7 @@ from provision.scheduler.folder import QueueFolder, jobs_of
 from provision.scheduler.local import LocalQueue, start_in_background
 from provision.scheduler.model import Queue, QueuedJob, QueueStatus, Request
 from provision.state import home
+from provision.text import count
 
 if TYPE_CHECKING:
     from provision.scheduler.submission import Submission
@@ -88,16 +90,9 @@ def submit(
         path = Path(scratch, "submission")
         path.mkdir(mode=0o700)
         prepared = submission.prepare(ctx, request, path)
-        _bind(ctx, prepared)
+        ctx.bind_queue(prepared.zones[0])
         (hand_over or _add_here)(ctx, prepared)
     return prepared.jobs
-
-
-def _bind(ctx: Context, prepared: "Submission") -> None:
-    binding = ctx.binding
-    # Later commands need no --local or --project. The binding of a slice that `up` made stays as it is.
-    if not ctx.displaced and (binding is None or binding.client_variables is None):
-        ctx.bind(binding.zone if binding else prepared.zones[0])
 
 
 def select(jobs: list[QueuedJob], wanted: str) -> QueuedJob | None:
@@ -118,14 +113,25 @@ def wait(
 ) -> QueueStatus:
     """Wait until these jobs are over or, with no ids, until the whole queue is and its slices are gone.
 
-    It returns after `seconds` in any case, so the caller looks at the states.
+    It returns after `seconds` in any case, and does not wait for abandoned jobs, so the caller looks at the states.
     """
     for _ in polls(seconds, first=0.2, longest=2):
         status = queue.status()
         on_status(status)
-        if status.is_over if ids is None else all(job.state.is_over for job in status.jobs if job.id in ids):
+        pending = {job.id for job in status.jobs if not job.state.is_over} - status.abandoned
+        if not (pending or status.slices) if ids is None else pending.isdisjoint(ids):
             break
     return status
+
+
+def abandoned_error(ctx: Context, ids: Collection[str]) -> TpuvmError:
+    place = f" --outputs {shlex.quote(ctx.spec.outputs or '')}" if "outputs" in ctx.settings.flags else ""
+    return TpuvmError(
+        f"the controller of the queue {ctx.title} is gone, with {count(len(ids), 'job')} unfinished",
+        left="jobs that are running go on, and no other is started",
+        hint=f"`tpuvm down {ctx.typed}{place}` ends the queue and closes its record; "
+        "if its controller was on another machine, `tpuvm queue` there starts it again",
+    )
 
 
 def cancel(queue: Queue, ids: list[str]) -> list[QueuedJob]:

@@ -4,7 +4,7 @@ import contextlib
 import math
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -35,6 +35,7 @@ T = TypeVar("T")
 _MOST_FAILURES = 3
 _RETRY_SECONDS = 30
 _LOG_COPY_SECONDS = 120
+_ANSIBLE_PHASES = ("Configure", "Playbooks")
 
 
 class _NoLongerWanted(Exception):
@@ -85,19 +86,28 @@ class SlotRunner:
         if self._lease and not self._slot.is_ready:
             self._save_lease(replace(self._lease, activity=f"{self._activity} ({' '.join(text.split())[:300]})"))
 
-    def _on_phase(self, title: str) -> None:
+    @contextlib.contextmanager
+    def _in_phase(self, title: str) -> Iterator[None]:
         """`up` sees to the firewall as soon as it has a slice."""
         if title == "Slice":
             self._report("being requested")
         elif title == "Firewall":
             self._update(hardware=self._jobs.hardware(self._held.submission))
             self._report("being set up")
+        if title not in _ANSIBLE_PHASES:
+            yield
+            return
+        spec = self._jobs.snapshot(self._held.submission).spec
+        workers = (spec.accelerator.workers if spec.accelerator else 1) * spec.slices
+        with self._contexts.setup_limit.turn(workers, lambda: self._report("waiting for its turn to be set up")):
+            self._report("being set up")
+            yield
 
     def _open(self) -> Context:
         """A new one each time, since `up` may have bound the name to another zone."""
         lease = self._held
         spec = self._contexts.spec_for(lease.name, self._jobs.snapshot(lease.submission).spec)
-        return self._contexts.open(spec, SliceEvents(lease.name, self._events, self._on_phase, self._on_warning))
+        return self._contexts.open(spec, SliceEvents(lease.name, self._events, self._in_phase, self._on_warning))
 
     def _pin(self, ctx: Context) -> Pinned:
         key = f"{self._held.submission}/{ctx.name}"

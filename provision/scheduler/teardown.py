@@ -10,10 +10,11 @@ from provision.cloud.group import Group
 from provision.cloud.model import Rule
 from provision.context.context import Context
 from provision.errors import TpuvmError
-from provision.record import queues, usage
+from provision.record import usage
 from provision.record.place import open_place
 from provision.scheduler.local import ENDED_BY_DOWN, LocalQueue
 from provision.scheduler.model import Queue
+from provision.scheduler.recorded import RecordedQueue
 from provision.slices import lookup, outages, queue_labels
 from provision.slices.cleanup import DeletionPlan, delete_all
 from provision.slices.firewall import our_rules, without_a_slice
@@ -81,9 +82,10 @@ def survey_queue(ctx: Context, *, had_slices: bool = True, sparing: Collection[s
 def end_queue(
     ctx: Context, queue: Queue | None, approve: Callable[[DeletionPlan], None], *, always_ask: bool = False
 ) -> DeletionPlan:
-    """`down`. Without a `queue` only its slices are left to find. `approve` raises to cancel, before any change."""
+    """`down`. Without a `queue`, its slices and record are left. `approve` raises to cancel, before any change."""
     plan = survey_queue(ctx, had_slices=queue is not None)
-    if queue and (unfinished := _count_unfinished(queue)):
+    record = _open_record(ctx)
+    if unfinished := _count_unfinished(queue) or _count_unfinished(record):
         plan = dataclasses.replace(plan, running=[f"the queue {ctx.name}, with {count(unfinished, 'unfinished job')}"])
     if plan.describe() or plan.running or always_ask:
         approve(plan)
@@ -92,26 +94,36 @@ def end_queue(
     with ctx.events.phase("Queue"):
         if queue:
             queue.end()
+        # This comes first, so that a controller on another machine does not replace the slices.
+        _close_record(ctx, record)
         left = survey_queue(ctx)
         delete(ctx, left)
     with contextlib.suppress(TpuvmError):
-        _complete_record(ctx, left.groups)
+        for group in left.groups:  # No controller saw these go.
+            usage.publish(open_place(ctx), group.name, ctx.events)
     return plan
 
 
-def _complete_record(ctx: Context, deleted: list[Group]) -> None:
-    """No controller saw these slices go, so the record would show their jobs as running for ever."""
-    place = open_place(ctx) if deleted else None
-    if place is None:
-        return
-    for group in deleted:
-        usage.publish(place, group.name, ctx.events)
-    for queue_id in {group.first.labels.get(queue_labels.ID_LABEL, "") for group in deleted}:
-        queues.close(place, ctx.name, ctx.owner, queue_id, ENDED_BY_DOWN, ctx.events)
+def _open_record(ctx: Context) -> RecordedQueue | None:
+    with contextlib.suppress(TpuvmError):
+        if place := open_place(ctx):
+            return RecordedQueue(ctx, place)
+    return None
 
 
-def _count_unfinished(queue: Queue) -> int:
+def _close_record(ctx: Context, record: RecordedQueue | None) -> None:
+    """Otherwise the jobs of a controller that is gone would show as running for ever."""
+    try:
+        if record:
+            record.close(ENDED_BY_DOWN)
+    except TpuvmError as error:
+        ctx.events.warning(f"The record in `outputs` may still show the queue's jobs as unfinished: {error.message}")
+
+
+def _count_unfinished(queue: Queue | None) -> int:
     """A queue that cannot be read has to be ended all the same, and a dead controller is not started for this."""
+    if queue is None:
+        return 0
     try:
         status = queue.folder.status() if isinstance(queue, LocalQueue) else queue.status()
     except TpuvmError:

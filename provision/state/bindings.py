@@ -14,6 +14,11 @@ FORMAT = 1
 # The first release would look for any other back end's slice on the TPU API, and report it gone while it is billed.
 FORMAT_WITH_BACKEND = 2
 _NEVER_REMEMBERED = ("name", "project", "wait", "workdir")
+# These say how to reach a queue and its record. No other flag of `submit` outlasts it.
+_ABOUT_THE_QUEUE = (
+    *("outputs", "owner", "network", "subnetwork", "internal_ips", "tunnel_through_iap", "jump_host"),
+    *("ssh_user", "ssh_sources", "host_keys"),
+)
 _ABOUT_THE_PROJECT = ("requirements", "extras", "groups", "omit", "overrides", "resolution", "python")
 
 
@@ -28,6 +33,7 @@ class Binding:
     flags: dict[str, Any] = field(default_factory=dict)  # Settings given as flags, so that they need no repeating.
     client_variables: dict[str, str] | None = None  # The environment's, so that `run` need not ask.
     backend: str = TPU_API
+    queue_flags: dict[str, Any] = field(default_factory=dict)  # These came from `submit`, and `up` never takes them.
 
     def applies_to(self, *, local: bool, project: str | None) -> bool:
         """Whether a command with these flags means this slice. A local name needs no `--local`."""
@@ -56,6 +62,7 @@ class Binding:
             "flags": self.flags,
             "client_variables": self.client_variables,
             **({} if self.backend == TPU_API else {"backend": self.backend}),
+            **({"queue_flags": self.queue_flags} if self.queue_flags else {}),
         }
 
     @classmethod
@@ -71,6 +78,7 @@ class Binding:
             flags=stored.get("flags", {}),
             client_variables=stored.get("client_variables"),
             backend=stored.get("backend", TPU_API),
+            queue_flags=stored.get("queue_flags", {}),
         )
 
 
@@ -105,6 +113,11 @@ def flags_to_remember(binding: Binding | None, given: dict[str, Any]) -> dict[st
     if "variables" in given:
         flags["variables"] = {**remembered.get("variables", {}), **given["variables"]}
     return {key: value for key, value in flags.items() if key not in _NEVER_REMEMBERED}
+
+
+def with_queue_flags(binding: Binding, given: dict[str, Any]) -> Binding:
+    kept = {key: value for key, value in given.items() if key in _ABOUT_THE_QUEUE}
+    return dataclasses.replace(binding, queue_flags={**binding.queue_flags, **kept})
 
 
 def slice_folder(name: str) -> Path:

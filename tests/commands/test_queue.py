@@ -1,5 +1,6 @@
 """`submit`, `queue`, and a controller that is a real process, with real slices on the local cloud."""
 
+import json
 import os
 import random
 import shutil
@@ -8,7 +9,7 @@ import time
 
 import pytest
 
-from tests.support.lab import is_running, wait_until
+from tests.support.lab import User, is_running, wait_until
 
 pytestmark = pytest.mark.usefixtures("quick")
 
@@ -172,3 +173,38 @@ def test_a_queue_that_cannot_go_on_says_why_and_leaves_nothing(lab):
     lab.conditions(powerless_workers=True)
     assert "cannot enforce its idle_timeout" in reasons("powerless")
     assert len(lab.creates()) == 4
+
+
+@pytest.mark.timeout(300)
+def test_another_machine_ends_a_queue_and_up_takes_none_of_its_flags(bare):
+    lab, zone = bare, "europe-west4-a"
+    lab.configure(zone=zone)
+    lab("local", "capacity", zone, "none")
+    lab("submit", "--local", "--spot", "--queued", "--labels", "from=submit", "--outputs", lab.folder, "--", "true")
+    (table,) = wait_until(lambda: list(lab.folder.glob("tpuvm-queues/lab/ada/*.json")))
+    wait_until(lambda: leftovers(lab) and table.with_suffix(".heartbeat").exists())
+    controller = controller_of(lab)
+
+    other, outputs = User(lab.folder / "other", **lab.cloud.settings()), ["--outputs", lab.folder]
+    os.kill(controller, signal.SIGSTOP)  # Its laptop is asleep.
+    try:
+        table.with_suffix(".heartbeat").unlink()
+        table.write_text(json.dumps({**json.loads(table.read_text()), "written": time.time() - 3600}))
+        waited = other("queue", "lab", *outputs, "--wait", "--json", code=1)
+        assert [row["state"] for row in waited.json] == ["queued"] and "is gone, with 1 job unfinished" in waited.err
+        assert "1 unfinished job" in other("down", "lab", *outputs, "--yes", "--json").json["ended"][0]
+        assert [row["state"] for row in other("queue", "lab", *outputs, "--wait", "--json", code=1).json] == [
+            "cancelled"
+        ]
+    finally:
+        os.kill(controller, signal.SIGCONT)
+    wait_until(lambda: not is_running(controller))
+    assert lab.leftovers() == []
+    shutil.rmtree(lab.home / "queues")
+    assert [row["state"] for row in lab("queue", "--json").json] == ["cancelled"]  # --outputs was remembered for this.
+
+    lab("local", "capacity", zone, "normal")
+    lab.up()
+    (node,) = lab.nodes()
+    assert not node.get("schedulingConfig") and "from" not in node["labels"] and not lab.inspect()["requests"]
+    assert not (lab.folder / "tpuvm-usage/lab").exists()

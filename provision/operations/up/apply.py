@@ -34,6 +34,7 @@ _LOOK_SECONDS = 600
 def up(ctx: Context, options: Options, pinned: Pinned | None = None) -> Outcome:
     if pinned:
         options = dataclasses.replace(options, force=True)  # It passed preflight, or was forced, at launch.
+    ctx.settings.is_for_queue = False
     spec = pinned.spec if pinned else inputs.load_spec(ctx, options)
     keys.require_openssh()
     routes.require_tunnel_tools(ctx.spec, ctx.cloud_config)

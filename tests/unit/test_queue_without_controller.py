@@ -1,0 +1,64 @@
+"""A queue as a machine sees it that has only its record."""
+
+import json
+import time
+from unittest import mock
+
+import pytest
+
+from provision.record import queues
+from provision.record.place import Folder
+from provision.scheduler import service
+from provision.scheduler.model import QueuedJob, State
+from provision.scheduler.recorded import RecordedQueue
+
+DONE, RUNNING, QUEUED = (f"20260101-000000-000{number}" for number in range(3))
+
+
+@pytest.fixture
+def place(tmp_path):
+    place = Folder(str(tmp_path))
+    jobs = [QueuedJob(DONE, State.SUCCEEDED, 0, 1), QueuedJob(RUNNING, State.RUNNING, attempts=2), QueuedJob(QUEUED)]
+    queues.write(place, "lab", "ada", "1", [job.to_stored() for job in jobs], mock.Mock())
+    return place
+
+
+@pytest.fixture
+def queue(place):
+    ctx = mock.Mock(owner="ada")
+    ctx.name = "lab"
+    return RecordedQueue(ctx, place)
+
+
+def let_time_pass(monkeypatch):
+    later = time.time() + queues.SILENT_SECONDS + 1
+    monkeypatch.setattr(time, "time", lambda: later)
+
+
+def states(queue):
+    return [job.state for job in queue.status().jobs]
+
+
+def test_jobs_are_waited_for_only_while_their_controller_is_heard_from(place, queue, monkeypatch):
+    assert not queue.status().abandoned
+    let_time_pass(monkeypatch)
+    assert service.wait(queue).abandoned == service.wait(queue, [QUEUED]).abandoned == {RUNNING, QUEUED}
+    queues.write_heartbeat(place, "lab", "ada", "1")
+    assert not queue.status().abandoned
+
+
+def test_closing_cancels_what_is_unfinished_and_tells_the_controller(place, queue):
+    assert queues.ended_jobs(place, "lab", "ada", "1") == []
+    queue.close("down")
+    assert states(queue) == [State.SUCCEEDED, State.CANCELLED, State.CANCELLED]
+    assert queues.ended_jobs(place, "lab", "ada", "1") == [RUNNING, QUEUED]
+
+
+def test_a_job_that_outlived_its_controller_has_the_result_that_its_workers_recorded(place, queue, monkeypatch):
+    part = {"id": f"{RUNNING}-r1", "argv": ["true"], "workers": [0], "worker": 0, "started": 1, "running": False}
+    part.update(ended=2, exit_code=0, blame=None)
+    place.write(f"tpuvm-logs/lab/{RUNNING}-r1/worker-0.json", json.dumps(part).encode())
+    let_time_pass(monkeypatch)
+    assert queue.status().abandoned == {QUEUED}
+    queue.close("down")
+    assert states(queue) == [State.SUCCEEDED, State.SUCCEEDED, State.CANCELLED]
