@@ -3,13 +3,14 @@
 import json
 import os
 import random
+import re
 import shutil
 import signal
 import time
 
 import pytest
 
-from tests.support.lab import User, is_running, wait_until
+from tests.support.lab import REPOSITORY, User, is_running, wait_until
 
 pytestmark = pytest.mark.usefixtures("quick")
 
@@ -208,3 +209,18 @@ def test_another_machine_ends_a_queue_and_up_takes_none_of_its_flags(bare):
     (node,) = lab.nodes()
     assert not node.get("schedulingConfig") and "from" not in node["labels"] and not lab.inspect()["requests"]
     assert not (lab.folder / "tpuvm-usage/lab").exists()
+
+
+@pytest.mark.long
+@pytest.mark.timeout(1200)
+def test_the_example_sweep_resumes_to_the_result_of_an_undisturbed_job(lab):
+    shutil.copytree(REPOSITORY / "examples/jax_sweep", lab.project, dirs_exist_ok=True)
+    lab("local", "bucket", "runs")
+    sweep = ["--outputs", "gs://runs/sweeps", "--each", "LR=0.1,0.1", "--each", "SEED=0"]
+    preempted, undisturbed = lab("submit", "--local", "--yes", *sweep, "--", "python", "train.py").out.split()
+    wait_until(lambda: "saved step" in lab("logs", preempted).out, seconds=600)
+    lab("local", "preempt", "sweep-q0")
+    assert [row["attempts"] for row in lab("queue", "--wait", "--json", timeout=900).json] == [2, 1]
+    resumed = lab("logs", preempted).out
+    assert re.search("attempt 1 starts after step [1-9]", resumed)
+    assert '"loss"' in resumed and resumed.splitlines()[-1] == lab("logs", undisturbed).out.splitlines()[-1]
