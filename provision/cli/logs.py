@@ -23,6 +23,10 @@ def command(ctx: Context, job_id: str | None, follow: bool, worker: str) -> None
     """
     if "outputs" not in ctx.settings.flags and queued_jobs.show_log(ctx, job_id, workers=worker, follow=follow):
         return
+    if not (ctx.named or ctx.binding or ctx.settings.config):
+        from provision.scheduler import default_queue
+
+        ctx = default_queue.find(ctx, job_id) or ctx
     entries = history.select(ctx, job_id)
     display = job_result.Display("all", as_json=False)
     for entry in entries:

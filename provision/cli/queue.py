@@ -21,8 +21,11 @@ from provision.text import count, format_list
 @with_context()
 def command(ctx: Context, wait: bool, as_json: bool) -> int:
     """List the jobs that `submit` queued. A controller on this machine that has died is started again."""
-    ctx.settings.is_for_queue = True
-    queue = queues.find(ctx, always_look=True) or service.find_recorded(ctx)
+    from provision.scheduler import default_queue
+
+    queue = _find(ctx)
+    if queue is None and (meant := default_queue.find(ctx)):
+        ctx, queue = meant, _find(meant)
     if queue is None:
         if wait:
             raise BadInput(f"there is no queue {ctx.title} to wait for", hint="`tpuvm submit` makes one")
@@ -40,6 +43,11 @@ def command(ctx: Context, wait: bool, as_json: bool) -> int:
             raise error
         ctx.events.warning(f"{error.message[0].upper()}{error.message[1:]}; {error.hint}.")
     return int(wait and any(job.state is not State.SUCCEEDED for job in status.jobs))
+
+
+def _find(ctx: Context) -> Queue | None:
+    ctx.settings.is_for_queue = True
+    return queues.find(ctx, always_look=True) or service.find_recorded(ctx)
 
 
 def _summary(status: QueueStatus) -> str:

@@ -14,7 +14,7 @@ from provision.record.place import is_reachable, open_place
 from provision.slices import lookup
 from provision.slices import usage as slice_usage
 from provision.slices.unseen import describe, hidden
-from provision.state import usage
+from provision.state import bindings, usage
 from provision.state.usage import Mark, Usage
 from provision.text import format_list
 
@@ -115,6 +115,18 @@ def _recorded(ctx: Context, unknown: list[str]) -> list[Usage]:
     return []
 
 
+def _with_each_outputs(ctx: Context) -> list[Context]:
+    """A controller in the cloud records its slices only in its queue's `outputs`, which may be in no config."""
+    of_queues = {
+        binding.queue_flags.get("outputs")
+        for binding in bindings.all_readable()
+        if binding and binding.local == ctx.local and ctx.spec.project in (None, binding.project)
+    }
+    locations = sorted(filter(None, of_queues - {ctx.spec.outputs}))
+    others = [ctx.with_snapshot(ctx.spec.replace(outputs=location), ctx.events) for location in locations]
+    return [ctx, *others] if ctx.spec.outputs or not others else others
+
+
 def cost(ctx: Context, seconds: float) -> Report:
     """For that long a time up to now."""
     project = ctx.spec.project
@@ -123,7 +135,7 @@ def cost(ctx: Context, seconds: float) -> Report:
     own = usage.load(damaged=damaged)
     if damaged:
         ctx.events.warning(f"Skipped as damaged: {format_list(damaged, most=3)}.")
-    usages = [*own, *_recorded(ctx, unknown)]
+    usages = [*own, *(one for other in _with_each_outputs(ctx) for one in _recorded(other, unknown))]
     groups = _live_groups(ctx, unknown)
     controllers = _live_controllers(ctx)
     now = ctx.clock.now().timestamp()

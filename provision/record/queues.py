@@ -1,6 +1,7 @@
 """A queue's table in `outputs`, for when its controller is gone. Each queue of a name has a file of its own."""
 
 import json
+import re
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -100,6 +101,12 @@ def close(place: Place, name: str, owner: str, table: Table, reason: str, events
     _write_mark(place, f"{_folder(name, owner)}/{table.queue_id}.ended", table.unfinished)
     rows = [{**row, "state": "cancelled", "reason": reason} if _is_unfinished(row) else row for row in table.rows]
     write(place, name, owner, table.queue_id, rows, events)
+
+
+def names(place: Place, owner: str) -> list[str]:
+    """Those of this owner's queues."""
+    pattern = re.compile(rf"tpuvm-queues/([a-z][-a-z0-9]*)/{re.escape(owner)}/[^/]+\.json")
+    return sorted({match[1] for key in place.keys("tpuvm-queues") if (match := pattern.fullmatch(key))})
 
 
 def tables(place: Place, name: str, owner: str, events: Events) -> list[Table]:

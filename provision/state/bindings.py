@@ -1,5 +1,6 @@
 """A name's binding: the cloud, project, zone and back end of its last `up`. It outlives `down`."""
 
+import contextlib
 import dataclasses
 import json
 from dataclasses import dataclass, field
@@ -140,6 +141,16 @@ def load(name: str) -> Binding | None:
     except (ValueError, TypeError, KeyError, AttributeError) as error:
         # Guessing could send a local name to Google.
         raise TpuvmError(f"{path} is damaged", hint="delete it, and give --local or --project once more") from error
+
+
+def all_readable() -> list[Binding]:
+    """A damaged one is reported by the commands that name it."""
+    found = []
+    for name in all_names():
+        with contextlib.suppress(TpuvmError):
+            if binding := load(name):
+                found.append(binding)
+    return found
 
 
 def save(binding: Binding) -> None:

@@ -91,12 +91,12 @@ def test_twelve_jobs_on_two_spot_slices_finish_unattended(quick, backend, accele
     assert sorted(started()) == expected
 
     other = fresh_laptop(lab, "other")
-    jobs = other("queue", "lab", "--outputs", OUTPUTS, "--wait", "--json").json
+    jobs = other("queue", "--outputs", OUTPUTS, "--wait", "--json").json
     assert [job["id"] for job in jobs] == ids.split()
     for seed, job in zip(seeds, jobs, strict=True):
         assert (job["state"], job["exit_code"], job["attempts"]) == ("succeeded", 0, attempts[seed])
         assert job["variables"] == {"SEED": str(seed)}
-        log = other("logs", "lab", job["id"], "--outputs", OUTPUTS).out
+        log = other("logs", job["id"], "--outputs", OUTPUTS).out
         for attempt in range(attempts[seed]):
             assert log.count(f"submitted code {seed} {attempt} {OUTPUTS}/lab/{job['id']}") == workers
 
