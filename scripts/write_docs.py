@@ -3,14 +3,14 @@
 import json
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import click
 import yaml
 
 from provision.checks import knowledge
-from provision.cli import tpuvm
+from provision.cli import VERBS_BY_TASK, tpuvm
 from provision.spec.model import Spec
 from provision.spec.schema import json_schema
 
@@ -29,13 +29,13 @@ def keys() -> str:
     return table(("Key", "Meaning"), [(f"`{key}`", str(field.description)) for key, field in Spec.model_fields.items()])
 
 
-def commands(group: click.Group, context: click.Context) -> Iterator[str]:
-    for name in group.list_commands(context):
+def commands(group: click.Group, context: click.Context, names: Iterable[str]) -> Iterator[str]:
+    for name in names:
         command = group.get_command(context, name)
         assert command
         inner = click.Context(command, context, name)
         if isinstance(command, click.Group):
-            yield from commands(command, inner)
+            yield from commands(command, inner, command.list_commands(inner))
             continue
         usage = " ".join([inner.command_path, *command.collect_usage_pieces(inner)[1:]])
         about = re.sub(r"(?<!\n)\n(?!\n) *", " ", re.sub(r"\n\n +", "\n\n", str(command.help).strip()))
@@ -50,6 +50,12 @@ def commands(group: click.Group, context: click.Context) -> Iterator[str]:
         if flags:
             section += "\n" + table(("Flag", "Meaning"), flags)
         yield section
+
+
+def commands_by_task() -> Iterator[str]:
+    for task, verbs in VERBS_BY_TASK.items():
+        yield f"## {task}\n"
+        yield from commands(tpuvm, click.Context(tpuvm, info_name="tpuvm"), verbs)
 
 
 def troubleshooting_sections() -> Iterator[str]:
@@ -93,7 +99,7 @@ def role(folder: Path) -> str:
 def pages() -> dict[Path, str]:
     endings = {
         "config.md": keys(),
-        "commands.md": "\n".join(commands(tpuvm, click.Context(tpuvm, info_name="tpuvm"))),
+        "commands.md": "\n".join(commands_by_task()),
         "troubleshooting.md": "\n".join(troubleshooting_sections()),
     }
     written = {ROOT / "docs" / name: ending for name, ending in endings.items()}

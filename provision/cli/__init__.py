@@ -13,41 +13,58 @@ import click
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
 
-VERBS = {
-    "init": "Write a commented tpuvm.yaml",
-    "up": "Create a slice, or bring it in line with the config",
-    "sync": "Send code, secrets and files to every worker",
-    "pull": "Copy results back from the workers",
-    "run": "Run a command on all workers",
-    "submit": "Queue a job or a sweep, on slices that come and go with it",
-    "queue": "List or wait for the jobs that were submitted",
-    "jobs": "List detached jobs",
-    "logs": "Print or follow a detached job's output",
-    "cancel": "End a detached job",
-    "top": "Watch the chips and hosts of every worker",
-    "profile": "Capture a trace from a running job",
-    "open": "Reach Jupyter, TensorBoard or a port on a worker",
-    "ssh": "Open a shell or a tunnel on one worker",
-    "ssh-config": "Give ssh, rsync and editors an alias for each worker",
-    "inventory": "Print an Ansible inventory",
-    "check": "Prove that the framework drives the chips",
-    "doctor": "Explain, and fix, what is wrong with a project, a slice or a log",
-    "ls": "List the slices in every zone",
-    "status": "Show one slice in detail",
-    "cost": "Estimate what slices have cost, deleted ones included",
-    "stop": "Stop a slice and keep its disk",
-    "start": "Start a stopped slice",
-    "down": "Delete a slice and all that came with it",
-    "gc": "Remove our dead slices, dead requests and orphaned rules",
-    "types": "List accelerator types, or describe one",
-    "envs": "List environments",
-    "lock": "Write tpuvm.lock",
-    "image": "Save, list and remove images",
-    "ray": "Run one Ray cluster over one or more slices",
-    "local": "Start, stop and steer the local cloud",
-    "schema": "Print the JSON Schema of tpuvm.yaml",
-    "completion": "Print a script for Tab completion",
+VERBS_BY_TASK = {
+    "Get a slice": {
+        "init": "Write a commented tpuvm.yaml",
+        "up": "Create a slice, or bring it in line with the config",
+        "types": "List accelerator types, or describe one",
+        "envs": "List environments",
+    },
+    "Run your code": {
+        "run": "Run a command on all workers",
+        "sync": "Send code, secrets and files to every worker",
+        "pull": "Copy results back from the workers",
+        "ssh": "Open a shell or a tunnel on one worker",
+        "open": "Reach Jupyter, TensorBoard or a port on a worker",
+    },
+    "Leave work running": {
+        "submit": "Queue a job or a sweep, on slices of its own",
+        "queue": "List or wait for the jobs that were submitted",
+        "jobs": "List detached jobs",
+        "logs": "Print or follow a job's output",
+        "cancel": "End a detached or queued job",
+    },
+    "Watch and diagnose": {
+        "ls": "List the slices in every zone",
+        "status": "Show one slice in detail",
+        "top": "Watch the chips and hosts of every worker",
+        "profile": "Capture a trace from a running job",
+        "check": "Prove that the framework drives the chips",
+        "doctor": "Explain, and fix, what is wrong with a project, a slice or a log",
+    },
+    "Control the bill": {
+        "cost": "Estimate what slices have cost, deleted ones included",
+        "stop": "Stop a slice and keep its disk",
+        "start": "Start a stopped slice",
+        "down": "Delete a slice and all that came with it",
+        "gc": "Remove dead slices, dead requests and unused firewall rules",
+    },
+    "Reproduce an environment": {
+        "lock": "Write tpuvm.lock",
+        "image": "Save, list and remove images",
+    },
+    "Use other tools": {
+        "ssh-config": "Give ssh, rsync and editors an alias for each worker",
+        "inventory": "Print an Ansible inventory",
+        "ray": "Run one Ray cluster over one or more slices",
+        "schema": "Print the JSON Schema of tpuvm.yaml",
+        "completion": "Print a script for Tab completion",
+    },
+    "Try it for free": {
+        "local": "Start, stop and steer the local cloud",
+    },
 }
+VERBS = {verb: summary for verbs in VERBS_BY_TASK.values() for verb, summary in verbs.items()}
 
 
 class _Verbs(click.Group):
@@ -70,8 +87,10 @@ class _Verbs(click.Group):
         return [*verbs, *click.Command.shell_complete(self, ctx, incomplete)]
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        with formatter.section("Commands"):
-            formatter.write_dl(list(VERBS.items()))
+        width = max(map(len, VERBS))
+        for task, verbs in VERBS_BY_TASK.items():
+            with formatter.section(task):
+                formatter.write_dl([(verb.ljust(width), summary) for verb, summary in verbs.items()])
 
 
 @click.group(cls=_Verbs, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
