@@ -2,6 +2,7 @@ from typing import Any
 
 import click
 
+from provision.cli import completion
 from provision.cli.options import json_option, setting, with_context, yes_option
 from provision.cli.output.console import show, show_json, show_table
 from provision.context.context import Context
@@ -33,7 +34,7 @@ def _as_data(image: Image) -> dict[str, Any]:
 
 @command.command("save", epilog="Example: tpuvm image save ready --from lab")
 @_image_argument
-@click.option("--from", "name", metavar="NAME", help="The slice to take it from.")
+@click.option("--from", "name", metavar="NAME", shell_complete=completion.names, help="The slice to take it from.")
 @click.option("--worker", default="0", metavar="W", help="The worker to take it from. Default: 0.")
 @click.option("--force", is_flag=True, help="Move the name if it is taken.")
 @_store_option

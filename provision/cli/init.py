@@ -17,11 +17,21 @@ from provision.spec.starter import write_starter
 @click.option("--from-gcloud", "line", metavar="'LINE'", help="Start from a gcloud create line, or with - from stdin.")
 @click.option("--type", "--accelerator-type", metavar="TYPE", shell_complete=completion.types, help="Accelerator type.")
 @click.option("--env", metavar="ENV", shell_complete=completion.environments, help="Environment.")
-@click.option("--requirements", metavar="FILE", help="The file that lists your packages. Default: the best one found.")
+@click.option(
+    "--requirements",
+    metavar="FILE",
+    shell_complete=completion.files,
+    help="The file that lists your packages. Default: the best one found.",
+)
 @click.option("--python", metavar="VERSION", help="The workers' Python.")
 @click.option("--project", metavar="ID", help="Google Cloud project.")
-@click.option("--zone", metavar="ZONES", help="Zones, between commas.")
-@click.option("--backend", metavar="API", help="tpu-api or compute-engine. Default: the type decides.")
+@click.option("--zone", metavar="ZONES", shell_complete=completion.zones, help="Zones, between commas.")
+@click.option(
+    "--backend",
+    metavar="API",
+    shell_complete=completion.backends,
+    help="tpu-api or compute-engine. Default: the type decides.",
+)
 @click.option("--boot-disk-size", metavar="SIZE", help="On Compute Engine, each worker's boot disk, such as 200GB.")
 @click.option("--boot-image", metavar="IMAGE", help="On Compute Engine, the image or image family to boot.")
 @click.option("--reservation", metavar="NAME", help="Capacity from this reservation.")

@@ -82,7 +82,7 @@ def preempt(name: str) -> None:
 
 
 @command.command(epilog="Example: tpuvm local capacity europe-west4-a none")
-@click.argument("zone")
+@click.argument("zone", shell_complete=completion.zones)
 @click.argument("condition", type=click.Choice(CONDITIONS), metavar="CONDITION")
 def capacity(zone: str, condition: str) -> None:
     """Set how a zone answers: `none` is a stockout, and `normal` ends it.

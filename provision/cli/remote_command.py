@@ -23,6 +23,10 @@ class WithRemoteCommand(click.Command):
     """What follows `--` goes to the callback as `words`, so that it is never taken for NAME."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if ctx.resilient_parsing and "--" in args:
+            # Tab is being pressed within the remote command, whose words are most often synced files.
+            ctx.command = click.Command(self.name, params=[click.Argument(["words"], nargs=-1, type=click.Path())])
+            return []
         cut = args.index("--") if "--" in args else len(args)
         try:
             rest = super().parse_args(ctx, args[:cut])
