@@ -99,7 +99,8 @@ def refuse_other_braces(address: str) -> None:
 def _store(text: str, info: ValidationInfo) -> str:
     if "://" not in text:
         return str(_path(text, info))
-    refuse_other_braces(text)
+    # Braces after the bucket's name have always been plain text, and stored configs may hold them.
+    refuse_other_braces("/".join(text.split("/")[:3]))
     if not re.fullmatch(r"(gs|s3)://[a-z0-9][\w.-]+(/\S*)?", text.replace(REGION, "us-east1")):
         raise ValueError(f"{shown(text)} is not gs://BUCKET/PATH, s3://BUCKET/PATH or a folder")
     return text.rstrip("/")
@@ -125,8 +126,6 @@ def _outputs(text: str, info: ValidationInfo) -> str:
         raise ValueError(
             f"it cannot have {REGION}: a recovery in another region would lose its checkpoints. Name one place"
         )
-    if "://" in text and re.search(r"[{}]", text):
-        raise ValueError(f"{shown(text)} has braces, and nothing is filled in here")
     if text.startswith("~") or ("://" in text and not re.fullmatch(r"gs://[a-z0-9][\w.-]+(/\S*)?", text)):
         raise ValueError(f"{shown(text)} is not gs://BUCKET/PATH, or the full path of a folder on shared storage")
     return _store(text, info)

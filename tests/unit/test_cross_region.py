@@ -161,9 +161,9 @@ def test_each_bucket_is_asked_about_once(fake, asked):
         ({"outputs": "gs://runs-{region}/a"}, "would lose its checkpoints"),
         ({"outputs": "/shared/{region}"}, "would lose its checkpoints"),
         ({"mounts": [{"bucket": "gs://a-{region}", "mount": "/data", "read_only": False}]}, "lose its checkpoints"),
-        ({"outputs": "gs://runs/{name}"}, "has braces"),
+        ({"outputs": "gs://runs-{name}"}, "is not gs://BUCKET/PATH"),
         ({"image_store": "gs://images-{zone}"}, "only {region} is filled in"),
-        ({"image_store": "gs://images/{Region}"}, "only {region} is filled in"),
+        ({"image_store": "gs://images-{Region}"}, "only {region} is filled in"),
         ({"cross_region": "never"}, "'warn', 'refuse' or 'allow'"),
     ],
 )
@@ -202,3 +202,8 @@ def test_a_recovery_outlasts_an_outage_of_cloud_storage(fake, asked, monkeypatch
             restore.restore(monitor)
     else:
         assert restore.restore(monitor) == "ready"
+
+
+@pytest.mark.parametrize("key", ["outputs", "image_store"])
+def test_other_braces_in_a_path_stay_text_as_in_the_first_release(key):
+    assert getattr(Spec.model_validate({key: "gs://runs/{name}"}), key) == "gs://runs/{name}"
