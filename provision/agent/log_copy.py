@@ -36,7 +36,7 @@ def copy(job: str, finished: bool = True) -> str | None:
             outputs.put(place, f"{stem}.log", log)
         if finished:
             if record["blame"]:
-                outputs.put(place, f"{stem}.failed", b"This worker failed first.\n")
+                outputs.put(place, f"{stem}.failed", b"The job ended badly here.\n")
             outputs.put(place, f"{stem}.json", json.dumps(record, indent=2).encode())
     except (Failure, OSError) as error:
         if finished:

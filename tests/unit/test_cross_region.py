@@ -18,6 +18,7 @@ from provision.operations.up.bucket_survey import BucketSurvey
 from provision.operations.up.bucket_zones import BucketZones
 from provision.operations.up.inputs import Pinned
 from provision.slices.deadlines import Deadlines
+from provision.spec.model import Spec
 from tests.support.fake_lab import make_spec
 
 US, US2, EU = "us-central1-a", "us-central1-b", "europe-west4-a"
