@@ -120,7 +120,9 @@ class Maker:
         self._order: ControllerOrder | None = None
 
     def made(self) -> ControllerVm | None:
-        return vms.api(self._ctx).get(self._order.zone, self._order.serves) if self._order else None
+        """A request that failed or was interrupted may have lost the name to a colleague's."""
+        vm = vms.api(self._ctx).get(self._order.zone, self._order.serves) if self._order else None
+        return vm if vm and vm.owner == self._ctx.owner else None
 
     def make(self) -> None:
         """If another command has just made one for the name, that one stays, and ours does not."""

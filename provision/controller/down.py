@@ -1,15 +1,18 @@
 """`down` for all that a name can have: a slice, a queue with its slices, and a controller."""
 
+import contextlib
+import functools
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from provision.cloud.failures import CloudError
 from provision.cloud.gce.controller_vms import NAME_ENDING, ControllerVm
 from provision.context.context import Context
 from provision.controller import vms
 from provision.controller.model import Work
-from provision.controller.plans import PlanWithControllers
+from provision.controller.plans import PlanWithControllers, combined
 from provision.controller.queues import CloudQueue
-from provision.errors import BadInput
+from provision.errors import BadInput, TpuvmError
 from provision.operations import down as slices
 from provision.scheduler import service
 from provision.scheduler.teardown import end_queue
@@ -19,19 +22,108 @@ Approve = Callable[[DeletionPlan], None]
 _ANSWER_SECONDS = 10
 
 
-def down(ctx: Context, *, shared: bool, approve: Approve) -> list[DeletionPlan]:
-    """A controller goes before the slices, which it would otherwise bring back."""
+@dataclass(frozen=True)
+class _Part:
+    """One of the things that a name can have."""
+
+    end: Callable[[Approve], DeletionPlan]
+    preview: Callable[[], DeletionPlan]
+
+
+class _Question:
+    """The first part that has something to delete asks for the later ones too, so a yes deletes nothing unlisted."""
+
+    def __init__(self, approve: Approve) -> None:
+        self._approve = approve
+        self._approved: set[str] | None = None
+        self.was_asked = False
+
+    def ask(self, later: list[_Part], plan: DeletionPlan) -> None:
+        self.was_asked = True
+        if self._approved is None:
+            plan = combined([plan, *_previews(later)])
+        elif _items(plan) <= self._approved:
+            return
+        self._approve(plan)
+        self._approved = _items(plan) | (self._approved or set())
+
+
+def _items(plan: DeletionPlan) -> set[str]:
+    """A slice is told by its time of creation, since its state changes while the question stands."""
+    items = {f"{group.name} {group.zone} {(group.request or group.first).created}" for group in plan.groups}
+    return items | {"work"} if plan.running or plan.holder or plan.recovery else items
+
+
+def _previews(parts: list[_Part]) -> list[DeletionPlan]:
     plans = []
-    if vm := _controller(ctx, shared=shared):
-        if vm.purpose.get("work") != Work.QUEUE:
-            return _end_recovery(ctx, vm, approve, shared=shared)
-        plans.append(_end_queue(ctx, vm, approve))
-    if queue := service.find(ctx):
-        return [*plans, end_queue(ctx, queue, approve), slices.down(ctx, shared=shared, approve=approve)]
-    return [*plans, slices.down(ctx, shared=shared, approve=approve), end_queue(ctx, None, approve)]
+    for part in parts:
+        with contextlib.suppress(TpuvmError):  # That part reports it, or asks for itself, when its turn comes.
+            plans.append(part.preview())
+    return plans
 
 
-def _controller(ctx: Context, *, shared: bool) -> ControllerVm | None:
+def down(ctx: Context, *, shared: bool, approve: Approve) -> list[DeletionPlan]:
+    """What a colleague has under the name is an error only if the user has nothing there to end."""
+    vm, refusals = _controller(ctx), []
+    if vm and vm.owner != ctx.owner and not (shared and ctx.named):
+        hint = f"if they agree: tpuvm down {ctx.typed} --shared"
+        refusals.append(BadInput(f"{vm.describe()} belongs to {vm.owner}, and you are {ctx.owner}", hint=hint))
+        vm = None
+    parts, question, plans = _parts(ctx, vm, shared=shared), _Question(approve), []
+    for number, part in enumerate(parts, start=1):
+        question.was_asked = False
+        try:
+            plans.append(part.end(functools.partial(question.ask, [] if ctx.yes else parts[number:])))
+        except BadInput as error:
+            if not question.was_asked:
+                refusals.append(error)
+                continue
+            if gone := combined(plans).describe():
+                error.left = f"before that question, these were deleted: {', '.join(gone)}"
+            raise
+    if refusals and not any(plan.describe() or plan.running for plan in plans):
+        raise refusals[-1]
+    for refusal in refusals:
+        ctx.events.warning(f"Not deleted: {refusal.message}.")
+    return plans
+
+
+def _parts(ctx: Context, vm: ControllerVm | None, *, shared: bool) -> list[_Part]:
+    """A controller goes before the slices, which it would otherwise bring back."""
+    queue = service.find(ctx)
+    end_here = functools.partial(end_queue, ctx, queue)
+    here = _Part(end_here, lambda: _asked_by(functools.partial(end_here, always_ask=True)))
+    if vm and vm.purpose.get("work") != Work.QUEUE:
+        end_recovery = functools.partial(_end_recovery, ctx, vm, shared=shared)
+        return [_Part(end_recovery, lambda: _asked_by(end_recovery)), here]
+    own = _Part(
+        lambda approve: slices.down(ctx, shared=shared, approve=approve), lambda: slices.preview(ctx, shared=shared)
+    )
+    parts = [here, own] if queue else [own, here]
+    if vm:
+        end_there = functools.partial(_end_queue, ctx, vm)
+        parts.insert(0, _Part(end_there, lambda: _asked_by(end_there)))
+    return parts
+
+
+class _Asked(Exception):
+    def __init__(self, plan: DeletionPlan) -> None:
+        self.plan = plan
+
+
+def _asked_by(end: Callable[[Approve], DeletionPlan]) -> DeletionPlan:
+    """For a part that always asks before it changes anything."""
+
+    def stop(plan: DeletionPlan) -> None:
+        raise _Asked(plan)
+
+    try:
+        return end(stop)
+    except _Asked as asked:
+        return asked.plan
+
+
+def _controller(ctx: Context) -> ControllerVm | None:
     ctx.check_name()
     try:
         vm = vms.find(ctx)
@@ -47,11 +139,6 @@ def _controller(ctx: Context, *, shared: bool) -> ControllerVm | None:
     if namesakes:
         serves = namesakes[0].serves
         raise BadInput(f"{ctx.title} is the controller of {serves!r}", hint=f"`tpuvm down {serves}` ends both")
-    if vm and vm.owner != ctx.owner and not (shared and ctx.named):
-        raise BadInput(
-            f"{vm.describe()} belongs to {vm.owner}, and you are {ctx.owner}",
-            hint=f"if they agree: tpuvm down {ctx.typed} --shared",
-        )
     return vm
 
 
@@ -64,7 +151,7 @@ def _end_queue(ctx: Context, vm: ControllerVm, approve: Approve) -> DeletionPlan
     return PlanWithControllers.of(plan, vm)
 
 
-def _end_recovery(ctx: Context, vm: ControllerVm, approve: Approve, *, shared: bool) -> list[DeletionPlan]:
+def _end_recovery(ctx: Context, vm: ControllerVm, approve: Approve, *, shared: bool) -> DeletionPlan:
     is_removed = False
 
     def remove_once_approved(plan: DeletionPlan) -> None:
@@ -81,4 +168,4 @@ def _end_recovery(ctx: Context, vm: ControllerVm, approve: Approve, *, shared: b
     if not is_removed:  # It was between two slices, and may have asked for the next one since.
         remove_once_approved(plan)
         plan = slices.down(ctx, shared=shared, approve=remove_once_approved)
-    return [PlanWithControllers.of(plan, vm)]
+    return PlanWithControllers.of(plan, vm)

@@ -127,9 +127,12 @@ def _give(ctx: Context, vm: ControllerVm, wanted: Wanted, give: Callable[[Sessio
 def _await_deletion(ctx: Context, vm: ControllerVm) -> None:
     with Wait("the last controller to delete itself"):
         for _ in polls(_DELETION_SECONDS, clock=ctx.clock):
-            if vms.api(ctx).refresh(vm) is None:
+            now = vms.api(ctx).refresh(vm)
+            # A VM that somebody stops looks at first like one that is being deleted, and it still has its work.
+            if now is None or now.state is State.STOPPED:
                 return
-    vms.remove(ctx, vm)
+    if vm.owner == ctx.owner:
+        vms.remove(ctx, vm)
 
 
 def _has_work(ctx: Context, vm: ControllerVm) -> bool:

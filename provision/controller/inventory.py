@@ -1,6 +1,7 @@
 """Controllers in `ls` and `gc`."""
 
 import dataclasses
+import re
 from typing import Any
 
 from provision.cloud.failures import CloudError
@@ -58,7 +59,9 @@ def with_controllers(plan: DeletionPlan, found: list[ControllerVm], owner: str |
     in_use = {(group.name, group.zone) for group in spared} | {(vm.name, vm.zone) for vm in found}
     rules = [rule for rule in plan.rules if not (whose := Identity.of_rule(rule)) or _place(whose) not in in_use]
     groups = [group for group in plan.groups if group not in spared]
-    return PlanWithControllers.of(dataclasses.replace(plan, groups=groups, rules=rules), *stopped)
+    # A controller that is asking for a slice has yet to make its group of these.
+    leftovers = [one for one in plan.leftovers if not served & {one.name, re.sub(r"-q\d+$", "", one.name)}]
+    return PlanWithControllers.of(dataclasses.replace(plan, groups=groups, rules=rules, leftovers=leftovers), *stopped)
 
 
 def _place(identity: Identity) -> tuple[str, str]:

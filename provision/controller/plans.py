@@ -21,3 +21,16 @@ class PlanWithControllers(DeletionPlan):
 
     def describe(self) -> list[str]:
         return [*(vm.describe() for vm in self.controllers), *super().describe()]
+
+
+def combined(plans: list[DeletionPlan]) -> PlanWithControllers:
+    """All that they delete, with each thing once."""
+    return PlanWithControllers(
+        groups=list({(group.name, group.zone): group for plan in plans for group in plan.groups}.values()),
+        rules=list({rule.name: rule for plan in plans for rule in plan.rules}.values()),
+        recovery=next((plan.recovery for plan in plans if plan.recovery), None),
+        running=list(dict.fromkeys(work for plan in plans for work in plan.running)),
+        holder=next((plan.holder for plan in plans if plan.holder), None),
+        leftovers=[leftover for plan in plans for leftover in plan.leftovers],
+        controllers=[vm for plan in plans if isinstance(plan, PlanWithControllers) for vm in plan.controllers],
+    )

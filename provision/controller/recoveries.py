@@ -58,9 +58,18 @@ def in_cloud(ctx: Context, spec: JobSpec, choice: Choice) -> HandedJob | None:
 def _may_have_one(ctx: Context) -> bool:
     """A machine that has its own route to the slice, and has handed no job over, asks Google nothing."""
     ctx.check_name()
-    if JobStore.of_slice(ctx.name).pending():
-        return False
-    return vms.is_expected(ctx) or ctx.known_route() is None
+    return vms.is_expected(ctx) or not (JobStore.of_slice(ctx.name).pending() or ctx.known_route())
+
+
+def _job_of(ctx: Context, session: "Session", **limits: Any) -> dict[str, Any] | None:
+    """The controller's job. A hand-over that was cut short has left a copy here, and two must not recover one job."""
+    job: dict[str, Any] | None = session.call("job", **limits)
+    store = JobStore.of_slice(ctx.name)
+    if job and (stored := store.pending()) and stored.job == job["id"]:
+        # While the lock is held, the hand-over is still going on.
+        with contextlib.suppress(BadInput), store.watcher_lock(BadInput("the job is being handed over")):
+            store.discard()
+    return job
 
 
 def _running(ctx: Context, spec: JobSpec) -> HandedJob | None:
@@ -70,7 +79,7 @@ def _running(ctx: Context, spec: JobSpec) -> HandedJob | None:
     from provision.controller.session import Session
 
     with contextlib.suppress(ControllerGone), Session(ctx, vm) as session:
-        if job := session.call("job"):
+        if job := _job_of(ctx, session):
             if spec.argv not in ([], job["argv"]):
                 raise BadInput(
                     f"{ctx.title} has a job, {job['id']}, which {vm.describe()} is recovering",
@@ -224,7 +233,7 @@ def _session_with_job(ctx: Context) -> "Iterator[Session | None]":
     vms.remember(ctx, vm)
     with Session(ctx, vm, seconds=_ANSWER_SECONDS) as session:
         try:
-            job = session.call("job", timeout=2 * _ANSWER_SECONDS)
+            job = _job_of(ctx, session, timeout=2 * _ANSWER_SECONDS)
         except ControllerGone:
             job = None
         except TpuvmError as error:

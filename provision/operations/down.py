@@ -22,15 +22,21 @@ _FIRST_LOOK_SECONDS = 120
 _LOOK_SECONDS = 3600
 
 
+def preview(ctx: Context, *, shared: bool) -> DeletionPlan:
+    """What `down` would ask about."""
+    name = ctx.spec.name
+    # Nothing is under way yet, so a missing login is reported at once.
+    plan, _ = _survey(ctx, shared=shared, seconds=_FIRST_LOOK_SECONDS, kinds=TRANSIENT)
+    if ctx.displaced:
+        return plan  # The rest belongs to the name's slice in another project.
+    running = occupancy.running_work(ctx) if any(group.ready for group in plan.groups) else []
+    return dataclasses.replace(plan, recovery=recoveries.pending(name), holder=locks.holder(name), running=running)
+
+
 def down(ctx: Context, *, shared: bool, approve: Callable[[DeletionPlan], None]) -> DeletionPlan:
     """Returns only once the API says that it is all gone. `approve` raises to cancel, and then nothing has changed."""
     name = ctx.spec.name
-    # Nothing is under way yet, so a missing login is reported at once.
-    approved, _ = _survey(ctx, shared=shared, seconds=_FIRST_LOOK_SECONDS, kinds=TRANSIENT)
-    if not ctx.displaced:  # Otherwise these belong to the name's slice in another project.
-        approved = dataclasses.replace(approved, recovery=recoveries.pending(name), holder=locks.holder(name))
-        if any(group.ready for group in approved.groups):
-            approved = dataclasses.replace(approved, running=occupancy.running_work(ctx))
+    approved = preview(ctx, shared=shared)
     if approved.running:
         ctx.events.warning("\n  - ".join([f"Still running on {ctx.title}:", *approved.running]))
     if approved.describe() or approved.holder:

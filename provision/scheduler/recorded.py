@@ -52,7 +52,9 @@ class RecordedQueue:
             if row["state"] == State.RUNNING and row["attempts"]:
                 attempt_id = str(AttemptId(JobId(row["id"]), row["attempts"] - 1))
                 attempt = attempts.find(self._place, self._ctx.name, attempt_id, self._ctx.events)
-            if attempt and not attempt.is_running and attempt.exit_reason is not ExitReason.LOST:
+            if attempt and attempt.exit_reason is ExitReason.LOST:
+                row = {**row, "state": State.QUEUED.value, "reason": "its slice was lost, and so was its controller"}
+            elif attempt and not attempt.is_running:
                 reason = attempt.describe() if attempt.exit_reason else ""
                 row = {**row, "state": attempt.state.value, "exit_code": attempt.exit_code, "reason": reason}
             rows.append(row)

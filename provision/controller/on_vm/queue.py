@@ -50,12 +50,17 @@ class HostedQueue:
         controller.run(self._folder, self._ctx.cloud_config, self._ctx.events, self._wind_down_at)
 
     def wind_down(self) -> None:
-        """Jobs that are running go on, and their slices' idle_timeout deletes those afterwards."""
+        """Without a budget, running jobs go on, and their slices' idle_timeout deletes those afterwards."""
         from provision.scheduler import teardown
 
+        has_budget = self._folder.header().budget is not None
         for job in self._folder.status().jobs:
             if job.state is State.QUEUED:
                 self._folder.cancel(job.id, "the controller's lifetime was over before it could run")
+            elif job.state is State.RUNNING and has_budget:
+                self._folder.cancel(job.id, "the controller's lifetime was over, and nothing else keeps the budget")
+        if has_budget:
+            self.run()  # The scheduler gives the jobs their time to save, and deletes their slices.
         busy = {job.slice for job in self._folder.status().jobs if job.state is State.RUNNING}
         teardown.delete(self._ctx, teardown.survey_queue(self._ctx, sparing=busy))
         self._record()
