@@ -18,6 +18,7 @@ from provision.controller.reach import access_settings
 from provision.controller.session import Disconnected, feed
 from provision.errors import BadInput, TpuvmError
 from provision.operations.up import prerequisites
+from provision.record.place import location_of
 from provision.resources import COLLECTION, PACKAGE, render
 from provision.slices.firewall import Firewall, if_permitted
 from provision.slices.firewall_plan import AUTO_SUBNETS, Needs
@@ -80,7 +81,7 @@ def prepare(ctx: Context, wanted: Wanted, zone: str) -> tuple[ControllerOrder, N
         login = find_login(ctx, metadata, register=True)  # Google names a login only once it has a key.
     if not login.through_os_login:
         metadata = with_key(metadata, login.name)
-    purpose = {"work": wanted.work, "login": login.name, "outputs": spec.outputs, "access": access_settings(spec)}
+    purpose = {"work": wanted.work, "login": login.name, "outputs": location_of(spec), "access": access_settings(spec)}
     metadata[PURPOSE_KEY] = json.dumps({"format": 1, **purpose})
     metadata["startup-script"] = startup_script(project, zone, ctx.name, login.name)
     identity = Identity(project, zone, vm_name(ctx.name), ctx.owner)
@@ -168,7 +169,7 @@ class Maker:
 def install(ctx: Context, fleet: Fleet, vm: ControllerVm, wanted: Wanted) -> None:
     """This changes nothing on a VM that has tpuvm already."""
     spec = wanted.spec
-    settings = {"outputs": spec.outputs, "network": spec.network, "host_keys": spec.host_keys}
+    settings = {"outputs": location_of(spec), "network": spec.network, "host_keys": spec.host_keys}
     created = vm.created.timestamp()
     ends_at = vm.ends_at.timestamp() if vm.ends_at else created + wanted.lifetime
     assignment = Assignment(

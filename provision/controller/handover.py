@@ -15,6 +15,7 @@ from provision.controller.reach import reach
 from provision.controller.session import Session
 from provision.errors import BadInput, Interrupted, TpuvmError, refuse
 from provision.polling import Wait, polls
+from provision.record.place import location_of
 from provision.spec.model import Spec
 from provision.state.usage import Mark
 from provision.text import format_duration
@@ -24,7 +25,7 @@ _TRIES = 3
 _DELETION_SECONDS = 300
 # The rights check needs these keys of the settings. None of them can hold a secret.
 _FOR_RIGHTS = {
-    *("type", "backend", "slices", "queued", "flex_start", "service_account", "outputs"),
+    *("type", "backend", "slices", "queued", "flex_start", "service_account"),
     *("network", "tags", "ssh_sources", "tunnel_through_iap"),
 }
 
@@ -120,6 +121,7 @@ def _give(ctx: Context, vm: ControllerVm, wanted: Wanted, give: Callable[[Sessio
             ctx.events.notice("The controller keeps the build of tpuvm that made it, which differs from this one.")
         ctx.events.status(vm.name, "trying its rights")
         settings = wanted.spec.model_dump(mode="json", exclude_defaults=True, include=_FOR_RIGHTS)
+        settings["outputs"] = location_of(wanted.spec)
         session.call("try_rights", settings=settings, zone=wanted.slice_zones[0])
         return give(session)
 

@@ -4,7 +4,6 @@ import base64
 import contextlib
 import json
 import shutil
-import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -21,6 +20,7 @@ from provision.jobcontrol.model import JobSpec
 from provision.jobcontrol.service import NewOutput
 from provision.jobcontrol.store import JobStore
 from provision.state import home
+from provision.state.scratch import scratch_folder
 
 if TYPE_CHECKING:
     from provision.cloud.gce.controller_vms import ControllerVm
@@ -92,12 +92,16 @@ def _running(ctx: Context, spec: JobSpec) -> HandedJob | None:
 def _submit(ctx: Context, spec: JobSpec, choice: Choice) -> HandedJob:
     """Start a job on a controller, or hand over the one that this machine has stored."""
     from provision.controller.handover import check_settings
-    from provision.jobcontrol.recovery import snapshot, start
+    from provision.jobcontrol.recovery import snapshot, start, watcher
     from provision.jobcontrol.recovery.record import Step
 
     store = JobStore.of_slice(ctx.name)
     hint = f"end that command, and `tpuvm run {ctx.name} --recover --controller cloud` hands its job over"
-    with store.watcher_lock(BadInput(f"another `run --recover` is watching {ctx.title}", hint=hint)):
+    is_watched = BadInput(f"another `run --recover` is watching {ctx.title}", hint=hint)
+    if store.background_watcher() and (record := store.load()):  # A refusal leaves that watcher undisturbed.
+        check_settings(record.pinned.spec)
+        start.check_can_take_up(ctx, record, spec)
+    with watcher.background_stopped(ctx, store), store.watcher_lock(is_watched):
         record = store.load()
         if record and not (record.step is Step.PAUSED and spec.argv):
             check_settings(record.pinned.spec)
@@ -157,11 +161,11 @@ def _hand_over(ctx: Context, store: JobStore, record: "JobRecord", choice: Choic
         )
 
     def give(session: "Session") -> None:
-        with tempfile.TemporaryDirectory(dir=home.folder("slices", ctx.name)) as scratch:
-            home.write_atomically(Path(scratch, "ledger.json"), json.dumps(record_format.encode(travelling)))
+        with scratch_folder() as scratch:
+            home.write_atomically(scratch / "ledger.json", json.dumps(record_format.encode(travelling)))
             if tree := record.snapshot.tree:
-                shutil.copytree(tree.root, Path(scratch, "code", tree.folder), symlinks=True)
-            session.call("take_recovery", upload=session.upload(Path(scratch)), may_outrank=ctx.yes)
+                shutil.copytree(tree.root, scratch / "code" / tree.folder, symlinks=True)
+            session.call("take_recovery", upload=session.upload(scratch), may_outrank=ctx.yes)
         ctx.events.status(session.vm.name, "starting the job")
         try:
             session.call("await_start", listener=lambda message: None)

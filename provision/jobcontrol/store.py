@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
@@ -72,6 +73,17 @@ class JobStore:
         """It lies beside the folder, as it outlasts `discard`."""
         return self._folder.with_name("watcher.lock")
 
+    def note_background_watcher(self, pid: int) -> None:
+        home.write_atomically(self._folder.with_name("watcher.background"), str(pid))
+
+    def background_watcher(self) -> int | None:
+        """The id of the process that holds the lock, if `--detach` started it. Any other may be somebody's notebook."""
+        with contextlib.suppress(FileNotFoundError):
+            started, holder = (self._folder.with_name(f"watcher.{kind}").read_text() for kind in ("background", "pid"))
+            if started == holder and self.is_watched():
+                return int(holder)
+        return None
+
     def is_watched(self) -> bool:
         """Whether some process is recovering the job."""
         import filelock
@@ -95,6 +107,7 @@ class JobStore:
         except filelock.Timeout:
             raise when_held from None
         try:
+            home.write_atomically(self._folder.with_name("watcher.pid"), str(os.getpid()))
             yield
         finally:
             lock.release()

@@ -8,7 +8,7 @@ import stat
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Protocol, TypeVar
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from provision.context.context import Context
 from provision.errors import TpuvmError, shown
@@ -16,6 +16,9 @@ from provision.events import Events
 from provision.spec import names
 from provision.state import home
 from provision.text import count, format_list
+
+if TYPE_CHECKING:
+    from provision.spec.model import Spec
 
 T = TypeVar("T")
 _READERS = 32
@@ -83,13 +86,18 @@ def is_reachable(place: Place) -> bool:
     return not isinstance(place, Folder) or os.path.isdir(place.location)
 
 
+def location_of(spec: "Spec") -> str | None:
+    """`outputs` as any machine reaches it. Only workers have a mounted folder, so that is the bucket behind it."""
+    for mount in spec.mounts:
+        if spec.outputs and mount.holds(spec.outputs):
+            return mount.bucket.rstrip("/") + spec.outputs.removeprefix(mount.mount)
+    return spec.outputs
+
+
 def open_place(ctx: Context) -> Place | None:
-    location = ctx.spec.outputs
+    location = location_of(ctx.spec)
     if not location:
         return None
-    for mount in ctx.spec.mounts:
-        if mount.holds(location):  # Only workers have the folder, but we can reach the bucket behind it.
-            location = mount.bucket.rstrip("/") + location.removeprefix(mount.mount)
     if not location.startswith("gs://"):
         return Folder(location)
     from provision.cloud.credentials import find_caller

@@ -3,10 +3,8 @@
 import contextlib
 import functools
 import shlex
-import tempfile
 import time
 from collections.abc import Callable, Collection
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from provision.context.context import Context
@@ -18,6 +16,7 @@ from provision.scheduler.folder import QueueFolder, jobs_of
 from provision.scheduler.local import LocalQueue, start_in_background
 from provision.scheduler.model import Queue, QueuedJob, QueueStatus, Request
 from provision.state import home
+from provision.state.scratch import scratch_folder
 from provision.text import count
 
 if TYPE_CHECKING:
@@ -86,8 +85,8 @@ def submit(
     """
     from provision.scheduler import submission
 
-    with tempfile.TemporaryDirectory(dir=home.folder("queues"), prefix=".") as scratch:
-        path = Path(scratch, "submission")
+    with scratch_folder() as scratch:
+        path = scratch / "submission"
         path.mkdir(mode=0o700)
         prepared = submission.prepare(ctx, request, path)
         ctx.bind_queue(prepared.zones[0])

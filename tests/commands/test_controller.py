@@ -126,11 +126,23 @@ def test_a_queue_finishes_without_the_laptop_that_submitted_it(lab):
     assert {row["name"] for row in costs} == {"lab-controller", "lab-q0"}
 
 
+def test_a_job_runs_under_a_controller_that_then_deletes_itself(lab):
+    configure(lab)
+    (lab.folder / "go").touch()
+    lab.up("--yes")
+    ran = lab("run", "--recover", "--controller", "cloud", "--", "python", "job.py")
+    assert f"submitted code - 0 {TOKEN} noted" in ran.out
+    wait_until(lambda: not lab.inspect()["instances"], SLOW)
+    assert [node["state"] for node in lab.nodes()] == ["READY"]
+
+
+@pytest.mark.long
 @pytest.mark.timeout(1200)
-def test_a_job_is_recovered_by_a_controller_that_is_killed_meanwhile(lab):
+def test_a_job_begun_here_is_recovered_by_a_controller_that_is_killed_meanwhile(lab):
     configure(lab)
     lab.up("--yes")
-    job = lab("run", "--recover", "--controller", "cloud", "-d", "--", "python", "job.py").out.strip()
+    job = lab("run", "--recover", "-d", "--", "python", "job.py").out.strip()
+    assert lab("run", "--recover", "--controller", "cloud", "-d").out.strip() == job
     assert [(one["id"], one["state"]) for one in lab("jobs", "--json").json] == [(job, "running")]
     assert "is recovering" in lab("run", "--recover", "--", "true", code=2).err
 

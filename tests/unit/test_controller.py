@@ -3,6 +3,7 @@
 import base64
 import io
 import json
+import os
 import re
 import subprocess
 import sys
@@ -14,6 +15,7 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 from packaging.requirements import Requirement
@@ -22,16 +24,19 @@ from packaging.utils import canonicalize_name
 from provision.cloud.firewall import SSH, Flow, verdicts
 from provision.cloud.gce.controller_vms import ControllerOrder, instance_body, vm_from, vm_name
 from provision.cloud.group import Group
-from provision.cloud.model import Rule, Slice
+from provision.cloud.model import Leftover, Rule, Slice
 from provision.cloud.states import State
 from provision.controller import build, create, handover, inventory, recoveries
 from provision.controller.model import Assignment, Choice, ControllerGone, Work, wind_down_time
 from provision.controller.on_vm import boot, main, rights
 from provision.controller.on_vm.folder import ControllerFolder
 from provision.controller.on_vm.main import Step
+from provision.controller.on_vm.queue import HostedQueue
 from provision.errors import BadInput
 from provision.filesync.user_files import UserFiles
 from provision.operations import status
+from provision.scheduler.model import QueuedJob
+from provision.scheduler.model import State as JobState
 from provision.secret import Secret
 from provision.slices.cleanup import DeletionPlan
 from provision.slices.firewall_plan import Needs, plan_rules
@@ -103,9 +108,28 @@ def test_long_names_give_vms_that_google_takes_and_that_differ():
     assert first != second and len(first) == 63
 
 
-def test_the_startup_script_is_valid_shell():
+def test_under_systemd_the_startup_script_makes_one_unit_that_is_always_restarted(tmp_path):
+    calls, tools = tmp_path / "calls", tmp_path / "run/systemd/system"
+    tools.mkdir(parents=True)
+    for name, body in {
+        "systemd-run": f'printf "%s\\n" "$@" >> "{calls}"',
+        "systemctl": f'[ -e "{calls}" ] && echo loaded || echo not-found',
+        "setsid": "exit 1",
+    }.items():
+        (tools / name).write_text(f"#!/bin/sh\n{body}\n")
+        (tools / name).chmod(0o755)
     script = create.startup_script("example.org:p", "us-east5-a", "lab", "ada_example_org")
-    subprocess.run(["bash", "-n"], input=script, text=True, check=True)
+    variables = {"PATH": f"{tools}:{os.environ['PATH']}", "TPUVM_SYSTEM_ROOT": str(tmp_path)}
+    for _ in range(2):
+        subprocess.run(["bash"], input=script, text=True, check=True, env=variables)
+    words = calls.read_text().splitlines()
+    assert words.count("--unit") == 1
+    assert {"Restart=always", "StartLimitIntervalSec=0", "After=network-online.target"} <= set(words)
+    assert Path(words[-3]).read_text().strip() == Path(boot.__file__).read_text().strip()
+    assert words[-2:] == [
+        f"{tmp_path}/home/ada_example_org/.tpuvm-controller",
+        "projects/example.org:p/zones/us-east5-a/instances/lab-controller",
+    ]
 
 
 @pytest.mark.parametrize(
@@ -268,6 +292,24 @@ def test_gc_takes_stopped_controllers_and_spares_what_running_ones_look_after():
     mine = inventory.with_controllers(plan, [running, stopped], "ada")
     assert (mine.controllers, mine.groups, mine.rules) == ([stopped], [dead("old")], rules[2:])
     assert inventory.with_controllers(plan, [running, stopped], "bob").controllers == []
+
+
+def test_gc_spares_the_templates_that_a_controller_is_about_to_use():
+    names = ("lab", "lab-q12", "lab-quick", "other-q0")
+    leftovers = [Leftover(name, "us-east5-a", "ada", "compute-engine", "template", name) for name in names]
+    plan = inventory.with_controllers(DeletionPlan([], [], leftovers=leftovers), [made()], "ada")
+    assert plan.leftovers == leftovers[2:]
+
+
+@pytest.mark.parametrize(("budget", "cancelled"), [(None, ["queued"]), (50, ["queued", "running"])])
+def test_no_job_runs_on_past_the_controller_that_keeps_its_budget(fake, folder, budget, cancelled):
+    queue = HostedQueue(fake.context(), folder)
+    queue._folder, queue.run, queue._record = mock.Mock(), mock.Mock(), mock.Mock()
+    queue._folder.header().budget = budget
+    queue._folder.status().jobs = [QueuedJob(name, JobState(name)) for name in ("succeeded", "queued", "running")]
+    queue.wind_down()
+    assert [call.args[0] for call in queue._folder.cancel.call_args_list] == cancelled
+    assert queue.run.called is bool(budget)
 
 
 def test_a_controller_is_listed_with_every_key_of_a_slice(monkeypatch):

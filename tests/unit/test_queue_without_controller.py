@@ -62,3 +62,12 @@ def test_a_job_that_outlived_its_controller_has_the_result_that_its_workers_reco
     assert queue.status().abandoned == {QUEUED}
     queue.close("down")
     assert states(queue) == [State.SUCCEEDED, State.SUCCEEDED, State.CANCELLED]
+
+
+def test_a_job_that_lost_both_its_slice_and_its_controller_is_not_shown_as_running(place, queue, monkeypatch):
+    part = {"id": f"{RUNNING}-r1", "argv": ["true"], "workers": [0], "worker": 0, "started": 1, "running": True}
+    part.update(ended=None, exit_code=None, blame=None)
+    place.write(f"tpuvm-logs/lab/{RUNNING}-r1/worker-0.json", json.dumps(part).encode())
+    let_time_pass(monkeypatch)
+    assert states(queue) == [State.SUCCEEDED, State.QUEUED, State.QUEUED]
+    assert queue.status().abandoned == {RUNNING, QUEUED}

@@ -37,7 +37,7 @@ def begin(ctx: Context, store: JobStore, spec: JobSpec) -> JobStatus:
     return reconcile.status_of(record)
 
 
-def take_up(ctx: Context, store: JobStore, record: JobRecord, spec: JobSpec) -> JobStatus:
+def check_can_take_up(ctx: Context, record: JobRecord, spec: JobSpec) -> None:
     if spec.argv not in ([], record.spec.argv):
         raise BadInput(
             f"{ctx.title} has a job, {record.attempt_id}, whose recovery is not over",
@@ -45,6 +45,10 @@ def take_up(ctx: Context, store: JobStore, record: JobRecord, spec: JobSpec) -> 
         )
     # A missing secret is reported now, and not when a new slice needs it.
     refuse(sync_problems(record.pinned.spec.sync_settings))
+
+
+def take_up(ctx: Context, store: JobStore, record: JobRecord, spec: JobSpec) -> JobStatus:
+    check_can_take_up(ctx, record, spec)
     ctx.events.notice(f"Taking up the job {record.attempt_id}, as it was launched.")
     if record.step is Step.PAUSED:
         record.attempt += 1

@@ -2,9 +2,11 @@
 
 import contextlib
 import functools
+import os
+import signal
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from provision.context.context import Context
 from provision.errors import Interrupted, TpuvmError
@@ -19,6 +21,7 @@ from provision.slices import cost
 
 _RETRY_SECONDS = 5
 _START_SECONDS = 10
+_STOP_SECONDS = 60
 
 
 def watch(monitor: Monitor, new_output: Callable[[int], Output]) -> JobStatus:
@@ -71,6 +74,7 @@ def start_in_background(ctx: Context, store: JobStore) -> None:
             stderr=log,
             start_new_session=True,
         )
+    store.note_background_watcher(process.pid)
     for _ in polls(_START_SECONDS, first=0.1, clock=ctx.clock):
         if process.poll() is not None or store.is_watched():
             break
@@ -83,3 +87,22 @@ def start_in_background(ctx: Context, store: JobStore) -> None:
     ctx.events.notice(
         f"Process {process.pid} watches it from this machine, which has to stay on. Its log: {store.watcher_log}"
     )
+
+
+@contextlib.contextmanager
+def background_stopped(ctx: Context, store: JobStore) -> Iterator[None]:
+    """End the watcher that `--detach` started, if there is one. It is started again if the job is still here after."""
+    pid = store.background_watcher()
+    if pid is None:
+        yield
+        return
+    try:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGTERM)
+        for _ in polls(_STOP_SECONDS, first=0.1, longest=0.5):
+            if not store.is_watched():
+                break
+        yield
+    finally:
+        if store.pending() and not store.is_watched():
+            start_in_background(ctx, store)
