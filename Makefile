@@ -7,7 +7,7 @@ INSTALL := UV_CACHE_DIR="$${UV_CACHE_DIR:-$(CURDIR)/.cache/uv}" "$(BIN)/uv" pip 
 # With this set, pytest would compile its plugins on every run.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-fast test-long test-frameworks test-installs test-vm test-harsh test-google lint bench bench-scale bench-install docs
+.PHONY: demo test test-fast test-long test-frameworks test-installs test-vm test-harsh test-google lint bench bench-up bench-scale bench-install docs
 
 .venv/installed: pyproject.toml
 	test -x "$(BIN)/uv" || { $(PYTHON) -m venv .venv && "$(BIN)/python" -m pip install --quiet --no-cache-dir uv; }
@@ -67,6 +67,9 @@ lint: .venv/installed-dev
 # ROWS="round-trips run-8" runs those alone, and ROWS=all adds the slow ones.
 bench: .venv/installed-dev
 	"$(BIN)/python" benchmarks/pod.py $(ROWS)
+
+bench-up: .venv/installed-dev
+	"$(BIN)/python" benchmarks/up.py $(ROWS)
 
 bench-scale: .venv/installed-dev
 	"$(BIN)/python" benchmarks/scale.py

@@ -35,7 +35,7 @@ def by_tpuvm(way: str, **flags: str) -> dict[str, Cost]:
         up(Context.locate(None, None, flags, True, meter), Options())
     return {
         f"tpuvm by {way}: the install step": meter.phases["Image"] + meter.phases[INSTALL_TASK],
-        f"tpuvm by {way}: with all of Ansible": meter.phases["Image"] + meter.phases["Configure"],
+        f"tpuvm by {way}: with all roles": meter.phases["Image"] + meter.phases["Configure"],
         f"tpuvm by {way}: the whole `up`": meter.phases["up"],
     }
 

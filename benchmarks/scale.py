@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterable
 from pathlib import Path
 
-from stage import QUICK, commit, cost_of, edit, shell, side_by_side, staged, write_tree
+from stage import commit, cost_of, edit, shell, side_by_side, staged, write_tree
 
 from provision.agent.processes import all_ids, descendants
 from provision.localcloud.control import LocalCloud
@@ -42,7 +42,7 @@ def by_workers(sizes: list[int]) -> None:
         "| Workers | `run -- true`, s | Sync an edit, s | Spread of start times, s | Peak, MB |\n|---|---|---|---|---|"
     )
     for workers in sizes:
-        shell(f"{AS_ON_A_MAC}{QUICK} up lab --type v3-{8 * workers}")
+        shell(f"{AS_ON_A_MAC}tpuvm up lab --type v3-{8 * workers}")
         lines = [f"{AS_ON_A_MAC}tpuvm run lab -- true", f"{AS_ON_A_MAC}tpuvm sync lab"]
         run, sync = side_by_side(lines, 5, edit)
         starts = [float(line.split()[-1]) for line in shell("tpuvm run lab -- date +%s.%N").splitlines()]
@@ -112,7 +112,7 @@ def main() -> None:
         write_tree(20, 1000)
         commit()
         by_workers([int(word) for word in sys.argv[1:]] or [32, 256])
-        shell(f"{QUICK} up lab --type v3-32 --idle-timeout 30m --max-lifetime 12h")
+        shell("tpuvm up lab --type v3-32 --idle-timeout 30m --max-lifetime 12h")
         at_rest(cloud)
         by_files()
         floods()

@@ -5,7 +5,7 @@ import shlex
 from pathlib import Path
 
 from relay import Relay
-from stage import QUICK, commit, shell, write_tree
+from stage import commit, shell, write_tree
 
 from provision.localcloud.control import LocalCloud
 
@@ -35,19 +35,24 @@ class Slices:
 
     def use(self, name: str, workers: int, *, relayed: bool = False, files: int = 0, size: int = 1000) -> None:
         if self.enter(name, relayed=relayed, files=files, size=size):
-            shell(f"{QUICK} up {name} --type v3-{8 * workers}")
+            shell(f"tpuvm up {name} --type v3-{8 * workers}")
 
     def gcloud(self, verb: str, rest: str) -> str:
         """The line for gcloud's ssh or scp to all workers, over the same link as tpuvm in this project."""
-        home = Path("../gcloud").resolve()
-        if not home.exists():
-            (home / ".ssh").mkdir(parents=True)
-            shell(f"ssh-keygen -q -t rsa -N '' -f {shlex.quote(str(home))}/.ssh/google_compute_engine")
         port = f"-{'p' if verb == 'ssh' else 'P'}{os.environ['TPUVM_SSH_PORT']}"
         flags = " ".join(f"--{verb}-flag={flag}" for flag in (port, *FAST_SSH))
-        quiet = "CLOUDSDK_CORE_DISABLE_USAGE_REPORTING=true CLOUDSDK_COMPONENT_MANAGER_DISABLE_UPDATE_CHECK=true"
-        where = f"HOME={home} CLOUDSDK_CONFIG=../gcloud/config CLOUDSDK_CORE_CHECK_GCE_METADATA=false"
-        return f"{where} {quiet} gcloud -q compute tpus tpu-vm {verb} {rest} --zone=europe-west4-a --worker=all {flags}"
+        return gcloud(f"{verb} {rest} --worker=all {flags}")
+
+
+def gcloud(rest: str) -> str:
+    """The line for one of gcloud's commands on TPU VMs."""
+    home = Path("../gcloud").resolve()
+    if not home.exists():
+        (home / ".ssh").mkdir(parents=True)
+        shell(f"ssh-keygen -q -t rsa -N '' -f {shlex.quote(str(home))}/.ssh/google_compute_engine")
+    quiet = "CLOUDSDK_CORE_DISABLE_USAGE_REPORTING=true CLOUDSDK_COMPONENT_MANAGER_DISABLE_UPDATE_CHECK=true"
+    where = f"HOME={home} CLOUDSDK_CONFIG=../gcloud/config CLOUDSDK_CORE_CHECK_GCE_METADATA=false"
+    return f"{where} {quiet} gcloud -q compute tpus tpu-vm {rest} --zone=europe-west4-a"
 
 
 def ssh(name: str) -> str:

@@ -18,8 +18,6 @@ from provision.agent.processes import adopt_orphans, descendants
 from provision.localcloud import control
 
 TPUVM = str(Path(sys.executable).with_name("tpuvm"))
-# Where setting up is not measured, this skips Ansible, which takes each local worker several seconds of the same cores.
-QUICK = f"{sys.executable} {Path(__file__).resolve().parents[1]}/tests/support/forked.py quick"
 
 
 def shell(line: str) -> str:
@@ -49,7 +47,7 @@ def staged() -> Iterator[control.LocalCloud]:
             shell(f"TPUVM_HOME={scratch}/home tpuvm local stop")
 
 
-def _laptop_cpu() -> float:
+def laptop_cpu() -> float:
     """Return the CPU time of the commands that have ended, and of ssh's shared connections, which live on."""
     with contextlib.suppress(ChildProcessError):
         while os.waitpid(-1, os.WNOHANG)[0]:
@@ -62,10 +60,10 @@ def _laptop_cpu() -> float:
 
 
 def cost_of(line: str) -> Cost:
-    cpu, started = _laptop_cpu(), time.monotonic()
+    cpu, started = laptop_cpu(), time.monotonic()
     shell(line)
     wall = time.monotonic() - started
-    return Cost(wall, _laptop_cpu() - cpu)
+    return Cost(wall, laptop_cpu() - cpu)
 
 
 def side_by_side(lines: list[str], rounds: int, before: Callable[[], object] = lambda: None) -> list[Cost]:
