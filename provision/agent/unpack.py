@@ -17,6 +17,7 @@ from . import google
 from .files import glibc, ours, write_private
 from .locks import exclusive
 from .protocol_images import UnpackImage
+from .read_ahead import ReadAhead
 from .wire import Channel, ErrorCode, Failure, code_of
 from .zstd import Decompressor
 
@@ -74,7 +75,8 @@ def _extract(source: IO[bytes], staging: str, manifest: dict[str, Any]) -> None:
 
     readable = True
     try:
-        _write_members(io.BufferedReader(Decompressor(next_chunk), _CHUNK), staging, manifest)
+        with io.BufferedReader(ReadAhead(Decompressor(next_chunk)), _CHUNK) as stream:
+            _write_members(stream, staging, manifest)
     except (ValueError, EOFError, tarfile.TarError):
         readable = False
     while next_chunk():
@@ -123,12 +125,18 @@ def _escapes(name: str) -> Failure:
 
 
 def _write_file(stream: io.BufferedReader, path: str, member: tarfile.TarInfo) -> None:
-    with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, member.mode & 0o777), "wb") as file:
+    """A bare descriptor saves the several system calls that a file object makes, for each of many small files."""
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, member.mode & 0o777)
+    try:
         remaining = member.size
         while remaining:
-            chunk = stream.read(min(remaining, _CHUNK))
+            chunk = memoryview(stream.read(min(remaining, _CHUNK)))
             if not chunk:
                 raise EOFError
-            remaining -= file.write(chunk)
+            remaining -= len(chunk)
+            while chunk:
+                chunk = chunk[os.write(descriptor, chunk) :]
+        os.utime(descriptor, (member.mtime, member.mtime))
+    finally:
+        os.close(descriptor)
     stream.read(-member.size % tarfile.BLOCKSIZE)  # Reading the padding saves tarfile from seeking.
-    os.utime(path, (member.mtime, member.mtime))

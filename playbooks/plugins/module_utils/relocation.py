@@ -31,12 +31,23 @@ def relocate(folder: str, origin: dict[str, Any], python: str) -> None:
     for path in glob.glob(os.path.join(glob.escape(folder), "bin/*")):
         if not os.path.islink(path) and os.path.isfile(path) and _is_script(path):
             write(path, _fitting_first_line(moved(read(path)), folder), mode=0o755)
-    for parent, folders, files in os.walk(folder):
-        for link in filter(os.path.islink, (os.path.join(parent, name) for name in (*folders, *files))):
-            _relink(link, moved(os.readlink(link)))
+    for link in _links_in(folder):
+        _relink(link, moved(os.readlink(link)))
     _relink(os.path.join(folder, "bin", "python"), python)
     config = os.path.join(folder, "pyvenv.cfg")
     write(config, re.sub(r"(?m)^home = .*", lambda _: f"home = {os.path.dirname(python)}", read(config)))
+
+
+def _links_in(top: str) -> list[str]:
+    """A folder's listing tells each entry's type, so no file has to be looked at."""
+    links, folders = [], [top]
+    for folder in folders:
+        for entry in os.scandir(folder):
+            if entry.is_symlink():
+                links.append(entry.path)
+            elif entry.is_dir():
+                folders.append(entry.path)
+    return links
 
 
 def _is_script(path: str) -> bool:
