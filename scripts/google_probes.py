@@ -14,9 +14,9 @@ from provision.cloud.tpu_api.client import TpuClient
 from provision.errors import TpuvmError
 from provision.polling import polls
 
-_CALL_SECONDS = 60
+CALL_SECONDS = 60
 _OPERATION_SECONDS = 900
-_PREEMPTION_SECONDS = 420
+PREEMPTION_SECONDS = 420
 
 
 class Probe:
@@ -34,7 +34,7 @@ class Probe:
     def _call(self, method: str, path: str, body: Any = None, *, version: str = "v2") -> Any:
         try:
             return self._session.request(
-                method, f"{self._root}/{version}/{path}", json=body, timeout=_CALL_SECONDS
+                method, f"{self._root}/{version}/{path}", json=body, timeout=CALL_SECONDS
             ).json()
         except (OSError, ValueError) as error:
             return {"error": {"status": "NO_ANSWER", "message": type(error).__name__}}
@@ -43,7 +43,7 @@ class Probe:
         """Google's refusal, or None if the operation succeeded."""
         operation = self._call(method, path, body, version=version)
         for _ in polls(_OPERATION_SECONDS):
-            if refusal := _refusal(operation):
+            if refusal := refusal_in(operation):
                 return refusal
             if operation.get("done"):
                 return None
@@ -56,7 +56,7 @@ class Probe:
 
     def _host_key(self) -> str:
         reply = self._call("POST", f"{self._node}:getGuestAttributes", {})
-        if refusal := _refusal(reply):
+        if refusal := refusal_in(reply):
             return refusal
         for worker in reply.get("guestAttributes", [])[:1]:
             for item in worker.get("queryValue", {}).get("items", []):
@@ -64,27 +64,8 @@ class Probe:
                     return f"a key that ends in {item.get('value', '')[-8:]}"
         return "no key"
 
-    @contextlib.contextmanager
-    def watching_host_keys(self, report: list[str]) -> Iterator[None]:
-        """`up` accepts only a served key that was published, so its success shows that the two agree."""
-        timeline, done = _Timeline(), threading.Event()
-
-        def watch() -> None:
-            while True:
-                is_last = done.is_set()
-                timeline.note(f"node {self._state()}; guest attributes: {self._host_key()}")
-                if is_last:
-                    return
-                done.wait(2)
-
-        thread = threading.Thread(target=contextvars.copy_context().run, args=(watch,), daemon=True)
-        thread.start()
-        try:
-            yield
-        finally:
-            done.set()
-            thread.join(2 * _CALL_SECONDS)
-            report += ["# Host keys during `up`", *timeline.lines, ""]
+    def watching_host_keys(self, report: list[str]) -> contextlib.AbstractContextManager[None]:
+        return watching(lambda: f"node {self._state()}; guest attributes: {self._host_key()}", report)
 
     def marks(self) -> list[str]:
         request = self._call("GET", f"{self._parent}/queuedResources/{self._name}")
@@ -106,12 +87,12 @@ class Probe:
         worker = self._call("GET", self._node).get("networkEndpoints", [{}])[0]
         address = worker.get("accessConfig", {}).get("externalIp")
         reply = self._call("POST", f"{self._node}:simulateMaintenanceEvent", {}, version="v2alpha1")
-        if refusal := _refusal(reply):
+        if refusal := refusal_in(reply):
             return [title, refusal]
-        timeline = _Timeline()
-        for _ in polls(_PREEMPTION_SECONDS, first=1, longest=3):
+        timeline = Timeline()
+        for _ in polls(PREEMPTION_SECONDS, first=1, longest=3):
             state = self._state()
-            timeline.note(f"node {state}; SSH {_ssh_state(address, self._ssh_port)}")
+            timeline.note(f"node {state}; SSH {ssh_state(address, self._ssh_port)}")
             if state in ("PREEMPTED", "TERMINATED", "STOPPED", "NOT_FOUND"):
                 break
         return [title, *timeline.lines, f"its operations: {self._operations()}"]
@@ -123,10 +104,30 @@ class Probe:
             return error.message
 
 
-Observation = Callable[[Probe], list[str]]
+@contextlib.contextmanager
+def watching(look: Callable[[], str], report: list[str]) -> Iterator[None]:
+    """`up` accepts only a served key that was published, so its success shows that the two agree."""
+    timeline, done = Timeline(), threading.Event()
+
+    def watch() -> None:
+        while True:
+            is_last = done.is_set()
+            timeline.note(look())
+            if is_last:
+                return
+            done.wait(2)
+
+    thread = threading.Thread(target=contextvars.copy_context().run, args=(watch,), daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join(2 * CALL_SECONDS)
+        report += ["# Host keys during `up`", *timeline.lines, ""]
 
 
-class _Timeline:
+class Timeline:
     def __init__(self) -> None:
         self.lines: list[str] = []
         self._started, self._last = time.monotonic(), ""
@@ -137,12 +138,12 @@ class _Timeline:
             self.lines.append(f"{time.monotonic() - self._started:4.0f} s  {text}")
 
 
-def _refusal(reply: Any) -> str | None:
+def refusal_in(reply: Any) -> str | None:
     error = reply.get("error")
     return f"{error.get('status', error.get('code'))}: {error.get('message')}" if error else None
 
 
-def _ssh_state(address: str | None, port: int) -> str:
+def ssh_state(address: str | None, port: int) -> str:
     if address is None:
         return "not tried, as there is no external address"
     try:

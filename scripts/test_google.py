@@ -1,7 +1,8 @@
 """Try tpuvm on the smallest spot TPU in your own project, delete it, and print a report to paste into a bug.
 
-It spends money: some minutes of one chip. With --local it runs on the local cloud.
+It spends money: by default some minutes of one chip. With --local it runs on the local cloud.
 With --probes it also reports what Google does not document, which takes two more such slices, one after the other.
+On Compute Engine the first slice is on demand, since spot TPU7x needs an allowlist, and --probes adds a spot one.
 """
 
 import argparse
@@ -15,15 +16,22 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
+from typing import Any
 
-from google_probes import Observation, Probe
+from compute_probes import ComputeProbe
+from google_probes import Probe
 
+from provision.catalog.accelerators import AcceleratorType, find_type
+from provision.catalog.backends import COMPUTE_ENGINE, TITLES, TPU_API
 from provision.cli.output.console import harmless
 from provision.context.open import open_context
+from provision.errors import BadInput
 from provision.events import Events
+from provision.slices.cost import format_price
 from provision.spec import gcloud
 
 _STEPS = (
@@ -36,6 +44,8 @@ _STEPS = (
     "pull {name} hello.txt pulled",
     "doctor {name}",
 )
+_INTERRUPTS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_NUMBERS = "run {name} -- 'echo worker $TPUVM_WORKER is $(hostname)'"
 _HELLO = 'import platform\nprint(platform.platform(), file=open("hello.txt", "w"))\nprint("hello")\n'
 
 
@@ -43,14 +53,58 @@ _HELLO = 'import platform\nprint(platform.platform(), file=open("hello.txt", "w"
 class Trial:
     """One slice: its settings, the commands after its `up`, and what is then observed of it."""
 
+    title: str
     settings: str
     steps: tuple[str, ...]
-    observe: Observation
+    observe: Callable[[Any], list[str]]  # It takes the back end's probe.
     last_steps: tuple[str, ...] = ()
+    may_be_refused: bool = False  # Google's refusal of this slice is then the observation.
+
+
+@dataclass(frozen=True)
+class Target:
+    accelerator: AcceleratorType
+    backend: str
+    zone: str
+
+
+def choose_target(chosen: argparse.Namespace) -> Target:
+    accelerator = find_type(chosen.type or ("v6e-1" if chosen.backend == COMPUTE_ENGINE else "v5e-1"))
+    backend = chosen.backend or accelerator.backends[0]
+    if backend not in accelerator.backends:
+        raise BadInput(f"{TITLES[backend]} has no {accelerator.name}", hint=f"use {accelerator.backends[0]}")
+    zones = accelerator.zones_for(backend)
+    return Target(accelerator, backend, chosen.zone or ("us-central1-a" if "us-central1-a" in zones else zones[0]))
+
+
+def plan_trials(target: Target, env: str, *, probes: bool) -> list[Trial]:
+    spot = "env: base\nspot: true\n"
+    if target.backend == COMPUTE_ENGINE:
+        needs_allowlist = target.accelerator.chip.name == "tpu7x"
+        trials = [
+            Trial("an on-demand", f"env: {env}\n", (*_STEPS, _NUMBERS), ComputeProbe.instances),
+            Trial("a spot", spot, (), ComputeProbe.preemption, may_be_refused=needs_allowlist),
+        ]
+    else:
+        trials = [
+            Trial("a spot", f"env: {env}\nspot: true\n", _STEPS, Probe.preemption),
+            Trial("a queued spot", f"{spot}queued: true\nwait: 20m\n", (), Probe.marks, ("status {name}",)),
+            Trial("an on-demand", "env: base\n", ("stop {name}",), Probe.update_when_stopped, ("start {name}",)),
+        ]
+    return trials if probes else trials[:1]
+
+
+def question(target: Target, trials: list[Trial], project: str | None) -> str:
+    *others, last = (trial.title for trial in trials)
+    name = target.accelerator.name
+    what = f"{', '.join(others)} and {last} {name}, in turn," if others else f"{last} {name}"
+    price = format_price(target.accelerator.hourly_price(target.zone, "on-demand"))
+    return f"Create and then delete {what} in {target.zone} of {project}? That is billed, on demand {price}. [y/N] "
 
 
 def attempt(line: str, flags: list[str], folder: str, report: list[str]) -> bool:
-    print(f"tpuvm {line}", file=sys.stderr)
+    with contextlib.suppress(OSError):  # A terminal that has closed must not hold up the deletion.
+        print(f"tpuvm {line}", file=sys.stderr)
     verb, *rest = shlex.split(line)
     started, command = time.monotonic(), [sys.executable, "-P", "-m", "provision", verb, *flags, *rest]
     # Ctrl-C must not reach the deletion.
@@ -78,7 +132,9 @@ def anonymous(text: str, project: str | None) -> str:
     return harmless(text.replace(project, "PROJECT") if project else text)
 
 
-def run_trial(trial: Trial, name: str, chosen: argparse.Namespace, report: list[str]) -> tuple[bool, bool]:
+def run_trial(
+    trial: Trial, target: Target, name: str, chosen: argparse.Namespace, report: list[str]
+) -> tuple[bool, bool]:
     """Whether every step passed, and whether the slice is known to be deleted."""
     flags = ["--local"] if chosen.local else []
     passed = False
@@ -87,27 +143,34 @@ def run_trial(trial: Trial, name: str, chosen: argparse.Namespace, report: list[
         def run(*steps: str) -> bool:
             return all(attempt(step.format(name=name), flags, folder, report) for step in steps)
 
+        place = f"type: {target.accelerator.name}\nbackend: {target.backend}\nzone: {target.zone}\n"
         # Should this machine die, the slice still deletes itself.
-        common = f"type: {chosen.type}\nzone: {chosen.zone}\nworkdir: .\nmax_lifetime: 1h\nidle_timeout: 15m\n"
+        common = f"{place}workdir: .\nmax_lifetime: 1h\nidle_timeout: 15m\n"
         config = Path(folder, "tpuvm.yaml")
         config.write_text(common + trial.settings)
         Path(folder, "hello.py").write_text(_HELLO)
         try:
             if run("doctor {name}"):
-                probe = None
+                probe: Probe | ComputeProbe | None = None
                 if chosen.probes:
                     ctx = open_context(name, config, {}, local=chosen.local, yes=True, events=Events())
-                    probe = Probe(ctx.cloud, chosen.zone, name)
+                    if target.backend == COMPUTE_ENGINE:
+                        probe = ComputeProbe(ctx.cloud, target.zone, name, workers=target.accelerator.workers)
+                    else:
+                        probe = Probe(ctx.cloud, target.zone, name)
                 with probe.watching_host_keys(report) if probe else contextlib.nullcontext():
                     is_up = run("up {name}")
-                if is_up and run(*trial.steps):
+                if not is_up and trial.may_be_refused and isinstance(probe, ComputeProbe) and probe.is_absent():
+                    report += ["No slice was made. That is no failure, since this tier needs an allowlist.", ""]
+                    passed = True
+                elif is_up and run(*trial.steps):
                     if probe:
                         report += [*trial.observe(probe), ""]
                     passed = run(*trial.last_steps)
         except KeyboardInterrupt:
             report.append("Interrupted.")
         finally:
-            handlers = {number: signal.signal(number, signal.SIG_IGN) for number in (signal.SIGINT, signal.SIGTERM)}
+            handlers = {number: signal.signal(number, signal.SIG_IGN) for number in _INTERRUPTS}
             deleted = run("down {name} --yes")
             for number, handler in handlers.items():
                 signal.signal(number, handler)
@@ -116,26 +179,28 @@ def run_trial(trial: Trial, name: str, chosen: argparse.Namespace, report: list[
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    for flag, default in (("--type", "v5e-1"), ("--env", "jax"), ("--zone", "us-central1-a")):
-        parser.add_argument(flag, default=default)
+    parser.add_argument("--type", help="by default the back end's smallest")
+    parser.add_argument("--backend", choices=[TPU_API, COMPUTE_ENGINE], help="by default the type's")
+    parser.add_argument("--env", default="jax")
+    parser.add_argument("--zone", help="by default one that has the type")
     for switch in ("--local", "--yes", "--probes"):
         parser.add_argument(switch, action="store_true")
     chosen = parser.parse_args()
     project = os.environ.get("TPUVM_PROJECT") or gcloud.setting(os.environ, "core", "project")
-    trials = [Trial(f"env: {chosen.env}\nspot: true\n", _STEPS, Probe.preemption)]
-    what = f"a spot {chosen.type}"
-    if chosen.probes:
-        trials.append(Trial("env: base\nspot: true\nqueued: true\nwait: 20m\n", (), Probe.marks, ("status {name}",)))
-        trials.append(Trial("env: base\n", ("stop {name}",), Probe.update_when_stopped, ("start {name}",)))
-        what = f"a spot, a queued spot and an on-demand {chosen.type}, in turn,"
-    question = f"Create and then delete {what} in {chosen.zone} of {project}? That is billed. [y/N] "
-    if not (chosen.local or chosen.yes or (sys.stdin.isatty() and input(question).lower() == "y")):
+    try:
+        target = choose_target(chosen)
+    except BadInput as error:
+        parser.error(f"{error.message}. {error.hint}")
+    trials = plan_trials(target, chosen.env, probes=chosen.probes)
+    asked = question(target, trials, project)
+    if not (chosen.local or chosen.yes or (sys.stdin.isatty() and input(asked).strip().lower() in ("y", "yes"))):
         sys.exit("Nothing was created. With no terminal, agree by `make test-google YES=1`.")
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for number in _INTERRUPTS:
+        signal.signal(number, signal.default_int_handler)
     report: list[str] = []
     for trial in trials:
         name = f"tpuvm-test-{os.urandom(3).hex()}"
-        passed, deleted = run_trial(trial, name, chosen, report)
+        passed, deleted = run_trial(trial, target, name, chosen, report)
         if not (passed and deleted):
             break
     where = "the local cloud (nothing was billed)" if chosen.local else "Google"

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from provision.api.calls import ConfigPath, api_call, open_name
+from provision.catalog.backends import TPU_API
 from provision.cloud.group import Group
 from provision.controller import down as down_operation
 from provision.controller import queues
@@ -20,7 +21,7 @@ from provision.slices import lookup
 
 @dataclass(frozen=True)
 class Worker:
-    index: int
+    index: int | None  # It is None on Compute Engine until this machine has logged in to the pod.
     slice: int
     internal_ip: str
     external_ip: str | None
@@ -38,6 +39,11 @@ class Slice:
     hourly_price: float | None
     workers: tuple[Worker, ...]
     changes: tuple[str, ...] = ()  # These say what `up` did.
+    backend: str = TPU_API
+    backend_state: str = ""
+    waiting_reason: str | None = None
+    tier: str = "on-demand"
+    ends_at: float | None = None  # This is when Google itself deletes it, in seconds since the epoch.
 
 
 def _slice(group: Group, local: bool, changes: Sequence[str] = ()) -> Slice:

@@ -41,4 +41,4 @@ def command(ctx: Context, shared: bool, as_json: bool) -> None:
     elif ended:
         show(f"Ended {', '.join(ended)}.")
     else:
-        show(f"There is no slice {ctx.title} in {ctx.cloud.project}; nothing to delete.")
+        show(f"Found no slice {ctx.title} in {ctx.cloud.project}; nothing to delete.")

@@ -89,7 +89,9 @@ class Acquirer:
         for group in lookup.same_name_slices(self.cloud, self.ref, inventory, []):
             is_ours = group.owner == self.owner
             if is_ours and waiting.waits_by_itself(group) and not waiting.may_stay(self.wanted.spec, group):
-                self.events.notice(f"Deleting {self.ref.title}, which would be billed once served. --queued keeps it.")
+                notice = f"Deleting {self.ref.title}, which would be billed once served. --queued keeps it."
+                with contextlib.suppress(OSError):  # The command may be ending because its terminal has closed.
+                    self.events.notice(notice)
                 leftovers += delete.remove(self.cloud, group, quiet, self.clock)
         for leftover in leftovers:
             delete.remove_leftover(self.cloud, leftover, quiet, self.clock)

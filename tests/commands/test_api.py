@@ -47,6 +47,19 @@ def test_a_slice_from_start_to_end_in_silence(lab, capfd):
     assert capfd.readouterr() == ("", "") and "CLOUDSDK_AUTH_ACCESS_TOKEN" not in os.environ
 
 
+def test_the_keys_of_compute_engine(lab):
+    settings = {"type": "v6e-16", "backend": "compute-engine", "flex_start": True, "boot_disk_size": 200}
+    with pytest.raises(provision.BadInput, match="max_lifetime"):
+        provision.up("lab", local=True, **settings)
+    lab("local", "capacity", "us-east5-a", "none")
+    with pytest.raises(provision.NoCapacity):
+        provision.up("lab", local=True, zone="us-east5-a", max_lifetime="1h", queued=True, wait="3s", **settings)
+    (waiting,) = provision.list(local=True)
+    assert (waiting.backend, waiting.tier, waiting.state) == ("compute-engine", "flex-start", "WAITING_FOR_RESOURCES")
+    assert "no capacity" in waiting.waiting_reason
+    assert provision.down("lab") and lab.leftovers() == []
+
+
 def test_failures_are_raised_and_a_failed_up_is_deleted_too(lab):
     with pytest.raises(provision.BadInput, match="try spot"):
         provision.up("lab", local=True, type="v3-8", spto=True)

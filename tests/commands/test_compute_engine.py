@@ -1,11 +1,15 @@
 """Slices on Compute Engine, end to end. The decisions are in tests/unit/test_gce_*.py."""
 
+import os
+import pty
+import shutil
 import signal
 import subprocess
 from pathlib import Path
 
 import pytest
 
+from tests.support.compute_engine import Compute
 from tests.support.jobs import read_until
 from tests.support.lab import wait_until
 
@@ -59,3 +63,38 @@ def test_a_waiting_group_says_why_and_goes_at_ctrl_c(lab):
     up.send_signal(signal.SIGINT)
     assert up.wait(timeout=120) == 130
     assert lab.leftovers() == []
+
+
+def test_a_waiting_group_goes_when_the_terminal_closes(lab):
+    lab.configure(type="tpu7x-16", zones=[ZONE])
+    lab.conditions(zones={ZONE: "none"})
+    screen, terminal = pty.openpty()
+    up = lab.start("up", "--local", "--wait", "10m", stdout=terminal, stderr=terminal)
+    os.close(terminal)
+    shown = b""
+    while b"WAITING_FOR" not in shown:
+        shown += os.read(screen, 4096)
+    os.close(screen)
+
+    def has_ended():
+        up.send_signal(signal.SIGHUP)
+        return up.poll() is not None
+
+    wait_until(has_ended)
+    assert lab.leftovers() == []
+
+
+def test_a_first_dry_run_on_another_machine_finds_nothing_to_change(lab):
+    lab.configure(type="tpu7x-16", zones=[ZONE])
+    lab.up()
+    shutil.rmtree(lab.home / "slices")
+    assert lab.up("--dry-run", "--json").json["changes"] == []
+
+
+def test_an_adopted_pod_is_not_waited_on_for_host_keys_and_keeps_its_template(lab):
+    Compute(lab.cloud).make_group("pod")
+    adopted = lab.up("pod", "--adopt")
+    assert "trusted on first use" in adopted.err and "waiting for its host key" not in adopted.err
+    assert lab.sh("echo $TPUVM_WORKER", "pod") == ["0", "1"]
+    lab("down", "pod", "--yes")
+    assert lab.leftovers() == ["pod", "pod"]

@@ -10,8 +10,33 @@ from tests.support.lab import wait_until
 
 pytestmark = pytest.mark.usefixtures("quick")
 
-FIRST, _, LAST = os.environ.get("HARSH_SEEDS", "8-9").partition("-")
-SEEDS = range(int(FIRST), int(LAST or FIRST) + 1)
+
+def cases():
+    """Each seed of HARSH_SEEDS on both back ends, or else one seed on each."""
+    if "HARSH_SEEDS" not in os.environ:
+        return [("tpu-api", 8), ("compute-engine", 9)]
+    first, _, last = os.environ["HARSH_SEEDS"].partition("-")
+    return [(backend, seed) for seed in range(int(first), int(last or first) + 1) for backend in SETTINGS]
+
+
+def on_tpu_api(seed):
+    return {
+        "type": "v4-16" if seed % 5 == 0 else "v3-8",
+        "queued": seed % 2 == 0,
+        "zones": ["us-central1-a", "europe-west4-a"],
+    }
+
+
+def on_compute_engine(seed):
+    return {
+        "type": "tpu7x-16" if seed % 2 else "tpu7x-8",
+        "queued": seed % 5 == 0,
+        "zones": ["us-central1-c", "us-central1-ai1a"],
+        "boot_timeout": "2m",  # Some seeds publish no host keys, and `up` waits a fifth of this for them.
+    }
+
+
+SETTINGS = {"tpu-api": on_tpu_api, "compute-engine": on_compute_engine}
 
 
 def preempt(lab):
@@ -19,18 +44,13 @@ def preempt(lab):
         return lab.cloud.steer("preempt", name="lab") == {}
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-def test_the_job_is_done_and_nothing_is_left(lab, seed):
+@pytest.mark.parametrize(("backend", "seed"), cases())
+def test_the_job_is_done_and_nothing_is_left(lab, backend, seed):
     lab.network()
-    lab.configure(
-        type="v4-16" if seed % 5 == 0 else "v3-8",
-        queued=seed % 2 == 0,
-        spot=True,
-        network="closed",
-        zones=["us-central1-a", "europe-west4-a"],
-        max_lifetime="2h" if seed % 3 == 0 else "off",
-    )
+    lab.configure(**SETTINGS[backend](seed), spot=True, network="closed", max_lifetime="2h" if seed % 3 == 0 else "off")
     assert f"seed {seed}" in lab("local", "start", "--harsh", seed).out
+    if backend == "compute-engine" and SETTINGS[backend](seed)["type"] == "tpu7x-8":
+        lab.conditions(system_events_kept=True)  # Without them a host that has vanished pauses the job, as it should.
     lab.up()
     log = lab.folder / "attempts"
     log.touch()
@@ -45,7 +65,8 @@ def test_the_job_is_done_and_nothing_is_left(lab, seed):
         watcher.kill()
     assert watcher.returncode == 0, err
     assert log.read_text().split() == ["started", "started", "done"], err
-    assert len(lab.nodes()) == 1
+    state = lab.inspect()
+    assert len(state["nodes"] + (state["groups"] or state["instances"])) == 1
     lab("down", "--yes")
     assert lab.leftovers() == []
     assert any(call.get("fault") for call in lab.inspect()["calls"])

@@ -37,7 +37,7 @@ def test_a_sweep_runs_on_every_worker_of_two_slices():
     workers = {worker["internal_ip"] for slice_workers in lab.inspect()["workers"].values() for worker in slice_workers}
 
     assert lab("ray", "up", "east", "west", "--json").json["nodes"] == NODES
-    tags = {node["tags"][0] for node in lab.nodes()}
+    tags = {node["tags"][0] for node in lab.nodes()} | {vm["tags"]["items"][0] for vm in lab.inspect()["instances"]}
     links = [rule for rule in lab.our_rules() if rule["name"].endswith("-ray")]
     assert [({*rule["sourceTags"], *rule["targetTags"]}, rule.get("sourceRanges")) for rule in links] == [
         (tags, None)
@@ -50,7 +50,9 @@ def test_a_sweep_runs_on_every_worker_of_two_slices():
     token = lab("ssh", "east", "--", "cat .tpuvm/ray-token").out
     status = wait_until(lambda: fetched("api/v0/nodes", token))
     assert fetched("api/v0/nodes", "guess") == ""
-    assert all(f'"{name}"' in status for name in ("TPU", f"TPU-{SIZE}-head", "accelerator_type:TPU-V4", "east", "west"))
+    size = SIZE.replace("tpu", "v")
+    names = ("TPU", f"TPU-{size}-head", f"accelerator_type:TPU-{size.partition('-')[0].upper()}", "east", "west")
+    assert all(f'"{name}"' in status for name in names)
     assert '"usageStatsEnabled": false' in fetched("usage_stats_enabled", token)
     tunnel.terminate()
 

@@ -12,7 +12,14 @@ from tests.support.lab import REPOSITORY
 @pytest.mark.skipif(os.geteuid() != 0 or not shutil.which("ip"), reason="needs root and ip")
 @pytest.mark.timeout(1200)
 @pytest.mark.usefixtures("quick")
-@pytest.mark.parametrize(("size", "nodes"), [("v4-8", 2), pytest.param("v4-16", 4, marks=pytest.mark.installs)])
+@pytest.mark.parametrize(
+    ("size", "nodes"),
+    [
+        ("v4-8", 2),
+        pytest.param("v4-16", 4, marks=pytest.mark.installs),
+        pytest.param("tpu7x-16", 4, marks=pytest.mark.long),
+    ],
+)
 def test_the_sweep_example(lab, scratch, uv_cache, size, nodes):
     """The namespace has no package index, so a first slice outside it warms the cache."""
     shutil.copytree(REPOSITORY / "examples/ray_sweep", lab.project, dirs_exist_ok=True)

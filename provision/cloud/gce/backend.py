@@ -77,6 +77,9 @@ class GceBackend:
     def guest_facts(self, target: Slice) -> list[GuestFacts] | None:
         client = self._client()
         published = parallel.each(lambda worker: client.host_keys(target.zone, worker.instance), target.workers)
+        # gcloud leaves guest attributes off, so an adopted VM that has published nothing is not worth waiting for.
+        if not any(published) and target.metadata.get("enable-guest-attributes", "").upper() != "TRUE":
+            return None
         facts = []
         for worker, keys in zip(target.workers, published, strict=True):
             if keys is None:

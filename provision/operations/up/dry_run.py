@@ -6,7 +6,7 @@ from provision.errors import TpuvmError
 from provision.operations.up.compile_cache import keeping_mount
 from provision.operations.up.install import planned_changes
 from provision.operations.up.observe import Outcome, Preparation
-from provision.slices import plan
+from provision.slices import numbering, plan
 from provision.slices.changes import Change, ChangeKind, describe, of_kind
 from provision.slices.firewall import needs_of
 from provision.slices.labels import Identity
@@ -80,6 +80,7 @@ def _for_existing_slice(ready: Preparation, group: Group) -> Outcome:
     if seen is None:
         on_workers = ["install whatever the workers lack, which is known only once they can be reached"]
     else:
+        group = numbering.as_learnt(group)  # The workers may have told their numbers only just now.
         on_workers = planned_changes(ready.inputs, keeping_mount(ready.inputs.for_group(group), seen), seen)
     return Outcome(ready.inputs, group.zone, group, describe(changes) + on_workers)
 
