@@ -86,8 +86,8 @@ def _live_groups(ctx: Context, unknown: list[str]) -> list[Group]:
         unknown.append(
             f"Google cannot list {', '.join(inventory.unreachable)} just now, so slices there may be missing."
         )
-    for backend, error in hidden(inventory).items():
-        unknown.append(f"The {describe(backend, error)}, so those that are running are missing or count too little.")
+    for backend, failure in hidden(inventory).items():
+        unknown.append(f"The {describe(backend, failure)}, so those that are running are missing or count too little.")
     return lookup.recognised(ctx.cloud, inventory)
 
 

@@ -61,6 +61,8 @@ def prepare(ctx: Context, request: Request, path: Path) -> Submission:
     orders = outages.retry(
         lambda: _preflight(ctx, resolved), ctx.events, ctx.clock, seconds=_OUTAGE_SECONDS, kinds=TRANSIENT
     )
+    if spec.budget is not None and not spec.zones and (priced := _only_priced(ctx, orders)) != orders:
+        orders, spec = priced, spec.replace(zones=[order.zone for order in priced])
     price = _hourly_price(orders, needed=spec.budget is not None)
     _tell_price(ctx, orders[0], price, len(variables), request.parallel or _parallel_now(ctx))
     if not spec.outputs:
@@ -116,6 +118,14 @@ def _preflight(ctx: Context, resolved: UpInputs) -> list[Order]:
     preparation = Preparation(ctx, Options(), first, None, None)
     preparation.run_preflight()
     return [order for order, _ in preparation.prepared]
+
+
+def _only_priced(ctx: Context, orders: list[Order]) -> list[Order]:
+    """Zones that the user did not choose are no reason to refuse a budget, as long as one has a price."""
+    priced = [order for order in orders if order.accelerator.hourly_price(order.zone, order.tier) is not None]
+    if priced and (left_out := [order.zone for order in orders if order not in priced]):
+        ctx.events.notice(f"Leaving out {', '.join(left_out)}, where a budget cannot be kept as no price is known.")
+    return priced or orders
 
 
 def _hourly_price(orders: list[Order], *, needed: bool) -> float | None:
