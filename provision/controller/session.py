@@ -58,6 +58,18 @@ def feed(fleet: Fleet, command: str, write: Callable[[IO[bytes]], object]) -> No
             process.kill()
 
 
+def server_command(vm: ControllerVm) -> str:
+    """A VM with no tpuvm yet has no work, which the shell says as the server would."""
+    warning = (
+        f"The controller {vm.name} is not set up yet. If the command that made it was killed, it deletes itself "
+        f"within an hour, and `tpuvm down {vm.serves}` deletes it now."
+    )
+    error = {"message": f"{vm.describe()} is not set up", "hint": "", "left": "", "exit_code": 1, "closing": True}
+    lines = shlex.join(REPLY_MARK.decode() + json.dumps(one) for one in ({"warning": warning}, {"error": error}))
+    refuse = f"while read -r request; do printf '%s\\n' {lines}; done"
+    return f"if [ -e {PYTHON} ]; then exec {PYTHON} -m provision.controller.on_vm.server; fi; {refuse}"
+
+
 class Session:
     def __init__(
         self, ctx: Context, vm: ControllerVm, fleet: Fleet | None = None, seconds: float = REBOOT_SECONDS
@@ -114,7 +126,7 @@ class Session:
 
     def _exchange(self, request: dict[str, Any], listener: Listener | None, timeout: float) -> Any:
         if self._process is None:
-            command = self.fleet.ssh(0, ["-T"], f"exec {PYTHON} -m provision.controller.on_vm.server")
+            command = self.fleet.ssh(0, ["-T"], server_command(self.vm))
             # In a session of its own, Ctrl-C does not reach ssh, and we can still tidy up through it.
             self._process = subprocess.Popen(
                 command,

@@ -9,6 +9,7 @@ from unittest import mock
 import pytest
 
 from provision.controller import create, handover, recoveries, vms
+from provision.controller.queues import CloudQueue
 from provision.errors import BadInput, TpuvmError
 from provision.jobcontrol.recovery import watcher
 from provision.jobcontrol.store import JobStore
@@ -106,3 +107,15 @@ def test_a_controller_is_told_the_bucket_behind_a_mounted_outputs(fake, monkeypa
     vm = replace(made(), internal_ip="10.0.0.9")
     create.install(fake.context(), mock.Mock(), vm, create.Wanted(create.Work.QUEUE, spec, [], 3600))
     assert '"outputs": "gs://b12/x/runs"' in sent[0]
+
+
+def test_a_controller_that_a_killed_submit_never_set_up_has_no_work(fake, tmp_path, monkeypatch):
+    fleet = SimpleNamespace(
+        ssh=lambda worker, options, command: ["/bin/sh", "-c", command], env={"HOME": str(tmp_path)}
+    )
+    monkeypatch.setattr("provision.controller.session.reach", lambda ctx, vm, seconds: fleet)
+    queue = CloudQueue(fake.context(), made())
+    assert not queue.has_work()
+    queue.close()
+    (warning,) = fake.events.warnings
+    assert "not set up yet" in warning and "tpuvm down lab" in warning
