@@ -35,10 +35,10 @@ def all_commands(group=tpuvm):
 @pytest.mark.timeout(900)
 @pytest.mark.usefixtures("quick")
 def test_getting_started(lab):
-    """To a colleague the local cloud is Google. Only gcloud's lines, and pip's, are left out."""
+    """To a colleague the local cloud is Google. Only gcloud's lines are left out."""
     bo, page = lab.colleague("bo"), REPOSITORY / "docs/getting-started.md"
     lines = [
-        line for block in blocks(page, "sh") for line in block.splitlines() if not re.match("gcloud|pip|cd|  ", line)
+        line for block in blocks(page, "sh") for line in block.splitlines() if not re.match("gcloud|cd|  ", line)
     ]
     script = "\n".join([f'tpuvm() {{ {shlex.join(bo.command)} "$@"; }}', "set -e", *lines])
     done = subprocess.run(["bash", "-c", script], cwd=bo.project, env=bo.environment(), capture_output=True, text=True)
@@ -87,6 +87,31 @@ def test_the_generated_pages_are_current():
 def test_links_lead_somewhere():
     links = [(page, link) for page in PAGES for link in re.findall(r"\]\(([^)#:]+)[#)]", page.read_text())]
     assert len(links) > 20 and [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_readme_lists_every_page():
+    listed = set(re.findall(r"\]\(docs/([^)#]+\.md)", (REPOSITORY / "README.md").read_text()))
+    assert listed == {page.name for page in REPOSITORY.glob("docs/*.md")}
+
+
+def test_links_to_a_heading_find_it():
+    def anchors(page):
+        headings = re.findall(r"(?m)^#+ (.*)", page.read_text())
+        slugs = {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+        return slugs | set(re.findall(r'<a id="(.*?)"', page.read_text()))
+
+    links = [(page, *link) for page in PAGES for link in re.findall(r"\]\(([^)#:]*)#([^)]+)\)", page.read_text())]
+    assert len(links) > 20
+    assert [link for link in links if link[2] not in anchors(link[0].parent / (link[1] or link[0].name))] == []
+
+
+def test_help_and_the_reference_group_the_verbs_alike(user):
+    sections = re.findall(r"(?m)^(\w.*):\n((?:  .*\n)+)", user("--help").out)
+    shown = {task: re.findall(r"(?m)^  (\S+)", lines) for task, lines in sections if task != "Options"}
+    assert len(shown) > 3 and "submit" in shown["Leave work running"]
+    assert [verb for verbs in shown.values() for verb in verbs] == tpuvm.list_commands(None)
+    reference = (REPOSITORY / "docs/commands.md").read_text()
+    assert [task for task, verbs in shown.items() if f"## {task}\n\n### `tpuvm {verbs[0]}" not in reference] == []
 
 
 def test_each_command_has_an_example():
