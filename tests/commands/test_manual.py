@@ -37,9 +37,7 @@ def all_commands(group=tpuvm):
 def test_getting_started(lab):
     """To a colleague the local cloud is Google. Only gcloud's lines are left out."""
     bo, page = lab.colleague("bo"), REPOSITORY / "docs/getting-started.md"
-    lines = [
-        line for block in blocks(page, "sh") for line in block.splitlines() if not re.match("gcloud|cd|  ", line)
-    ]
+    lines = [line for block in blocks(page, "sh") for line in block.splitlines() if not re.match("gcloud|cd|  ", line)]
     script = "\n".join([f'tpuvm() {{ {shlex.join(bo.command)} "$@"; }}', "set -e", *lines])
     done = subprocess.run(["bash", "-c", script], cwd=bo.project, env=bo.environment(), capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
