@@ -89,7 +89,7 @@ def _extract(source: IO[bytes], staging: str, manifest: dict[str, Any]) -> None:
         raise Failure("the image was altered or damaged: it does not match its checksum", ErrorCode.IMAGE_INVALID)
 
 
-def _write_members(stream: io.BufferedReader, staging: str, manifest: dict[str, Any]) -> None:
+def _write_members(stream: io.BufferedReader[Any], staging: str, manifest: dict[str, Any]) -> None:
     """Entries go only into folders that this archive made, so none can be reached through a link."""
     folders = {""}
     archive = tarfile.TarFile(fileobj=stream)
