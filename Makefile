@@ -7,7 +7,7 @@ INSTALL := UV_CACHE_DIR="$${UV_CACHE_DIR:-$(CURDIR)/.cache/uv}" "$(BIN)/uv" pip 
 # With this set, pytest would compile its plugins on every run.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-fast test-long test-frameworks test-installs test-vm test-harsh test-google lint bench bench-up bench-scale bench-install docs
+.PHONY: demo test test-fast test-long test-frameworks test-installs test-vm test-harsh test-google lint bench bench-up bench-scale bench-install bench-queue bench-cache docs
 
 .venv/installed: pyproject.toml
 	test -x "$(BIN)/uv" || { $(PYTHON) -m venv .venv && "$(BIN)/python" -m pip install --quiet --no-cache-dir uv; }
@@ -48,10 +48,10 @@ test-vm: .venv/installed-dev
 test-harsh: .venv/installed-dev
 	HARSH_SEEDS="$(or $(SEEDS),1-100)" "$(BIN)/pytest" -n 8 tests/commands/test_harsh.py
 
-# This spends money in your own project, unless LOCAL=1. TYPE, ENV and ZONE change what it asks for.
+# This spends money in your own project, unless LOCAL=1. BACKEND, TYPE, ENV and ZONE change what it asks for.
 test-google: .venv/installed
 	"$(BIN)/python" scripts/test_google.py --probes $(if $(LOCAL),--local) $(if $(YES),--yes) \
-		$(if $(TYPE),--type "$(TYPE)") $(if $(ENV),--env "$(ENV)") $(if $(ZONE),--zone "$(ZONE)")
+		$(if $(BACKEND),--backend "$(BACKEND)") $(if $(TYPE),--type "$(TYPE)") $(if $(ENV),--env "$(ENV)") $(if $(ZONE),--zone "$(ZONE)")
 
 lint: .venv/installed-dev
 	"$(BIN)/ruff" check .
@@ -76,6 +76,12 @@ bench-scale: .venv/installed-dev
 
 bench-install: .venv/installed-dev
 	"$(BIN)/python" benchmarks/environments.py $(if $(TORCH),--torch)
+
+bench-queue: .venv/installed-dev
+	"$(BIN)/python" benchmarks/sweep.py
+
+bench-cache: .venv/installed-dev
+	"$(BIN)/python" benchmarks/compile_cache.py
 
 docs: .venv/installed
 	"$(BIN)/python" scripts/write_docs.py
