@@ -111,11 +111,17 @@ def _head_start(arguments: list[str]) -> contextlib.AbstractContextManager[None]
     return preconnect.as_last_run("" if arguments[1].startswith("-") else arguments[1])
 
 
+def _interrupt_once(number: int, frame: object) -> None:
+    """A closing terminal and its shell each send SIGHUP, and the second must not cut the cleanup short."""
+    signal.signal(number, lambda *_: None)
+    raise KeyboardInterrupt
+
+
 def main() -> None:
     set_threshold(100_000)  # Imports make many objects, and no garbage.
-    for number in (signal.SIGTERM, signal.SIGHUP):
+    for number, handler in ((signal.SIGTERM, signal.default_int_handler), (signal.SIGHUP, _interrupt_once)):
         if signal.getsignal(number) is not signal.SIG_IGN:  # Under nohup it stays ignored.
-            signal.signal(number, signal.default_int_handler)
+            signal.signal(number, handler)
     try:
         with _head_start(sys.argv[1:]):
             code = tpuvm.main(prog_name="tpuvm", standalone_mode=False) or 0

@@ -76,7 +76,16 @@ class Acquirer:
             # Whoever cancels a command deletes its slice.
             if self._may_be_waiting and not isinstance(error, locks.Cancelled):
                 with contextlib.suppress(TpuvmError):  # The caller looks again, and reports what is left.
-                    self._withdraw()
+                    self._withdraw_after(error)
+            raise
+
+    def _withdraw_after(self, error: BaseException) -> None:
+        """Only a second interrupt abandons this. A closed terminal can fail a write before its SIGHUP arrives."""
+        try:
+            self._withdraw()
+        except KeyboardInterrupt:
+            if not isinstance(error, KeyboardInterrupt):
+                self._withdraw()
             raise
 
     def _withdraw(self) -> None:

@@ -36,6 +36,7 @@ def json_schema() -> dict[str, Any]:
     keys, repo = schema["properties"], schema["$defs"]["Repo"]
     schema["$defs"]["Repo"] = {"anyOf": [{"type": "string"}, {**repo, "required": ["url"]}]}
     keys["env"]["examples"] = all_names()
+    keys["budget"]["anyOf"] = [{"type": "number", "exclusiveMinimum": 0}, {"type": ["string", "null"]}]
     keys["compile_cache"]["anyOf"].append({"const": False})  # Editors read a bare `off` as false.
     keys.update({alias: keys[key] for alias, key in ALIASES.items()})
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "tpuvm.yaml", **schema}

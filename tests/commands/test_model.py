@@ -26,7 +26,7 @@ def test_any_history(lab, monkeypatch):
     for name, value in {**lab.variables, **lab.cloud.settings()}.items():
         monkeypatch.setenv(name, value)
     monkeypatch.chdir(lab.project)
-    sleep, seen = time.sleep, {0: {"platform": "cpu", "deadlines": None}}
+    sleep, seen = time.sleep, {0: {"platform": "cpu", "deadlines": None, "layers": {}}}
     monkeypatch.setattr(time, "sleep", lambda seconds: sleep(min(seconds, 0.02)))
     monkeypatch.setattr("provision.operations.up.observe.Preparation.reach", lambda *_, **__: (mock.MagicMock(), seen))
     monkeypatch.setattr("provision.operations.up.apply.Installer", mock.Mock())

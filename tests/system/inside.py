@@ -119,7 +119,9 @@ def test_the_watchdog_and_repairs_use_sudo(lab):
     # In a container even root may be unable to raise the limit on locked memory, and `doctor` then has to say so.
     limit = inside("ulimit -l unlimited 2>/dev/null || true; ulimit -Hl").strip()
     is_low = limit != "unlimited" and int(limit) * 1024 < LOW_LOCKED_MEMORY_BYTES
-    assert after == ({"tpu-device-missing", "memory-limit"} if is_low else {"tpu-device-missing"})
+    # The image's torch_xla is an empty package, with no torch and no libtpu beside it.
+    unfixable = {"tpu-device-missing", "libtpu-missing", "torch-abi-mismatch"}
+    assert after == unfixable | ({"memory-limit"} if is_low else set())
 
     subprocess.run(["mount", "-t", "tmpfs", "-o", "size=1m", "tmpfs", ROOT / "tmp"], check=True)
     put("tmp/cache/model", "x" * 1_040_000)
