@@ -103,6 +103,7 @@ class StorePayload(Request[None]):
     """Keep the payload under this name, for peers to fetch and for a later request to read."""
 
     handled_in = "payloads"
+    has_follow_up = True
     purpose = "to receive the upload"
 
     name: str
@@ -112,6 +113,7 @@ class FetchPayload(Request[str]):
     """Copy a stored payload from another worker. The reply says why that failed, and is empty if it worked."""
 
     handled_in = "payloads"
+    has_follow_up = True
     purpose = "to copy from another worker"
 
     name: str
@@ -120,5 +122,6 @@ class FetchPayload(Request[str]):
 
 class DiscardPayload(Request[None]):
     handled_in = "payloads"
+    has_follow_up = True
 
     name: str

@@ -35,6 +35,7 @@ class GetFacts(Request[WorkerFacts]):
     """With a `folder`, the code in it is looked at too. Finding the `holders` of the chips takes a little longer."""
 
     handled_in = "state"
+    has_follow_up = True
 
     folder: str | None = None
     holders: bool = True
@@ -44,6 +45,7 @@ class StampLayers(Request[None]):
     """Record the digest of each layer, or with None forget it."""
 
     handled_in = "state"
+    has_follow_up = True
 
     layers: dict[str, str | None]
 
@@ -63,6 +65,7 @@ class StayBusy(Request[None]):
     """Count the worker as in use until the laptop hangs up."""
 
     handled_in = "presence"
+    has_follow_up = True
     needs_heartbeats = True
 
 
@@ -70,6 +73,7 @@ class ListLockHolders(Request[Dict[str, str]]):
     """Get a description of who holds each of these locks that is held."""
 
     handled_in = "locks"
+    has_follow_up = True
 
     names: list[str]
 
@@ -78,6 +82,7 @@ class IntroducePeers(Request[None]):
     """The payload has the slice's own key, and the other workers' addresses and host keys."""
 
     handled_in = "peers"
+    has_follow_up = True
 
     digest: str
 

@@ -16,7 +16,7 @@ from provision.operations import image
 from provision.operations.up import compile_cache
 from provision.operations.up.inputs import UpInputs
 from provision.slices.changes import Change, ChangeKind, of_kind
-from provision.ssh import peers
+from provision.ssh import peers, preconnect
 from provision.ssh.fleet import Fleet
 from provision.text import format_workers
 from provision.workers.connect import Seen, observe
@@ -51,6 +51,7 @@ class Installer:
     fleet: Fleet
     changes: list[Change] = field(default_factory=list)
 
+    @preconnect.enabled()
     def install(self, seen: Seen) -> Report | None:
         """Return the check's report, or None if no check was needed."""
         inputs, events = self.inputs, self.ctx.events
