@@ -17,7 +17,7 @@ import time
 started = time.monotonic()
 import jax, jax.numpy as jnp, numpy as np
 
-LAYERS, WIDTH, TOKENS = 8, 64, 32
+LAYERS, WIDTH, TOKENS = 32, 64, 32
 
 def normalize(x):
     return (x - x.mean(-1, keepdims=True)) * jax.lax.rsqrt(x.var(-1, keepdims=True) + 1e-6)

@@ -73,7 +73,8 @@ def main() -> None:
         commit()
         times = Path("../times").resolve()
         times.touch()
-        job = f'start=$(date +%s.%N); sleep {JOB_SECONDS}; echo "$TPUVM_NAME $start $(date +%s.%N)" >> {times}'
+        # Each local worker has a home of its own, which tells the slices apart.
+        job = f'start=$(date +%s.%N); sleep {JOB_SECONDS}; echo "$HOME $start $(date +%s.%N)" >> {times}'
         sweep = f"--each A={TEN} --each B={TEN} --each C={TEN} --parallel {SLICES}"
         memory = Memory()
         try:

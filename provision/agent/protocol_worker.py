@@ -154,7 +154,6 @@ class TryRights(Request[str]):
 
 
 class OutputsFacts(TypedDict, total=False):
-    region: str | None  # A bucket has this, if the worker may know it.
     lasts: bool  # A folder has this. It is false on the boot disk.
 
 

@@ -81,6 +81,7 @@ class _Proof:
     local_devices: int | None  # It is None when the chips may not be used.
     secrets: list[Secret]
     local: bool
+    storage_only: bool = False
     findings: list[Finding] = field(default_factory=list)
     folder: str = field(default_factory=lambda: f"tpuvm-check/{int(time.time())}-{os.urandom(4).hex()}")
 
@@ -146,6 +147,8 @@ class _Proof:
 
     def _why_not_proved(self) -> str:
         framework = self.settings["framework"]
+        if self.storage_only:
+            return "a job is waiting"
         if framework == "torch_tpu" and self.platform == "cpu":
             return "TorchTPU compiles only on a TPU"
         return "that takes the chips" if framework != "jax" and self.local_devices is None else ""
@@ -212,11 +215,13 @@ def with_cache_check(
     secrets: list[Secret],
     *,
     local: bool,
+    storage_only: bool = False,
 ) -> Report:
     """Add the cache's proof to a report, and let jobs have the cache only if it did not break."""
     if (given := _settings(fleet, seen[0])) is None:
         return report
-    proof = _Proof(fleet, given, seen[0]["platform"], local_devices if report.summary else None, secrets, local)
+    usable_devices = local_devices if report.summary else None
+    proof = _Proof(fleet, given, seen[0]["platform"], usable_devices, secrets, local, storage_only)
     cache = proof.run()
     if not report.summary and cache.not_proved and not given["enabled"]:
         cache = dataclasses.replace(cache, enabled=False)  # What failed last time may not have been tried again.

@@ -36,6 +36,13 @@ def choose(ctx: Context, spec: Spec, lock: Lock, variables: Mapping[str, str]) -
     return CompileCache(spec.compile_cache, framework, ctx.cloud_config.storage_endpoint)
 
 
+def is_safe_unproved(cache: CompileCache | None, lock: Lock) -> bool:
+    """Whether a job may have the cache once its storage answers. JAX with the packages for it only ever warns."""
+    if cache is None or cache.framework != "jax":
+        return False
+    return not cache.place.startswith("gs://") or not cache_packages.missing(lock)
+
+
 def review_mount(fleet: Fleet, seen: Seen) -> None:
     """Forget the cache's mount in `seen` where it is dead, so that it is not among the mounts that `up` must have."""
     stamped = [index for index, worker in seen.items() if MOUNT_STAMP in worker["layers"]]

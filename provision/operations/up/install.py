@@ -109,7 +109,12 @@ class Installer:
             if not report.ok:
                 raise TpuvmError("\n".join(["the check failed:", *report.lines()]))
             devices = accelerator.devices // accelerator.workers
-            report = with_cache_check(report, self.fleet, seen, devices, secrets, local=self.ctx.local)
+            # Proving a hit starts the framework twice, which would cost a waiting job much of what the cache saves.
+            is_safe = compile_cache.is_safe_unproved(self.blueprint.compile_cache, self.blueprint.lock)
+            storage_only = self.ctx.settings.is_snapshot and is_safe
+            report = with_cache_check(
+                report, self.fleet, seen, devices, secrets, local=self.ctx.local, storage_only=storage_only
+            )
         if report.summary:
             self.fleet.ask(StampLayers(layers={"check": "passed"}))
         return report
