@@ -15,7 +15,6 @@ from typing import Any
 
 from provision.agent import wire
 from provision.agent.protocol_worker import RunPlaybook
-from provision.catalog.environments import read_yaml
 from provision.configure import inventory, runner
 from provision.configure.ansible_events import Listener, Run
 from provision.events import Events
@@ -82,9 +81,7 @@ class Play:
             for path in COLLECTION.rglob("*"):
                 if path.suffix in (".py", ".yml") and "files" not in path.relative_to(COLLECTION).parts:
                     archive.write(path, f"{_INSIDE}/{path.relative_to(COLLECTION)}")
-        uv = read_yaml((COLLECTION / "roles/python/defaults/main.yml").read_text())
-        python = {key.removeprefix("python_"): self.shared.get(key, uv.get(key)) for key in (*uv, "python_version")}
-        request = RunPlaybook(size=len(bundle.getvalue()), python=python, forks=self._forks)
+        request = RunPlaybook(size=len(bundle.getvalue()), python=self.shared["environment_python"], forks=self._forks)
         self.events.worker(0, "getting Ansible ready")
         with (
             self._listening() as listener,

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from provision.agent.protocol_cache import HasSudo
 from provision.agent.protocol_worker import ListLockHolders, ProbePeer, StampLayers
 from provision.catalog.versions import version_key
 from provision.configure.ansible import Play
@@ -31,15 +32,6 @@ def only(stale: Stale, *layers: str) -> Stale:
     return {index: outdated for index, outdated in chosen.items() if outdated}
 
 
-def _roles_for(layers: list[str]) -> list[str]:
-    roles = []
-    for layer in layers:
-        if layer == "environment":
-            roles.append("python")
-        roles.append(layer)
-    return roles
-
-
 @dataclass
 class Applier:
     fleet: Fleet
@@ -60,14 +52,28 @@ class Applier:
         )
 
     def apply_roles(self, stale: Stale) -> None:
-        roles = {index: _roles_for(layers) for index, layers in stale.items()}
+        roles = self._skip_idle_system_layer(stale)
+        if not roles:
+            return
         own = {
-            index: {"tpuvm_layers": roles[index], "environment_image": self.images.get(index, "")} for index in stale
+            index: {"tpuvm_layers": roles[index], "environment_image": self.images.get(index, "")} for index in roles
         }
-        self._name_earlier_runs(stale)
+        self._name_earlier_runs(roles)
         run = self._run_roles(self._play(self.blueprint.role_variables(), own))
         self._record(_finished_roles(roles, run))
         _raise_failures(run)
+
+    def _skip_idle_system_layer(self, stale: Stale) -> Stale:
+        """Return what is left for Ansible. With no sudo, packages or disks, the system role would only say so."""
+        if self.blueprint.apt or self.blueprint.disks:
+            return stale
+        has_sudo = self.fleet.ask(HasSudo(), list(asked)) if (asked := only(stale, "system")) else {}
+        skipped = {index: ["system"] for index in has_sudo if not has_sudo[index]}
+        if skipped:
+            self.events.notice("No admin rights, so system tuning was skipped.")
+            self._record(skipped)
+        left = {index: [one for one in stale[index] if one not in skipped.get(index, [])] for index in stale}
+        return {index: layers for index, layers in left.items() if layers}
 
     def _name_earlier_runs(self, stale: Stale) -> None:
         """An Ansible module cannot say anything until it ends, so what it is about to wait for is named here."""

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from provision.agent.protocol_worker import WorkerFacts
+from provision.catalog.environments import read_yaml
 from provision.configure import launch_variables
 from provision.configure.compile_cache import CompileCache
 from provision.environments.lockfile import Lock, digest_of
@@ -74,8 +75,7 @@ class Blueprint:
             "repos_wanted": self.repos,
             "mounts_wanted": self.mounts,
             **self.mount_settings,
-            "python_version": self.lock.environment.python,
-            "python_mirror": self.python_mirror,
+            "environment_python": self._python_options(),
             "environment_lock": self.lock.as_data(),
             "environment_identity": self.identity,
             "environment_workdir": self.folder,
@@ -84,6 +84,16 @@ class Blueprint:
             "environment_build_variables": self.variables,
             "setup_command": self.setup,
             "setup_workdir": self.folder,
+        }
+
+    def _python_options(self) -> dict[str, str]:
+        """The environment's task gets uv and Python too, since each further task starts a Python on every worker."""
+        defaults = read_yaml((COLLECTION / "roles/python/defaults/main.yml").read_text())
+        return {
+            "version": self.lock.environment.python,
+            "mirror": self.python_mirror,
+            "uv_version": defaults["python_uv_version"],
+            "uv_sha256": defaults["python_uv_sha256"],
         }
 
     def worker_variables(self, index: int) -> dict[str, Any]:

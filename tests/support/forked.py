@@ -46,7 +46,6 @@ def _calls(variables):
             "write_all",
             {**login, "variables": login["values"], "index": login["worker"]},
         ),
-        "python": ("uv_python", "install", of("python")),
         "environment": ("locked_environment", "install", of("environment")),
         "setup": ("setup_command", "run_once", of("setup")),
     }
@@ -54,17 +53,14 @@ def _calls(variables):
 
 
 def _without_ansible(applier, play):
-    import yaml
-
     from provision.configure.ansible_events import Run
 
     if any("mounts" in own["tpuvm_layers"] for own in play.workers.values()):
         return play.from_here()
-    defaults = yaml.safe_load((COLLECTION / "roles/python/defaults/main.yml").read_text())
     command = f"TPUVM_BARE=1 {shlex.join(['python3', '-c', _ON_WORKER, str(COLLECTION)])}"
 
     def fails(index):
-        calls = json.dumps(_calls({**defaults, **play.shared, **play.workers[index]}))
+        calls = json.dumps(_calls({**play.shared, **play.workers[index]}))
         return subprocess.run(play.fleet.ssh(index, [], command), input=calls.encode(), capture_output=True).returncode
 
     return play.from_here() if any(play.fleet.each(fails, play.workers).values()) else Run(Path(os.devnull))

@@ -15,6 +15,7 @@ options:
   rebuild: {description: Build even if it is in place., type: bool, default: false}
   versions: {description: By path the versions of local packages that take theirs from git., type: dict, default: {}}
   build_variables: {description: Variables for the builds of local packages., type: dict, default: {}}
+  python: {description: The options of M(tpuvm.workers.uv_python) to do its work first., type: dict, default: {}}
 """
 
 import contextlib
@@ -27,7 +28,7 @@ from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils import packages, relocation
+from ..module_utils import packages, pythons, relocation
 from ..module_utils.worker import Failure, answer, exclusive, find_python, home, ours, read, run, uv_variables, write
 
 _FIND_LIBPYTHON = "import sys, sysconfig; print(sys.base_prefix); print(sysconfig.get_config_var('LIBDIR'))"
@@ -126,6 +127,8 @@ def install(module: AnsibleModule) -> dict[str, Any]:
     identity = wanted["identity"] or wanted["lock"]["digest"]
     if module.check_mode:
         return {"changed": wanted["rebuild"] or not is_in_place(identity)}
+    if wanted["python"]:
+        pythons.provide(**wanted["python"])
     with exclusive("environment"):
         os.makedirs(ours("envs"), exist_ok=True)
         try:
@@ -146,7 +149,7 @@ if __name__ == "__main__":
     ARGUMENTS = {
         "lock": {"type": "dict", "required": True},
         **{name: {"type": "str", "default": ""} for name in ("workdir", "image", "identity")},
-        **{name: {"type": "dict", "default": {}} for name in ("versions", "build_variables")},
+        **{name: {"type": "dict", "default": {}} for name in ("versions", "build_variables", "python")},
         "rebuild": {"type": "bool", "default": False},
     }
     answer(AnsibleModule(ARGUMENTS, supports_check_mode=True), install)

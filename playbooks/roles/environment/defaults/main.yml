@@ -7,3 +7,4 @@ environment_identity: ""
 environment_rebuild: false
 environment_versions: {}
 environment_build_variables: {}
+environment_python: {}

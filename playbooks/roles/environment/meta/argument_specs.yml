@@ -24,3 +24,6 @@ argument_specs:
       environment_build_variables:
         type: dict
         description: Variables for the builds of the lock's local packages.
+      environment_python:
+        type: dict
+        description: The python role's variables without their prefix, to do that role's work in this role's one task.

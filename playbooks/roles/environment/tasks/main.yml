@@ -8,3 +8,4 @@
     rebuild: "{{ environment_rebuild }}"
     versions: "{{ environment_versions }}"
     build_variables: "{{ environment_build_variables }}"
+    python: "{{ environment_python }}"
