@@ -7,9 +7,8 @@ from meter import Cost
 
 class Goal(NamedTuple):
     measure: Literal["wall", "cpu"]
-    bound: Literal[
-        "at least", "at most"
-    ]  # tpuvm is at least this many times faster, or takes at most this many as long.
+    # tpuvm is at least this many times faster, or takes at most this many as long.
+    bound: Literal["at least", "at most"]
     times: float
 
 
@@ -44,7 +43,10 @@ def compared(work: str, baseline: str, ours: Cost, theirs: Cost, goal: Goal | No
     if bound == "at least":
         ratio = 1 / ratio
     is_met = ratio >= times if bound == "at least" else ratio <= times
-    verdict = _verdict(f"{bound} {times:g}", is_met=is_met) if goal else "none"
+    wanted = "faster" if (bound, times) == ("at least", 1) else f"{bound} {times:g}"
+    verdict = _verdict(wanted, is_met=is_met) if goal else "none"
+    if bound == "at least" and ratio < 1:  # "0.5 times faster" would read as a gain.
+        bound, ratio = "at most", 1 / ratio
     _print(work, baseline, _seconds(ours), _seconds(theirs), f"{ratio:.1f} {_WORDS[measure, bound]}", verdict)
 
 
