@@ -187,6 +187,12 @@ def test_a_log_that_cannot_be_written_does_not_keep_the_slice(world, tmp_path):
     assert world.deletes_at(1000)
 
 
+@pytest.mark.parametrize("api", ["TPU", "COMPUTE"])
+def test_the_watchdog_of_a_local_slice_is_never_left_to_ask_google(monkeypatch, api):
+    monkeypatch.setenv(f"CLOUDSDK_API_ENDPOINT_OVERRIDES_{api}", "http://127.0.0.1:9/")
+    assert f"CLOUDSDK_API_ENDPOINT_OVERRIDES_{api}=http://127.0.0.1:9/" in watchdog_service.unit_text()
+
+
 def test_the_unit_restarts_the_watchdog_with_the_workers_variables(monkeypatch):
     monkeypatch.setenv("GCE_METADATA_HOST", '127.0.0.1:9/a%b"c')
     lines = watchdog_service.unit_text().splitlines()
