@@ -73,9 +73,10 @@ class GceSlice:
         """The workers come in the order of their names. Watchdogs need only agree on which of them is first."""
         found = call("GET", self._path)
         vms = self._members(found) if self._is_pod else [found]
-        statuses = [vm["status"] for vm in vms]
-        # One stopped VM fails the slice for good, while the others go on being billed.
-        has_failed = any(status in _ENDING for status in statuses) or _topology_state(found) == "FAILED"
+        topology = _topology_state(found) if self._is_pod else ""
+        # One stopped VM fails the slice for good, unless Google is restarting it, while the others go on being billed.
+        has_stopped = any(vm["status"] in _ENDING for vm in vms)
+        has_failed = topology == "FAILED" or (has_stopped and topology != "REACTIVATING")
         running = [vm for vm in vms if vm["status"] == "RUNNING"]
         if not running or (len(running) < found.get("targetSize", 1) and not has_failed):
             return None
@@ -97,21 +98,21 @@ class GceSlice:
         raise Failure("Compute Engine cannot stop a TPU VM", ErrorCode.UNSUPPORTED)
 
     def delete(self) -> None:
-        parts = self._our_parts() if self._is_pod else []
+        parts = self._parts() if self._is_pod else []
         if failure := _finish(call("DELETE", self._path)):
             raise google.Refused(failure)
         # Google keeps these until the group has gone, which this VM seldom lives to see. They are free, and `down`
         # and `gc` remove them.
         for part in parts:
             with contextlib.suppress(google.Refused):
-                _finish(call("DELETE", part))
+                if call("GET", part).get("description", "").startswith(_OUR_DESCRIPTION):
+                    _finish(call("DELETE", part))
 
-    def _our_parts(self) -> list[str]:
-        """The group's template and policy, unless it was adopted: then they are somebody else's."""
+    def _parts(self) -> list[str]:
+        """The group's template and policy. Either may be somebody else's, even in a group of ours."""
         group = call("GET", self._path)
-        if not group.get("description", "").startswith(_OUR_DESCRIPTION):
-            return []
-        return [group["instanceTemplate"], group["resourcePolicies"]["workloadPolicy"]]
+        links = [group.get("instanceTemplate"), group.get("resourcePolicies", {}).get("workloadPolicy")]
+        return [link for link in links if link]
 
     def rewrite_unchanged(self) -> str:
         vm = self._own_vm()

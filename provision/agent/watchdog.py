@@ -80,6 +80,7 @@ class Watchdog:
         self._monitor = activity.Monitor(settings["roots_count"])
         self._started = time.time()
         self._addresses: list[str] = []
+        self._next_count = 0.0  # Google is not asked again before then which workers run.
         self._announced: dict[str, Any] | None = settings
 
     def check(self) -> None:
@@ -102,10 +103,27 @@ class Watchdog:
         turn = self._addresses.index(self._address)
         if self._settings["max_lifetime"] and time.time() > self._end + min(turn, 10) * _TURN_SECONDS:
             return "its lifetime is over"
-        if not idle or self._idle_for() < idle or turn > 0:
+        if not idle or self._idle_for() < idle:
             return None
-        everywhere = all(self._peer_idle_for(address) >= idle for address in self._addresses[1:])
-        return "it is idle" if everywhere and self._idle_for() >= idle else None
+        # The others only make sure that the first is still there to decide.
+        for address in self._addresses[:1] if turn else self._addresses[1:]:
+            theirs = self._peer_idle_for(address)
+            if theirs is None:
+                self._forget_ended_workers()
+            if turn or theirs is None or theirs < idle:  # A worker that cannot be asked is in use.
+                return None
+        return "it is idle" if self._idle_for() >= idle else None
+
+    def _forget_ended_workers(self) -> None:
+        """On Compute Engine a pod's other VMs run on when one has ended, and that one will never answer again."""
+        now = time.time()
+        if now < self._next_count:
+            return
+        self._next_count = now + self._grace
+        ready = self._slice.once_ready()
+        if ready and self._address in ready.addresses and ready.addresses != self._addresses:
+            self._addresses = ready.addresses
+            self._busy_at = now  # The one that has ended may have been in use until now.
 
     def _follow_changes(self) -> None:
         """The metadata server has no quota but may lag, so it only tells when the slice's API is worth asking."""
@@ -163,12 +181,12 @@ class Watchdog:
             except OSError:
                 time.sleep(1)
 
-    def _peer_idle_for(self, address: str) -> float:
+    def _peer_idle_for(self, address: str) -> float | None:
         try:
             with socket.create_connection((address, self._port), 10) as peer:
                 return float(peer.recv(64))
         except (OSError, ValueError):
-            return 0  # A worker that cannot be asked is in use.
+            return None
 
 
 def _watch(settings: dict[str, Any]) -> None:

@@ -53,6 +53,13 @@ def test_a_pod_deletes_itself_and_gc_takes_what_it_could_not(lab):
     assert [name for name in lab.leftovers() if name not in [rule["name"] for rule in lab.our_rules()]] == []
 
 
+@pytest.mark.parametrize("type", ["tpu7x-8", "tpu7x-16"])
+def test_the_watchdog_deletes_an_idle_slice(lab, type):
+    lab.configure(type=type, zones=[ZONE], idle_timeout="5s")
+    lab.up()
+    wait_until(lambda: lab("ls", "--json").json == [])
+
+
 def test_a_waiting_group_says_why_and_goes_at_ctrl_c(lab):
     lab.configure(type="tpu7x-16", zones=[ZONE])
     lab.conditions(zones={ZONE: "none"})
