@@ -26,6 +26,7 @@ class Worker:
 class Attachment:
     source: str  # projects/P/zones/Z/disks/D
     read_only: bool
+    device: str | None = field(default=None, compare=False)  # The guest knows it by this name, where the API says so.
 
 
 @dataclass(frozen=True)

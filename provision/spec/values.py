@@ -171,7 +171,7 @@ def _reservation(text: str) -> str:
     path = re.sub(r"^https?://[^/]+/compute/\w+/", "", text.strip().lower())
     owner = r"(projects/[a-z0-9][-a-z0-9.:]*/)(?:(?:zones|locations)/[-a-z0-9]+/)?reservations/"
     match = re.fullmatch(rf"(?:{owner})?([a-z][-a-z0-9]{{0,62}})", path)
-    if match is None:
+    if match is None or path in ("true", "false"):  # The key is easily taken for the switch `reserved`.
         raise ValueError(f"{shown(text)} is not a reservation's name, or projects/OWNER/reservations/NAME")
     return f"{match[1]}reservations/{match[2]}" if match[1] else match[2]
 

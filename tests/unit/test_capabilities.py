@@ -53,6 +53,7 @@ COMPUTE = "--backend compute-engine"
         ("--type v6e-8 --flex-start --max-lifetime 1h --spot", "exclude each other"),
         ("--type v6e-8 --flex-start --max-lifetime 1h --reservation r", "exclude each other"),
         ("--type v6e-8 --reservation r --spot", "exclude each other"),
+        ("--type v6e-8 --reservation True", "is not a reservation's name"),
     ],
 )
 def test_what_a_back_end_or_chip_cannot_do(refusal, flags, expected):  # noqa: F811

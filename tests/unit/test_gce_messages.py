@@ -3,6 +3,7 @@
 import dataclasses
 import json
 from datetime import UTC, datetime, timedelta
+from unittest import mock
 
 import jsonschema
 import pytest
@@ -12,10 +13,10 @@ from googleapiclient import discovery_cache
 from provision.catalog.accelerators import all_types
 from provision.cloud import failures
 from provision.cloud.failures import Kind
-from provision.cloud.gce import bodies, changes, errors, history, messages, states
+from provision.cloud.gce import bodies, changes, errors, history, messages, names, states
 from provision.cloud.gce.states import PodFacts
 from provision.cloud.group import Group
-from provision.cloud.model import COMPUTE_ENGINE, Attachment, Order
+from provision.cloud.model import COMPUTE_ENGINE, Attachment, Order, SliceUpdate
 from provision.cloud.states import EndReason, State
 from provision.jobcontrol.recovery.preemption import LossReason, apparent_loss
 
@@ -248,3 +249,29 @@ def test_an_update_keeps_what_one_vm_alone_has():
     own = {"tpu-env": "1", "gone": "x", "ssh-keys": "ada\nbob"}
     changed = changes.changed_metadata(own, old={"gone": "x", "ssh-keys": "ada"}, new={"ssh-keys": "ada\ncy"})
     assert changed == {"tpu-env": "1", "ssh-keys": "ada\ncy\nbob"}
+
+
+def test_a_new_disk_leaves_alone_one_that_somebody_attached_to_a_single_vm():
+    def vm(name, *disks):
+        properties = bodies.instance(order(disks=list(disks)), "p")
+        return {**properties, "name": name, "id": name, "zone": ZONE, "status": "RUNNING"}
+
+    first, second = (Attachment(f"projects/p/zones/{ZONE}/disks/{name}", False) for name in ("first", "second"))
+    vms = {"a": vm("a", first), "b": vm("b", second)}
+    slices = [messages.slice_from_instance(one, [], "p") for one in vms.values()]
+    both = dataclasses.replace(slices[0], workers=[one.workers[0] for one in slices])
+    client = mock.Mock(instance=lambda zone, name: vms[name])
+
+    changes.apply(client, both, SliceUpdate(disks=[first, DISK]))
+
+    made = [(call.args[1], call.kwargs["instance"], call.kwargs["body"]) for call in client.change.call_args_list]
+    attached = {"source": DISK.source, "deviceName": "data", "mode": "READ_ONLY", "autoDelete": False}
+    assert made == [("attachDisk", "b", attached), ("attachDisk", "a", attached)]
+    vms["a"]["disks"].append(attached)
+    devices = [disk.device for disk in messages.slice_from_instance(vms["a"], [], "p").disks]
+    assert devices == ["persistent-disk-1", "data"]
+
+
+def test_long_names_that_differ_at_their_ends_give_their_vms_different_names():
+    bases = {names.worker_base("a" * 55 + end) for end in "xy"}
+    assert [len(base) for base in bases] == [52, 52]

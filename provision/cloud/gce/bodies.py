@@ -30,11 +30,10 @@ def scheduling(order: Order) -> Json:
     return body
 
 
-def data_disk(disk: Attachment, position: int) -> Json:
-    """Devices are named as the TPU API names them, where the boot disk is number 0."""
+def data_disk(disk: Attachment, device: str) -> Json:
     return {
         "source": disk.source,
-        "deviceName": f"persistent-disk-{position}",
+        "deviceName": device,
         "mode": "READ_ONLY" if disk.read_only else "READ_WRITE",
         "autoDelete": False,
     }
@@ -67,7 +66,8 @@ def _properties(order: Order, project: str, *, machine_type: str, disk_type: str
         "machineType": machine_type,
         "disks": [
             {"boot": True, "autoDelete": True, "initializeParams": boot_disk},
-            *(data_disk(disk, position) for position, disk in enumerate(data_disks, start=1)),
+            # Devices are named as the TPU API names them, where the boot disk is number 0.
+            *(data_disk(disk, f"persistent-disk-{number}") for number, disk in enumerate(data_disks, start=1)),
         ],
         "networkInterfaces": [_interface(order, project)],
         "serviceAccounts": [{"email": order.service_account or "default", "scopes": scopes}],

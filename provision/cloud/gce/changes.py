@@ -55,13 +55,19 @@ def _change_vm(client: GceClient, target: Slice, update: SliceUpdate, name: str)
         body = {"items": metadata_items(metadata), "fingerprint": vm.get("metadata", {}).get("fingerprint")}
         client.change("instances", "setMetadata", body=body, **where)
     if update.disks is not None:
-        _set_disks(client, vm, update.disks, where)
+        _change_disks(client, vm, where, old=target.disks, new=update.disks)
 
 
-def _set_disks(client: GceClient, vm: Json, wanted: list[Attachment], where: dict[str, str]) -> None:
+def _change_disks(
+    client: GceClient, vm: Json, where: dict[str, str], *, old: list[Attachment], new: list[Attachment]
+) -> None:
+    """A disk that somebody has attached to one VM alone stays there, and only there."""
     attached = {last_part(disk.get("source", "")): disk for disk in vm.get("disks", []) if not disk.get("boot")}
-    for name in attached.keys() - {last_part(disk.source) for disk in wanted}:
+    had = {last_part(disk.source) for disk in old}
+    wanted = {last_part(disk.source): disk for disk in new}
+    for name in (had - wanted.keys()) & attached.keys():
         client.change("instances", "detachDisk", deviceName=attached[name]["deviceName"], **where)
-    for position, disk in enumerate(wanted, start=1):
-        if last_part(disk.source) not in attached:
-            client.change("instances", "attachDisk", body=bodies.data_disk(disk, position), **where)
+    for name, disk in wanted.items():
+        if name not in had and name not in attached:
+            # A numbered device may be taken on some VMs, so this one is named after its disk.
+            client.change("instances", "attachDisk", body=bodies.data_disk(disk, name), **where)

@@ -86,7 +86,9 @@ def _settings(properties: Json, resource: Json, topology: str, project: str) -> 
         external_ips=bool(interface.get("accessConfigs")),
         service_account=(properties.get("serviceAccounts") or [{}])[0].get("email", ""),
         disks=[
-            Attachment(_disk_path(disk["source"], project, zone), disk.get("mode") == "READ_ONLY")
+            Attachment(
+                _disk_path(disk["source"], project, zone), disk.get("mode") == "READ_ONLY", disk.get("deviceName")
+            )
             for disk in properties.get("disks", [])
             if "source" in disk and not disk.get("boot")
         ],

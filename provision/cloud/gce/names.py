@@ -1,5 +1,6 @@
 """Compute Engine's names and resource paths."""
 
+import hashlib
 import uuid
 
 INSTANCES, GROUPS = "instances", "instanceGroupManagers"
@@ -32,7 +33,9 @@ def within_project(link: str) -> str:
 
 def worker_base(name: str) -> str:
     """A pod's VMs have this name, a hyphen and a number. Google allows it 52 characters."""
-    return f"{name[:50]}-w"
+    if len(name) > 50:  # Two long names may differ only at their ends.
+        name = f"{name[:41]}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
+    return f"{name}-w"
 
 
 def new_part_name(name: str) -> str:

@@ -94,7 +94,7 @@ class UpInputs:
         attached = {disk.source.rpartition("/")[2]: (n, disk) for n, disk in enumerate(group.first.disks, start=1)}
         disks = [
             {
-                "device": f"persistent-disk-{attached[disk.name][0]}",
+                "device": attached[disk.name][1].device or f"persistent-disk-{attached[disk.name][0]}",
                 "mount": disk.mount,
                 "read_only": attached[disk.name][1].read_only or disk.read_only,
                 "format": disk.format,

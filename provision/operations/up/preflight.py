@@ -49,7 +49,7 @@ class Preflight:
             ctx.events.warning(f"{ctx.title} is {found.tier}, not {spec.tier}; only a new slice can change that.")
         for what, has, asked in (
             ("reservation", found.reservation, spec.reservation),
-            ("boot image", found.boot_image, spec.boot_image),
+            ("boot image", found.boot_image or found.runtime_version, spec.boot_image),
         ):
             if has and asked and has.rpartition("/")[2] != asked.rpartition("/")[2]:
                 ctx.events.warning(f"{ctx.title} has the {what} {has}, not {asked}; only a new slice can change that.")
