@@ -4,16 +4,30 @@ from __future__ import annotations
 
 import contextlib
 import json
+import os
+import shlex
 import threading
 import time
 from typing import Any
 
 from . import outputs, records
-from .files import ours, read_json
+from .files import ours, read_bytes, read_json
 from .protocol import ExitReason
 from .wire import Failure
 
 _writing = threading.Lock()  # An older state must not overtake a newer one.
+_MASK = "<hidden>"
+_SHORTEST_SECRET = 4  # Masking "1" or "no" would garble a value and hide nothing.
+
+
+def _without_secrets(variables: dict[str, str]) -> dict[str, str]:
+    """Whoever starts the job may not have the secrets' values, as a controller does not, but the worker always does."""
+    values = shlex.split(os.fsdecode(read_bytes(ours("secrets.sh"))))[2::3]
+    lines = {line.strip() for value in values for line in value.splitlines()}
+    for line in sorted(lines, key=len, reverse=True):
+        if len(line) >= _SHORTEST_SECRET:
+            variables = {name: value.replace(line, _MASK) for name, value in variables.items()}
+    return variables
 
 
 def with_what_is_installed(about: dict[str, Any]) -> dict[str, Any]:
@@ -21,6 +35,7 @@ def with_what_is_installed(about: dict[str, Any]) -> dict[str, Any]:
     revision = read_json(ours("sync", f"{read_json(ours('workdir.json'), '')}.json"), {}).get("revision") or {}
     return {
         **about,
+        "variables": _without_secrets(about.get("variables", {})),
         "commit": revision.get("TPUVM_COMMIT") or None,
         "dirty": revision["TPUVM_DIRTY"] == "1" if "TPUVM_DIRTY" in revision else None,
         "lock": read_json(ours("env", "tpuvm.json"), {}).get("lock", {}).get("digest"),

@@ -1,7 +1,7 @@
 """A queue's folder. It holds no path of this machine, so it can be moved to another.
 
     queue.json                     the `Header`
-    submissions/N/jobs.json        one `submit`: its jobs, and the header that it asks for
+    submissions/N/jobs.json        one `submit`: its jobs, their masked variables, and the header that it asks for
     submissions/N/snapshot.json    its command, settings, lock and list of files
     submissions/N/code/            its copy of the code
     submissions/N/secrets.json     its secrets and `files`, for the owner alone, until its jobs are over
@@ -18,12 +18,15 @@ Commands write the header, submissions and marks, under `list_lock`. The holder 
 import json
 import os
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from provision.errors import TpuvmError
+from provision.record.variables import masked
 from provision.scheduler.model import QueuedJob, QueueStatus, State, Stored
+from provision.secret import Secret
 from provision.state import home, usage
 
 if TYPE_CHECKING:
@@ -174,6 +177,13 @@ def _lock(path: Path) -> "BaseFileLock":
     return filelock.FileLock(path)
 
 
+def write_jobs(submission: Path, header: Header, jobs: list[QueuedJob], secrets: Mapping[str, Secret]) -> None:
+    """Variables are masked for the record now, since the secrets are deleted before its last table is written."""
+    hidden = {job.id: shown for job in jobs if (shown := masked(job.variables, secrets)) != job.variables}
+    listed = {"queue": header.to_stored(), "jobs": [job.to_stored() for job in jobs], "masked_variables": hidden}
+    write(submission / "jobs.json", listed)
+
+
 def jobs_of(submission: Path) -> list[QueuedJob]:
     return [QueuedJob.from_stored(job) for job in read(submission / "jobs.json")["jobs"]]
 
@@ -283,3 +293,11 @@ class QueueFolder:
         slices = {lease.name: lease.activity for lease in self.leases()}
         spent = self.spent(header.began, time.time())
         return QueueStatus(header.name, jobs, slices, header.parallel or 1, header.budget, spent)
+
+    def jobs_for_record(self) -> list[QueuedJob]:
+        """The jobs as they stand, with no secret in their variables."""
+        jobs = self.status().jobs  # They are read first, so that a submission that comes meanwhile is not missed below.
+        hidden: dict[str, dict[str, str]] = {}
+        for submission in self.submissions():
+            hidden.update(read(submission / "jobs.json").get("masked_variables", {}))
+        return [replace(job, variables=hidden.get(job.id, job.variables)) for job in jobs]

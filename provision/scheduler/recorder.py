@@ -98,7 +98,7 @@ class Recorder:
                 return True
             self._find_destinations()
             rows = defaultdict(list)
-            for job in self._jobs.folder.status().jobs:
+            for job in self._jobs.folder.jobs_for_record():
                 for outputs, (_, ids) in self._destinations.items():
                     if job.id in ids:
                         rows[outputs].append(job.to_stored())

@@ -92,7 +92,7 @@ def prepare(ctx: Context, request: Request, path: Path) -> Submission:
         budget=spec.budget,
         is_priced=price is not None,
     )
-    folder.write(path / "jobs.json", {"queue": header.to_stored(), "jobs": [job.to_stored() for job in jobs]})
+    folder.write_jobs(path, header, jobs, resolved.user_files.secrets)
     return Submission(path, header, jobs, spec, [order.zone for order in orders])
 
 

@@ -1,17 +1,22 @@
 """A queue's folder, as commands and a controller share it."""
 
 import os
+from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 
 from provision.errors import BadInput
 from provision.events import Events
+from provision.record.place import Folder
 from provision.scheduler import folder, log_files, service, teardown
 from provision.scheduler.decisions import Slot
 from provision.scheduler.folder import Header, Lease, QueueFolder
 from provision.scheduler.job_list import JobList
 from provision.scheduler.local import LocalQueue
 from provision.scheduler.model import QueuedJob, QueueStatus, State
+from provision.scheduler.recorder import Recorder
+from provision.secret import Secret
 from provision.slices import queue_labels
 from provision.slices.labels import Identity
 
@@ -154,3 +159,16 @@ def test_a_queue_and_up_refuse_each_others_slices(fake):
     for wanted, group in [({}, of_queue), (labels(), of_up), ({queue_labels.ID_LABEL: "5678"}, of_queue)]:
         with pytest.raises(BadInput):
             queue_labels.require_same_queue(ref, wanted, group)
+
+
+def test_a_secret_within_a_swept_value_reaches_the_job_but_not_the_record(queue, tmp_path, monkeypatch):
+    path, job = tmp_path / "submission", QueuedJob("1a", variables={"URL": "https://h/?t=hunter2"})
+    folder.write_jobs(path, HEADER, [job], {"LOGIN": Secret("hunter2")})
+    queue.add(path)
+    spec = SimpleNamespace(outputs=str(tmp_path))
+    monkeypatch.setattr("provision.scheduler.recorder.Snapshot", lambda path: SimpleNamespace(spec=spec))
+    monkeypatch.setattr("provision.scheduler.recorder.open_place", lambda ctx: Folder(spec.outputs))
+    jobs = JobList(queue.folder)
+    assert Recorder(jobs, mock.Mock(), Events()).write_table()
+    assert "https://h/?t=<hidden>" in (tmp_path / "tpuvm-queues/lab/ada/1234.json").read_text()
+    assert jobs.job("1a") == job

@@ -9,6 +9,8 @@ from unittest import mock
 import pytest
 
 import provision.api
+from provision.agent import attempt_record
+from provision.agent.files import as_script
 from provision.record import attempts, queues
 from provision.record.place import Folder
 from provision.record.variables import masked
@@ -135,6 +137,15 @@ def test_a_queue_s_table_is_its_owner_s_and_a_failure_to_write_is_only_reported(
 )
 def test_secrets_are_hidden(name, value, kept):
     assert masked({name: value}, {"DECLARED": Secret("hunter2")}) == {name: kept}
+
+
+def test_a_worker_hides_the_secrets_that_the_starter_of_the_job_did_not_know(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / ".tpuvm").mkdir()
+    (tmp_path / ".tpuvm/secrets.sh").write_text(as_script({"A": "it's #secret\nsecond line", "B": "1"}))
+    variables = {"ARGS": "--login=it's #secret", "PART": "second line", "LR": "0.1"}
+    recorded = attempt_record.with_what_is_installed({"variables": variables})
+    assert recorded["variables"] == {"ARGS": f"--login={MASK}", "PART": MASK, "LR": "0.1"}
 
 
 def test_no_module_can_replace_a_public_name_by_being_imported():

@@ -40,7 +40,7 @@ class HostedQueue:
     def _record(self) -> bool:
         place, header = open_place(self._ctx), self._folder.header()
         assert place
-        jobs = [job if job.state.is_over else replace(job, reason=_UNWATCHED) for job in self._folder.status().jobs]
+        jobs = [job if job.state.is_over else replace(job, reason=_UNWATCHED) for job in self._folder.jobs_for_record()]
         rows = [job.to_stored() for job in jobs]
         return queues.write(place, header.name, header.owner, header.id, rows, self._ctx.events)
 
