@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -69,6 +70,16 @@ def merged(current: Header, asked: Header, *, is_over: bool) -> Header:
     return replace(current, parallel=asked.parallel or current.parallel, budget=budget, is_priced=is_priced)
 
 
+def _require_budget_left(header: Header, spent: float) -> None:
+    """Otherwise the new jobs would be cancelled as soon as they came, and the running ones with them."""
+    if header.budget is not None and spent >= header.budget:
+        raise BadInput(
+            f"the queue {header.name!r} has spent about ${spent:,.2f}, so a budget of ${header.budget:,g} leaves "
+            "nothing for these jobs",
+            hint="a budget is for the whole queue: give a higher --budget, or submit under another name",
+        )
+
+
 class LocalQueue:
     """`start` starts the controller. It is called only when none is running."""
 
@@ -100,7 +111,11 @@ class LocalQueue:
         if {job.id for job in jobs} & {job.id for others in earlier for job in others}:
             raise TpuvmError("another `submit` took the same ids in the same second", hint="submit again")
         header = Header.from_stored(read(submission / "jobs.json")["queue"])
-        folder.save_header(merged(folder.header(), header, is_over=not was_running) if folder.exists() else header)
+        if folder.exists():
+            header = merged(folder.header(), header, is_over=not was_running)
+        if was_running:
+            _require_budget_left(header, folder.spent(header.began, time.time()))
+        folder.save_header(header)
         (folder.path / "submissions").mkdir(exist_ok=True, mode=0o700)
         draft = folder.path / "submissions" / "draft"
         shutil.rmtree(draft, ignore_errors=True)

@@ -1,6 +1,7 @@
 """A queue's folder, as commands and a controller share it."""
 
 import os
+from dataclasses import replace
 from types import SimpleNamespace
 from unittest import mock
 
@@ -31,10 +32,10 @@ def queue(tmp_path):
     return queue
 
 
-def submit(queue, *ids):
+def submit(queue, *ids, header=HEADER):
     path = queue.folder.path.with_name("submission")
     jobs = [QueuedJob(job).to_stored() for job in ids]
-    folder.write(path / "jobs.json", {"queue": HEADER.to_stored(), "jobs": jobs})
+    folder.write(path / "jobs.json", {"queue": header.to_stored(), "jobs": jobs})
     folder.write(path / "secrets.json", {})
     queue.add(path)
 
@@ -172,3 +173,14 @@ def test_a_secret_within_a_swept_value_reaches_the_job_but_not_the_record(queue,
     assert Recorder(jobs, mock.Mock(), Events()).write_table()
     assert "https://h/?t=<hidden>" in (tmp_path / "tpuvm-queues/lab/ada/1234.json").read_text()
     assert jobs.job("1a") == job
+
+
+def test_a_budget_that_is_spent_already_is_refused_and_cancels_nothing(queue, monkeypatch):
+    submit(queue, "1a", header=replace(HEADER, budget=100))
+    queue.folder.save_lease(Lease("lab-q0", "000000", 1))
+    monkeypatch.setattr(Lease, "cost", lambda lease, now: 40)
+    with pytest.raises(BadInput, match=r"has spent about \$40.00"):
+        submit(queue, "2a", header=replace(HEADER, budget=10))
+    assert (queue.folder.header().budget, states(queue)) == (100, [State.QUEUED])
+    submit(queue, "2a", header=replace(HEADER, budget=50))
+    assert queue.folder.header().budget == 50
