@@ -24,6 +24,16 @@ _START_SECONDS = 60
 _END_SECONDS = 120
 _EXIT_SECONDS = 5
 _MOST_RESTARTS = 20
+_PATH_VARIABLES = ("TPUVM_HOME", "GOOGLE_APPLICATION_CREDENTIALS", "CLOUDSDK_CONFIG")
+
+
+def _controller_environment(cloud_config: CloudConfig) -> dict[str, str]:
+    """The controller runs in /, where a relative path would lead to other files than it does for this command."""
+    variables = cloud_config.child_env()
+    for name in _PATH_VARIABLES:
+        if variables.get(name):
+            variables[name] = str(Path(variables[name]).expanduser().absolute())
+    return variables
 
 
 def start_in_background(folder: QueueFolder, cloud_config: CloudConfig) -> None:
@@ -32,7 +42,7 @@ def start_in_background(folder: QueueFolder, cloud_config: CloudConfig) -> None:
     with open(folder.controller_log, "a") as log:
         process = subprocess.Popen(
             [*command, "--local"] if cloud_config.local else command,
-            env=cloud_config.child_env(),
+            env=_controller_environment(cloud_config),
             cwd="/",
             stdin=subprocess.DEVNULL,
             stdout=log,

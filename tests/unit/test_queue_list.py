@@ -7,6 +7,7 @@ from unittest import mock
 
 import pytest
 
+from provision.cloud.config import CloudConfig
 from provision.errors import BadInput
 from provision.events import Events
 from provision.record.place import Folder
@@ -14,7 +15,7 @@ from provision.scheduler import folder, log_files, service, teardown
 from provision.scheduler.decisions import Slot
 from provision.scheduler.folder import Header, Lease, QueueFolder
 from provision.scheduler.job_list import JobList
-from provision.scheduler.local import LocalQueue
+from provision.scheduler.local import LocalQueue, start_in_background
 from provision.scheduler.model import QueuedJob, QueueStatus, State
 from provision.scheduler.recorder import Recorder
 from provision.secret import Secret
@@ -184,3 +185,12 @@ def test_a_budget_that_is_spent_already_is_refused_and_cancels_nothing(queue, mo
     assert (queue.folder.header().budget, states(queue)) == (100, [State.QUEUED])
     submit(queue, "2a", header=replace(HEADER, budget=50))
     assert queue.folder.header().budget == 50
+
+
+def test_the_controller_finds_the_files_that_relative_paths_name(queue, tmp_path, monkeypatch):
+    submit(queue, "1a")
+    monkeypatch.chdir(tmp_path)
+    paths = {"TPUVM_HOME": ".state", "GOOGLE_APPLICATION_CREDENTIALS": "key.json"}
+    with mock.patch("subprocess.Popen") as start, queue.folder.controller_lock():
+        start_in_background(queue.folder, CloudConfig(paths))
+    assert start.call_args.kwargs["env"] == {name: str(tmp_path / path) for name, path in paths.items()}
