@@ -171,7 +171,11 @@ def _submit_to_cloud(ctx: Context, request: Request, choice: Choice, vm: "Contro
 
     def to_controller(ctx: Context, prepared: "Submission") -> None:
         def give(session: Session) -> None:
-            session.call("add", upload=session.upload(prepared.path))
+            upload = session.upload(prepared.path)
+            try:
+                session.call("add", upload=upload)
+            except KeyboardInterrupt:
+                raise service.interrupted_error(ctx, "the controller may have taken the jobs all the same") from None
 
         hand_over(ctx, Work.QUEUE, prepared.spec, prepared.zones, choice, give)
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING
 
 from provision.context.context import Context
-from provision.errors import BadInput, TpuvmError, shown
+from provision.errors import BadInput, Interrupted, TpuvmError, shown
 from provision.execution.attached import Output
 from provision.execution.ids import AttemptId, JobId
 from provision.polling import polls
@@ -73,7 +73,19 @@ def name_of_job(wanted: str) -> str | None:
 
 
 def _add_here(ctx: Context, prepared: "Submission") -> None:
-    _queue_here(ctx).add(prepared.path)
+    queue = _queue_here(ctx)
+    try:
+        queue.add(prepared.path)
+    except KeyboardInterrupt:
+        if any(jobs_of(path) == prepared.jobs for path in queue.folder.submissions()):
+            raise interrupted_error(ctx, "the jobs were queued all the same, and their slices will be billed") from None
+        raise Interrupted("interrupted", left="nothing was queued") from None
+
+
+def interrupted_error(ctx: Context, left: str) -> Interrupted:
+    """For a `submit` that is cut short before it has printed the ids of jobs that will run."""
+    hint = f"`tpuvm queue {ctx.typed}` lists the queue's jobs, and `tpuvm down {ctx.typed}` ends them all"
+    return Interrupted("interrupted", left=left, hint=hint)
 
 
 def submit(

@@ -8,7 +8,7 @@ from unittest import mock
 import pytest
 
 from provision.cloud.config import CloudConfig
-from provision.errors import BadInput
+from provision.errors import BadInput, Interrupted
 from provision.events import Events
 from provision.record.place import Folder
 from provision.scheduler import folder, log_files, service, teardown
@@ -194,3 +194,19 @@ def test_the_controller_finds_the_files_that_relative_paths_name(queue, tmp_path
     with mock.patch("subprocess.Popen") as start, queue.folder.controller_lock():
         start_in_background(queue.folder, CloudConfig(paths))
     assert start.call_args.kwargs["env"] == {name: str(tmp_path / path) for name, path in paths.items()}
+
+
+@pytest.mark.parametrize(
+    ("step", "left"),
+    [("service.start_in_background", "queued all the same"), ("local.shutil.move", "nothing was queued")],
+)
+def test_an_interrupted_submit_says_whether_its_jobs_will_run(fake, monkeypatch, step, left):
+    def prepare(ctx, request, path):
+        folder.write_jobs(path, HEADER, [QueuedJob("1a")], {})
+        return SimpleNamespace(path=path, jobs=[QueuedJob("1a")], zones=["us-central1-a"])
+
+    monkeypatch.setattr("provision.scheduler.submission.prepare", prepare)
+    monkeypatch.setattr(f"provision.scheduler.{step}", mock.Mock(side_effect=KeyboardInterrupt))
+    with pytest.raises((Interrupted, KeyboardInterrupt)) as raised:
+        service.submit(fake.context(), None)
+    assert left in raised.value.left
