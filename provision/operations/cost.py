@@ -4,6 +4,7 @@ import dataclasses
 from collections import defaultdict
 from dataclasses import dataclass
 
+from provision.cloud.config import LOOPBACK
 from provision.cloud.gce.controller_vms import ControllerVms
 from provision.cloud.group import Group
 from provision.cloud.states import State
@@ -127,6 +128,18 @@ def _with_each_outputs(ctx: Context) -> list[Context]:
     return [ctx, *others] if ctx.spec.outputs or not others else others
 
 
+def _of_this_cloud(ctx: Context, own: list[Usage], recorded: list[Usage], unknown: list[str]) -> list[Usage]:
+    """A free trial takes its project from the same config as the real slices, so the project cannot tell them apart."""
+    if ctx.local:
+        # A controller's VM cannot tell that its cloud is the local one, so the record is taken whole.
+        return [*(one for one in own if one.local), *recorded]
+    if f"//{LOOPBACK}:" in (ctx.cloud_config.endpoint("tpu") or ""):
+        return [*own, *recorded]  # This is the local cloud of another TPUVM_HOME.
+    if any(one.local for one in own):
+        unknown.append("Slices of the local cloud are left out; `tpuvm cost --local` shows them.")
+    return [one for one in (*own, *recorded) if not one.local]
+
+
 def cost(ctx: Context, seconds: float) -> Report:
     """For that long a time up to now."""
     project = ctx.spec.project
@@ -135,7 +148,8 @@ def cost(ctx: Context, seconds: float) -> Report:
     own = usage.load(damaged=damaged)
     if damaged:
         ctx.events.warning(f"Skipped as damaged: {format_list(damaged, most=3)}.")
-    usages = [*own, *(one for other in _with_each_outputs(ctx) for one in _recorded(other, unknown))]
+    recorded = [one for other in _with_each_outputs(ctx) for one in _recorded(other, unknown)]
+    usages = _of_this_cloud(ctx, own, recorded, unknown)
     groups = _live_groups(ctx, unknown)
     controllers = _live_controllers(ctx)
     now = ctx.clock.now().timestamp()

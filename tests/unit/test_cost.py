@@ -5,10 +5,11 @@ import json
 
 import pytest
 
+from provision.cloud.config import CloudConfig
 from provision.cloud.group import Group
 from provision.cloud.model import QueuedRequest, Slice
 from provision.cloud.states import State
-from provision.operations.cost import summarise
+from provision.operations.cost import cost, summarise
 from provision.slices.usage import mark_of
 from provision.state import usage
 from provision.state.usage import Mark, Usage
@@ -109,3 +110,14 @@ def test_notes_stay_small_and_a_damaged_one_is_named(tmp_path, monkeypatch):
 def test_an_implausible_note_is_refused(change):
     with pytest.raises(ValueError):
         Usage.from_stored(json.loads(json.dumps({**LAB.to_stored(), **change})))
+
+
+@pytest.mark.parametrize(("local", "counted"), [(False, "real"), (True, "trial")])
+def test_free_slices_of_the_local_cloud_and_billed_ones_are_never_added_up(fake, monkeypatch, local, counted):
+    monkeypatch.setattr("provision.operations.cost._live_controllers", lambda ctx: [])
+    ctx, now = fake.context(), fake.clock.now().timestamp()
+    ctx.cloud_config = CloudConfig({}, local)
+    for name in ("real", "trial"):
+        one = dataclasses.replace(LAB, name=name, local=name == "trial", project=ctx.spec.project, created=now - HOUR)
+        usage.note(one, Mark.STOP, now)
+    assert [line.name for line in cost(ctx, 2 * HOUR).lines] == [counted]
