@@ -174,12 +174,15 @@ def _submit_to_cloud(ctx: Context, request: Request, choice: Choice, vm: "Contro
             upload = session.upload(prepared.path)
             try:
                 session.call("add", upload=upload)
+                with contextlib.suppress(TpuvmError):  # The jobs are safe, whatever becomes of this question.
+                    status = QueueStatus.from_stored(session.call("status", timeout=_LOOK_SECONDS))
+                    service.tell_of_others(ctx, status, prepared.jobs)
             except KeyboardInterrupt:
                 raise service.interrupted_error(ctx, "the controller may have taken the jobs all the same") from None
 
         hand_over(ctx, Work.QUEUE, prepared.spec, prepared.zones, choice, give)
 
-    jobs = service.submit(ctx, request, to_controller)
+    jobs = service.submit(ctx, request, to_controller, joins_elsewhere=vm is not None)
     if service.find(ctx):
         # An earlier queue that ended here would hide this one's record.
         shutil.rmtree(QueueFolder.of_name(ctx.name).path, ignore_errors=True)

@@ -76,10 +76,21 @@ def _add_here(ctx: Context, prepared: "Submission") -> None:
     queue = _queue_here(ctx)
     try:
         queue.add(prepared.path)
+        tell_of_others(ctx, queue.folder.status(), prepared.jobs)
     except KeyboardInterrupt:
         if any(jobs_of(path) == prepared.jobs for path in queue.folder.submissions()):
             raise interrupted_error(ctx, "the jobs were queued all the same, and their slices will be billed") from None
         raise Interrupted("interrupted", left="nothing was queued") from None
+
+
+def tell_of_others(ctx: Context, status: QueueStatus, added: list[QueuedJob]) -> None:
+    """Someone who submits again, not knowing that the first time worked, would otherwise pay twice unawares."""
+    own = {job.id for job in added}
+    if others := sum(not job.state.is_over for job in status.jobs if job.id not in own):
+        ctx.events.notice(
+            f"The queue had {count(others, 'unfinished job')} already, and runs on up to "
+            f"{count(status.parallel, 'slice')}."
+        )
 
 
 def interrupted_error(ctx: Context, left: str) -> Interrupted:
@@ -89,18 +100,22 @@ def interrupted_error(ctx: Context, left: str) -> Interrupted:
 
 
 def submit(
-    ctx: Context, request: Request, hand_over: Callable[[Context, "Submission"], None] | None = None
+    ctx: Context,
+    request: Request,
+    hand_over: Callable[[Context, "Submission"], None] | None = None,
+    *,
+    joins_elsewhere: bool = False,
 ) -> list[QueuedJob]:
     """Add the jobs to the name's queue, which is made if need be, and return at once.
 
-    `hand_over` takes them to a controller elsewhere.
+    `hand_over` takes them to a controller elsewhere, which exists already if `joins_elsewhere`.
     """
     from provision.scheduler import submission
 
     with scratch_folder() as scratch:
         path = scratch / "submission"
         path.mkdir(mode=0o700)
-        prepared = submission.prepare(ctx, request, path)
+        prepared = submission.prepare(ctx, request, path, joins_elsewhere=joins_elsewhere)
         ctx.bind_queue(prepared.zones[0])
         (hand_over or _add_here)(ctx, prepared)
     return prepared.jobs

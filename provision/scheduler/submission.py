@@ -43,8 +43,11 @@ class Submission:
     zones: list[str]  # Its slices will be looked for in these, in this order.
 
 
-def prepare(ctx: Context, request: Request, path: Path) -> Submission:
-    """Fill the empty folder `path` with all that `Queue.add` needs. Nothing in the cloud is changed."""
+def prepare(ctx: Context, request: Request, path: Path, *, joins_elsewhere: bool = False) -> Submission:
+    """Fill the empty folder `path` with all that `Queue.add` needs. Nothing in the cloud is changed.
+
+    `joins_elsewhere` says that the queue has a controller on another machine, so its `parallel` is not known here.
+    """
     if not request.job.argv:
         raise BadInput("there is no command to run", hint="it goes after `--`: tpuvm submit -- python train.py")
     if request.parallel is not None and not 1 <= request.parallel <= MAX_PARALLEL:
@@ -64,7 +67,8 @@ def prepare(ctx: Context, request: Request, path: Path) -> Submission:
     if spec.budget is not None and not spec.zones and (priced := _only_priced(ctx, orders)) != orders:
         orders, spec = priced, spec.replace(zones=[order.zone for order in priced])
     price = _hourly_price(orders, needed=spec.budget is not None)
-    _tell_price(ctx, orders[0], price, len(variables), request.parallel or _parallel_now(ctx))
+    parallel = request.parallel or (None if joins_elsewhere else _parallel_now(ctx))
+    _tell_price(ctx, orders[0], price, len(variables), parallel)
     if not spec.outputs:
         ctx.events.warning("There is no `outputs`, so a job's files go with its slice, and each attempt starts over.")
     resolved = _with_lock_written(resolved)
@@ -148,10 +152,16 @@ def _parallel_now(ctx: Context) -> int:
     return status.parallel if status and not status.is_over else 1
 
 
-def _tell_price(ctx: Context, order: Order, price: float | None, job_count: int, parallel: int) -> None:
+def _tell_price(ctx: Context, order: Order, price: float | None, job_count: int, parallel: int | None) -> None:
+    free = " on Google; here it is free" if ctx.local else ""
+    if parallel is None:
+        ctx.events.notice(
+            f"{count(job_count, 'job')} on as many slices as the queue may have ({order.accelerator.name}, "
+            f"{order.tier}), each {cost.format_price(price, order.tier)}{free}."
+        )
+        return
     slices = min(parallel, job_count)
     each = f" at ${price:,.2f} each" if price and slices > 1 else ""
-    free = " on Google; here it is free" if ctx.local else ""
     ctx.events.notice(
         f"{count(job_count, 'job')} on up to {count(slices, 'slice')} ({order.accelerator.name}, {order.tier}{each}), "
         f"{cost.format_price(price and price * slices, order.tier)}{free}."

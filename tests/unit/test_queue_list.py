@@ -8,10 +8,12 @@ from unittest import mock
 import pytest
 
 from provision.cloud.config import CloudConfig
+from provision.controller import queues
+from provision.controller.model import Choice
 from provision.errors import BadInput, Interrupted
 from provision.events import Events
 from provision.record.place import Folder
-from provision.scheduler import folder, log_files, service, teardown
+from provision.scheduler import folder, log_files, service, submission, teardown
 from provision.scheduler.decisions import Slot
 from provision.scheduler.folder import Header, Lease, QueueFolder
 from provision.scheduler.job_list import JobList
@@ -201,7 +203,7 @@ def test_the_controller_finds_the_files_that_relative_paths_name(queue, tmp_path
     [("service.start_in_background", "queued all the same"), ("local.shutil.move", "nothing was queued")],
 )
 def test_an_interrupted_submit_says_whether_its_jobs_will_run(fake, monkeypatch, step, left):
-    def prepare(ctx, request, path):
+    def prepare(ctx, request, path, joins_elsewhere):
         folder.write_jobs(path, HEADER, [QueuedJob("1a")], {})
         return SimpleNamespace(path=path, jobs=[QueuedJob("1a")], zones=["us-central1-a"])
 
@@ -210,3 +212,20 @@ def test_an_interrupted_submit_says_whether_its_jobs_will_run(fake, monkeypatch,
     with pytest.raises((Interrupted, KeyboardInterrupt)) as raised:
         service.submit(fake.context(), None)
     assert left in raised.value.left
+
+
+def test_jobs_that_join_a_controller_in_the_cloud_are_not_priced_as_one_slice(fake, monkeypatch):
+    def prepare(ctx, request, path, joins_elsewhere=False):
+        submission._tell_price(ctx, mock.Mock(tier="on-demand"), 8, 20, None if joins_elsewhere else 1)
+        return SimpleNamespace(path=path, jobs=[QueuedJob("2a")], zones=["us-central1-a"], spec=None)
+
+    status = QueueStatus("lab", [QueuedJob("0a", State.FAILED), QueuedJob("1a"), QueuedJob("2a")], parallel=8)
+    session = mock.Mock(**{"call.return_value": status.to_stored()})
+    monkeypatch.setattr(submission, "prepare", prepare)
+    monkeypatch.setattr("provision.controller.handover.check_fits", mock.Mock())
+    monkeypatch.setattr("provision.controller.handover.hand_over", lambda *arguments: arguments[-1](session))
+    notices = []
+    fake.events.notice = notices.append
+    queues._submit_to_cloud(fake.context(outputs="gs://runs/o"), None, Choice(), mock.Mock())
+    assert "as many slices as the queue may have" in notices[0] and "each about $8.00" in notices[0]
+    assert notices[1] == "The queue had 1 unfinished job already, and runs on up to 8 slices."
