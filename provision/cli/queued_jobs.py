@@ -1,5 +1,6 @@
 """What `logs` and `cancel` do with the ids that `submit` printed."""
 
+import contextlib
 import os
 
 from provision.cli.output.console import say
@@ -20,7 +21,9 @@ _MOST_WORKERS = 4096
 def show_log(ctx: Context, wanted: str | None, *, workers: str, follow: bool) -> bool:
     """False if no queued job is meant. With no id, a slice that `up` made comes before the queue."""
     queue = queues.find(ctx)
-    if queue is None or (wanted is None and ctx.known_route()):
+    if queue is None:
+        return explain_unstarted(ctx, wanted)
+    if wanted is None and ctx.known_route():
         return False
     jobs = queue.status().jobs
     latest = [job for job in jobs if job.attempts][-1:] or jobs[:1]
@@ -48,6 +51,29 @@ def show_log(ctx: Context, wanted: str | None, *, workers: str, follow: bool) ->
     return True
 
 
+def _find_in_record(ctx: Context, wanted: str | None) -> tuple[Queue, QueuedJob] | None:
+    """A name whose slice this machine uses is spared the look, and the caller's next step reports a bad `outputs`."""
+    if not wanted or ctx.known_route():
+        return None
+    with contextlib.suppress(TpuvmError):
+        if (queue := service.find_recorded(ctx)) and (job := service.select(queue.status().jobs, wanted)):
+            return queue, job
+    return None
+
+
+def explain_unstarted(ctx: Context, wanted: str | None) -> bool:
+    """Whether a queue's record has the job with no attempt. A search of the attempts would deny that it exists."""
+    found = _find_in_record(ctx, wanted)
+    if found is None or found[1].attempts:
+        return False
+    job = found[1]
+    if job.state.is_over:
+        say(f"the job {job.id} ended before it had started: {job.reason}", "Error:", "red")
+    else:
+        ctx.events.notice(f"The job {job.id} is queued.")
+    return True
+
+
 def _is_only_in_record(ctx: Context, queue: Queue, job: QueuedJob) -> bool:
     """A controller drops old logs that `outputs` has too."""
     if queue.read_log(str(AttemptId(JobId(job.id), job.attempts - 1)), {}):
@@ -59,6 +85,8 @@ def _is_only_in_record(ctx: Context, queue: Queue, job: QueuedJob) -> bool:
 def cancel(ctx: Context, wanted: str | None, *, everything: bool) -> list[str] | None:
     """The ids that were cancelled, or None if no queued job is meant."""
     queue = queues.find(ctx, to_change=True)
+    if queue is None and (found := _find_in_record(ctx, wanted)):
+        queue = found[0]  # It has nothing to cancel, or says where its controller is.
     if queue is None or not (wanted or everything or not ctx.known_route()):
         return None
     jobs = queue.status().jobs

@@ -1,5 +1,6 @@
 """A queue as its record in `outputs` shows it. It can be listed and closed, and no more."""
 
+import shlex
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -22,6 +23,7 @@ class RecordedQueue:
 
     @classmethod
     def find(cls, ctx: Context) -> "RecordedQueue | None":
+        _tell_of_other_outputs(ctx)
         place = open_place(ctx)
         queue = cls(ctx, place) if place else None
         status = queue.status() if queue else None
@@ -85,6 +87,13 @@ class RecordedQueue:
             f"the controller of the queue {self._ctx.title} is not on this machine",
             hint=f"type the command on the machine that submitted the jobs; `tpuvm down {self._ctx.name}` ends all",
         )
+
+
+def _tell_of_other_outputs(ctx: Context) -> None:
+    """The config outranks a remembered flag, so the jobs of that `submit` would seem to have left no record."""
+    submitted_to = ctx.binding.queue_flags.get("outputs") if ctx.binding else None
+    if submitted_to and submitted_to != ctx.spec.outputs and "outputs" not in ctx.settings.flags:
+        ctx.events.notice(f"Some jobs were submitted with --outputs {shlex.quote(submitted_to)}. Add that to see them.")
 
 
 def _is_silent(table: Table) -> bool:

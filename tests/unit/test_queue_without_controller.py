@@ -6,11 +6,14 @@ from unittest import mock
 
 import pytest
 
+from provision.cli import queued_jobs
+from provision.errors import BadInput
 from provision.record import queues
 from provision.record.place import Folder
 from provision.scheduler import service
 from provision.scheduler.model import QueuedJob, State
 from provision.scheduler.recorded import RecordedQueue
+from provision.state import bindings
 
 DONE, RUNNING, QUEUED = (f"20260101-000000-000{number}" for number in range(3))
 
@@ -71,3 +74,31 @@ def test_a_job_that_lost_both_its_slice_and_its_controller_is_not_shown_as_runni
     let_time_pass(monkeypatch)
     assert states(queue) == [State.SUCCEEDED, State.QUEUED, State.QUEUED]
     assert queue.status().abandoned == {RUNNING, QUEUED}
+
+
+@pytest.fixture
+def elsewhere(fake, place, monkeypatch):
+    """The context of a machine that has no way to the controller."""
+    monkeypatch.setattr("provision.controller.queues.find", lambda ctx, **how: None)
+    return fake.context(outputs=place.location)
+
+
+def test_logs_says_why_a_recorded_job_never_started(elsewhere, queue, capsys):
+    queue.close("no slice could be made ready for it")
+    assert queued_jobs.show_log(elsewhere, QUEUED, workers="all", follow=False)
+    assert "no slice could be made ready for it" in capsys.readouterr().err
+    assert not queued_jobs.show_log(elsewhere, DONE, workers="all", follow=False)
+
+
+def test_cancel_says_where_a_recorded_job_can_be_cancelled(elsewhere):
+    with pytest.raises(BadInput, match="is not on this machine"):
+        queued_jobs.cancel(elsewhere, RUNNING, everything=False)
+    assert queued_jobs.cancel(elsewhere, DONE, everything=False) == []
+    assert queued_jobs.cancel(elsewhere, "ffff", everything=False) is None
+
+
+def test_a_record_in_other_outputs_than_the_configs_is_pointed_to(fake, tmp_path):
+    bindings.save(bindings.Binding("lab", False, "p", "z", queue_flags={"outputs": "gs://runs/other"}))
+    fake.events.notice = mock.Mock()
+    assert RecordedQueue.find(fake.context(outputs=str(tmp_path))) is None
+    assert "--outputs gs://runs/other" in fake.events.notice.call_args.args[0]
