@@ -16,6 +16,7 @@ from provision.errors import BadInput, TpuvmError
 from provision.operations import down as slices
 from provision.scheduler import service
 from provision.scheduler.teardown import end_queue
+from provision.slices import queue_labels
 from provision.slices.cleanup import DeletionPlan
 
 Approve = Callable[[DeletionPlan], None]
@@ -85,7 +86,18 @@ def down(ctx: Context, *, shared: bool, approve: Approve) -> list[DeletionPlan]:
         raise refusals[-1]
     for refusal in refusals:
         ctx.events.warning(f"Not deleted: {refusal.message}.")
+    _warn_of_replacement(ctx, plans)
     return plans
+
+
+def _warn_of_replacement(ctx: Context, plans: list[DeletionPlan]) -> None:
+    """A queue takes the deletion of its slice for a preemption, so that alone does not end the bill."""
+    for group in combined(plans).groups:
+        if group.name == ctx.name and (queue := queue_labels.queue_of(group)):
+            ctx.events.warning(
+                f"{ctx.title} belonged to the queue {queue!r}, which gets another slice if it has jobs left. "
+                f"`tpuvm down {queue}` ends the queue."
+            )
 
 
 def _parts(ctx: Context, vm: ControllerVm | None, *, shared: bool) -> list[_Part]:

@@ -9,7 +9,7 @@ from provision.cloud.failures import CloudError
 from provision.cloud.group import Group
 from provision.cloud.model import Rule
 from provision.context.context import Context
-from provision.errors import TpuvmError
+from provision.errors import Interrupted, TpuvmError
 from provision.record import usage
 from provision.record.place import open_place
 from provision.scheduler.local import ENDED_BY_DOWN, LocalQueue
@@ -91,13 +91,17 @@ def end_queue(
         approve(plan)
     elif queue is None:
         return plan
-    with ctx.events.phase("Queue"):
-        if queue:
-            queue.end()
-        # This comes first, so that a controller on another machine does not replace the slices.
-        _close_record(ctx, record)
-        left = survey_queue(ctx)
-        delete(ctx, left)
+    try:
+        with ctx.events.phase("Queue"):
+            if queue:
+                queue.end()
+            # This comes first, so that a controller on another machine does not replace the slices.
+            _close_record(ctx, record)
+            left = survey_queue(ctx)
+            delete(ctx, left)
+    except KeyboardInterrupt:
+        hint = f"`tpuvm down {ctx.typed}` finishes the job"
+        raise Interrupted("interrupted", left="the queue's slices may still exist and be billed", hint=hint) from None
     with contextlib.suppress(TpuvmError):
         for group in left.groups:  # No controller saw these go.
             usage.publish(open_place(ctx), group.name, ctx.events)

@@ -8,7 +8,7 @@ from unittest import mock
 import pytest
 
 from provision.cloud.config import CloudConfig
-from provision.controller import queues
+from provision.controller import down, queues
 from provision.controller.model import Choice
 from provision.errors import BadInput, Interrupted
 from provision.events import Events
@@ -229,3 +229,18 @@ def test_jobs_that_join_a_controller_in_the_cloud_are_not_priced_as_one_slice(fa
     queues._submit_to_cloud(fake.context(outputs="gs://runs/o"), None, Choice(), mock.Mock())
     assert "as many slices as the queue may have" in notices[0] and "each about $8.00" in notices[0]
     assert notices[1] == "The queue had 1 unfinished job already, and runs on up to 8 slices."
+
+
+def test_down_of_one_slice_says_that_its_queue_will_replace_it(fake, monkeypatch):
+    monkeypatch.setattr(down, "_controller", lambda ctx: None)
+    fake.existing("lab-q0", labels=labels())
+    down.down(fake.context(name="lab-q0"), shared=False, approve=lambda plan: None)
+    assert "`tpuvm down lab` ends the queue" in fake.events.warnings[-1]
+
+
+def test_an_interrupted_down_says_that_the_queues_slices_may_be_left(fake, monkeypatch):
+    fake.existing("lab-q0", labels=labels())
+    monkeypatch.setattr(teardown, "delete", mock.Mock(side_effect=KeyboardInterrupt))
+    with pytest.raises((Interrupted, KeyboardInterrupt)) as raised:
+        teardown.end_queue(fake.context(), None, lambda plan: None)
+    assert "billed" in raised.value.left
