@@ -198,8 +198,8 @@ class LocalQueue:
     def _close_list(self) -> None:
         """Do what a controller that was stuck or could not start has left undone."""
         folder = self.folder
-        for path in folder.submissions():
-            (path / "secrets.json").unlink(missing_ok=True)
+        for path in folder.path.glob("submissions/*/secrets.json"):  # A killed `submit` may have left a draft.
+            path.unlink(missing_ok=True)
         for lease in folder.leases():
             folder.drop_lease(lease.name)
         progress = folder.progress()

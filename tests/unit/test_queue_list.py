@@ -244,3 +244,14 @@ def test_an_interrupted_down_says_that_the_queues_slices_may_be_left(fake, monke
     with pytest.raises((Interrupted, KeyboardInterrupt)) as raised:
         teardown.end_queue(fake.context(), None, lambda plan: None)
     assert "billed" in raised.value.left
+
+
+def test_down_removes_the_secrets_that_a_killed_submit_left(fake, queue, tmp_path, monkeypatch):
+    monkeypatch.setattr(down, "_controller", lambda ctx: None)
+    submit(queue, "1a")
+    (tmp_path / "scratch/tmpkilled").mkdir(parents=True)
+    for place in (tmp_path / "scratch/tmpkilled/files", queue.folder.path / "submissions/draft"):
+        folder.write(place / "secrets.json", {})
+    queue.end()
+    down.down(fake.context(), shared=False, approve=lambda plan: None)
+    assert not list(tmp_path.rglob("secrets.json"))
