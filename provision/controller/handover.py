@@ -60,19 +60,19 @@ def hand_over(
     """Returns once the work is safe on a controller whose rights were tried."""
     wanted = Wanted(work, spec, slice_zones, choice.lifetime or DEFAULT_LIFETIME)
     for _ in range(_TRIES):
-        maker, vm = Maker(ctx, wanted), None
+        maker, earlier = Maker(ctx, wanted), None
         try:
             with ctx.events.phase("Controller"):
-                vm = vms.find(ctx)
-                if vm and choice.lifetime:
+                earlier = vms.find(ctx)
+                if earlier and choice.lifetime:
                     ctx.events.warning("The controller exists already, and its lifetime cannot be changed.")
-                vm = vm or _make(ctx, maker)
+                vm = earlier or _make(ctx, maker)
                 with _unless_deleted(ctx, vm):
                     result = _give(ctx, vm, wanted, give)
         except ControllerGone as gone:
-            if vm is None or maker.made() is not None:
+            if earlier is None:  # A new one has no work to finish, so somebody ended it, and wants no other.
                 raise _after_removal(ctx, maker, gone) from None
-            _await_deletion(ctx, vm)  # It had just finished its earlier work.
+            _await_deletion(ctx, earlier)  # It had just finished its earlier work.
         except KeyboardInterrupt:
             raise _after_removal(ctx, maker, Interrupted("interrupted")) from None
         except TpuvmError as error:

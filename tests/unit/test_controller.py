@@ -344,3 +344,16 @@ def test_what_the_first_controllers_stored_still_opens():
     vm = made(replace(ORDER, metadata={"tpuvm-controller": (STORED / "metadata.json").read_text()}))
     assert (vm.purpose["work"], vm.purpose["login"], vm.purpose["outputs"]) == (Work.QUEUE, "ada", "gs://results/runs")
     assert Spec.model_validate(vm.purpose["access"]).jump_host == "gate.example.org"
+
+
+@pytest.mark.parametrize("found", [None, made()])
+def test_a_controller_that_down_deletes_while_it_is_set_up_is_not_made_again(fake, monkeypatch, found):
+    """One that was there before may have finished its work just then, and is replaced once."""
+    make = mock.Mock(return_value=made())
+    monkeypatch.setattr(handover.vms, "find", mock.Mock(side_effect=[found, None, None]))
+    monkeypatch.setattr(handover.vms, "api", lambda ctx: mock.Mock(**{"refresh.return_value": None}))
+    monkeypatch.setattr(handover, "_make", make)
+    monkeypatch.setattr(handover, "_give", mock.Mock(side_effect=ControllerGone("it is gone")))
+    with pytest.raises(ControllerGone, match="was deleted"):
+        handover.hand_over(fake.context(), Work.QUEUE, Spec(), ["us-east5-a"], Choice(), mock.Mock())
+    assert make.call_count == 1
