@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, ValidationInfo
 
 from provision.errors import shown
 from provision.spec.mounts import REGION, bucket_address
+from provision.spec.values import refuse_mistyped_scheme
 
 _OFF = ("off", "false", "no", "none")
 _LONGEST_PATH = 1000
@@ -19,6 +20,8 @@ def _place(value: Any, info: ValidationInfo) -> str | None:
     text = value.strip() if isinstance(value, str) else ""
     if text.lower().startswith("gs://"):
         return bucket_address(text)
+    if "://" not in text:
+        refuse_mistyped_scheme(text)
     is_switch = text.lower() in ("on", "true", "yes", "auto")
     if not text or is_switch or text.startswith("~") or re.match(r"\w+:/", text) or not text.isprintable():
         raise ValueError(f"{shown(value)} is not gs://BUCKET/PATH, the full path of a folder on the workers, or off")

@@ -96,8 +96,16 @@ def refuse_other_braces(address: str) -> None:
         raise ValueError(f"{shown(address)} has braces, and only {REGION} is filled in")
 
 
+def refuse_mistyped_scheme(text: str) -> None:
+    """Taken for a folder, such an address would keep on a disk what was meant to outlive it."""
+    if typed := re.match(r"(?i)\s*(gs|s3)(:/*|;?//)", text):
+        meant = f"{typed[1].lower()}://{text[typed.end() :]}"
+        raise ValueError(f"{shown(text)} is not a bucket's address (try {shown(meant)})")
+
+
 def _store(text: str, info: ValidationInfo) -> str:
     if "://" not in text:
+        refuse_mistyped_scheme(text)
         return str(_path(text, info))
     # Braces after the bucket's name have always been plain text, and stored configs may hold them.
     refuse_other_braces("/".join(text.split("/")[:3]))

@@ -208,3 +208,10 @@ def test_a_recovery_outlasts_an_outage_of_cloud_storage(fake, asked, monkeypatch
 @pytest.mark.parametrize("key", ["outputs", "image_store"])
 def test_other_braces_in_a_path_stay_text_as_in_the_first_release(key):
     assert getattr(Spec.model_validate({key: "gs://runs/{name}"}), key) == "gs://runs/{name}"
+
+
+@pytest.mark.parametrize("key", ["outputs", "image_store", "compile_cache"])
+@pytest.mark.parametrize("written", ["gs:/runs/lm", "gs//runs/lm", "GS:runs/lm"])
+def test_a_mistyped_address_is_not_taken_for_a_folder(key, written):
+    with pytest.raises(ValidationError, match="try 'gs://runs/lm'"):
+        Spec.model_validate({key: written})
