@@ -10,7 +10,7 @@ from provision.errors import BadInput
 from provision.spec.capabilities import backend_problems
 from provision.spec.definitions import find_environment
 from provision.spec.model import Spec
-from provision.spec.mounts import mount_clashes
+from provision.spec.mounts import covered_code, mount_clashes
 from provision.spec.secrets import sync_problems
 from provision.spec.values import split_extras
 
@@ -99,4 +99,5 @@ def _file_problems(spec: Spec) -> list[str]:
     for what, values in (("name", [disk.name for disk in spec.disks]), ("mount", [disk.mount for disk in spec.disks])):
         if len(set(values)) < len(values):
             problems.append(f"disks: two have the same {what}")
+    problems += covered_code(spec.mounts, folders)
     return problems + mount_clashes(spec.mounts, [disk.mount for disk in spec.disks], spec.outputs)

@@ -115,4 +115,14 @@ def mount_clashes(mounts: list[Mount], disk_mounts: Iterable[str], outputs: str 
     return with_disks + with_outputs
 
 
+def covered_code(mounts: list[Mount], code_folders: Iterable[str]) -> list[str]:
+    """The synced folder and the repos land in the login's home, and a worker mounts nothing over files."""
+    return [
+        f"mounts: {one.mount} is where your code lands; use another folder, such as {one.mount}/data or /data"
+        for folder in code_folders
+        for one in mounts
+        if re.fullmatch(rf"/home/[^/]+/{re.escape(folder)}", one.mount)
+    ]
+
+
 Mounts = Annotated[list[Mount], v.OneOrMore, AfterValidator(_kept_apart)]

@@ -64,6 +64,13 @@ def test_a_bad_mount_is_refused_with_its_cause(tmp_path, bucket, mount, more, ca
     assert cause in refusal.value.message
 
 
+def test_a_mount_over_the_synced_folder_is_refused_before_billing(tmp_path):
+    config = f"workdir: .\nmounts: {{bucket: gs://data, mount: /home/ada/{tmp_path.name}%s}}"
+    assert read(tmp_path, config % "/data").mounts
+    with pytest.raises(BadInput, match="is where your code lands"):
+        read(tmp_path, config % "/")
+
+
 @pytest.mark.parametrize(
     ("role", "member", "in_project", "reads", "writes"),
     [
