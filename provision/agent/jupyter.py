@@ -4,15 +4,26 @@ from __future__ import annotations
 
 import http.client
 import json
+import os
 import secrets
 import time
+from collections.abc import Iterable
 
 from .files import ours, read_bytes, write_json, write_private
 from .presence import busy
 
 _POLL_SECONDS = 1
-# Each new kernel reads the environment afresh, so a restart picks up a later `up` or `sync`.
-_KERNEL = '. "$HOME/.tpuvm/activate.sh" && exec python -m ipykernel_launcher -f "$1"'
+# The server notes which of its variables came from activation. Its first argument names those that did not.
+_NOTE_ACTIVATED = """\
+for name in $(compgen -e); do case " $1 " in *" $name "*) ;; *) activated="$activated $name" ;; esac; done
+shift; TPUVM_ACTIVATED=$activated exec "$@"
+"""
+_SET_AT_LAUNCH = ("PYTHONUNBUFFERED", "TPUVM_FIXED_VARIABLES", "TPUVM_SERVICE_PID")
+# Each new kernel drops those and reads the environment afresh, so a restart picks up a later `up` or `sync`. It would
+# otherwise inherit from the server a secret or a compile cache that has since been taken away.
+_KERNEL = (
+    'unset $TPUVM_ACTIVATED TPUVM_ACTIVATED; . "$HOME/.tpuvm/activate.sh" && exec python -m ipykernel_launcher -f "$1"'
+)
 
 
 def _path(name: str) -> str:
@@ -23,7 +34,7 @@ def token() -> str:
     return read_bytes(_path("token")).decode()
 
 
-def prepare(folder: str, port: int, *, has_lab: bool) -> list[str]:
+def prepare(folder: str, port: int, given_variables: Iterable[str], *, has_lab: bool) -> list[str]:
     """Write a new token and the kernel's description. Returns the server's command, which holds no secret."""
     write_private(_path("token"), secrets.token_hex(24))
     kernel = {
@@ -43,8 +54,10 @@ def prepare(folder: str, port: int, *, has_lab: bool) -> list[str]:
         "--ServerApp.open_browser=False",
         "--ServerApp.allow_root=True",
     ]
+    kept = " ".join([*os.environ, *given_variables, *_SET_AT_LAUNCH])
+    noting = ["bash", "--norc", "-c", _NOTE_ACTIVATED, "tpuvm", kept]
     # Unlike `python -m`, the environment's own script keeps the project's files off the server's import path.
-    return ["env", *variables, "jupyter-lab" if has_lab else "jupyter-server", *options]
+    return [*noting, "env", *variables, "jupyter-lab" if has_lab else "jupyter-server", *options]
 
 
 def stay_busy_while_a_cell_runs(port: int) -> None:

@@ -108,7 +108,7 @@ def _launch(request: StartService, folder: str) -> None:
     write_private(_path(service, "pid"), "")
     write_json(_path(service, "service.json"), {"port": port, "folder": folder, "variables": request.variables})
     if service == JUPYTER:
-        command = jupyter.prepare(folder, port, has_lab=_has("jupyterlab"))
+        command = jupyter.prepare(folder, port, request.variables, has_lab=_has("jupyterlab"))
     else:
         command = _tensorboard_command(folder, port)
     with hold(_path(service, "lock")) as lock:
