@@ -10,12 +10,12 @@ from provision.cli.options import json_option, with_context
 from provision.cli.output.console import say, show, show_json
 from provision.cli.remote_command import one_worker
 from provision.context.context import Context
-from provision.errors import BadInput, shown
+from provision.errors import BadInput, SliceLost, TpuvmError, shown
 from provision.execution.attached import ALONE, Job
 from provision.jobcontrol.service import prepare_terminal
 from provision.operations import services
 from provision.ssh import port_forward
-from provision.ssh.failures import Unreachable
+from provision.ssh.failures import Cause, Unreachable
 from provision.ssh.fleet import Fleet
 
 _USUAL_PORTS = {JUPYTER: 8888, TENSORBOARD: 6006}
@@ -88,7 +88,7 @@ def command(
         with port_forward.forwarded(fleet, index, here, there) as tunnel:
             _announce(ctx, target, running, index, here, as_json)
             tunnel.reader.read()
-        _keep_open(ctx, worker, here, there)
+        _keep_open(ctx, target.service, worker, here, there)
     except KeyboardInterrupt:
         say("The tunnel is closed.")
         if target.service:
@@ -138,17 +138,38 @@ def _announce(
     say("The tunnel stays open until you press Ctrl-C.")
 
 
-def _keep_open(ctx: Context, worker: str, here: int, there: int) -> None:
-    """Reopen the tunnel on the same port whenever it drops. This ends with an error once the slice is gone."""
+def _keep_open(ctx: Context, service: str | None, worker: str, here: int, there: int) -> None:
+    """Reopen the tunnel on the same port whenever it drops. This ends with an error once the slice or service goes."""
     say("The tunnel dropped. Reconnecting.")
+    last_failure = ""
     while True:
         ctx.clock.sleep(_RECONNECT_SECONDS)
-        fleet, index, _ = one_worker(ctx, worker)
-        port_forward.choose_local_port(here, here)
         try:
+            fleet, index, _ = one_worker(ctx, worker)
+            if service and not fleet.call(index, ProbePort(port=there)):
+                raise TpuvmError(
+                    f"{service} no longer runs on worker {index} of {ctx.title}",
+                    hint="run this command again to start it",
+                )
+            port_forward.choose_local_port(here, here)
             with port_forward.forwarded(fleet, index, here, there) as tunnel:
+                last_failure = ""
                 say("The tunnel is open again.")
                 tunnel.reader.read()
             say("The tunnel dropped. Reconnecting.")
-        except Unreachable:
-            continue
+        except TpuvmError as error:
+            if not _may_pass(error):
+                raise
+            if error.message != last_failure:
+                ctx.events.warning(f"Still trying: {error.message}")
+            last_failure = error.message
+
+
+def _may_pass(error: TpuvmError) -> bool:
+    """A laptop that has just woken reaches neither the worker nor Google. Waiting mends no refused key."""
+    from provision.slices.outages import is_outage
+
+    failure = error if isinstance(error, Unreachable) else error.__cause__
+    if isinstance(failure, Unreachable) and not isinstance(error, SliceLost):
+        return not {Cause.HOST_KEY, Cause.KEY_REFUSED} & set(failure.causes.values())
+    return is_outage(error)
