@@ -15,6 +15,7 @@ from provision.execution.ids import new_job_id
 from provision.filesync.tree import scan
 from provision.operations.up import inputs
 from provision.operations.up.bucket_zones import limits_zones
+from provision.operations.up.buckets import warn_of_cache
 from provision.operations.up.inputs import Options, UpInputs
 from provision.operations.up.observe import Preparation
 from provision.record.place import job_outputs
@@ -71,6 +72,7 @@ def prepare(ctx: Context, request: Request, path: Path, *, joins_elsewhere: bool
     _tell_price(ctx, orders[0], price, len(variables), parallel)
     if not spec.outputs:
         ctx.events.warning("There is no `outputs`, so a job's files go with its slice, and each attempt starts over.")
+    warn_of_cache(ctx, spec, [order.zone for order in orders])
     resolved = _with_lock_written(resolved)
 
     # The controller may act as another account and user, so whose the slices are is settled here.

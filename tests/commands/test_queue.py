@@ -100,11 +100,12 @@ def test_a_sweep_outlasts_a_preemption_and_its_controller(lab):
 
 @pytest.mark.timeout(300)
 def test_down_withdraws_requests_with_or_without_the_queues_folder(lab):
-    lab.configure(queued=True, zones=["europe-west4-a"], outputs=str(lab.folder))
+    lab.configure(queued=True, zones=["europe-west4-a"], outputs=str(lab.folder), compile_cache="gs://absent/jax")
     lab("local", "capacity", "europe-west4-a", "none")
 
     def submit_and_await_requests():
-        lab("submit", "--local", "--each", "N=1,2,3", "--parallel", "2", "--", "true")
+        submitted = lab("submit", "--local", "--each", "N=1,2,3", "--parallel", "2", "--", "true")
+        assert "there is no bucket gs://absent for the compile cache" in submitted.err
         wait_until(lambda: leftovers(lab) == ["lab-q0", "lab-q1"])
         return controller_of(lab)
 

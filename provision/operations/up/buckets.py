@@ -1,5 +1,6 @@
 """What can be told of the buckets in `mounts` and `compile_cache` before a slice is billed."""
 
+import contextlib
 from collections.abc import Iterator
 
 from provision.checks.compile_cache import FAILING
@@ -102,6 +103,14 @@ def cache_problems(ctx: Context, spec: Spec, zones: list[str]) -> Iterator[Probl
         elif account and storage.allows(bucket, account, write=True) is False:
             message = f"{account} has no role that lets it write the compile cache in gs://{bucket}"
             yield Problem(FAILING, message, grant_command(bucket, account, write=True))
+
+
+def warn_of_cache(ctx: Context, spec: Spec, zones: list[str]) -> None:
+    """This is for slices that nobody watches being set up. A cache that cannot be checked stops no job."""
+    with contextlib.suppress(CloudError):
+        for problem in cache_problems(ctx, spec, zones):
+            fix = problem.fix.splitlines()[0]
+            ctx.events.warning(f"The jobs will compile afresh, as {problem.message}. To fix it: {fix}")
 
 
 def require_mountable(
