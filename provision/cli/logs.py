@@ -21,7 +21,10 @@ def command(ctx: Context, job_id: str | None, follow: bool, worker: str) -> None
     The id that `run --recover` printed gives every attempt that the slice or `outputs` still has.
     JOB may also be an id that `submit` printed.
     """
-    if "outputs" not in ctx.settings.flags and queued_jobs.show_log(ctx, job_id, workers=worker, follow=follow):
+    if "outputs" in ctx.settings.flags:
+        if queued_jobs.explain_unstarted(ctx, job_id):
+            return
+    elif queued_jobs.show_log(ctx, job_id, workers=worker, follow=follow):
         return
     if not (ctx.named or ctx.binding or ctx.settings.config):
         from provision.scheduler import default_queue

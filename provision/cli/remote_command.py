@@ -52,7 +52,8 @@ def one_worker(ctx: Context, worker: str) -> tuple[Fleet, int, dict[str, str]]:
     def connect(fleet: Fleet) -> tuple[int, dict[str, str]]:
         indexes, client = place_job(ctx, fleet, worker)
         if len(indexes) != 1:
-            raise BadInput("a terminal is on one worker", hint="give one number to --worker, or use `tpuvm run`")
+            hint = "give one number to --worker; `tpuvm run` runs a command on several"
+            raise BadInput("a terminal or a tunnel is on one worker", hint=hint)
         fleet.call(indexes[0], Ping())
         return indexes[0], client
 

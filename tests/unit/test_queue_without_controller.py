@@ -90,6 +90,12 @@ def test_logs_says_why_a_recorded_job_never_started(elsewhere, queue, capsys):
     assert not queued_jobs.show_log(elsewhere, DONE, workers="all", follow=False)
 
 
+def test_logs_says_so_too_when_outputs_is_a_flag(user, place, queue):
+    queue.close("no slice could be made ready for it")
+    said = user("logs", "lab", QUEUED, "--outputs", place.location, env={"TPUVM_OWNER": "ada"})
+    assert "no slice could be made ready for it" in said.err
+
+
 def test_cancel_says_where_a_recorded_job_can_be_cancelled(elsewhere):
     with pytest.raises(BadInput, match="is not on this machine"):
         queued_jobs.cancel(elsewhere, RUNNING, everything=False)
