@@ -37,7 +37,9 @@ def pytest_collection_finish():
 def sealed_off(tmp_path_factory):
     """No test sees this machine's credentials or settings, and nothing looks for a metadata server."""
     scratch = tmp_path_factory.mktemp("user")
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background shell ignores it, and children inherit that
+    # A background shell ignores the first and nohup the second, and children would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
     with pytest.MonkeyPatch.context() as patch:
         for name in list(os.environ):
             if re.match(r"TPUVM_|CLOUDSDK_(?!CORE_CUSTOM_CA|PYTHON)|GOOGLE_|AWS_(?!CA_)|SSH_|STORAGE_EMULATOR", name):

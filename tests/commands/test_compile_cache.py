@@ -22,6 +22,7 @@ def ids(report):
 
 @pytest.mark.timeout(600)
 @pytest.mark.usefixtures("quick")
+@pytest.mark.long
 def test_a_failing_cache_is_a_warning_and_jobs_get_it_once_it_works(lab):
     lab.configure(env="jax-0.10", zones=["europe-west4-a"], compile_cache="gs://cache-{region}/jax")
     bucket, place = "cache-europe-west4", "gs://cache-europe-west4/jax"

@@ -153,6 +153,7 @@ def test_problems_of_the_machine_are_found_and_fixed(pod):
 
 
 @pytest.mark.usefixtures("quick")
+@pytest.mark.long
 def test_problems_of_a_real_environment_are_found_and_fixed(lab):
     lab.configure(type="v4-16", env="jax-0.10")
     assert lab.up("--json").json["check"]["summary"] == "JAX 0.10.2 summed across 8 CPU devices"

@@ -35,6 +35,7 @@ def gcloud(lab):
     return run
 
 
+@pytest.mark.long
 def test_nodes(lab, gcloud):
     port = lab.cloud.ssh_port
     lab.conditions(page_size=1, empty_pages=True)
@@ -60,6 +61,7 @@ def test_nodes(lab, gcloud):
     assert [(node["name"].split("/")[-1], node["state"]) for node in lab.nodes()] == [("other", "READY")]
 
 
+@pytest.mark.long
 def test_queued_resources(lab, gcloud):
     gcloud(f"queued-resources create many --node-count=2 --accelerator-type=v4-8 --runtime-version={RUNTIME} --spot")
     wait_until(lambda: lab.inspect()["requests"][0]["state"]["state"] == "ACTIVE")

@@ -53,6 +53,7 @@ def test_instances(lab, gcloud):
     assert lab.leftovers() == []
 
 
+@pytest.mark.long
 def test_a_managed_group(lab, gcloud):
     if "alpha" not in gcloud("version"):
         pytest.skip("needs gcloud's alpha commands")

@@ -24,6 +24,7 @@ def cut_off(lab):
 
 @pytest.mark.timeout(900)
 @pytest.mark.usefixtures("quick")
+@pytest.mark.long
 def test_the_same_machine_again_without_an_index(lab, scratch):
     """The workers see only Python 3.10, as Google's do, so the image has to carry the interpreter too."""
     (mirror := scratch / "mirror").mkdir()
@@ -69,7 +70,7 @@ def test_the_same_machine_again_without_an_index(lab, scratch):
     assert link.resolve(strict=True).is_relative_to(home / ".tpuvm/python")
 
 
-@pytest.fixture(params=["gs", "s3", "folder"])
+@pytest.fixture(params=["gs", *(pytest.param(kind, marks=pytest.mark.long) for kind in ("s3", "folder"))])
 def store(request, lab, scratch):
     lab.tokens, lab.downloads = {lab.cloud.token, TOKEN_PREFIX}, []
     if request.param == "folder":

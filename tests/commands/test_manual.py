@@ -44,6 +44,7 @@ def test_getting_started(lab):
     assert "[CpuDevice(id=0)]" in done.stdout and lab.creates() and lab.leftovers() == []
 
 
+@pytest.mark.long
 def test_the_trial_on_google_passes_on_the_local_cloud(quick, monkeypatch, capsys):
     """The script runs in this process, so that its many commands can be forked."""
 

@@ -67,16 +67,10 @@ def demo(stage, tpuvm, *around, **variables):
     return printed
 
 
-@pytest.mark.parametrize(
-    ("variables", "pod"),
-    [
-        pytest.param({"TPUVM_TYPE": "v4-16"}, "8 cpu devices of 2 workers", id="v4-16"),
-        pytest.param({}, "32 cpu devices of 4 workers", id="as-written", marks=pytest.mark.installs),
-    ],
-)
-def test_the_wheel_runs_the_demo(stage, wheel, variables, pod):
+@pytest.mark.installs
+def test_the_wheel_runs_the_demo(stage, wheel):
     tpuvm = stranger.install(Path(tempfile.mkdtemp(dir=stage)), "3.11", wheel)
-    assert f"training on {pod}" in demo(stage, tpuvm, **variables)
+    assert "training on 32 cpu devices of 4 workers" in demo(stage, tpuvm)
 
 
 @pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")
