@@ -21,6 +21,7 @@ def command(ctx: Context, job_id: str | None, follow: bool, worker: str) -> None
     The id that `run --recover` printed gives every attempt that the slice or `outputs` still has.
     JOB may also be an id that `submit` printed.
     """
+    ctx = queued_jobs.with_outputs_of_job(ctx, job_id)
     if "outputs" in ctx.settings.flags:
         if queued_jobs.explain_unstarted(ctx, job_id):
             return

@@ -1,6 +1,7 @@
 """What `logs` and `cancel` do with the ids that `submit` printed."""
 
 import contextlib
+import dataclasses
 import os
 
 from provision.cli.output.console import say
@@ -16,6 +17,21 @@ from provision.spec.arguments import parse_workers
 from provision.text import count, format_list
 
 _MOST_WORKERS = 4096
+
+
+def with_outputs_of_job(ctx: Context, wanted: str | None) -> Context:
+    """`up` and `submit` remember their own --outputs for one name, so the job's id decides which is meant."""
+    if not (wanted and ctx.binding and ctx.binding.queue_flags.get("outputs")):
+        return ctx
+    from provision.record.place import open_place
+    from provision.scheduler.recorded import RecordedQueue
+
+    for_queue = dataclasses.replace(ctx, settings=dataclasses.replace(ctx.settings, is_for_queue=True))
+    with contextlib.suppress(TpuvmError):  # A job on the slice needs neither the config nor that record.
+        place = open_place(for_queue) if for_queue.spec.outputs != ctx.spec.outputs else None
+        if place and service.select(RecordedQueue(for_queue, place).status().jobs, wanted):
+            return for_queue
+    return ctx
 
 
 def show_log(ctx: Context, wanted: str | None, *, workers: str, follow: bool) -> bool:

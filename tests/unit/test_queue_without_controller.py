@@ -6,7 +6,8 @@ from unittest import mock
 
 import pytest
 
-from provision.cli import queued_jobs
+from provision.cli import logs, queued_jobs
+from provision.context.open import open_context
 from provision.errors import BadInput
 from provision.record import queues
 from provision.record.place import Folder
@@ -94,6 +95,28 @@ def test_logs_says_so_too_when_outputs_is_a_flag(user, place, queue):
     queue.close("no slice could be made ready for it")
     said = user("logs", "lab", QUEUED, "--outputs", place.location, env={"TPUVM_OWNER": "ada"})
     assert "no slice could be made ready for it" in said.err
+
+
+@pytest.fixture
+def after_up_and_submit(place, monkeypatch):
+    """A name that `up` has used with no outputs, and then `submit` with some."""
+    monkeypatch.setattr("provision.controller.queues.find", lambda ctx, **how: None)
+    monkeypatch.setenv("TPUVM_OWNER", "ada")
+    flags = {"outputs": place.location}
+    bindings.save(bindings.Binding("lab", False, "p", "z", client_variables={}, queue_flags=flags))
+
+
+def test_logs_reads_the_outputs_of_submit_after_up_has_used_the_name(after_up_and_submit, queue, capsys):
+    queue.close("no slice could be made ready for it")
+    logs.command.main(["lab", QUEUED], standalone_mode=False)
+    said = capsys.readouterr().err
+    assert "no slice could be made ready for it" in said and "Add that" not in said
+
+
+def test_logs_keeps_the_outputs_of_up_for_a_job_that_was_not_submitted(after_up_and_submit, place):
+    ctx = open_context("lab", None, {}, False, False, mock.Mock())
+    assert queued_jobs.with_outputs_of_job(ctx, DONE).spec.outputs == place.location
+    assert queued_jobs.with_outputs_of_job(ctx, "ffff").spec.outputs is None
 
 
 def test_cancel_says_where_a_recorded_job_can_be_cancelled(elsewhere):
