@@ -70,6 +70,7 @@ def prepare(ctx: Context, request: Request, path: Path, *, joins_elsewhere: bool
     price = _hourly_price(orders, needed=spec.budget is not None)
     parallel = request.parallel or (None if joins_elsewhere else _parallel_now(ctx))
     _tell_price(ctx, orders[0], price, len(variables), parallel)
+    _tell_of_cheaper_zones(ctx, orders)
     if not spec.outputs:
         ctx.events.warning("There is no `outputs`, so a job's files go with its slice, and each attempt starts over.")
     warn_of_cache(ctx, spec, [order.zone for order in orders])
@@ -168,6 +169,16 @@ def _tell_price(ctx: Context, order: Order, price: float | None, job_count: int,
         f"{count(job_count, 'job')} on up to {count(slices, 'slice')} ({order.accelerator.name}, {order.tier}{each}), "
         f"{cost.format_price(price and price * slices, order.tier)}{free}."
     )
+
+
+def _tell_of_cheaper_zones(ctx: Context, orders: list[Order]) -> None:
+    """`up` quotes the first zone's price, so the dearest one alone would seem to contradict it."""
+    dearest, first = _hourly_price(orders, needed=False), _hourly_price(orders[:1], needed=False)
+    if dearest and first and round(first, 2) < round(dearest, 2):
+        ctx.events.notice(
+            f"That is the price in the dearest zone. In {orders[0].zone}, which is tried first, "
+            f"a slice is about ${first:,.2f} an hour."
+        )
 
 
 def _with_lock_written(resolved: UpInputs) -> UpInputs:

@@ -214,6 +214,17 @@ def test_an_interrupted_submit_says_whether_its_jobs_will_run(fake, monkeypatch,
     assert left in raised.value.left
 
 
+@pytest.mark.parametrize(("prices", "is_told"), [((1.92, 4.56), True), ((4.56, 1.92), False), ((1.92, None), False)])
+def test_the_dearest_zones_price_comes_with_that_of_the_first(prices, is_told):
+    orders = [
+        mock.Mock(zone=zone, count=1, **{"accelerator.hourly_price.return_value": price})
+        for zone, price in zip(("first-a", "second-b"), prices, strict=True)
+    ]
+    ctx = mock.Mock()
+    submission._tell_of_cheaper_zones(ctx, orders)
+    assert ("In first-a, which is tried first, a slice is about $1.92" in str(ctx.events.notice.call_args)) == is_told
+
+
 def test_jobs_that_join_a_controller_in_the_cloud_are_not_priced_as_one_slice(fake, monkeypatch):
     def prepare(ctx, request, path, joins_elsewhere=False):
         submission._tell_price(ctx, mock.Mock(tier="on-demand"), 8, 20, None if joins_elsewhere else 1)
