@@ -60,9 +60,11 @@ def find_login(access: SliceAccess, metadata: dict[str, str], *, register: bool)
         return Login(access.spec.ssh_user or default_login())
     account = cloud.caller.principal
     if account is None:
+        hint = "gcloud config set account you@example.org"
+        if access.cloud_config.local:
+            hint = f"export CLOUDSDK_CORE_ACCOUNT=you@example.org, or {hint}; the local cloud takes any address"
         raise BadInput(
-            "the project uses OS Login, which needs your account's address, and the credentials do not tell it",
-            hint="gcloud config set account you@example.org",
+            "OS Login is on, which needs your account's address, and the credentials do not tell it", hint=hint
         )
     if account.endswith(".gserviceaccount.com"):
         enabled.discard("enable-oslogin-2fa")  # Google's sshd settings exempt service accounts.

@@ -14,6 +14,7 @@ _PROBE_SECONDS = 30
 _PERMANENT = re.compile(
     r"Permission denied|Host key verification failed|Could not resolve hostname|\b4033\b|gcloud auth login"
 )
+_NOT_MODELLED = "Handshake status 501"  # This is how gcloud reports the local cloud's answer to a tunnel.
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ class TunnelFailure:
 
     @property
     def is_permanent(self) -> bool:
-        return _PERMANENT.search(self.output) is not None
+        return _NOT_MODELLED in self.output or _PERMANENT.search(self.output) is not None
 
 
 def through_jump_host(jump_host: str, address: str, port: int) -> list[str]:
@@ -34,6 +35,9 @@ def through_iap(config: CloudConfig, project: str, zone: str, hostname: str) -> 
     url = config.endpoint("compute")
     elsewhere = [f"CLOUDSDK_API_ENDPOINT_OVERRIDES_COMPUTE={url}"] if url else []
     tunnel = ["gcloud", "compute", "start-iap-tunnel", hostname, str(config.ssh_port), "--listen-on-stdin"]
+    if url and config.local:
+        # The override above covers only the look-up of the VM. The tunnel itself has an address of its own at Google.
+        tunnel.insert(-1, f"--iap-tunnel-url-override={url.replace('http', 'ws', 1)}")
     return ["env", *elsewhere, *tunnel, f"--project={project}", f"--zone={zone}", "--verbosity=error"]
 
 
@@ -55,7 +59,9 @@ def probe(command: list[str], config: CloudConfig) -> TunnelFailure | None:
             finally:
                 tunnel.kill()
         stderr.seek(0)
-        output = " ".join(stderr.read().decode(errors="replace").split())
+        said = stderr.read().decode(errors="replace")
+    # gcloud follows its error with a traceback, which would crowd the error out.
+    output = " ".join((said.partition("Traceback (most recent call last):")[0].strip() or said).split())
     return TunnelFailure(output[-1000:]) if output else None
 
 
@@ -63,7 +69,9 @@ def describe(jump_host: str | None) -> str:
     return f"the jump host {jump_host}" if jump_host else "the IAP tunnel"
 
 
-def hint(jump_host: str | None) -> str:
+def hint(jump_host: str | None, failure: TunnelFailure) -> str:
+    if _NOT_MODELLED in failure.output:
+        return "the local cloud has no IAP: run `down`, and try again with --no-tunnel-through-iap --no-internal-ips"
     if jump_host:
         return f"check that `ssh ssh://{jump_host}` works with no prompt, and that the host can reach the workers"
     return "check that gcloud is signed in, and that you have roles/iap.tunnelResourceAccessor"
