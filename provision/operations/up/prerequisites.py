@@ -79,7 +79,11 @@ def of_new_slice(ctx: Context, candidates: list[Order], has_deadlines: bool) -> 
     if spec.tunnel_through_iap and ctx.cloud.access.missing_permissions([_IAP_PERMISSION]):
         message = f"you lack {_IAP_PERMISSION} on the project, so IAP may refuse the tunnel"
         yield Problem("permission-missing", message, "ask for roles/iap.tunnelResourceAccessor")
-    private_by_region = {order.zone.rpartition("-")[0]: order for order in candidates if not order.external_ips}
+    private_by_region: dict[str, Order] = {}
+    for order in candidates:
+        if not order.external_ips:
+            # The warning names the zone that is tried first, where the slice is most likely to be.
+            private_by_region.setdefault(order.zone.rpartition("-")[0], order)
     for order in private_by_region.values():
         network = network_path(order.network, ctx.cloud.project)
         yield from google_access(ctx, network, order.zone, order.subnetwork)
