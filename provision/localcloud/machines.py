@@ -106,7 +106,7 @@ class Machine:
             "TPUVM_SYSTEM_ROOT": str(self.root),
             "TPU_LOG_DIR": str(self.root / "tmp/tpu_logs"),
             # JAX 0.12 matches collectives by a digest that takes in source paths. Real workers all have the same
-            # paths, and these do not, so without this a pod hangs in its first all-reduce.
+            # home, and these do not, so without this a pod hangs in its first all-reduce.
             "JAX_HLO_SOURCE_FILE_CANONICALIZATION_REGEX": f"^{re.escape(str(self.root.resolve()))}",
             "JAX_COORDINATOR_BIND_ADDRESS": f"{self.internal_ip}:{self.declared['TPUVM_COORDINATOR_PORT']}",
         }

@@ -4,6 +4,7 @@ import fcntl
 import importlib
 import json
 import os
+import re
 import runpy
 import subprocess
 import sys
@@ -163,6 +164,20 @@ def test_the_library_path_is_unset_unless_it_is_needed(framework, defined, confi
     line = '. ~/.tpuvm/activate.sh; printf %s "${TPU_LIBRARY_PATH-unset}"'
     command = ["bash", "--norc", "-c", line]
     assert subprocess.check_output(command, env={**os.environ, **given}, text=True).endswith(expected)
+
+
+@pytest.mark.parametrize("own", ["", "^/home/ada"])
+def test_jax_sees_the_same_source_paths_on_every_worker(own, worker, plugin):
+    name = "JAX_HLO_SOURCE_FILE_CANONICALIZATION_REGEX"
+    variables = {name: own} if own else {}
+    plugin("modules.login_variables").write_all(asking(variables=variables, index=0, slice=0, addresses=["10.0.0.2"]))
+    line = f'. ~/.tpuvm/activate.sh; echo "${name}"; . ~/.tpuvm/activate.sh; echo "${name}"'
+    pattern, again = subprocess.check_output(["bash", "--norc", "-c", line], text=True).splitlines()
+    assert again == pattern
+    home = "" if own else "/home/ada"
+    assert re.sub(pattern, "", "/home/ada/.tpuvm/envs/11bbc1d0cc04-68d919/lib/flax.py") == f"{home}/lib/flax.py"
+    assert re.sub(pattern, "", "/home/ada/.tpuvm/jobs/a8a83283dc0987b4/script.py") == f"{home}/script.py"
+    assert re.sub(pattern, "", "/home/ada/project/train.py") == f"{home}/project/train.py"
 
 
 def test_cron_trims_libtpus_logs_and_follows_no_link(worker, plugin):

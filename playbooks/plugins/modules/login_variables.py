@@ -64,6 +64,13 @@ fi
 {variables}
 for tpuvm_file in "$HOME"/.tpuvm/variables/*.sh; do if [ -f "$tpuvm_file" ]; then . "$tpuvm_file"; fi; done
 if [ -f "$HOME/.tpuvm/secrets.sh" ]; then . "$HOME/.tpuvm/secrets.sh"; fi
+# JAX 0.12 hangs in a collective unless all workers compile from the same source paths. These folders have another
+# name on each worker, so JAX is told to leave them out, along with whatever it was told to leave out already.
+tpuvm_ours='/[.]tpuvm/(envs|jobs)/[^/]+' tpuvm_theirs=${{JAX_HLO_SOURCE_FILE_CANONICALIZATION_REGEX-}}
+case $tpuvm_theirs in
+    *"$tpuvm_ours") ;;
+    *) export JAX_HLO_SOURCE_FILE_CANONICALIZATION_REGEX="${{tpuvm_theirs:+$tpuvm_theirs|}}$tpuvm_ours" ;;
+esac
 export PATH="${{VIRTUAL_ENV:+$VIRTUAL_ENV/bin:}}$HOME/.tpuvm/bin:$PATH"
 """
 
