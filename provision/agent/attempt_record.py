@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import json
-import os
-import shlex
 import threading
 import time
 from typing import Any
 
 from . import outputs, records
-from .files import ours, read_bytes, read_json
+from .files import ours, read_json, read_secrets
 from .protocol import ExitReason
 from .wire import Failure
 
@@ -22,8 +20,7 @@ _SHORTEST_SECRET = 4  # Masking "1" or "no" would garble a value and hide nothin
 
 def _without_secrets(variables: dict[str, str]) -> dict[str, str]:
     """Whoever starts the job may not have the secrets' values, as a controller does not, but the worker always does."""
-    values = shlex.split(os.fsdecode(read_bytes(ours("secrets.sh"))))[2::3]
-    lines = {line.strip() for value in values for line in value.splitlines()}
+    lines = {line.strip() for value in read_secrets().values() for line in value.splitlines()}
     for line in sorted(lines, key=len, reverse=True):
         if len(line) >= _SHORTEST_SECRET:
             variables = {name: value.replace(line, _MASK) for name, value in variables.items()}

@@ -65,6 +65,12 @@ def as_script(variables: Mapping[str, str]) -> str:
     return "".join(f"tpuvm_set {name} {shlex.quote(value)}\n" for name, value in sorted(variables.items()))
 
 
+def read_secrets() -> dict[str, str]:
+    """The secret variables, read back from the script that `as_script` made of them."""
+    words = shlex.split(os.fsdecode(read_bytes(ours("secrets.sh"))))
+    return dict(zip(words[1::3], words[2::3]))
+
+
 def write_variables(group: str, variables: Mapping[str, str]) -> None:
     """Set these variables for every job and shell that starts from now on."""
     write_private(ours("variables", f"{group}.sh"), as_script(variables))

@@ -6,7 +6,6 @@ import glob
 import hashlib
 import os
 import re
-import shlex
 import stat
 import tarfile
 import urllib.request
@@ -14,7 +13,7 @@ from collections.abc import Container, Iterator
 from typing import IO, Any
 
 from . import mount_table, presence, state, user_files
-from .files import glibc, home, ours, read_bytes, read_json
+from .files import glibc, home, ours, read_bytes, read_json, read_secrets
 from .locks import exclusive
 from .protocol_images import Archive, DiscardImage, DownloadImage, PackedImage, PackImage, UploadImage
 from .wire import DATA, Channel, ErrorCode, Failure
@@ -58,10 +57,9 @@ class _Inspector:
 
 
 def _stored_secrets() -> dict[str, str]:
-    words = shlex.split(os.fsdecode(read_bytes(ours("secrets.sh"))))
     logins = [os.fsdecode(read_bytes(path)) for path in glob.glob(os.path.join(glob.escape(ours("git")), "login-*"))]
     tokens = {f"git token {n}": text.partition("password=")[2].strip() for n, text in enumerate(logins, start=1)}
-    return {**tokens, **dict(zip(words[1::3], words[2::3]))}
+    return {**tokens, **read_secrets()}
 
 
 def _walk(path: str, name: str, buckets: Container[str]) -> Iterator[tuple[str, str]]:
