@@ -18,8 +18,7 @@ from provision.scheduler import service
 from provision.scheduler.teardown import end_queue
 from provision.slices import queue_labels
 from provision.slices.cleanup import DeletionPlan
-from provision.state import home
-from provision.state.scratch import scratch_folder
+from provision.state import scratch
 
 Approve = Callable[[DeletionPlan], None]
 _ANSWER_SECONDS = 10
@@ -67,7 +66,8 @@ def _previews(parts: list[_Part]) -> list[DeletionPlan]:
 
 def down(ctx: Context, *, shared: bool, approve: Approve) -> list[DeletionPlan]:
     """What a colleague has under the name is an error only if the user has nothing there to end."""
-    _remove_stray_secrets()
+    with contextlib.suppress(OSError):  # Tidying this machine must not stand in the way of ending the bill.
+        scratch.remove_abandoned()
     vm, refusals = _controller(ctx), []
     if vm and vm.owner != ctx.owner and not (shared and ctx.named):
         hint = f"if they agree: tpuvm down {ctx.typed} --shared"
@@ -91,13 +91,6 @@ def down(ctx: Context, *, shared: bool, approve: Approve) -> list[DeletionPlan]:
         ctx.events.warning(f"Not deleted: {refusal.message}.")
     _warn_of_replacement(ctx, plans)
     return plans
-
-
-def _remove_stray_secrets() -> None:
-    """A `submit` that was killed leaves its copy of them, and making a scratch folder removes such copies."""
-    if any(home.path("scratch").glob("tmp*")):
-        with contextlib.suppress(OSError), scratch_folder():
-            pass
 
 
 def _warn_of_replacement(ctx: Context, plans: list[DeletionPlan]) -> None:
