@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from urllib.parse import unquote
 
 from provision.errors import BadInput
-from provision.secret import MASK, Secret
+from provision.secret import KNOWN_TOKEN, MASK, Secret, is_named_like_secret
 
 VARIABLE = r"\$\{([A-Z0-9_]+)\}"  # pip and uv fill in only this form.
 _URL = r"[A-Za-z][A-Za-z0-9+]{0,15}://[^\s`]+"
@@ -24,11 +24,6 @@ _SECRET_PARAMETER = (
 )
 _PUBLIC_PARAMETER = r"(?i)ref|rev|at|commit|tag|branch|id|generation|egg|subdirectory|md5|sha\d*|hash|path|version.*"
 _RANDOM_VALUE = r"(?=.*\d)(?=.*[A-Za-z])[\w%+/=-]{20,}"
-_KNOWN_TOKEN = (
-    r"\b(?:gh[pousr]_|github_pat_|gl(?:pat|dt|cbt)-|pypi-Ag|ya29\.|eyJ[\w-]{8,}\.eyJ)[\w.-]{16,}|\bhf_[A-Za-z]{30,}"
-    r"|(?<=//dl\.cloudsmith\.io/)(?!public/|basic/)\w+|(?<=anaconda\.org/t/)[\w-]+"
-)
-_SECRET_NAME = r"(?:.*_)?(?:TOKEN|SECRET|PASSWORD|PASSWD|PASS|PAT|KEY|APIKEY)"
 _SHORTEST_VALUE = 4  # Hiding "1" or "no" would garble the text.
 _SHORTEST_TOKEN = 8  # Anything shorter turns up in other URLs by chance.
 
@@ -65,7 +60,7 @@ def _hide_in_url(url: str) -> str:
     if login and not is_ssh_user and not is_hidden and not re.fullmatch(_HARMLESS_LOGIN, login):
         url = re.sub(r"(?<=://).*@", f"{MASK}@", url)  # The password may hold a / or an @ too.
     url = re.sub(r"(?<=[?&#])(?:([^=&#]*)=)?([^&#)\"']*)", _hide_parameter, url)
-    return re.sub(_KNOWN_TOKEN, MASK, url)
+    return re.sub(KNOWN_TOKEN, MASK, url)
 
 
 def _hide_parameter(parameter: re.Match[str]) -> str:
@@ -97,16 +92,8 @@ def exported_secrets() -> dict[str, str]:
     return {
         name: value
         for name, value in os.environ.items()
-        if is_secret_name(name) and len(value) >= _SHORTEST_TOKEN and not re.fullmatch("[a-z]{,15}", value)
+        if is_named_like_secret(name, value) and len(value) >= _SHORTEST_TOKEN and not re.fullmatch("[a-z]{,15}", value)
     }
-
-
-def is_secret_name(name: str) -> bool:
-    return re.fullmatch(_SECRET_NAME, name) is not None
-
-
-def has_known_token(text: str) -> bool:
-    return re.search(_KNOWN_TOKEN, text) is not None
 
 
 def _spellings(value: str) -> str:

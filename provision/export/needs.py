@@ -4,15 +4,12 @@ import re
 from dataclasses import dataclass
 
 from provision.environments.lockfile import Lock, Package
-from provision.environments.url_secrets import has_known_token, hide_literals, is_secret_name, variables_in
+from provision.environments.url_secrets import hide_literals, variables_in
+from provision.secret import hide_tokens, is_named_like_secret
 from provision.spec.model import Spec
 
 # uv reads logins and indexes from these, if `files` puts them on workers.
 _INSTALLER_FILES = re.compile(r"\.netrc|\.config/uv(/.*)?")
-_SECRET_WORD = re.compile(r"(?i)(^|_)(PWD|WEBHOOKS?)($|_)")
-_SECRET_IN_VALUE = re.compile(
-    r"(?i)\b(api[-_]?key|token|secret|password)[= :]+[^\s$]{8}|hooks\.slack\.com/|discord(app)?\.com/api/webhooks/"
-)
 
 
 @dataclass(frozen=True)
@@ -33,18 +30,17 @@ def needs_git_login(url: str, spec: Spec) -> bool:
 
 
 def holds_secret(text: str) -> bool:
-    return hide_literals(text) != text or has_known_token(text)
+    return hide_literals(text) != text or hide_tokens(text) != text
 
 
 def secret_variables(variables: dict[str, str], lock: Lock) -> list[str]:
     """The `variables` that look like secrets, or that a URL in the lock is filled in with."""
     in_urls = variables_in(lock.urls())
-
-    def looks_secret(name: str, value: str) -> bool:
-        is_named_so = is_secret_name(name) or is_secret_name(re.sub(r"_?\d+$", "", name)) or _SECRET_WORD.search(name)
-        return bool(is_named_so or holds_secret(value) or _SECRET_IN_VALUE.search(value))
-
-    return [name for name, value in variables.items() if name in in_urls or looks_secret(name, value)]
+    return [
+        name
+        for name, value in variables.items()
+        if name in in_urls or is_named_like_secret(name, value) or holds_secret(value)
+    ]
 
 
 def has_secrets(spec: Spec) -> bool:

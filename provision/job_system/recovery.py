@@ -1,6 +1,5 @@
 """Make the submission of a `run --recover`, or take up the job that its store has. The caller controls the store."""
 
-import os
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -11,10 +10,10 @@ from provision.errors import BadInput
 from provision.execution.ids import new_job_id
 from provision.job_system import exit_policy, kept_inputs, snapshot
 from provision.job_system.documents import Documents
-from provision.job_system.model import Header, Job, JobSpec, Progress, Submitted
+from provision.job_system.model import Job, JobSpec, Progress, Submitted
 from provision.job_system.snapshot import Snapshot
 from provision.job_system.store import RecoveryStore
-from provision.job_system.submission import write_jobs
+from provision.job_system.submission import new_header, write_jobs
 from provision.operations import needs_up, sync
 from provision.operations.run import prepare_code
 from provision.operations.up import inputs
@@ -67,15 +66,7 @@ def prepare(ctx: Context, spec: JobSpec, path: Path, *, sync_first: bool | None)
         setting_digests=needs_up.all_digests(ctx.spec),
     )
     sync.send(ctx, Snapshot(path).tree, resolved.user_files)
-    header = Header(
-        name=ctx.name,
-        id=os.urandom(4).hex(),
-        owner=ctx.owner,
-        project=ctx.cloud.project,
-        local=ctx.local,
-        began=ctx.clock.now().timestamp(),
-    )
-    return write_jobs(path, header, [Job(id=new_job_id())], spec, resolved.user_files.secrets)[0]
+    return write_jobs(path, new_header(ctx), [Job(id=new_job_id())], spec, resolved.user_files.secrets)[0]
 
 
 def settings_of_replacement(settings: Spec, group: Group) -> Spec:

@@ -30,7 +30,7 @@ from provision.operations.up.inputs import Options, UpInputs
 from provision.operations.up.observe import Preparation
 from provision.record.place import job_outputs
 from provision.record.variables import masked
-from provision.secret import Secret
+from provision.secret import Secret, hide_logins
 from provision.slices import cost, outages
 from provision.slices.choices import by_place, keeping_to, kind_of
 from provision.spec import names
@@ -122,13 +122,7 @@ def prepare(ctx: Context, request: Request, path: Path, links: Links, *, joins_e
     ]
     if spec.outputs:
         jobs = [job.but(outputs=job.outputs or job_outputs(spec.outputs, ctx.name, job.id)) for job in jobs]
-    header = Header(
-        name=ctx.name,
-        id=os.urandom(4).hex(),
-        owner=ctx.owner,
-        project=ctx.cloud.project,
-        local=ctx.local,
-        began=ctx.clock.now().timestamp(),
+    header = new_header(ctx).but(
         parallel=request.parallel,
         budget=spec.budget,
         is_priced=price is not None,
@@ -136,6 +130,17 @@ def prepare(ctx: Context, request: Request, path: Path, links: Links, *, joins_e
     )
     listed = write_jobs(path, header, jobs, request.job, resolved.user_files.secrets, links)
     return Submission(path, header, listed, spec, [order.zone for order in orders])
+
+
+def new_header(ctx: Context) -> Header:
+    return Header(
+        name=ctx.name,
+        id=os.urandom(4).hex(),
+        owner=ctx.owner,
+        project=ctx.cloud.project,
+        local=ctx.local,
+        began=ctx.clock.now().timestamp(),
+    )
 
 
 def write_jobs(
@@ -186,7 +191,7 @@ def _masked(invocation: Invocation, masker: Masker, secrets: Mapping[str, Secret
             }
         if isinstance(value, list):
             return list(map(mask, value))
-        return masked({"text": masker.text(value)}, secrets)["text"] if isinstance(value, str) else value
+        return hide_logins(masker.text(value)) if isinstance(value, str) else value
 
     return invocation.but(
         argv=mask(invocation.argv), variables=mask(invocation.variables), flags=mask(invocation.flags)
@@ -247,7 +252,7 @@ def _parallel_now(ctx: Context) -> int:
 
 def _tell_price(ctx: Context, orders: list[Order], price: float | None, job_count: int, parallel: int | None) -> None:
     """Quote one price: the most that the jobs' slices can cost in an hour."""
-    kinds = " or ".join(dict.fromkeys(f"{order.accelerator.name}, {order.tier}" for order in orders))
+    kinds = " or ".join(dict.fromkeys(map(kind_of, orders)))
     order = max(orders, key=lambda one: _hourly_price([one], needed=False) or 0)
     if parallel is None:
         slices, each, total = "as many slices as the queue may have", "each ", price

@@ -1,12 +1,8 @@
 """A job's variables, as they may be written where others read them."""
 
-import re
 from collections.abc import Collection, Mapping
 
-from provision.secret import MASK, Secret, redact
-
-_SECRET_NAME = re.compile(r"(?i)(^|_)(TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIALS?|APIKEY)($|_)|_KEY$")
-_PASSWORD_IN_URL = re.compile(r"://[^/@\s]+@")
+from provision.secret import MASK, Secret, hide_logins, hide_tokens, is_named_like_secret, redact
 
 
 def masked(
@@ -19,8 +15,8 @@ def masked(
     known = secrets or {}
 
     def mask(name: str, value: str) -> str:
-        if name in known or (name not in swept and _SECRET_NAME.search(name)):
+        if name in known or (name not in swept and is_named_like_secret(name, value)):
             return MASK
-        return _PASSWORD_IN_URL.sub(f"://{MASK}@", redact(value, known.values()))
+        return hide_tokens(hide_logins(redact(value, known.values())))
 
     return {name: mask(name, value) for name, value in variables.items()}

@@ -11,6 +11,7 @@ import pytest
 import provision.api
 from provision.agent.files import as_script
 from provision.agent.jobs import attempt_record
+from provision.export.needs import secret_variables
 from provision.record import attempts
 from provision.record.variables import masked
 from provision.secret import MASK, Secret
@@ -121,6 +122,11 @@ def test_a_damaged_record_is_skipped_with_a_warning(tmp_path, content):
         ("TOKENIZER", "bpe", "bpe"),
         ("HF_TOKEN", "hf_1", MASK),
         ("wandb_api_key", "1", MASK),
+        ("TOKEN_BUDGET", "1e9", "1e9"),
+        ("HF_TOKEN_PATH", "~/.cache/token", "~/.cache/token"),
+        ("FLAGS", "--pad-token <|endoftext|>", "--pad-token <|endoftext|>"),
+        ("REPO", "git+ssh://git@example.org/x", "git+ssh://git@example.org/x"),
+        ("DATA", "gs://bucket/ada@example.org/x", "gs://bucket/ada@example.org/x"),
         ("DECLARED", "other", MASK),
         ("HEADER", "Bearer hunter2", f"Bearer {MASK}"),
         ("INDEX", "https://ada:pw@example.org/x", f"https://{MASK}@example.org/x"),
@@ -128,6 +134,24 @@ def test_a_damaged_record_is_skipped_with_a_warning(tmp_path, content):
 )
 def test_secrets_are_hidden(name, value, kept):
     assert masked({name: value}, {"DECLARED": Secret("hunter2")}) == {name: kept}
+
+
+@pytest.mark.parametrize(
+    ("name", "template"),
+    [
+        *((name, "{}") for name in ("DB_PASS", "GH_PAT", "MYSQL_PWD", "HF_TOKEN2", "hf_token_write", "WEBHOOK_URL")),
+        ("AWS_ACCESS_KEY_ID", "{}"),
+        ("ALERTS", "https://hooks.slack.com/services/{}"),
+        ("DATABASE", "ssh://ada:{}@example.org/x"),
+        ("DATA", "https://example.org/x?X-Goog-Signature={}"),
+        ("FLAGS", "--hub-token {} --lr 1"),
+        ("HUB", "ghp_{0}{0}{0}"),
+    ],
+)
+def test_the_record_and_an_export_take_the_same_variables_for_secrets(name, template):
+    variables = {name: template.format("c0rrectH0rse"), "LR": "1e-3"}
+    assert "c0rrectH0rse" not in str(masked(variables))
+    assert secret_variables(variables, mock.Mock(urls=list)) == [name]
 
 
 def test_a_worker_hides_the_secrets_that_the_starter_of_the_job_did_not_know(tmp_path, monkeypatch):
