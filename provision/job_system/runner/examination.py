@@ -4,12 +4,9 @@ import dataclasses
 from collections.abc import Callable
 from pathlib import Path
 
-from provision.agent.protocol.worker import StampLayers
 from provision.agent.protocol.written import SAVE_SECONDS, SaveBeforeDeletion
 from provision.checks import knowledge, logs
-from provision.checks.check import check
 from provision.checks.findings import Report
-from provision.checks.mounts import dead_mounts
 from provision.cloud.group import Group
 from provision.context.context import Context
 from provision.doctor.diagnose import Diagnosis
@@ -19,11 +16,11 @@ from provision.events import Relay
 from provision.execution.attempt import Attempt
 from provision.job_system import log_files
 from provision.job_system.runner.driver import Blame, Health
+from provision.operations.check import check_workers
 from provision.secret import Secret
 from provision.slices import delete, lookup
 from provision.workers import occupancy, reconnect, unsaved_files
 from provision.workers.access import fleet_of
-from provision.workers.connect import observe, on_workers
 
 _READ_BYTES = 32_000
 _NO_FAULT_OF_THE_SLICE = "boot-disk-full"  # A job that fills one disk would fill the next one too.
@@ -76,14 +73,7 @@ def describe(failed: Report) -> str:
 
 
 def _check(ctx: Context, group: Group, secrets: list[Secret]) -> Report:
-    if group.accelerator is None:
-        return Report()
-    fleet, seen = on_workers(ctx, observe)
-    report = check(fleet, group.accelerator, seen, secrets)
-    report = dataclasses.replace(report, findings=[*dead_mounts(fleet, seen), *report.findings])
-    if not report.ok:  # The next `up` must not assume that it works.
-        fleet.ask(StampLayers(layers={"check": None}))
-    return report
+    return check_workers(ctx, group.accelerator, secrets) if group.accelerator else Report()
 
 
 def save_files(ctx: Context) -> None:
