@@ -1,6 +1,7 @@
 """Find the slice behind a name, and decide whether this user may change it."""
 
 import dataclasses
+import time
 
 from provision.cloud.client import Cloud
 from provision.cloud.failures import CloudError, Kind
@@ -10,6 +11,8 @@ from provision.context.ref import SliceRef
 from provision.errors import BadInput, SliceLost, nearest
 from provision.slices import entrants, numbering, ownership, unseen
 from provision.spec.names import local_user, tidy_name
+from provision.state import usage
+from provision.text import format_duration
 
 
 def ref_of(cloud: Cloud, group: Group) -> SliceRef:
@@ -101,7 +104,30 @@ def require(cloud: Cloud, ref: SliceRef) -> Group:
     guess = nearest(ref.name, [group.name for group in groups_in(inventory)])
     hint = f"did you mean {guess}?" if guess else f"`tpuvm up {ref.typed}` makes it; `tpuvm ls` lists what there is"
     gaps = "".join(f", but {unseen.describe(*gap)}" for gap in unseen.hidden(inventory).items())
-    raise SliceLost(f"there is no slice {ref.title} in {cloud.project}{gaps}", hint=hint)
+    message = f"there is no slice {ref.title} in {cloud.project}{gaps}"
+    if not gaps and (deadlines := _deadlines_of_vanished(cloud, ref.name)):
+        message += f". The last one had {deadlines}, so it has probably deleted itself"
+        hint = (
+            "if `outputs` was set, the files that it saved first are there, "
+            f"under tpuvm-files/{ref.name}/; `tpuvm up {ref.typed}` makes a new slice"
+        )
+    raise SliceLost(message, hint=hint)
+
+
+def _deadlines_of_vanished(cloud: Cloud, name: str) -> str:
+    """The deadlines that may have ended the name's last slice. Empty if this machine saw that slice end."""
+    last = usage.latest(name)
+    if last is None or (last.project, last.local) != (cloud.project, cloud.config.local):
+        return ""
+    if not last.marks or last.marks[-1][1] is not usage.Mark.SEEN:
+        return ""
+    now = time.time() - last.clock_error
+    passed = []
+    if last.idle_timeout and last.created + last.idle_timeout <= now:
+        passed.append(f"an idle timeout of {format_duration(last.idle_timeout)}")
+    if last.deadline and last.deadline <= now:
+        passed.append("a `max_lifetime` that is over")
+    return " and ".join(passed)
 
 
 def refresh(cloud: Cloud, group: Group) -> Group | None:

@@ -76,6 +76,9 @@ def test_a_busy_slice_is_left_alone_and_an_idle_one_deletes_itself(lab):
     wait_until(lambda: lab.nodes() == [])
     assert by_workers(lab)[-1] == ("DELETE", "nodes")
     assert [path.read_text() for path in lab.folder.glob("tpuvm-files/lab/*-ada/worker-1/result")] == ["weights\n"]
+    for command in (["status"], ["run", "--", "true"]):
+        told = lab(*command, code=None).err
+        assert "had an idle timeout of 2 s" in told and "tpuvm-files/lab/" in told
 
 
 def test_a_deadline_holds_for_a_queued_slice_that_comes_after_the_laptop_closed(lab):
