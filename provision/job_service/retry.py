@@ -59,6 +59,7 @@ def retry(ctx: Context, wish: Wish, choice: Choice) -> tuple[list[Job], bool]:
     if choice.place is None and status.is_in_cloud and not is_running(places.local_queue):
         choice = dataclasses.replace(choice, place="cloud")
     parallel = wish.parallel or (status.parallel if status.is_over else None)
+    copies = Places(places.ctx, always_look=True, through_worker=True)
     with scratch_folder() as scratch, contextlib.ExitStack() as consents:
         parts: list[Part] = []
         before: dict[str, Invocation] = {}  # By the first job of each part that takes today's code.
@@ -70,7 +71,7 @@ def retry(ctx: Context, wish: Wish, choice: Choice) -> tuple[list[Job], bool]:
             )
             restored = None
             if wish.same_code:
-                restored = same_code.restored_context(ctx, places, group[0], entries.values(), scratch / str(number))
+                restored = same_code.restored_context(ctx, copies, group[0], entries.values(), scratch / str(number))
             if restored and restored.settings.config_path:
                 consents.enter_context(trust.as_for(ctx.settings.config_path, restored.settings.config_path))
                 links = dataclasses.replace(links, flags=invocation.flags)

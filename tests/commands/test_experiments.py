@@ -148,6 +148,14 @@ def test_a_folder_that_only_workers_have_is_read_through_one(quick, monkeypatch)
     assert contents(lab.folder / "results") == {"logs": None, "logs/loss": b"0.5\n"}
     restored = provision.reproduce("lab", job, lab.folder / "again")
     assert (restored.folder / "job.sh").read_text() == (lab.project / "job.sh").read_text()
+
+    lab.write("job.sh", f"echo old >> {lab.folder}/ran; false")
+    failed = lab("submit", "--yes", "--", "sh", "job.sh").out.strip()
+    lab("queue", "--wait", code=1)
+    lab.write("job.sh", f"echo new >> {lab.folder}/ran")
+    provision.retry("lab", failed, same_code=True, yes=True)
+    lab("queue", "--wait", code=1)
+    assert (lab.folder / "ran").read_text().split() == ["old", "old"]
     lab("down", "--yes")
     with pytest.raises(provision.BadInput, match="is not a folder on this machine"):
         provision.pull_job("lab", job, lab.folder / "results")
