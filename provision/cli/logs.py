@@ -2,7 +2,6 @@ import click
 
 from provision.cli.options import name_and_job, setting, with_context
 from provision.cli.output import job_result
-from provision.cli.output.console import say
 from provision.context.context import Context
 from provision.execution.attached import Output
 from provision.execution.ids import AttemptId
@@ -34,6 +33,6 @@ def command(ctx: Context, job_id: str | None, follow: bool, worker: str) -> None
     entry = logs.send(Places(ctx), job_id, new_output, workers=worker, follow=follow)
     job = entry.job
     if job.state in (JobState.FAILED, JobState.CANCELLED):
-        say(f"the job {job.id} ended{'' if job.attempts else ' before it had started'}: {job.reason}", "Error:", "red")
+        ctx.events.notice(f"The job {job.id} ended{'' if job.attempts else ' before it had started'}: {job.reason}")
     if job.state is JobState.FAILED:
         job_result.say_likely_causes(ctx, display, entry.attempt.worker if entry.attempt else None)

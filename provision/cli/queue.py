@@ -44,6 +44,9 @@ def command(ctx: Context, wait: bool, as_json: bool) -> int:
     _say_remarks(status)
     for problem in status.problems:
         ctx.events.warning(problem)
+    if not as_json and (failed := [job for job in status.jobs if job.state is JobState.FAILED]):
+        logs, retry = next_command(ctx, "logs"), next_command(ctx, "retry")
+        say(f"`{logs} {failed[0].id}` prints a log, and `{retry} --failed` reruns the failed jobs", "Next:", "cyan")
     if status.abandoned:
         error = abandoned_error(ctx, status.abandoned)
         if wait:

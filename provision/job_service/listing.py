@@ -1,5 +1,6 @@
 """The one list of a name's jobs, with one entry for each job, wherever it lives."""
 
+import contextlib
 from collections import defaultdict
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
@@ -229,14 +230,26 @@ def _only_match(places: Places, job_ids: Collection[str], typed: str) -> str:
     raise BadInput(f"{places.ctx.title} has {how_many} job {shown(typed)}", hint=hint)
 
 
+def _last_on_slice_and_in_queue(places: Places) -> set[str]:
+    """The slice's last job, and unless that job is running, the queue's last too. Empty if the slice has no job."""
+    if not places.workers.own:
+        return set()
+    last = places.workers.own[-1].attempt
+    started = []
+    if not last.is_running:
+        with contextlib.suppress(TpuvmError):  # `_gather` reports a record that cannot be read.
+            started = sorted((job.started, job.id) for job in queued_jobs(places) if job.started)
+    return {str(last.job_id), *(job_id for _, job_id in started[-1:])}
+
+
 def find(places: Places, typed: str | None) -> Entry:
-    """With no id, the job that started last. A job on the name's own slice comes before the queue's."""
+    """With no id, the job that started last. An unfinished job on the name's own slice comes before the queue's."""
     if typed is not None:
         return find_all(places, [typed])[0]
     kept = _kept(places)
     own = {job_id for job_id, entry in kept.items() if not entry.is_queued and not entry.job.state.is_over}
-    own = own or {str(one.attempt.job_id) for one in (places.workers.own or [])[-1:]}
-    entries = _gather(places, own.__contains__, kept, all_users=False) if own else list(kept.values())
+    candidates = own or _last_on_slice_and_in_queue(places)
+    entries = _gather(places, candidates.__contains__, kept, all_users=False) if candidates else list(kept.values())
     entries = entries or _gather(places, None, kept, all_users=False)
     if not entries:
         hint = f"`tpuvm run --detach` or `tpuvm submit` starts one. {places.hint_at_colleagues()}"

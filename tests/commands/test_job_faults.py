@@ -127,6 +127,17 @@ def test_a_success_that_nobody_saw_is_not_run_again_and_a_lost_job_is_no_success
     assert listed[0]["variables"] == {"LR": "3"} and "ls: command not found" in listed[1]["error_line"]
 
 
+def test_logs_takes_the_job_that_started_last_on_the_slice_or_in_the_queue(quick):
+    lab = quick
+    lab.up()
+    lab("run", "--detach", "--", "echo on the slice")
+    queued = lab("submit", "--local", "--yes", "--", "echo in the queue; false").out.strip()
+    assert f"`tpuvm logs {queued}` prints a log" in " ".join(lab("queue", "--wait", code=1).err.split())
+    assert lab("logs").out == "[0] in the queue\n"
+    lab("run", "--detach", "--", "echo on the slice again")
+    assert lab("logs", "-f").out == "[0] on the slice again\n"
+
+
 @pytest.mark.timeout(300)
 def test_a_budget_holds_while_the_controller_sleeps(lab):
     lab.configure(type="v3-8", outputs="off")
