@@ -39,6 +39,8 @@ def script(ctx: Context) -> None:
     say("\n  - ".join([f"For the login {exported.login}, the script will:", *exported.does]))
     if exported.left:
         say("\n  - ".join(["It leaves to the first `tpuvm up --adopt`:", *exported.left]))
+    if sys.stdout.isatty():
+        say("To keep the script, add `> startup.sh` to this command.", "Next:", "cyan")
 
 
 @command.command("dockerfile", epilog="Example: tpuvm export dockerfile build/tpu")

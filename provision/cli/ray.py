@@ -55,7 +55,10 @@ def dashboard(contexts: list[Context], port: int) -> None:
     """Hold an SSH tunnel to the dashboard open, until Ctrl-C. It listens nowhere else."""
     fleet, head, _ = one_worker(contexts[0], "0")
     if not (there := fleet.call(head, GetRayFacts())["dashboard_port"]):
-        raise BadInput(f"{contexts[0].title} has no dashboard", hint="require ray[default], and not ray alone")
+        raise BadInput(
+            f"{contexts[0].title} has no Ray dashboard, which comes only with ray[default]",
+            hint=f"add ray[default] to `requirements`, and run `tpuvm up {contexts[0].name}` and `tpuvm ray up`",
+        )
     show_text(f"The dashboard is at http://localhost:{port} until you press Ctrl-C.")
     show_text(f"If it asks for a token: tpuvm ssh {contexts[0].name} -- cat .tpuvm/ray-token")
     options = ["-N", "-L", f"{port}:127.0.0.1:{there}", "-o", "ControlPath=none", "-o", "ExitOnForwardFailure=yes"]

@@ -12,7 +12,7 @@ from provision.cli.options import (
     with_context,
     yes_option,
 )
-from provision.cli.output.console import say, show, show_json, show_table, show_text
+from provision.cli.output.console import dollars, say, show, show_json, show_table, show_text
 from provision.cli.package_options import package_settings
 from provision.context.context import Context
 from provision.spec.arguments import parse_assignments
@@ -33,7 +33,14 @@ def _pairs(context: click.Context, flag: click.Parameter, values: tuple[str, ...
 )
 @name_argument
 @heading(COMMON, "--zone", "--local")
-@setting("--type", "--accelerator-type", metavar="TYPE", help="Accelerator type, such as v3-8, or any of a,b.")
+@setting(
+    "--type",
+    "--accelerator-type",
+    multiple=True,
+    callback=lambda click_context, flag, types: ",".join(types) if types else None,
+    metavar="TYPE",
+    help="Accelerator type, such as v3-8, or any of a,b.",
+)
 @setting("--env", metavar="ENV", help="Environment, such as pt-2.x, jax or tf-2.x.")
 @setting("--spot/--no-spot", help="Spot capacity.")
 @setting("--outputs", metavar="PLACE", help="gs://... or a shared folder that outlives the slice.")
@@ -147,6 +154,7 @@ def _choice_data(order: "Order") -> dict[str, object]:
 
 
 def _show_plan(ctx: Context, outcome: "Outcome") -> None:
+    from provision.catalog.accelerators import hardware_data
     from provision.slices.choices import kind_of
     from provision.slices.cost import format_price
 
@@ -157,10 +165,12 @@ def _show_plan(ctx: Context, outcome: "Outcome") -> None:
     if outcome.orders and (ctx.spec.any_of or ctx.spec.race):
         show(f"It would ask for these, {'all at once' if ctx.spec.race else 'in this order'}:")
         rows = [
-            (kind_of(order), order.zone, order.backend, format_price(order.hourly_price, order.tier))
+            (kind_of(order), order.zone, order.backend, f"{dollars(price)} an hour" if price else "price unknown")
             for order in outcome.orders
+            for price in [order.hourly_price]
         ]
         show_table(rows, indent="  ")
+        show_text(f"Prices are estimates from {hardware_data()['prices_dated']}, and spot prices move.")
     elif outcome.group is None:
         price = inputs.accelerator.hourly_price(outcome.zone, inputs.spec.tier)
         cost = format_price(price and price * inputs.spec.slices, inputs.spec.tier)

@@ -337,7 +337,7 @@ class Acquirer:
         if len(places) > 1:
             setbacks.note_vanished(self.cloud, self.ref.name, self.clock.now())
         places, reasons = setbacks.in_order(self.cloud, places, self.clock.now())
-        for reason in reasons:
+        for reason in () if self._spec.race else reasons:  # A race asks every place at once.
             self.events.notice(reason)
         return places
 

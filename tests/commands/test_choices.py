@@ -21,6 +21,9 @@ def test_every_entry_is_checked_and_priced_before_the_first_request(bare):
     shown = bare.up("--dry-run").out
     assert all(f"${one['hourly_price']:.2f} an hour" in shown for one in planned)
 
+    repeated = bare.up("--dry-run", "--json", "--type", "v4-8", "--type", "v6e-8").json["choices"]
+    assert [one["type"] for one in repeated] == ["v4-8", "v6e-8"]
+
     bare.configure(any_of=[ANY_OF[1], {"type": "v4-8", "reservation": "mine"}], zones=[V4_ZONE], budget=50)
     assert "for reserved v4-8: a budget cannot be kept" in bare.up(code=2).err
     assert bare.mutations() == []
@@ -62,7 +65,7 @@ def test_a_queue_takes_whichever_type_there_is(quick):
     submitted = lab(
         "submit", "--local", "--race", "--type", "v6e-8,v4-8", "--budget", "50", "--", "echo on $TPUVM_TYPE"
     )
-    assert "v6e-8, spot or v4-8, spot" in submitted.err
+    assert "spot v6e-8 or spot v4-8" in submitted.err
     lab("queue", "--wait")
     wait_until(lambda: lab.leftovers() == [])
     assert "on v4-8" in lab("logs", submitted.out.strip()).out

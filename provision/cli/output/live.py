@@ -40,7 +40,7 @@ class LiveProgress(Progress):
 
         now = time.monotonic()
         view = Text(no_wrap=True, overflow="ellipsis")
-        view.append(_SPINNER[int(now * 8) % len(_SPINNER)], "cyan").append(f" {title:<10} {now - started:5.1f} s")
+        view.append(_SPINNER[int(now * 8) % len(_SPINNER)], "cyan").append(f" {title:<13} {now - started:5.1f} s")
         alike: dict[str, list[int]] = {}
         workers = dict(self.workers)
         for index, (doing, _) in sorted(workers.items()):

@@ -39,7 +39,7 @@ class Progress(Events):
                 yield
             mark = "✓", "green"
         finally:
-            self.print(labelled(f"{title:<10} {time.monotonic() - started:5.1f} s", *mark))
+            self.print(labelled(f"{title:<13} {time.monotonic() - started:5.1f} s", *mark))
 
     @contextmanager
     def showing(self, title: str, started: float) -> Iterator[None]:

@@ -48,7 +48,7 @@ def _for_new_slice(ready: Preparation) -> Outcome:
     ctx = ready.ctx
     places = choices.by_place([order for order, _ in ready.prepared])
     places, reasons = setbacks.in_order(ctx.cloud, places, ctx.clock.now())
-    for reason in reasons:
+    for reason in () if ready.wanted.spec.race else reasons:
         ctx.events.notice(reason)
     orders = list(places.values())
     first = orders[0]
