@@ -13,11 +13,26 @@ KNOWN_TOKEN = (
     r"|\bsk-(?:ant|proj)-[\w-]{80,}|\bAIza[\w-]{35}"
     r"|(?<=//dl\.cloudsmith\.io/)(?!public/|basic/)\w+|(?<=anaconda\.org/t/)[\w-]+"
 )
-_ENDS_LIKE_SECRET = r"(?i)(?:(?:^|_)(?:TOKEN|SECRET|PASSWORD|PASSWD|PASS|PAT|KEY|APIKEY)|_PWD)(?:_?\d+)?$"
-_MENTIONS_SECRET = r"(?i)(?:^|_)(?:TOKEN|SECRET|PASSWORD|PASSWD|CREDENTIALS?|WEBHOOKS?|(?:API|ACCESS)_?KEY)(?:$|_)"
-_PLAIN_VALUE = r"(?i)[\d_.e+-]{0,16}|true|false|yes|no|on|off|[~.]*/[\w./-]*"  # A number, a switch or a path.
+_SECRET_KEY = r"(?:API|ACCESS|SECRET|PRIVATE|AUTH|LICENSE|ENCRYPTION|SIGNING|MASTER)_?KEY"
+_TOKENIZER_WORDS = ("pad", "eos", "bos", "unk", "sep", "cls", "mask", "start", "end", "stop", "special", "image")
+_TOKEN = "".join(rf"(?<!{word}[-_])" for word in _TOKENIZER_WORDS) + "token"
+_SWITCH = r"\d{0,3}|(?i:true|false|yes|no|on|off)|<.*>|\[.*\]"  # The brackets are for a tokenizer's <pad> or [CLS].
+_NUMBER_OR_PATH = r"[\d_.e+-]{1,16}|[~.]*/[\w./-]*"
+_WORDS = r"[a-z]{1,15}\d{0,2}(?:[_./-][a-z]{0,15}\d{0,2})*"
+# Each row has how a secret's name may end, and the values that show such a variable to be an ordinary setting.
+_SECRET_NAMES = (
+    (rf"SECRET|PASSWORD|PASSWD|(?<=_)PWD|{_SECRET_KEY}", ""),
+    (rf"{_TOKEN}|PASS|PAT", _SWITCH),
+    ("KEY", f"{_SWITCH}|{_NUMBER_OR_PATH}|{_WORDS}"),
+    (
+        rf"(?:{_TOKEN}|SECRET|PASSWORD|PASSWD|CREDENTIALS?|WEBHOOKS?|{_SECRET_KEY})(?:_.*)?",
+        f"{_SWITCH}|{_NUMBER_OR_PATH}",
+    ),
+)
 _WEBHOOK = r"(?i)(hooks\.slack\.com/|discord(?:app)?\.com/api/webhooks/)\S+"
-_LABELLED_VALUE = r"(?i)((?<![a-z])(?:(?:api[-_]?key|token|secret|password)[= :]+|(?:signature|sig)=))[\w.%+/=-]{8,}"
+_LABELLED_VALUE = (
+    rf"(?i)((?<![a-z])(?:(?:api[-_]?key|{_TOKEN}|secret|password)[= :]+|(?:signature|sig)=))[\w.%+/=-]{{8,}}"
+)
 
 
 @dataclass(frozen=True, repr=False)
@@ -36,10 +51,11 @@ def redact(text: str, secrets: Iterable[Secret]) -> str:
 
 
 def is_named_like_secret(name: str, value: str) -> bool:
-    """Whether a variable's name says that it is a secret. The value tells HF_TOKEN_WRITE from TOKEN_BUDGET."""
-    if re.search(_ENDS_LIKE_SECRET, name):
-        return True
-    return bool(re.search(_MENTIONS_SECRET, name)) and not re.fullmatch(_PLAIN_VALUE, value)
+    """Whether a variable's name says that it is a secret. The value tells WANDB_KEY from SORT_KEY=length."""
+    return any(
+        re.search(rf"(?i)(?:^|_)(?:{ending})(?:_?\d+)?$", name) and not re.fullmatch(ordinary, value)
+        for ending, ordinary in _SECRET_NAMES
+    )
 
 
 def hide_logins(text: str) -> str:

@@ -8,6 +8,7 @@ from urllib.parse import quote, quote_plus
 
 MASK = "<hidden>"
 SHORTEST_SECRET = 4  # Masking "1" or "no" would garble the text and hide nothing.
+SHORTEST_CERTAIN_SECRET = 8  # Anything shorter turns up by chance in a binary file or a path.
 
 
 def _encode(text: str) -> bytes:

@@ -35,6 +35,7 @@ class ExitPolicy:
     roots_count: bool = False  # It says whether a root process that holds the chips postpones `then`.
     about: dict[str, Any] | None = None  # This and `usage` go into the record in `outputs`.
     usage: dict[str, Any] | None = None
+    hidden: list[str] = field(default_factory=list, repr=False)  # These values are masked in `outputs`, like secrets.
     variables: dict[str, str] = field(default_factory=dict)  # `jobs` shows these, so secrets are masked.
     ends_leftovers: bool = False  # What the job leaves running is ended even after a success.
     notify_as: str | None = None  # With the slice's name here, the workers tell the webhook of the job's end.
@@ -59,6 +60,8 @@ class ExitPolicy:
             plan["backend"] = self.self_delete.backend
         if self.about:
             plan["about"] = self.about
+        if self.hidden:
+            plan["hidden"] = self.hidden
         if self.usage:
             plan["usage"] = self.usage
         if self.notify_as:

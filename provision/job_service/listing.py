@@ -249,7 +249,9 @@ def find(places: Places, typed: str | None) -> Entry:
     kept = _kept(places)
     own = {job_id for job_id, entry in kept.items() if not entry.is_queued and not entry.job.state.is_over}
     candidates = own or _last_on_slice_and_in_queue(places)
-    entries = _gather(places, candidates.__contains__, kept, all_users=False) if candidates else list(kept.values())
+    entries = _gather(places, candidates.__contains__, kept, all_users=False) if candidates else []
+    if not entries and any(not entry.job.state.is_over for entry in kept.values()):
+        entries = list(kept.values())  # A queue that is at work has the latest job, so the record need not be read.
     entries = entries or _gather(places, None, kept, all_users=False)
     if not entries:
         hint = f"`tpuvm run --detach` or `tpuvm submit` starts one. {places.hint_at_colleagues()}"

@@ -6,7 +6,7 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -28,6 +28,7 @@ from provision.record import kept_code, requests
 from provision.record.kept_code import Index
 from provision.record.place import Damaged, job_folder, open_place
 from provision.record.requests import Asked, KeptSettings, Request
+from provision.record.variables import masked
 from provision.spec.load import Sources, load
 from provision.spec.locate import CONFIG_NAMES, Config
 from provision.spec.secrets import available_secrets
@@ -88,7 +89,11 @@ def restore(places: Places, entry: Entry, folder: Path, number: int | None = Non
     found = find_request(places, entry, number)
     if found is None or found.request.kept is None:
         raise _not_kept(places, entry, found)
-    place, kept, secrets = found.place, found.request.kept, _Secrets(places.ctx)
+    place, kept, secrets = (
+        found.place,
+        found.request.kept,
+        _Secrets(places.ctx, _recorded_variables(entry, found.attempt)),
+    )
     with _filled_or_left_alone(folder), _explained(entry, place):
         index = kept_code.read_json(place, kept.code, Index.model_validate)
         settings = kept_code.read_json(place, kept.settings, KeptSettings.model_validate)
@@ -114,22 +119,36 @@ def restore(places: Places, entry: Entry, folder: Path, number: int | None = Non
             gaps += _write_lock(config, lock)
         _write(folder / ".git/info/exclude", f"{config.name}\n")
     if secrets.filled:
-        places.ctx.events.notice(f"Your value of {format_list(sorted(secrets.filled))} is back where it was hidden.")
+        filled = ", ".join(sorted(secrets.filled))
+        places.ctx.events.notice(f"The record hides the job's own value of {filled}, so today's takes its place.")
     if secrets.missing:
         missing = format_list(sorted(secrets.missing))
-        gaps.append(f"The value of {missing} is hidden. Export it first, and `reproduce` puts it back.")
+        gaps.append(f"The value of {missing} is hidden. Export the job's value first, and `reproduce` puts it back.")
     gaps += _other_gaps(index, values, base, folder, found.request.asked)
     return Restored(place, found.attempt, found.request, config, values, secrets.missing, gaps)
+
+
+def _recorded_variables(entry: Entry, attempt: AttemptId) -> Mapping[str, str]:
+    about = next((one.about for one in entry.sightings if one.about and one.attempt.attempt_id == attempt), None)
+    return about.variables if about else {}
 
 
 class _Secrets:
     """Puts today's values in place of `<hidden:NAME>`."""
 
-    def __init__(self, ctx: Context) -> None:
-        self._values = dict(os.environ)
+    def __init__(self, ctx: Context, recorded: Mapping[str, str]) -> None:
+        """`recorded` has the job's variables, with secret parts hidden. A value whose other parts differ is unfit."""
+        sources, secrets = [dict(os.environ)], {}
         with contextlib.suppress(TpuvmError):
-            self._values.update(ctx.spec.variables)
-            self._values.update({name: one.reveal() for name, one in available_secrets(ctx.spec.sync_settings).items()})
+            sources.append(ctx.spec.variables)
+            secrets = available_secrets(ctx.spec.sync_settings)
+        self._values = {
+            name: value
+            for source in sources
+            for name, value in source.items()
+            if recorded.get(name, MASK) in (MASK, masked({name: value}, secrets)[name])
+        }
+        self._values.update({name: secret.reveal() for name, secret in secrets.items()})
         self.filled: set[str] = set()
         self.missing: set[str] = set()
 

@@ -13,6 +13,7 @@ from provision.execution.then import DEFAULT_WAIT_SECONDS
 from provision.job_system import record_plan
 from provision.job_system.model import JobSpec
 from provision.location import is_gcs
+from provision.record.variables import values_to_mask
 from provision.slices import lookup
 from provision.spec.lasting_outputs import boot_disk_refusal, may_mount_by_script, require_outputs
 from provision.ssh.fleet import TRANSFER_SECONDS, Fleet
@@ -38,7 +39,9 @@ def prepare(ctx: Context, fleet: Fleet, spec: JobSpec, *, has_run: bool = False)
     if location:
         usage = record_plan.find_usage(ctx)
         usage_plan = record_plan.usage_plan(usage, ctx.clock.now().timestamp()) if usage else None
-        policy = replace(policy, about=record_plan.about_attempt(ctx, spec, usage), usage=usage_plan)
+        about = record_plan.about_attempt(ctx, spec, usage)
+        hidden = values_to_mask({**ctx.spec.variables, **spec.variables}, spec.swept)
+        policy = replace(policy, about=about, hidden=hidden, usage=usage_plan)
     if spec.then:
         policy = replace(
             policy, self_delete=_preflight_then(ctx, fleet, spec), roots_count=not _is_tensorflow_pod(fleet)

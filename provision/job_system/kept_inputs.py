@@ -3,7 +3,7 @@
 import contextlib
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -20,7 +20,7 @@ from provision.record import requests
 from provision.record.fields import Stored
 from provision.record.place import location_of
 from provision.record.requests import Asked, KeptSettings
-from provision.record.variables import masked
+from provision.record.variables import secret_like
 from provision.spec.definitions import is_definition
 from provision.spec.model import Spec
 from provision.ssh.failures import Unreachable, WorkerError
@@ -49,21 +49,15 @@ class Inputs:
     outputs: str | None = None  # The job's own TPUVM_OUTPUTS, if it has one.
 
 
-def _secret_like(variables: Mapping[str, str], *, are_swept: bool = False) -> dict[str, str]:
-    """The variables that the record hides although they are not among `secrets`."""
-    shown = masked(variables, swept=variables if are_swept else ())
-    return {name: value for name, value in variables.items() if shown[name] != value}
-
-
-def _with_markers(variables: Mapping[str, str], *, are_swept: bool = False) -> dict[str, str]:
-    return {**variables, **{name: marker(name) for name in _secret_like(variables, are_swept=are_swept)}}
+def _with_markers(variables: Mapping[str, str], swept: Collection[str] = ()) -> dict[str, str]:
+    return {**variables, **{name: marker(name) for name in secret_like(variables, swept)}}
 
 
 def _hidden_settings(spec: Spec) -> dict[str, str]:
     """The values of metadata and of addresses that look secret, each under the name of a variable."""
     metadata = {re.sub(r"\W|^(?=\d)", "_", key, flags=re.ASCII).upper(): value for key, value in spec.metadata.items()}
     addresses = {"TPUVM_PYTHON_MIRROR": spec.python_mirror or "", "TPUVM_GCSFUSE_URL": spec.gcsfuse_url or ""}
-    return _secret_like({**metadata, **addresses})
+    return secret_like({**metadata, **addresses})
 
 
 def portable_settings(spec: Spec, config: Path | None, tree: Tree | None = None) -> KeptSettings:
@@ -137,7 +131,7 @@ def asked_of(inputs: Inputs, outputs: str | None) -> Asked:
     return Asked(
         argv=job.argv,
         variables=_with_markers({name: value for name, value in job.variables.items() if name != sweep.OUTPUTS}),
-        swept=_with_markers(inputs.swept, are_swept=True),
+        swept=_with_markers(inputs.swept, swept=inputs.swept),
         outputs=inputs.outputs or job.variables.get(sweep.OUTPUTS) or outputs,
         workers=job.workers,
         keep_going=job.keep_going,
@@ -159,8 +153,8 @@ def keep(ctx: Context, fleet: Fleet, worker: int, name: str, attempt: AttemptId,
         settings=inputs.plan.settings.model_dump(mode="json"),
         hidden={
             **_hidden_settings(spec),
-            **_secret_like({**spec.variables, **inputs.job.variables}),
-            **_secret_like(inputs.swept, are_swept=True),
+            **secret_like({**spec.variables, **inputs.job.variables}),
+            **secret_like(inputs.swept, swept=inputs.swept),
         },
         refusal=inputs.plan.refusal,
         bucket_address=address if address and is_gcs(address) else None,

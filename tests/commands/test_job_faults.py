@@ -127,15 +127,23 @@ def test_a_success_that_nobody_saw_is_not_run_again_and_a_lost_job_is_no_success
     assert listed[0]["variables"] == {"LR": "3"} and "ls: command not found" in listed[1]["error_line"]
 
 
-def test_logs_takes_the_job_that_started_last_on_the_slice_or_in_the_queue(quick):
-    lab = quick
+def test_logs_takes_the_latest_job_wherever_it_ran_and_the_record_has_no_undeclared_secret(lab):
+    outputs, token = lab.folder / "outputs", "ghp_" + "Zq3" * 12
+    outputs.mkdir()
+    lab.configure(spot=True, outputs=str(outputs), variables={"DB_PASS": "c0rrectH0rse"})
     lab.up()
-    lab("run", "--detach", "--", "echo on the slice")
-    queued = lab("submit", "--local", "--yes", "--", "echo in the queue; false").out.strip()
+    lab("run", "--detach", "--", "echo $DB_PASS")
+    sweep = ["--each", f"HUB={token}", "--", "sh", "-c", "echo in the queue; false", "{HUB}"]
+    queued = lab("submit", "--local", "--yes", *sweep).out.strip()
     assert f"`tpuvm logs {queued}` prints a log" in " ".join(lab("queue", "--wait", code=1).err.split())
     assert lab("logs").out == "[0] in the queue\n"
     lab("run", "--detach", "--", "echo on the slice again")
     assert lab("logs", "-f").out == "[0] on the slice again\n"
+    lab("down", "--yes")
+    assert lab("logs").out == "[0] on the slice again\n"
+
+    recorded = "".join(path.read_text() for path in outputs.glob("tpuvm-[lqr]*/**/*.*"))
+    assert "in the queue" in recorded and token not in recorded and "c0rrectH0rse" not in recorded
 
 
 @pytest.mark.timeout(300)

@@ -293,10 +293,10 @@ def test_the_record_gets_the_table_and_a_log_that_workers_could_not_copy_with_no
     jobs = job_list(queue)
     assert jobs.job("1a").variables["URL"] == "https://h/?t=hunter2"
     jobs.save("1a", Progress(state=JobState.SUCCEEDED, attempts=1))
-    log_files.LogWriter(queue.store.logs("1a")).write(0, 0, b"logged in with hunter2\n")
-    contexts = mock.Mock(
-        clock=SYSTEM_CLOCK, **{"snapshot.return_value.user_files.return_value": UserFiles(secrets=secrets)}
-    )
+    log_files.LogWriter(queue.store.logs("1a")).write(0, 0, b"logged in with hunter2 and swordfish\n")
+    snapshot = mock.Mock(user_files=lambda: UserFiles(secrets=secrets))
+    snapshot.spec.variables, snapshot.job.variables = {"DB_PASS": "swordfish"}, {}
+    contexts = mock.Mock(clock=SYSTEM_CLOCK, snapshot=lambda submission: snapshot)
     monkeypatch.setattr("provision.job_system.runner.recorder.open_place", lambda ctx: FolderStore(outputs))
     recorder, stored_secrets = (
         Recorder(jobs, contexts, Events()),
@@ -312,7 +312,7 @@ def test_the_record_gets_the_table_and_a_log_that_workers_could_not_copy_with_no
     recorder.bring_up_to_date()
     (row,) = json.loads((outputs / "tpuvm-queues/lab/ada/1234.json").read_text())["jobs"]
     assert (row["variables"], row["command"]) == ({"URL": "https://h/?t=<hidden>", "PAD_TOKEN": "x"}, "train <hidden>")
-    assert (outputs / "tpuvm-logs/lab/1a/worker-0.log").read_text() == "logged in with <hidden>\n"
+    assert (outputs / "tpuvm-logs/lab/1a/worker-0.log").read_text() == "logged in with <hidden> and <hidden>\n"
     assert log_files.is_recorded(queue.store.logs("1a")) and not stored_secrets.exists()
 
 

@@ -8,6 +8,7 @@ import os
 import random
 import tarfile
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 import yaml
@@ -26,6 +27,7 @@ from provision.job_service import reproduce
 from provision.job_service.listing import Entry
 from provision.job_system import kept_inputs
 from provision.job_system.model import Job, JobSpec, RetryPolicy
+from provision.record.variables import masked
 from provision.spec.load import Sources, load
 from provision.spec.locate import Config
 from provision.spec.model import Spec
@@ -201,6 +203,19 @@ def test_a_secret_that_is_exported_is_put_back(world, monkeypatch):
     for name in ("settings.py", "large.bin"):
         assert (world.back / name).read_bytes() == (world.laptop / name).read_bytes()
     assert yaml.safe_load(restored.config.read_text())["setup"] == f"login {SECRET}"
+
+
+@pytest.mark.parametrize(
+    ("today", "missing"), [("--token renewed-1234 --lr 1", set()), ("--token renewed-1234 --lr 9", {"FLAGS"})]
+)
+def test_a_partly_hidden_variable_is_put_back_only_if_the_rest_is_the_same(world, monkeypatch, today, missing):
+    variables = {"FLAGS": "--token first-1234 --lr 1"}
+    world.run(variables=variables)
+    monkeypatch.setenv("FLAGS", today)
+    seen = mock.Mock(about=mock.Mock(variables=masked(variables)), attempt=mock.Mock(attempt_id=AttemptId(JOB, 0)))
+    restored = reproduce.restore(world.places, Entry(Job(id=JOB, attempts=1), sightings=[seen]), world.back)
+    assert restored.missing == missing
+    assert (today in restored.config.read_text()) == (not missing)
 
 
 def test_with_keep_code_off_only_the_request_is_kept(world):

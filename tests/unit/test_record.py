@@ -122,6 +122,17 @@ def test_a_damaged_record_is_skipped_with_a_warning(tmp_path, content):
         ("TOKENIZER", "bpe", "bpe"),
         ("HF_TOKEN", "hf_1", MASK),
         ("wandb_api_key", "1", MASK),
+        ("PAD_TOKEN", "endoftext", "endoftext"),
+        ("SENTINEL_TOKEN", "<extra_id_0>", "<extra_id_0>"),
+        ("SORT_KEY", "sequence_length", "sequence_length"),
+        ("CACHE_KEY", "tokenized_v2", "tokenized_v2"),
+        ("KEY", "0", "0"),
+        ("NUM_PASS", "3", "3"),
+        ("USE_AUTH_TOKEN", "True", "True"),
+        ("FLAGS", "--eos-token something", "--eos-token something"),
+        ("DB_PASS", "123456", MASK),
+        ("DB_PASS", "swordfish", MASK),
+        ("ENCRYPTION_KEY", "correct_horse", MASK),
         ("TOKEN_BUDGET", "1e9", "1e9"),
         ("HF_TOKEN_PATH", "~/.cache/token", "~/.cache/token"),
         ("FLAGS", "--pad-token <|endoftext|>", "--pad-token <|endoftext|>"),
@@ -139,7 +150,10 @@ def test_secrets_are_hidden(name, value, kept):
 @pytest.mark.parametrize(
     ("name", "template"),
     [
-        *((name, "{}") for name in ("DB_PASS", "GH_PAT", "MYSQL_PWD", "HF_TOKEN2", "hf_token_write", "WEBHOOK_URL")),
+        *(
+            (name, "{}")
+            for name in ("DB_PASS", "GH_PAT", "MYSQL_PWD", "WANDB_KEY", "HF_TOKEN2", "hf_token_write", "WEBHOOK_URL")
+        ),
         ("AWS_ACCESS_KEY_ID", "{}"),
         ("ALERTS", "https://hooks.slack.com/services/{}"),
         ("DATABASE", "ssh://ada:{}@example.org/x"),

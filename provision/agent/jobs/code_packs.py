@@ -15,11 +15,10 @@ import tarfile
 from collections.abc import Mapping
 from typing import IO, TypedDict
 
-from ..masking import MASK, SHORTEST_SECRET, Masker
+from ..masking import MASK, SHORTEST_CERTAIN_SECRET, SHORTEST_SECRET, Masker
 from ..secret_markers import Hider
 from ..sync import private_keys, sensitive_files
 
-SHORTEST_CERTAIN_SECRET = 8  # Anything shorter turns up by chance in a binary file or a path.
 _SMALLEST_PACK_BYTES = 1 << 17
 _USUAL_MOST_PACKS = 512  # Every attempt checks that each pack is still there.
 _HEADER_BYTES = 512

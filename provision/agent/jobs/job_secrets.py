@@ -45,4 +45,4 @@ def masker(job: str) -> Masker:
     values = [*_at_start, *stored.get("values", []), *stored_secrets().values()]
     if not {_hash(job, value) for value in values}.issuperset(stored.get("hashes", [])):
         raise Failure("one of the job's secrets has changed, and its old value cannot be masked", ErrorCode.NOT_FOUND)
-    return Masker(values)
+    return Masker([*values, *read_json(job_files.path(job, "plan.json"), {}).get("hidden", [])])

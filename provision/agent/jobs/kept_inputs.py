@@ -19,6 +19,7 @@ from typing import IO, Any
 from .. import google, outputs
 from ..files import home, ours, read_json, write_json
 from ..locks import exclusive
+from ..masking import SHORTEST_CERTAIN_SECRET
 from ..protocol.inputs import KEPT_FOLDER, PUBLIC, KeepInputs, KeptInputs
 from ..secret_markers import Hider, map_texts
 from ..sync import manifest
@@ -34,9 +35,7 @@ _CHUNK = 4 << 20
 
 @KeepInputs.handler
 def keep(channel: Channel, request: KeepInputs) -> KeptInputs:
-    certain = {
-        name: value for name, value in request.hidden.items() if len(value) >= code_packs.SHORTEST_CERTAIN_SECRET
-    }
+    certain = {name: value for name, value in request.hidden.items() if len(value) >= SHORTEST_CERTAIN_SECRET}
     secrets = {**certain, **stored_secrets()}
     hide, place = Hider(secrets).text, request.place
     with presence.busy(), exclusive("sync"):

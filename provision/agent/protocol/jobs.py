@@ -137,6 +137,7 @@ class _RecordKeys(TypedDict, total=False):
     """A job that has `outputs` carries these for its record."""
 
     about: dict[str, Any]  # This goes into attempt.json.
+    hidden: list[str]  # These values of variables look like secrets, and are masked in the log and the command.
     usage: dict[str, Any]  # This has the `slice`, and the `key` of the file that tells how long it ran.
 
 

@@ -16,7 +16,7 @@ from typing import IO, Any
 from .. import google, outputs
 from ..files import home, ours, read_bytes, read_json, write_json
 from ..locks import exclusive
-from ..masking import SHORTEST_SECRET, Masker
+from ..masking import SHORTEST_CERTAIN_SECRET, SHORTEST_SECRET, Masker
 from ..protocol.written import SAVE_BYTES, SavedFiles, SaveWrittenFiles, UnsavedFile
 from ..sync import manifest, private_keys, user_files
 from ..wire import Channel, Failure
@@ -26,7 +26,6 @@ from .find import Written
 _UPLOADS_AT_ONCE = 16
 _CHUNK = 4 << 20
 _SMALL_BYTES, _SMALL_FILES_FIRST = 10**7, 1000
-_SHORTEST_SECRET_IN_BINARY = 8  # Anything shorter turns up by chance in a checkpoint.
 _NAMES_IN_RECORD = 1000
 _RECORD_SHARE = 0.1  # This share of the time is kept for writing the record.
 _TOO_LARGE = f"it is past the limit of {SAVE_BYTES // 10**9} GB"
@@ -137,7 +136,7 @@ class _Save:
                     self._search.left_out[file.folder, file.path] = "credentials"
                     del self._unsaved[file.in_home]
                 return
-            shortest = _SHORTEST_SECRET_IN_BINARY if b"\0" in head else SHORTEST_SECRET
+            shortest = SHORTEST_CERTAIN_SECRET if b"\0" in head else SHORTEST_SECRET
             masker = Masker(self._secrets, shortest=shortest, keep_length=True)
             name = f"{self._stem}{self._suffix(file.folder)}/{self._masker.text(file.path)}"
             chunks = self._read(source, status.st_size, masker)

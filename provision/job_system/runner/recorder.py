@@ -18,6 +18,7 @@ from provision.job_system.runner.contexts import Contexts
 from provision.job_system.runner.job_list import JobList
 from provision.record import attempts, usage
 from provision.record.place import WRITTEN_FILES, job_folder, open_place
+from provision.record.variables import values_to_mask
 from provision.slices import lookup, outages
 from provision.slices import usage as slice_usage
 from provision.storage.store import Store
@@ -68,10 +69,13 @@ class Recorder:
             return job.outputs is not None
         return any(not key.startswith(f"{folder}/{WRITTEN_FILES}/") for key in keys)
 
-    def masker(self, submission: str) -> Masker | None:
+    def masker(self, submission: str, job_id: str) -> Masker | None:
         """None once the submission's secrets are deleted, after which no text of its jobs may be recorded."""
-        user_files = self._contexts.snapshot(submission).user_files()
-        return Masker(secret.reveal() for secret in user_files.secrets.values()) if user_files else None
+        snapshot, swept = self._contexts.snapshot(submission), self._jobs.job(job_id).variables
+        if (user_files := snapshot.user_files()) is None:
+            return None
+        hidden = values_to_mask({**snapshot.spec.variables, **snapshot.job.variables, **swept}, swept)
+        return Masker([*(secret.reveal() for secret in user_files.secrets.values()), *hidden])
 
     def _place_of(self, submission: str) -> Store | None:
         """A submission's `outputs`, unless that is a folder which only workers have."""
@@ -135,7 +139,7 @@ class Recorder:
         if not (place and submission):
             return False
         for worker in set(log_files.ends(path)) - attempts.ended_workers(place, name, str(attempt)):
-            if (masker := self.masker(submission)) is None:
+            if (masker := self.masker(submission, attempt.job)) is None:
                 return False
             log = masker.whole(log_files.tail(path, worker))
             recorded = attempts.read_log(place, name, str(attempt), worker)

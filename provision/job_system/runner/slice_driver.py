@@ -296,7 +296,7 @@ class RealSliceDriver:
             return ""
         worker = attempt.workers[0] if attempt.worker is None else attempt.worker
         tail = log_files.tail(self._contexts.store.logs(attempt.id), worker, _DIAGNOSED_BYTES)
-        masker = self._recorder.masker(lease.submission)
+        masker = self._recorder.masker(lease.submission, attempt.job_id)
         return (last_error_line(masker.whole(tail).decode(errors="replace")) or "") if masker else ""
 
     def blame(self, attempt: Attempt) -> Blame:
