@@ -160,13 +160,13 @@ class Machine:
     def variables(self, login: str) -> dict[str, str]:
         return {**self._variables, "HOME": str(self.home(login)), "USER": login, "LOGNAME": login}
 
-    async def run_at_boot(self, script: str) -> None:
-        """Start a startup script, and wait for it no more than Google's sshd does."""
+    async def run_at_boot(self, script: str) -> "asyncio.subprocess.Process":
+        """Start a startup script, without waiting for its end."""
         path = self.root / "etc/startup-script"
         path.write_text(script)
         path.chmod(0o700)
         with open(self.root / "etc/startup-script.log", "a") as log:
-            await asyncio.create_subprocess_exec(
+            return await asyncio.create_subprocess_exec(
                 "/bin/bash",
                 "-c",
                 '"$0"',

@@ -1,6 +1,7 @@
 """Boot, shut down, halt and wipe local machines."""
 
 import asyncio
+import contextlib
 import os
 import secrets
 import signal
@@ -13,6 +14,8 @@ from .refusals import Json
 from .removal import remove_tree
 from .sshd import listen
 from .world import Host, Node, World, free_port
+
+_LONGEST_TURN_SECONDS = 120  # A startup script may never end, and must not hold up the others.
 
 
 async def boot(world: World, node: Node, coordinator_port: int = 0) -> None:
@@ -84,14 +87,23 @@ def _build(world: World, node: Node, coordinator_port: int) -> None:
 
 
 def start_services(world: World, host: Host, machine: Machine) -> None:
+    async def run_startup_script() -> None:
+        if script := host.metadata.get("startup-script"):
+            async with world.startup_turns:
+                process = await machine.run_at_boot(script)
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(process.wait(), _LONGEST_TURN_SECONDS)
+
     async def services() -> None:
         await world.step()
-        if script := host.metadata.get("startup-script"):
-            await machine.run_at_boot(script)
-        async with listen(world, host, machine):
-            await world.step()
-            machine.published_key = machine.public_host_key()
-            await asyncio.Event().wait()
+        startup = world.spawn(run_startup_script())  # As on Google, sshd does not wait for the script.
+        try:
+            async with listen(world, host, machine):
+                await world.step()
+                machine.published_key = machine.public_host_key()
+                await asyncio.Event().wait()
+        finally:
+            startup.cancel()
 
     machine.shutdown = None
     if not world.conditions.external_workers:

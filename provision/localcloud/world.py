@@ -137,6 +137,8 @@ class World:
         self.ssh_port = free_port()
         self.watchdog_port = free_port()
         self.stopping = asyncio.Event()
+        # Each startup script may run Ansible, and those of a large pod would together take all of the memory here.
+        self.startup_turns = asyncio.Semaphore(32)
         self.conditions = Conditions()
         self.projects: dict[str, Project] = {}
         self.project_policy = IamPolicy()  # All projects share it.

@@ -66,3 +66,15 @@ def test_a_worker_can_boot_long_before_its_node_is_ready(lab):
     lab.cloud.call("POST", f"{NODES}?nodeId=lab", node)
     wait_until((lab.folder / "booted").exists)
     assert lab.nodes()[0]["state"] == "CREATING"
+
+
+def test_the_startup_scripts_of_a_large_pod_take_turns(bare):
+    started, go = bare.folder / "started", bare.folder / "go"
+    started.mkdir()
+    script = f"touch {started}/$(hostname); until [ -e {go} ]; do sleep 1; done"
+    bare.foreign_node("pod", acceleratorType="v3-512", metadata={"startup-script": script})
+    wait_until(lambda: len(list(started.iterdir())) >= 32)
+    assert bare("ls", "--local", "--json").json[0]["type"] == "v3-512"
+    assert len(list(started.iterdir())) == 32
+    go.touch()
+    wait_until(lambda: len(list(started.iterdir())) == 64)
