@@ -160,13 +160,15 @@ class Machine:
     def variables(self, login: str) -> dict[str, str]:
         return {**self._variables, "HOME": str(self.home(login)), "USER": login, "LOGNAME": login}
 
-    async def run_at_boot(self, script: str) -> "asyncio.subprocess.Process":
-        """Start a startup script, without waiting for its end."""
+    async def run_at_boot(self, script: str) -> None:
+        """Run a startup script. This returns once the script has ended, and what it left in the background too."""
         path = self.root / "etc/startup-script"
         path.write_text(script)
         path.chmod(0o700)
-        with open(self.root / "etc/startup-script.log", "a") as log:
-            return await asyncio.create_subprocess_exec(
+        ours, inherited = socket.socketpair()  # Ours is at its end once no process has the other.
+        ours.setblocking(False)
+        with ours, inherited, open(self.root / "etc/startup-script.log", "a") as log:
+            await asyncio.create_subprocess_exec(
                 "/bin/bash",
                 "-c",
                 '"$0"',
@@ -177,7 +179,10 @@ class Machine:
                 stdout=log,
                 stderr=log,
                 start_new_session=True,
+                pass_fds=[inherited.fileno()],
             )
+            inherited.close()
+            await asyncio.get_running_loop().sock_recv(ours, 1)
 
     def bytes_from_outside(self) -> int:
         """Return the bytes received on its open connections from outside the slice, as the kernel counts them."""

@@ -15,7 +15,7 @@ from .removal import remove_tree
 from .sshd import listen
 from .world import Host, Node, World, free_port
 
-_LONGEST_TURN_SECONDS = 120  # A startup script may never end, and must not hold up the others.
+_LONGEST_TURN_SECONDS = 300  # A startup script may never end, and must not hold up the others.
 
 
 async def boot(world: World, node: Node, coordinator_port: int = 0) -> None:
@@ -90,9 +90,8 @@ def start_services(world: World, host: Host, machine: Machine) -> None:
     async def run_startup_script() -> None:
         if script := host.metadata.get("startup-script"):
             async with world.startup_turns:
-                process = await machine.run_at_boot(script)
                 with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(process.wait(), _LONGEST_TURN_SECONDS)
+                    await asyncio.wait_for(machine.run_at_boot(script), _LONGEST_TURN_SECONDS)
 
     async def services() -> None:
         await world.step()

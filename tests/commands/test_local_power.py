@@ -71,7 +71,7 @@ def test_a_worker_can_boot_long_before_its_node_is_ready(lab):
 def test_the_startup_scripts_of_a_large_pod_take_turns(bare):
     started, go = bare.folder / "started", bare.folder / "go"
     started.mkdir()
-    script = f"touch {started}/$(hostname); until [ -e {go} ]; do sleep 1; done"
+    script = f"touch {started}/$(hostname); setsid sh -c 'until [ -e {go} ]; do sleep 1; done' &"
     bare.foreign_node("pod", acceleratorType="v3-512", metadata={"startup-script": script})
     wait_until(lambda: len(list(started.iterdir())) >= 32)
     assert bare("ls", "--local", "--json").json[0]["type"] == "v3-512"
