@@ -40,7 +40,7 @@ def script(ctx: Context) -> None:
     if exported.left:
         say("\n  - ".join(["It leaves to the first `tpuvm up --adopt`:", *exported.left]))
     if sys.stdout.isatty():
-        say("To keep the script, add `> startup.sh` to this command.", "Next:", "cyan")
+        say("to keep the script, add `> startup.sh` to this command", "Next:", "cyan")
 
 
 @command.command("dockerfile", epilog="Example: tpuvm export dockerfile build/tpu")

@@ -164,11 +164,10 @@ def _show_plan(ctx: Context, outcome: "Outcome") -> None:
         show_text(f"  {change}")
     if outcome.orders and (ctx.spec.any_of or ctx.spec.race):
         show(f"It would ask for these, {'all at once' if ctx.spec.race else 'in this order'}:")
-        rows = [
-            (kind_of(order), order.zone, order.backend, f"{dollars(price)} an hour" if price else "price unknown")
-            for order in outcome.orders
-            for price in [order.hourly_price]
-        ]
+        rows = []
+        for order in outcome.orders:
+            hourly = f"{dollars(order.hourly_price)} an hour" if order.hourly_price else "price unknown"
+            rows.append((kind_of(order), order.zone, order.backend, hourly))
         show_table(rows, indent="  ")
         show_text(f"Prices are estimates from {hardware_data()['prices_dated']}, and spot prices move.")
     elif outcome.group is None:

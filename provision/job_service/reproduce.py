@@ -89,11 +89,8 @@ def restore(places: Places, entry: Entry, folder: Path, number: int | None = Non
     found = find_request(places, entry, number)
     if found is None or found.request.kept is None:
         raise _not_kept(places, entry, found)
-    place, kept, secrets = (
-        found.place,
-        found.request.kept,
-        _Secrets(places.ctx, _recorded_variables(entry, found.attempt)),
-    )
+    place, kept = found.place, found.request.kept
+    secrets = _Secrets(places.ctx, _recorded_variables(entry, found.attempt))
     with _filled_or_left_alone(folder), _explained(entry, place):
         index = kept_code.read_json(place, kept.code, Index.model_validate)
         settings = kept_code.read_json(place, kept.settings, KeptSettings.model_validate)
