@@ -20,6 +20,7 @@ from tests.support.stranger import NOBODY, run
 
 pytestmark = [pytest.mark.xdist_group("package"), pytest.mark.timeout(1800)]
 OLDEST, NEWEST = "3.11", ".".join(map(str, laptop_python.NEWEST))
+LINTERS = ("ansible-lint", "mypy", "ruff", "types-PyYAML", "types-requests")
 CHANGING = "open,openat,creat,mkdir,mkdirat,rename,renameat,renameat2,unlink,unlinkat,rmdir,symlink,symlinkat,link,linkat,chmod,fchmodat,chown,fchownat,truncate,mknod,mknodat,mount"  # noqa: E501
 
 
@@ -111,12 +112,13 @@ def test_the_oldest_dependencies_that_it_allows(stage):
     frozen = run(sys.executable, "-m", "uv", "pip", "freeze", "--python", folder, "--exclude-editable")
     (stage / "oldest.txt").write_text(frozen)
     installed = dict(line.split("==") for line in frozen.splitlines())
-    project = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["project"]
+    settings = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())
+    project = settings["project"]
     for wanted in map(Requirement, [*project["dependencies"], *project["optional-dependencies"]["s3"]]):
         (bound,) = (one.version for one in wanted.specifier if one.operator == ">=")
         assert Version(installed[wanted.name]) == Version(bound), f"{wanted} is not the bound that is tested"
-    tools = "pytest pytest-timeout pytest-xdist hypothesis gcp-storage-emulator moto[server] jsonschema tpu-info"
+    tools = [tool for tool in settings["dependency-groups"]["dev"] if tool not in LINTERS]
     install = [sys.executable, "-m", "uv", "pip", "install", "-q", "--python", folder, "-c", stage / "oldest.txt"]
-    run(*install, *tools.split())
+    run(*install, *tools)
     tests = ["tests/unit", "tests/commands", "tests/stored"]
     run(tpuvm.with_name("pytest"), "-q", "-n4", "--dist=loadgroup", *tests, cwd=REPOSITORY)

@@ -82,7 +82,8 @@ def test_the_lock_satisfies_every_dependency_and_names_no_index():
 def test_the_packed_build_finds_its_data_and_packs_itself_the_same(tmp_path):
     """A checkout is packed as a wheel is laid out, so this also packs from an installed tpuvm."""
     with tarfile.open(fileobj=io.BytesIO(build.packed())) as archive:
-        archive.extractall(tmp_path, filter="data")
+        archive.extraction_filter = lambda member, path: member  # Debian 12's Python takes no `filter`.
+        archive.extractall(tmp_path)
     script = (
         "from provision import resources; from provision.controller import build; "
         "print(resources.CHECK_SCRIPT, resources.TEMPLATES / 'ssh_config.j2', build.LOCK, build.digest(), sep='\\n')"
