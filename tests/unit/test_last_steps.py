@@ -63,6 +63,13 @@ def test_a_lifetime_waits_for_a_saving_worker_only_so_long(world, lead, last_sav
     assert world.steps == [("save", 200), ("signal", 25), ("save", last_save)]
 
 
+@pytest.mark.parametrize(("peer_answer", "waits"), [(b"-2", 0), (b"0", 29), (b"", 29)])
+def test_a_lifetime_that_is_over_when_it_is_set_waits_until_the_others_have_learnt_of_it(world, peer_answer, waits):
+    world.addresses, world.peer_answer, world.now = ("10.0.0.1", "10.0.0.2"), peer_answer, 5000
+    world.boot(max_lifetime=3600)
+    assert world.deletes_at(5001) and world.now == 5001 + waits
+
+
 @pytest.mark.parametrize("deadline", ["idle_timeout", "max_lifetime"])
 def test_webhooks_are_told_once_and_before_jobs_are_ended(world, monkeypatch, deadline):
     monkeypatch.setattr(login_agents, "tell_webhooks", lambda request: world.steps.append(("tell", request.deadline)))

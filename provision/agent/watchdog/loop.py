@@ -33,6 +33,7 @@ _TURN_SECONDS = 30
 _MARGIN_SECONDS = 5  # Workers' clocks differ by less than this, and it is time enough to ask for a deletion.
 _GUARD_SECONDS = 2
 _STILL_SAVING = -1.0  # A watchdog answers this in place of its idle time, which the first release takes for use.
+_WOUND_DOWN = -2.0  # It answers this once its jobs are ended for the lifetime, and their files are saved.
 # Watchdogs of every release use these files, so their names stay as they are.
 LOCK_FILE = "warden.lock"
 LOG_FILE = "warden.log"
@@ -207,7 +208,10 @@ class Watchdog:
             _log(f"not all files were saved, of {error}")
 
     def _is_still_saving(self, address: str) -> bool:
-        return self._peer_idle_for(address) == _STILL_SAVING
+        """A lifetime may be over as soon as it is set, and the other watchdogs then need a moment to learn of it."""
+        answer = self._peer_idle_for(address)
+        may_be_behind = answer != _WOUND_DOWN and time.time() < self._started + _TURN_SECONDS
+        return answer == _STILL_SAVING or may_be_behind
 
     def _has_to_save(self) -> bool:
         """Whether a deadline has come on this worker, and its files are not saved yet."""
@@ -289,7 +293,7 @@ class Watchdog:
         while True:
             try:
                 with listener.accept()[0] as caller:
-                    idle_for = self._idle_for()
+                    idle_for = _WOUND_DOWN if self._has_wound_down else self._idle_for()
                     caller.sendall(b"%f" % (_STILL_SAVING if self._has_to_save() else idle_for))
             except OSError:
                 time.sleep(1)
