@@ -122,7 +122,8 @@ def test_the_watchdog_and_repairs_use_sudo(lab):
     is_low = limit != "unlimited" and int(limit) * 1024 < LOW_LOCKED_MEMORY_BYTES
     # The image's torch_xla is an empty package, with no torch and no libtpu beside it.
     unfixable = {"tpu-device-missing", "libtpu-missing", "torch-abi-mismatch"}
-    assert after == unfixable | ({"memory-limit"} if is_low else set())
+    # The worker shares this machine's kernel, and so its count of the processes that were killed for memory.
+    assert after - {"host-oom"} == unfixable | ({"memory-limit"} if is_low else set())
 
     subprocess.run(["mount", "-t", "tmpfs", "-o", "size=1m", "tmpfs", ROOT / "tmp"], check=True)
     put("tmp/cache/model", "x" * 1_040_000)
