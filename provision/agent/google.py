@@ -14,13 +14,24 @@ from typing import Any
 from .wire import ErrorCode, Failure
 
 _RETRY_PAUSES = (1, 3)
-_PASSING_STATUSES = (0, 408, 429, 500, 502, 503, 504)  # Another try may work. 0 is for no answer.
+PASSING_STATUSES = (0, 408, 429, 500, 502, 503, 504)  # Another try may work. 0 is for no answer.
+# Compute Engine gives these passing refusals the status of a lasting one, 403 or 400.
+_STATUS_BY_REASON = {"rateLimitExceeded": 429, "userRateLimitExceeded": 429, "resourceNotReady": 503}
 
 
 class Refused(Failure):
     def __init__(self, message: str, status: int = 0) -> None:
         super().__init__(message, ErrorCode.GOOGLE_REFUSED)
         self.status = status
+
+
+def _refusal(error: urllib.error.HTTPError) -> Refused:
+    try:
+        details = json.load(error)["error"]
+        said, reason = details["message"], (details.get("errors") or [{}])[0].get("reason")
+    except (ValueError, KeyError, TypeError):
+        said, reason = error.reason, ""
+    return Refused(f"{said} ({error.code})", _STATUS_BY_REASON.get(reason, error.code))
 
 
 def _open(request: urllib.request.Request) -> bytes:
@@ -31,11 +42,7 @@ def _open(request: urllib.request.Request) -> bytes:
         with opener.open(request, timeout=60) as reply:
             return bytes(reply.read())
     except urllib.error.HTTPError as error:
-        try:
-            said = json.load(error)["error"]["message"]
-        except (ValueError, KeyError, TypeError):
-            said = error.reason
-        raise Refused(f"{said} ({error.code})", error.code) from error
+        raise _refusal(error) from error
     except (OSError, HTTPException) as error:
         raise Refused(f"{request.host} did not answer: {error}") from error
 
@@ -70,7 +77,7 @@ def with_retries(write: Callable[[], None]) -> None:
         try:
             return write()
         except Refused as error:
-            if error.status not in _PASSING_STATUSES:
+            if error.status not in PASSING_STATUSES:
                 raise
         time.sleep(pause)
     write()

@@ -12,8 +12,10 @@ from provision.agent.watchdog import activity, logins, own_slice, own_slice_tpu_
 from provision.agent.watchdog import loop as watchdog
 from provision.agent.watchdog import service as watchdog_service
 from provision.agent.watchdog.logins import Process, Usage
+from provision.localcloud.gce.errors import ComputeRefusal
 from provision.slices.deadlines import Deadlines
 from provision.workers import enforcement
+from tests.support.mock_google import mock_google
 
 MB = 1 << 20
 NODE = "projects/p/locations/z/nodes/lab"
@@ -232,3 +234,22 @@ def test_a_short_outage_is_not_taken_for_missing_rights(monkeypatch):
     monkeypatch.setattr(own_slice, "from_plan", lambda plan: ThroughOutage())
     monkeypatch.setattr(own_slice.time, "sleep", slept.append)
     assert own_slice.try_rights(None, TryRights(plan={"nodes": [NODE]})) == ""
+
+
+@pytest.mark.parametrize(
+    ("reason", "is_waited_out"),
+    [("rateLimitExceeded", True), ("resourceNotReady", True), ("internalError", True), ("forbidden", False)],
+)
+def test_compute_engines_passing_refusals_are_not_taken_for_missing_rights(monkeypatch, reason, is_waited_out):
+    refused = ComputeRefusal(reason, "No.")
+    with mock_google() as server:
+        server.replies = [(refused.http_code, refused.as_reply())]
+
+        class ThisSlice:
+            def rewrite_unchanged(self):
+                own_slice.google.call_without_login(server.url)
+                return ""
+
+        monkeypatch.setattr(own_slice, "from_plan", lambda plan: ThisSlice())
+        monkeypatch.setattr(own_slice.time, "sleep", lambda seconds: None)
+        assert own_slice.try_rights(None, TryRights(plan={"nodes": [NODE]})) == ("" if is_waited_out else "No. (403)")

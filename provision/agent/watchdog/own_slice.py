@@ -15,7 +15,7 @@ from .own_slice_types import OwnSlice
 
 _DEFAULT_BACKEND = "tpu-api"  # The first release's plans name no back end.
 _BACKENDS: dict[str, Callable[[list[str]], OwnSlice]] = {"tpu-api": TpuApiSlice, "compute-engine": GceSlice}
-_RETRYABLE_STATUSES = (0, 409, 429, 503)
+_RETRYABLE_STATUSES = (*google.PASSING_STATUSES, 409)
 
 
 def from_plan(plan: Mapping[str, Any]) -> OwnSlice:
