@@ -15,7 +15,7 @@ KNOWN_TOKEN = (
 )
 _SECRET_KEY = r"(?:API|ACCESS|SECRET|PRIVATE|AUTH|LICENSE|ENCRYPTION|SIGNING|MASTER)_?KEY"
 _TOKENIZER_WORDS = ("pad", "eos", "bos", "unk", "sep", "cls", "mask", "start", "end", "stop", "special", "image")
-_TOKEN = "".join(rf"(?<!{word}[-_])" for word in _TOKENIZER_WORDS) + "token"
+_TOKEN = "".join(rf"(?<!(?<![a-z]){word}[-_])" for word in _TOKENIZER_WORDS) + "token"
 _SWITCH = r"\d{0,3}|(?i:true|false|yes|no|on|off)|<.*>|\[.*\]"  # The brackets are for a tokenizer's <pad> or [CLS].
 _NUMBER_OR_PATH = r"[\d_.e+-]{1,16}|[~.]*/[\w./-]*"
 _WORDS = r"[a-z]{1,15}\d{0,2}(?:[_./-][a-z]{0,15}\d{0,2})*"

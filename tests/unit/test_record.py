@@ -130,6 +130,8 @@ def test_a_damaged_record_is_skipped_with_a_warning(tmp_path, content):
         ("NUM_PASS", "3", "3"),
         ("USE_AUTH_TOKEN", "True", "True"),
         ("FLAGS", "--eos-token something", "--eos-token something"),
+        ("BACKEND_TOKEN", "swordfish", MASK),
+        ("LAUNCHPAD_TOKEN", "swordfish", MASK),
         ("DB_PASS", "123456", MASK),
         ("DB_PASS", "swordfish", MASK),
         ("ENCRYPTION_KEY", "correct_horse", MASK),
